@@ -1,0 +1,35 @@
+"""Times contenders in turn, so that a change in the machine's load falls on all of them."""
+
+import gc
+import time
+from statistics import median
+
+
+def race(contenders, rounds=7):
+    """Each contender's median time in seconds, and its last result. The first round warms up."""
+    times = {name: [] for name in contenders}
+    results = {}
+    for _ in range(rounds + 1):
+        for name, run in contenders.items():
+            results.pop(name, None)
+            gc.collect()
+            # BLAS threads spin for a moment after their last task, at the next contender's cost.
+            time.sleep(0.2)
+            started = time.perf_counter()
+            results[name] = run()
+            times[name].append(time.perf_counter() - started)
+    return {name: median(each[1:]) for name, each in times.items()}, results
+
+
+def heading(title, *columns):
+    print(f"\n### {title}\n")
+    row(*columns)
+    row(*["---"] * len(columns))
+
+
+def row(*cells):
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def milliseconds(seconds):
+    return f"{1000 * seconds:,.0f} ms" if seconds >= 0.01 else f"{1000 * seconds:.1f} ms"

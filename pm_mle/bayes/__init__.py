@@ -1,0 +1,1 @@
+"""The posterior, and how it differs from the MLE."""

@@ -1,0 +1,131 @@
+"""Sets the MLE beside the posterior, and splits the gap between the prior and the shape."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pm_mle.bayes.draws import parameter_draws
+from pm_mle.bayes.mode import posterior_mode
+from pm_mle.core.errors import ArgumentError
+from pm_mle.inference.wald import wald_table
+from pm_mle.result import Fit
+
+# The limits of Vehtari et al. (2021).
+_MAX_R_HAT = 1.01
+_MIN_ESS = 400
+# A shift in standard errors, and a ratio of spreads, that a reader would notice.
+_NOTICEABLE_SHIFT = 0.25
+_NOTICEABLE_RATIO = 1.25
+
+
+def compare_posterior(
+    fit: Fit,
+    idata: xr.DataTree,
+    *,
+    var_names: str | Iterable[str] | None = None,
+    ci_prob: float = 0.95,
+) -> pd.DataFrame:
+    """Compare a maximum likelihood fit with the posterior of the same model and data.
+
+    Parameters
+    ----------
+    fit
+        An unpenalised fit.
+    idata
+        Draws from `sample` or ``pm.sample``. It is not changed.
+    var_names
+        Variables or labels to compare; by default all that were estimated.
+    ci_prob
+        The level of both intervals.
+
+    Returns
+    -------
+    pandas.DataFrame
+        For each parameter: ``mle``, ``std_error`` and the Wald interval ``conf_low``,
+        ``conf_high``; the posterior's ``map``, ``mean``, ``sd`` and equal-tailed interval
+        ``cred_low``, ``cred_high``; ``prior_shift`` = (MAP - MLE)/SE; ``shape_shift`` =
+        (mean - MAP)/SE; ``sd_ratio`` = sd/SE; ``ess_bulk``; ``r_hat``; and a ``verdict`` in words.
+
+    Raises
+    ------
+    Error
+        If the posterior is of other data or has other parameters.
+    """
+    if not isinstance(fit, Fit):
+        raise ArgumentError(f"fit must be the result of mle.fit, not a {type(fit).__name__}.")
+    estimate = fit._estimate
+    problem = estimate.problem
+    if estimate.target.penalty is not None:
+        raise ArgumentError(
+            "This fit is penalised, so it is not an MLE. Compare one without penalty=."
+        )
+    wald = wald_table(estimate, ci_prob)
+    draws = parameter_draws(problem, idata)
+    chosen = [
+        i for i in problem.parameters.select(var_names) if np.isnan(problem.coordinates.fixed[i])
+    ]
+    wald = wald.iloc[chosen]
+    posterior = _statistics(draws[..., chosen], ci_prob).set_axis(wald.index)
+    mode = posterior_mode(problem)
+    usable = mode is not None and mode.optimum.trouble is None
+    modes = mode.values[chosen] if mode is not None and usable else np.nan
+    error = wald["std_error"].where(wald["std_error"] > 0)
+    table = pd.DataFrame(
+        {
+            "mle": wald["estimate"],
+            **wald[["std_error", "conf_low", "conf_high"]],
+            "map": modes,
+            **posterior[["mean", "sd", "cred_low", "cred_high"]],
+            "prior_shift": (modes - wald["estimate"]) / error,
+            "shape_shift": (posterior["mean"] - modes) / error,
+            "sd_ratio": posterior["sd"] / error,
+            **posterior[["ess_bulk", "r_hat"]],
+        }
+    )
+    stats = idata["sample_stats"].dataset if "sample_stats" in idata.children else xr.Dataset()
+    diverged = int(stats["diverging"].sum()) if "diverging" in stats else 0
+    table["verdict"] = [
+        _verdict(row, diverged, estimate.information is not None) for row in table.itertuples()
+    ]
+    return table
+
+
+def _statistics(draws: Any, ci_prob: float) -> pd.DataFrame:
+    data = xr.Dataset(
+        {"value": (("chain", "draw", "place"), draws)}, {"place": range(draws.shape[-1])}
+    )
+    found = az.summary(data, ci_prob=ci_prob, ci_kind="eti", round_to="none")
+    ends = dict(zip(found.filter(like="eti").columns, ("cred_low", "cred_high"), strict=True))
+    return pd.DataFrame(found).rename(columns=ends).astype(float)
+
+
+def _verdict(row: Any, diverged: int, maximised: bool) -> str:
+    if diverged:
+        return f"the sampler cannot be trusted: {diverged} divergent draw{'s' * (diverged > 1)}"
+    if row.r_hat > _MAX_R_HAT or not row.ess_bulk >= _MIN_ESS:
+        return "the sampler cannot be trusted: " + (
+            "high R-hat" if row.r_hat > _MAX_R_HAT else "low ESS"
+        )
+    if not maximised:
+        return "there is no MLE to compare"
+    if not np.isfinite(row.mle):
+        return "the prior alone makes it finite"
+    if np.isnan(row.sd_ratio):
+        return "the MLE has no standard error to compare by"
+    # Twice the Monte Carlo error of the mean, in standard errors.
+    leeway = 2 * row.sd_ratio / np.sqrt(row.ess_bulk)
+    if np.isnan(row.map):
+        apart = abs(row.mean - row.mle) / row.std_error > _NOTICEABLE_SHIFT + leeway
+        causes = ["they differ"] * bool(apart)
+    else:
+        causes = ["the prior moves it"] * bool(abs(row.prior_shift) > _NOTICEABLE_SHIFT)
+        causes += ["the posterior is skewed"] * bool(
+            abs(row.shape_shift) > _NOTICEABLE_SHIFT + leeway
+        )
+    if not causes and abs(np.log(row.sd_ratio)) > np.log(_NOTICEABLE_RATIO):
+        causes = [f"the posterior is {'wider' if row.sd_ratio > 1 else 'narrower'}"]
+    return "; ".join(causes) or "they agree"

@@ -1,0 +1,62 @@
+"""Takes a fit's parameters out of a posterior, after checking that it is of the same model."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import ArgumentError, listing
+from pm_mle.core.parameters import Variable
+from pm_mle.graph.problem import Problem
+
+
+def parameter_draws(problem: Problem, idata: Any) -> Array:
+    """Draws by chain, draw and label."""
+    if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
+        raise ArgumentError("idata must be a DataTree with a posterior group, as `sample` returns.")
+    posterior = idata["posterior"].dataset
+    draws = np.concatenate(
+        [_flattened(posterior, v) for v in problem.parameters.variables], axis=-1
+    )
+    _require_same_data(problem, idata)
+    fixed = problem.coordinates.fixed
+    if (freed := (np.abs(draws - fixed) > 1e-9 * np.abs(fixed)).any(axis=(0, 1))).any():
+        raise ArgumentError(
+            f"The fit holds {listing(problem.parameters.named(freed))} fixed, but the posterior does "
+            "not. mle.sample(fit) samples with the fit's fixed values."
+        )
+    return draws
+
+
+def _another(what: str) -> ArgumentError:
+    return ArgumentError(
+        f"The posterior is not of this fit's model and data: {what}. mle.sample(fit) draws one that is."
+    )
+
+
+def _flattened(posterior: xr.Dataset, variable: Variable) -> Array:
+    if variable.name not in posterior:
+        raise _another(f"it has no variable {variable.name!r}")
+    values = posterior[variable.name].transpose("chain", "draw", ...)
+    if values.shape[2:] != variable.shape:
+        raise _another(f"its {variable.name!r} has shape {values.shape[2:]}, not {variable.shape}")
+    for dim, labels in variable.coords.items():
+        found = values.coords[dim].values if dim in values.coords else labels
+        if isinstance(labels[0], str) and list(map(str, found)) != list(map(str, labels)):
+            raise _another(f"its {dim!r} has {listing(found)}, not {listing(labels)}")
+    return np.asarray(values, dtype=float).reshape(*values.shape[:2], -1)
+
+
+def _require_same_data(problem: Problem, idata: xr.DataTree) -> None:
+    containers = {v.name: problem.data[v.container] for v in problem.roles.model.data_vars}
+    for group, own in (
+        ("observed_data", problem.observations.responses),
+        ("constant_data", containers),
+    ):
+        stored = idata[group].dataset if group in idata.children else xr.Dataset()
+        if group == "observed_data" and stored.data_vars and set(stored.data_vars) != set(own):
+            raise _another(f"it observes {listing(stored.data_vars)}, not {listing(own)}")
+        for name, values in own.items():
+            if name in stored and not np.array_equal(np.ravel(stored[name]), np.ravel(values)):
+                raise _another(f"its {name!r} has other values")

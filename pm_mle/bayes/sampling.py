@@ -1,0 +1,138 @@
+"""Draws from the posterior."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from pm_mle.bayes.mode import posterior_mode
+from pm_mle.core.errors import ModelError, listing, require_choice, require_count
+from pm_mle.core.findings import Kind
+from pm_mle.estimation.checks import find
+from pm_mle.estimation.estimate import Estimate
+from pm_mle.graph.copies import as_fitted
+from pm_mle.graph.flat_prior import is_flat
+from pm_mle.graph.problem import Problem, read_problem
+from pm_mle.graph.roles import current_model
+from pm_mle.result import Fit
+
+_LEVELLING = (Kind.SEPARATION, Kind.NO_FINITE_MLE, Kind.NOT_IDENTIFIED, Kind.UNBOUNDED)
+
+
+def sample(
+    model: pm.Model | Fit | None = None,
+    *,
+    draws: int = 1000,
+    chains: int = 4,
+    method: str = "auto",
+    random_seed: int | None = None,
+    progressbar: bool = True,
+) -> xr.DataTree:
+    """Sample the posterior under the model's own priors, with NUTS started at the mode.
+
+    Parameters
+    ----------
+    model
+        A PyMC model, by default that of the enclosing ``with`` block; or a `Fit`, for its model,
+        data and fixed values.
+    draws
+        The number of draws in each chain.
+    chains
+        The number of chains.
+    method
+        ``"auto"`` or ``"nuts"``; both run nutpie's NUTS through ``pm.sample``.
+    random_seed
+        Makes the draws repeatable.
+    progressbar
+        Whether to show progress.
+
+    Returns
+    -------
+    xarray.DataTree
+        As from ``pm.sample``.
+
+    Raises
+    ------
+    Error
+        If flat priors leave the posterior improper, naming the parameters that need a prior.
+    """
+    require_choice("method", method, ["auto", "nuts"])
+    require_count("draws", draws)
+    require_count("chains", chains)
+    problem: Problem | None
+    if isinstance(model, Fit):
+        problem = model._estimate.problem
+        model = as_fitted(problem)
+    else:
+        model = current_model(model)
+        problem = _readable(model)
+    mode = None if problem is None else posterior_mode(problem)
+    if mode is not None:
+        _refuse_improper(mode)
+    options: dict[str, Any] = {}
+    if not model.discrete_value_vars:
+        options["nuts_sampler"] = "nutpie"
+        if starts := _starts(model, mode):
+            # PyMC's jitter of ±1 ignores the parameters' units, and can land far from the mode.
+            jittered = {rv for rv in model.free_RVs if rv.name not in starts}
+            options |= {"initvals": starts, "compile_kwargs": {"jitter_rvs": jittered}}
+    return pm.sample(  # type: ignore[no-any-return]
+        draws,
+        chains=chains,
+        model=model,
+        random_seed=random_seed,
+        progressbar=progressbar,
+        quiet=not progressbar,
+        **options,
+    )
+
+
+def _readable(model: pm.Model) -> Problem | None:
+    """The model as a problem; None if it has no MLE to speak of, though it has a posterior."""
+    try:
+        return read_problem(model, potentials="likelihood")
+    except ModelError:
+        return None
+
+
+def _refuse_improper(mode: Estimate) -> None:
+    problem = mode.problem
+    support, parameters = problem.coordinates.support, problem.parameters
+    endless = np.isinf(support.upper - support.lower)
+    for rv in problem.roles.parameters:
+        # A vector that mixes priors may hold flat ones, and then only those level off at the mode.
+        if not is_flat(rv) and rv.name != getattr(problem.roles.recipe, "coefficients", None):
+            endless[parameters.spans[rv.name]] = False
+    causes = {
+        label: finding.kind
+        for finding in find(mode)
+        if finding.kind in _LEVELLING
+        for label in finding.parameters
+        if endless[parameters.positions(label, "label")]
+    }
+    scale = mode.target.one_scale
+    if scale is not None and mode.residual is not None and mode.residual.df < 2:
+        own = endless & (mode.gradients[:, scale.coordinate] != 0)
+        causes = dict.fromkeys(parameters.named(own), Kind.UNBOUNDED) | causes
+    if causes:
+        raise ModelError(
+            f"The posterior is improper: with flat priors, nothing confines {listing(causes)} "
+            f"({', '.join(dict.fromkeys(causes.values()))}). Give these a proper prior, for example "
+            'with priors="weak".'
+        )
+
+
+def _starts(model: pm.Model, mode: Estimate | None) -> dict[str, Any]:
+    """The mode by variable, moved off any bound, where a sampler's coordinates are infinite."""
+    if mode is None or mode.optimum.trouble not in (None, Kind.NOT_CONVERGED):
+        return {}
+    coordinates = mode.problem.coordinates
+    point = np.where(
+        coordinates.box.inside(mode.point), mode.point, (9 * mode.point + coordinates.start) / 10
+    )
+    if not coordinates.box.inside(point).all():
+        return {}
+    values = mode.problem.parameters.unflatten(coordinates.natural(point))
+    free = {rv.name for rv in model.free_RVs}
+    return {name: value for name, value in values.items() if name in free}

@@ -1,0 +1,5 @@
+"""Formulas and callables, written out as ordinary PyMC models."""
+
+from pm_mle.builders.models import bernoulli, gaussian
+
+__all__ = ["bernoulli", "gaussian"]

@@ -1,0 +1,156 @@
+"""Arguments that give a number for each row: the response, σ, weights, offsets and trials."""
+
+import ast
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+
+from pm_mle.builders.arithmetic import parse, to_graph, value_names
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import ArgumentError, DataError, FormulaError, listing
+from pm_mle.core.table import Table
+from pm_mle.graph.program import evaluate
+
+# What a valid value is, in words and as a test.
+type Demand = tuple[str, Callable[[Array], Array]]
+
+FINITE: Demand = ("finite", np.isfinite)
+POSITIVE: Demand = ("positive and finite", lambda v: np.isfinite(v) & (v > 0))
+COUNT: Demand = (
+    "a whole number, 1 or more",
+    lambda v: np.isfinite(v) & (v >= 1) & (v == np.rint(v)),
+)
+
+_BINARY_WORDS = (("no", "yes"), ("false", "true"), ("0", "1"))
+
+
+class Numbers:
+    """A number, a column, or arithmetic on columns such as ``"log(exposure)"``."""
+
+    def __init__(self, role: str, source: Any, table: Table, demand: Demand = FINITE) -> None:
+        self.role, self.source, self.demand = role, source, demand
+        self._tree: ast.expr | None = None
+        if isinstance(source, Real) and not isinstance(source, bool):
+            if not demand[1](np.array(float(source))):
+                raise ArgumentError(f"{role} must be {demand[0]}, not {source}.")
+            self.columns = []
+        elif not isinstance(source, str):
+            raise ArgumentError(
+                f"{role} must be a number or a column name, not a {type(source).__name__}. "
+                "Put values for each row in a column of the data."
+            )
+        elif source in table.names or not set(source) & set("`()+-*/^<>="):
+            self.columns = [source]
+        else:
+            tree = parse(source)
+            self.columns = [n for n in value_names(tree) if n != "pi" or n in table.names]
+            self._tree = None if isinstance(tree, ast.Name) else tree
+            if source.startswith("cbind("):
+                raise FormulaError(
+                    "Name the successes on the left of ~, and pass the totals as trials=."
+                )
+
+    @property
+    def is_column(self) -> bool:
+        return self._tree is None and bool(self.columns)
+
+    def __call__(self, table: Table) -> Array:
+        if self._tree is not None:
+            given = {pt.dvector(name): table.numbers(name).astype(float) for name in self.columns}
+            graph = to_graph(self._tree, {variable.name: variable for variable in given})
+            values = evaluate([graph], given=given)[0]
+        else:
+            values = table.numbers(self.columns[0]) if self.columns else self.source
+        values = np.array(np.broadcast_to(values, len(table)), dtype=float)
+        table.require(
+            self.demand[1](values),
+            values,
+            f"{self.role} ({self.source!r}) must be {self.demand[0]}",
+        )
+        return values
+
+
+class Outcomes:
+    """A binary response as 0 and 1, or counts of successes. It keeps the levels that it first saw."""
+
+    def __init__(self, response: Numbers, success: Any, trials: Numbers | None) -> None:
+        if trials is not None and success is not None:
+            raise ArgumentError(
+                "With trials=, the response counts successes, so success= does not apply."
+            )
+        self._response, self._success, self._trials = response, success, trials
+        self._codes: dict[Any, int] | None = None
+        self.columns = response.columns
+        self.notes: list[str] = []
+
+    def __call__(self, table: Table) -> Array:
+        name = repr(self._response.source)
+        column = table.column(self.columns[0]) if self._response.is_column else None
+        if self._trials is not None:
+            values, trials = self._response(table), self._trials(table)
+            valid = (values >= 0) & (values <= trials) & (values == np.rint(values))
+            table.require(valid, values, f"{name} must count successes, from 0 to the row's trials")
+            self.notes = [f"Successes: {values.sum():,.0f} in {trials.sum():,.0f} trials"]
+            return values.astype(np.int64)
+        if (
+            isinstance(column, pd.Categorical)
+            or self._success is not None
+            or self._codes is not None
+        ):
+            levels = pd.Categorical(self._response(table) if column is None else column)
+            values = self._recode(levels, table)
+        else:
+            values = self._response(table)
+            demand = (
+                f"{name} must be 0 or 1 (pass success= for other levels, or trials= for counts)"
+            )
+            table.require((values == 0) | (values == 1), values, demand)
+        level = 1 if self._success is None else self._success
+        self.notes = [
+            f"Success: {self._response.source} = {level}, in {values.sum():,.0f} of {len(values):,} rows"
+        ]
+        return values.astype(np.int64)
+
+    def _recode(self, column: Any, table: Table) -> Array:
+        if self._codes is None:
+            self._codes = self._learn(column)
+        codes = np.array([self._codes.get(_fold(level), -1) for level in column.categories])[
+            column.codes
+        ]
+        demand = (
+            f"{self._response.source!r} may hold only the fitted levels ({listing(self._codes)})"
+        )
+        table.require(codes >= 0, np.asarray(column), demand)
+        return np.asarray(codes)
+
+    def _learn(self, column: Any) -> dict[Any, int]:
+        name, seen = repr(self._response.source), list(column.remove_unused_categories().categories)
+        levels = list(column.categories) if len(column.categories) == 2 else seen
+        folded = dict.fromkeys(map(_fold, levels))
+        words = next((pair for pair in _BINARY_WORDS if folded.keys() <= set(pair)), ())
+        if len(folded) < len(levels) and not words:
+            raise DataError(
+                f"Some levels of {name} differ only in case or spacing: {listing(levels)}."
+            )
+        if self._success is None:
+            if not words and not (column.ordered and len(levels) == 2):
+                raise DataError(
+                    f"{name} has the levels {listing(levels)}. Say which one counts as 1, as in "
+                    f"success={levels[0]!r}."
+                )
+            self._success = words[1] if words else levels[1]
+        if _fold(self._success) not in (*folded, *words):
+            raise ArgumentError(
+                f"success={self._success!r} is not a level of {name}, which has {listing(levels)}."
+            )
+        return {level: int(level == _fold(self._success)) for level in (*folded, *words)}
+
+
+def _fold(level: Any) -> str:
+    if isinstance(level, Real | np.bool_):
+        return f"{float(level):.17g}"
+    return "".join(str(level).split()).casefold()

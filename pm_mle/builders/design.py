@@ -1,0 +1,199 @@
+"""The right-hand side of a linear formula, as a design matrix."""
+
+import ast
+import re
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic import Formula, ModelSpec, SimpleFormula
+from formulaic.errors import DataMismatchWarning, FormulaicError
+from formulaic.transforms import TRANSFORMS
+
+from pm_mle.builders.arithmetic import parse, value_names
+from pm_mle.core.arrays import Array, stack_columns
+from pm_mle.core.errors import DataError, FormulaError, listing
+from pm_mle.core.table import Table
+
+_NUMPY_NAMES = "abs arctan clip cos expm1 log1p maximum minimum pi sign sin sqrt tan tanh where"
+# formulaic's own exp10(x) is x**10.
+_CONTEXT = {name: getattr(np, name) for name in _NUMPY_NAMES.split()} | {"exp10": lambda x: 10.0**x}
+_QUOTED = re.compile(r"`[^`]*`|'[^']*'|\"[^\"]*\"")
+
+
+class Design:
+    """Learns its levels and knots from the first table that it reads, and keeps them."""
+
+    def __init__(self, text: str, table: Table, exclude: list[str]) -> None:
+        _refuse_misreadings(text)
+        available = [name for name in table.names if name not in exclude]
+        try:
+            formula = Formula(text, _context={"__formulaic_variables_available__": available})
+        except (FormulaicError, SyntaxError, ValueError) as error:
+            raise FormulaError(f"Cannot read the formula {text!r}: {_first_line(error)}") from None
+        if not isinstance(formula, SimpleFormula) or not len(formula):
+            raise FormulaError(f"{text!r} must be one sum of terms, with at least one term.")
+        self._formula = formula
+        self._spec: Any = None
+        self._factors = {f.expr: _columns_of(f, table) for term in formula for f in term.factors}
+        self.columns = list(dict.fromkeys(c for names in self._factors.values() for c in names))
+        if repeated := set(exclude) & {f.expr for term in formula for f in term.factors}:
+            raise FormulaError(f"{listing(repeated)} is on both sides of the formula.")
+        self.terms: list[str] = []
+        self.notes: list[str] = []
+
+    def __call__(self, table: Table) -> Array:
+        if self._spec is None and (plain := self._plain_columns(table)) is not None:
+            self.terms = list(plain)
+            return stack_columns(list(plain.values()), len(table))
+        frame = self._materialise(table)
+        matrix = stack_columns([frame[term].to_numpy() for term in self.terms], len(table))
+        for index in np.flatnonzero(~np.isfinite(matrix.sum(axis=0))):
+            column = matrix[:, index]
+            table.require(
+                np.isfinite(column), column, f"The term {self.terms[index]!r} must be finite"
+            )
+        return matrix
+
+    def _plain_columns(self, table: Table) -> dict[str, Array] | None:
+        """The columns of a formula that only lists numeric ones; formulaic would copy each twice."""
+        columns: dict[str, Array] = {}
+        for term in self._formula:
+            first, *others = term.factors
+            if others or (first.expr != "1" and first.eval_method.value != "lookup"):
+                return None
+            if first.eval_method.value == "literal":
+                columns["Intercept"] = np.broadcast_to(1.0, len(table))
+            elif self.terms or not isinstance(table.column(first.expr), pd.Categorical):
+                if first.expr in columns:
+                    raise FormulaError("A column named 'Intercept' needs `0 +` in the formula.")
+                columns[first.expr] = table.numbers(first.expr)
+            else:
+                return None
+        return columns
+
+    def _materialise(self, table: Table) -> pd.DataFrame:
+        frame = pd.DataFrame(
+            {name: self._prepared(table, name) for name in self.columns},
+            index=range(len(table)),
+            copy=False,
+        )
+        if self._spec is not None:
+            self._require_known_levels(frame, table)
+        spec = self._spec or ModelSpec(self._formula, na_action="ignore")
+        try:
+            with warnings.catch_warnings(), np.errstate(all="ignore"):
+                warnings.simplefilter("error", DataMismatchWarning)
+                matrix = spec.get_model_matrix(frame, context=_CONTEXT)
+        except (FormulaicError, DataMismatchWarning, ValueError, TypeError) as error:
+            kind = FormulaError if self._spec is None else DataError
+            raise kind(f"Cannot apply the formula to the data: {_first_line(error)}") from error
+        if self._spec is None:
+            self._spec, self.terms = matrix.model_spec, list(matrix.columns)
+            self._describe_levels()
+        return matrix
+
+    def _prepared(self, table: Table, name: str) -> Any:
+        column = table.column(name)
+        if isinstance(column, pd.Categorical):
+            return column.remove_unused_categories()
+        column = table.numbers(name)
+        as_levels = any(
+            expr.startswith("C(") and name in used for expr, used in self._factors.items()
+        )
+        if not as_levels:
+            # Powers of integers overflow without a word, and booleans add as `or`.
+            return column.astype(float, copy=False)
+        whole = (
+            column.dtype.kind == "f" and (column % 1 == 0).all() and np.abs(column).max() < 2**53
+        )
+        return column.astype(np.int64) if whole else column
+
+    def _levels(self) -> dict[str, list[Any]]:
+        states = {expr: state for expr, (_, state) in self._spec.encoder_state.items()}
+        return {
+            expr: list(state["categories"])
+            for expr, state in states.items()
+            if "categories" in state
+        }
+
+    def _require_known_levels(self, frame: pd.DataFrame, table: Table) -> None:
+        levels = self._levels()
+        for expr, used in self._factors.items():
+            bare = len(used) == 1 and re.fullmatch(
+                rf"(C\()?`?{re.escape(used[0])}`?([,)].*)?", expr
+            )
+            if bare and expr in levels:
+                column = frame[used[0]]
+                demand = (
+                    f"Column {used[0]!r} may hold only the fitted levels ({listing(levels[expr])})"
+                )
+                table.require(column.isin(levels[expr]).to_numpy(), column.to_numpy(), demand)
+            elif bare:
+                table.numbers(used[0])
+
+    def _describe_levels(self) -> None:
+        for expr, levels in self._levels().items():
+            if not any(f"{expr}[" in term for term in self.terms):
+                raise DataError(
+                    f"{expr!r} has the one level {listing(levels)}, so it can have no effect. "
+                    "Take it out of the formula."
+                )
+            left_out = [
+                v for v in levels if not any(f"{expr}[T.{v}]" in term for term in self.terms)
+            ]
+            if len(left_out) == 1:
+                self.notes.append(f"Reference level of {expr}: {left_out[0]}")
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+def _columns_of(factor: Any, table: Table) -> list[str]:
+    if factor.eval_method.value != "python":
+        return [factor.expr] if factor.eval_method.value == "lookup" else []
+    tree = parse(factor.expr, caret_is_power=False)
+    if any(isinstance(node, ast.BitXor) for node in ast.walk(tree)):
+        raise FormulaError(
+            f"In {factor.expr!r}, ^ would be Python's exclusive or. Write ** for a power."
+        )
+    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    if any(getattr(call.func, "id", "") == "offset" for call in calls):
+        raise FormulaError(f"Pass {factor.expr!r} as the argument offset=, not in the formula.")
+    quoted = [
+        ast.literal_eval(c.args[0])
+        for c in calls
+        if getattr(c.func, "id", "") == "Q" and c.args and isinstance(c.args[0], ast.Constant)
+    ]
+    builtin = {*TRANSFORMS, *_CONTEXT, "int", "float"}
+    return [
+        name for name in value_names(tree) if name in table.names or name not in builtin
+    ] + quoted
+
+
+def _refuse_misreadings(text: str) -> None:
+    """Refuse what formulaic would read, silently, as another model."""
+    masked = _QUOTED.sub(lambda match: "_" * len(match[0]), text)
+    # Blank out the insides of calls and braces, where operators are Python's.
+    depth, outer = 0, []
+    for index, character in enumerate(masked):
+        opens_call = character == "(" and re.search(r"[\w\]]$", masked[:index]) is not None
+        inside = depth > 0 or opens_call or character == "{"
+        depth += (character in "({") - (character in ")}") if inside else 0
+        outer.append("_" if inside else character)
+    masked = "".join(outer)
+    if "|" in masked:
+        raise FormulaError(
+            f"{text!r} has a random effect (`|`), which pm_mle cannot fit yet. C(group) gives each "
+            "group a fixed effect."
+        )
+    if power := re.search(
+        r"(\(\s*[\w.]+\s*\)|[\w.]*\w)\s*(?:\^|\*\*)\s*(\S*?)(?=[\s+)]|$)", masked
+    ):
+        base = text[slice(*power.span(1))]
+        raise FormulaError(
+            f"In a linear formula, {text[slice(*power.span())]!r} crosses a term with itself and means "
+            f"just {base!r}. For a power, write I({base}**{power[2]})."
+        )

@@ -1,0 +1,234 @@
+"""The three ways to write f: a linear formula, an arithmetic formula, and a callable."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.distribution import support_point
+from pytensor.graph.basic import Variable
+
+from pm_mle.builders.arithmetic import parse, to_graph, value_names
+from pm_mle.builders.design import Design
+from pm_mle.builders.priors import Priors, declare_parameter
+from pm_mle.builders.recipe import TableRecipe
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import ArgumentError, DataError, FormulaError, listing, suggestion
+from pm_mle.core.table import Table
+from pm_mle.graph.program import evaluate
+
+_TENSOR_ADVICE = (
+    "Its arguments are PyTensor tensors. np.exp, np.log and the like work on them, but write "
+    "pt.where, pt.maximum, pt.clip, pt.sigmoid, pt.cumsum, pt.eq(a, b) for a == b, and @ for np.dot "
+    "(import pytensor.tensor as pt)."
+)
+
+
+class Mean(Protocol):
+    """A predictor whose data the recipe already knows."""
+
+    def declare(self, model: Any, priors: Priors, centre: float, spread: float) -> Any:
+        """Declare the parameters and return the predictor. Weak priors use its typical size."""
+
+
+class LinearMean:
+    """A design matrix times one vector of coefficients."""
+
+    def __init__(
+        self,
+        text: str,
+        table: Table,
+        recipe: TableRecipe,
+        exclude: list[str],
+        *,
+        of_sigma: bool = False,
+    ) -> None:
+        prefix = "sigma_" if of_sigma else ""
+        self._design, self._bare = Design(text, table, exclude), not of_sigma
+        self._name = recipe.name("log_sigma" if of_sigma else "beta")
+        self._dim = recipe.name(f"{prefix}term")
+        self._data = recipe.add(f"{prefix}design", self._design, for_mean=not of_sigma)
+        if not of_sigma:
+            recipe.coefficients = self._name
+
+    def declare(self, model: Any, priors: Priors, centre: float, spread: float) -> Any:
+        design = model[self._data]
+        matrix = design.get_value(borrow=True)
+        terms = self._design.terms
+        return pt.dot(
+            design,
+            priors.coefficients(
+                self._name, self._dim, terms, matrix, centre, spread, bare=self._bare
+            ),
+        )
+
+
+@dataclass
+class _Argument:
+    """A column as an argument of a nonlinear f."""
+
+    columns: list[str]
+    vectors_only: bool
+    as_index: bool | None = None
+
+    def __call__(self, table: Table) -> Array:
+        values = table.numbers(self.columns[0], ndim=1 if self.vectors_only else None)
+        if self.as_index:
+            valid = (values >= 0) & (values == np.rint(values))
+            table.require(
+                valid, values, f"Column {self.columns[0]!r} is an index, so it must count from 0"
+            )
+        return np.array(values, dtype=float)
+
+
+class _NonlinearMean:
+    def __init__(
+        self,
+        names: list[str],
+        params: Mapping[str, Any],
+        table: Table,
+        recipe: TableRecipe,
+        vectors_only: bool,
+    ) -> None:
+        for name in names:
+            if name not in params and name not in table.names:
+                hint = suggestion(name, [*table.names, *params])
+                raise DataError(f"{name!r} is neither a column of the data nor in params. {hint}")
+        if unused := [name for name in params if name not in names]:
+            raise ArgumentError(f"params has {listing(unused)}, which f does not use.")
+        self._params = params
+        self._arguments = {
+            name: _Argument([name], vectors_only) for name in names if name not in params
+        }
+        self._data = {
+            name: recipe.add(name, piece, for_mean=True) for name, piece in self._arguments.items()
+        }
+
+    def _tensors(self, model: Any) -> dict[str, Any]:
+        parameters = {name: declare_parameter(name, given) for name, given in self._params.items()}
+        return parameters | {column: model[name] for column, name in self._data.items()}
+
+
+class ArithmeticMean(_NonlinearMean):
+    """A formula in columns and scalar parameters."""
+
+    def __init__(
+        self, text: str, params: Mapping[str, Any], table: Table, recipe: TableRecipe
+    ) -> None:
+        self._tree = parse(text)
+        names = [n for n in value_names(self._tree) if n != "pi" or n in table.names or n in params]
+        super().__init__(names, params, table, recipe, vectors_only=True)
+
+    def declare(self, model: Any, priors: Priors, centre: float, spread: float) -> Any:
+        tensors = self._tensors(model)
+        if arrays := [name for name in self._params if tensors[name].ndim]:
+            raise ArgumentError(
+                f"A formula's parameters are scalars, unlike {listing(arrays)}. Use a callable."
+            )
+        return to_graph(self._tree, tensors)
+
+
+class CallableMean(_NonlinearMean):
+    """A Python function of columns and parameters."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        params: Mapping[str, Any],
+        table: Table,
+        recipe: TableRecipe,
+    ) -> None:
+        self._function = function
+        arguments = inspect.signature(function).parameters.values()
+        names = [
+            argument.name
+            for argument in arguments
+            if argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
+            and (argument.default is argument.empty or argument.name in (*params, *table.names))
+        ]
+        if any(argument.kind is argument.VAR_KEYWORD for argument in arguments):
+            names += [name for name in params if name not in names]
+        super().__init__(names, params, table, recipe, vectors_only=False)
+
+    def declare(self, model: Any, priors: Priors, centre: float, spread: float) -> Any:
+        tensors = self._tensors(model)
+        try:
+            result = self._traced(tensors)
+        except Exception as error:
+            result = self._traced_with_indices(tensors, error)
+        self._compare_with_numpy(
+            tensors, result, int(next(iter(model.dim_lengths.values())).get_value())
+        )
+        return result
+
+    def _traced(self, tensors: dict[str, Any]) -> Any:
+        result = self._function(**tensors)
+        if isinstance(result, np.ndarray) and result.dtype == object and result.ndim == 0:
+            result = result.item()
+        if not isinstance(result, Variable):
+            raise TypeError(f"it returned a {type(result).__name__}, not a tensor")
+        return result
+
+    def _traced_with_indices(self, tensors: dict[str, Any], first_error: Exception) -> Any:
+        """Columns are floats, since integers overflow, unless f indexes with them."""
+        whole = [
+            name for name in self._data if not (tensors[name].get_value(borrow=True) % 1).any()
+        ]
+        integers = {name: tensors[name].astype("int64") for name in whole}
+        try:
+            result = self._traced(tensors | integers)
+        except Exception:
+            raise FormulaError(f"f failed ({first_error}). {_TENSOR_ADVICE}") from first_error
+        for name in whole:
+            fewer = {other: value for other, value in integers.items() if other != name}
+            try:
+                result, integers = self._traced(tensors | fewer), fewer
+            except Exception:
+                self._arguments[name].as_index = True
+        return result
+
+    def _compare_with_numpy(self, tensors: dict[str, Any], result: Any, rows: int) -> None:
+        """Some NumPy code runs on tensors but computes something else, as ``x == 0`` does."""
+        rvs = [tensors[name] for name in self._params]
+        rng = np.random.default_rng(0)
+        # Near the start but not at it, where zeros and ties could hide a difference.
+        trial = [
+            start * rng.uniform(0.9, 1, start.shape)
+            + (start == 0) * rng.uniform(0.1, 0.2, start.shape)
+            for start in evaluate([support_point(rv) for rv in rvs])
+        ]
+        arrays = dict(zip(self._params, trial, strict=True))
+        for name, argument in self._arguments.items():
+            arrays[name] = (
+                tensors[name].get_value().astype(int if argument.as_index else float, copy=False)
+            )
+        try:
+            (traced,) = evaluate([result], given=dict(zip(rvs, trial, strict=True)))
+        except (ValueError, IndexError, AssertionError) as error:
+            raise FormulaError(
+                f"f cannot be evaluated on the data ({error}). {_TENSOR_ADVICE}"
+            ) from error
+        if traced.shape not in ((), (1,), (rows,)):
+            raise FormulaError(
+                f"f must return one value for each of the {rows} rows, not shape {traced.shape}. {_TENSOR_ADVICE}"
+            )
+        try:
+            with np.errstate(all="ignore"):
+                direct = self._function(**arrays)
+            direct = (
+                evaluate([direct])[0]
+                if isinstance(direct, Variable)
+                else np.asarray(direct, dtype=float)
+            )
+        except Exception:
+            # It is written for tensors only, so its author knew what they are.
+            return
+        size = np.abs(traced[np.isfinite(traced)]).max(initial=0)
+        if direct.size not in (1, rows) or not np.allclose(
+            traced, direct.ravel(), 1e-6, 1e-9 * size, equal_nan=True
+        ):
+            raise FormulaError(
+                f"f gives other values on tensors than on NumPy arrays. {_TENSOR_ADVICE}"
+            )

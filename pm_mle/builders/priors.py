@@ -1,0 +1,176 @@
+"""Declares a builder's parameters with the priors that were asked for."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.distribution import support_point
+from pymc.distributions.shape_utils import change_dist_size
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RNGConsumerOp
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import ArgumentError, require_choice, suggestion
+from pm_mle.graph.flat_prior import FlatPrior, MixedInterval
+from pm_mle.graph.program import evaluate
+from pm_mle.graph.supports import default_steps, is_interval, limits
+
+# A weak prior lets one standard deviation of a column move the predictor by about this many of
+# its own, as in Gelman, Hill and Vehtari's (2020) defaults.
+_WEAK_WIDTH = 2.5
+
+
+class Priors:
+    """The ``priors`` argument of a builder."""
+
+    def __init__(self, priors: Any) -> None:
+        if not isinstance(priors, Mapping):
+            require_choice("priors", priors, ["flat", "weak"])
+        self._weak = priors == "weak"
+        self._named = dict(priors) if isinstance(priors, Mapping) else {}
+        self._offered: list[str] = []
+
+    def _take(self, *labels: str) -> Any:
+        self._offered.append(labels[0])
+        for label in labels:
+            if label in self._named:
+                prior = _checked(self._named.pop(label), f"priors[{label!r}]")
+                if prior.ndim:
+                    raise ArgumentError(
+                        f"priors[{label!r}] must be the distribution of one number."
+                    )
+                return prior
+        return None
+
+    def scale(self, name: str, typical: float) -> Any:
+        """Declare σ."""
+        if (prior := self._take(name)) is not None:
+            return register(name, prior)
+        return pm.Exponential(name, scale=typical) if self._weak else pm.HalfFlat(name)
+
+    def coefficients(
+        self,
+        name: str,
+        dim: str,
+        terms: Sequence[str],
+        design: Array,
+        centre: float,
+        spread: float,
+        *,
+        bare: bool,
+    ) -> Any:
+        """Declare a vector of coefficients for a predictor with a typical centre and spread."""
+        pm.modelcontext(None).add_coord(dim, terms)
+        if self._weak:
+            return pm.Normal(name, *_weak(design, centre, spread), dims=dim)
+        labels = [[term] * bare + [f"{name}[{term}]"] for term in terms]
+        priors = [self._take(*each) for each in labels]
+        if all(prior is None for prior in priors):
+            return pm.Flat(name, dims=dim)
+        return _mixed(name, dim, [pm.Flat.dist() if prior is None else prior for prior in priors])
+
+    def finish(self) -> None:
+        """Refuse a prior that no parameter took."""
+        for label in self._named:
+            raise ArgumentError(
+                f"priors names {label!r}, which is neither a linear formula's coefficient nor an "
+                f"estimated σ. {suggestion(label, self._offered)}"
+            )
+
+
+def _weak(design: Array, centre: float, spread: float) -> tuple[Array, Array]:
+    means, deviations = design.mean(axis=0), design.std(axis=0)
+    constant = design.min(axis=0) == design.max(axis=0)
+    sizes = np.hypot(means, deviations)
+    sizes[sizes == 0] = 1
+    widths = _WEAK_WIDTH * spread / np.where(constant, sizes, deviations)
+    # The level at zero has to absorb each slope times its column's distance from zero.
+    reach = np.hypot(_WEAK_WIDTH * spread, np.linalg.norm((widths * means)[~constant]))
+    locations = np.zeros(len(means))
+    if (intercepts := np.flatnonzero(constant & (means != 0))).size:
+        first = intercepts[0]
+        locations[first], widths[first] = centre / means[first], reach / sizes[first]
+        return locations, widths
+    return locations, np.maximum(widths, np.hypot(reach, _WEAK_WIDTH * centre) / sizes)
+
+
+def _checked(prior: Any, argument: str) -> Any:
+    if not (
+        isinstance(prior, Variable) and prior.owner and isinstance(prior.owner.op, RNGConsumerOp)
+    ):
+        raise ArgumentError(
+            f"{argument} must be a distribution, such as pm.Normal.dist(0, 1), not {prior!r}."
+        )
+    if any(
+        source.name and source.owner and isinstance(source.owner.op, RNGConsumerOp)
+        for source in ancestors([prior])
+    ):
+        raise ArgumentError(
+            f"{argument} belongs to a model. Use .dist(), as in pm.Normal.dist(0, 1)."
+        )
+    if not prior.dtype.startswith("float"):
+        raise ArgumentError(f"{argument} must be a continuous distribution.")
+    return prior
+
+
+def _fresh(prior: Any) -> Any:
+    """A copy with its own random state, so that one ``.dist()`` can serve many parameters."""
+    return change_dist_size(prior, (), expand=True)
+
+
+def register(name: str, prior: Any) -> Any:
+    return pm.modelcontext(None).register_rv(_fresh(prior), name)
+
+
+def declare_parameter(name: str, given: Any) -> Any:
+    """Declare one entry of ``params``: a distribution, or a starting value with a flat prior."""
+    if isinstance(given, Variable):
+        return register(name, _checked(given, f"params[{name!r}]"))
+    try:
+        start = np.array(given, dtype=float)
+    except (TypeError, ValueError):
+        start = np.array(np.nan)
+    if not start.size or not np.isfinite(start).all():
+        raise ArgumentError(
+            f"params[{name!r}] must be a finite starting value or a .dist(), not {given!r}."
+        )
+    return FlatPrior(name, start)
+
+
+def _stacked(priors: list[Any], size: Any) -> Any:
+    return pt.stack([change_dist_size(prior, size, expand=True) for prior in priors], axis=-1)
+
+
+def _stacked_logp(priors: list[Any], value: Any) -> Any:
+    return pt.add(0.0, *(pm.logp(prior, value[..., index]) for index, prior in enumerate(priors)))
+
+
+def _stacked_centre(priors: list[Any], rv: Any, size: Any) -> Any:
+    return pt.stack([support_point(prior) for prior in priors])
+
+
+def _constant_bounds(lower: Array, upper: Array, *inputs: Any) -> tuple[Any, Any]:
+    return pt.constant(lower), pt.constant(upper)
+
+
+def _mixed(name: str, dim: str, priors: list[Any]) -> Any:
+    """One vector whose elements have different, independent priors."""
+    bounds = np.tile([-np.inf, np.inf], (len(priors), 1))
+    for index, prior in enumerate(priors):
+        for step in filter(is_interval, default_steps(prior)):
+            bounds[index] = evaluate([pt.as_tensor(end) for end in limits(step, prior)])
+    transform = MixedInterval(partial(_constant_bounds, *bounds.T.copy()))
+    return pm.CustomDist(
+        name,
+        dist=partial(_stacked, priors),
+        logp=partial(_stacked_logp, priors),
+        support_point=partial(_stacked_centre, priors),
+        signature="->(n)",
+        default_transform=transform if np.isfinite(bounds).any() else None,
+        dims=dim,
+        class_name="Independent",
+    )

@@ -1,0 +1,65 @@
+"""The array type, and work over rows in cache-sized blocks."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
+
+type Array = NDArray[Any]
+
+EPS = float(np.finfo(float).eps)
+
+# Small enough to stay in cache, large enough that threads seldom wait for the interpreter.
+_BLOCK_CELLS = 350_000
+_MAX_BLOCK_ROWS = 32_768
+_MIN_BLOCK_ROWS = 2_048
+# Memory bandwidth, not arithmetic, limits more threads than this.
+_MAX_THREADS = 8
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def single_threaded_blas() -> Any:
+    """A context in which BLAS uses one thread, which is faster for small products."""
+    return _blas().limit(limits=1)
+
+
+def map_blocks[T](work: Callable[[slice], T], rows: int, width: int) -> list[T]:
+    """Apply ``work`` to consecutive blocks of rows, on threads if there are several.
+
+    The blocks depend on the shape alone, so sums do not depend on the number of threads.
+    """
+    size = min(max(_BLOCK_CELLS // max(width, 1), _MIN_BLOCK_ROWS), _MAX_BLOCK_ROWS)
+    blocks = [slice(first, min(first + size, rows)) for first in range(0, max(rows, 1), size)]
+
+    def run(share: Sequence[slice]) -> list[T]:
+        with np.errstate(all="ignore"):
+            return [work(block) for block in share]
+
+    threads = min(len(blocks) // 2, getattr(os, "process_cpu_count", os.cpu_count)() or 1)
+    if threads < 2:
+        return run(blocks)
+    per_thread = -(-len(blocks) // min(threads, _MAX_THREADS))
+    shares = [blocks[first : first + per_thread] for first in range(0, len(blocks), per_thread)]
+    with single_threaded_blas(), ThreadPoolExecutor(len(shares)) as pool:
+        return [result for share in pool.map(run, shares) for result in share]
+
+
+def stack_columns(columns: Sequence[Array], rows: int) -> Array:
+    """A column-major float matrix, filled in blocks because the columns may be strided."""
+    matrix = np.empty((rows, len(columns)), order="F")
+
+    def fill(block: slice) -> None:
+        for index, column in enumerate(columns):
+            matrix[block, index] = column[block]
+
+    map_blocks(fill, rows, len(columns))
+    return matrix

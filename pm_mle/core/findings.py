@@ -1,0 +1,54 @@
+"""Statistical trouble, as data."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Kind(StrEnum):
+    """What a finding is about, from the gravest down. Members equal their names as strings."""
+
+    SEPARATION = "separation"
+    NO_FINITE_MLE = "no_finite_mle"
+    UNBOUNDED = "unbounded"
+    NOT_CONVERGED = "not_converged"
+    NOT_IDENTIFIED = "not_identified"
+    BOUNDARY = "boundary"
+    MULTIPLE_OPTIMA = "multiple_optima"
+    LACK_OF_FIT = "lack_of_fit"
+    ROWS_DROPPED = "rows_dropped"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+NO_OPTIMUM = frozenset({Kind.SEPARATION, Kind.NO_FINITE_MLE, Kind.UNBOUNDED, Kind.NOT_CONVERGED})
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that a reader of the fit has to know.
+
+    Attributes
+    ----------
+    kind
+        What it is about, such as ``"separation"``.
+    parameters
+        The labels of the parameters concerned.
+    message
+        The cause, and what to do next.
+    """
+
+    kind: Kind
+    parameters: tuple[str, ...]
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.message}"
+
+
+class FitWarning(UserWarning):
+    """Emitted once by a fit that has findings; they are in its ``findings`` attribute."""
+
+    def __init__(self, message: str, findings: tuple[Finding, ...] = ()) -> None:
+        super().__init__(message)
+        self.findings = findings

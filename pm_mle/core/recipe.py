@@ -1,0 +1,44 @@
+"""What a builder leaves on its model, so that other tables can be read in the same way."""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from pm_mle.core.arrays import Array
+
+# The attribute of the observed variable's tag that holds the recipe. Tags survive model copies.
+RECIPE_TAG = "pm_mle_recipe"
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A table, turned into the values of a model's data containers."""
+
+    arrays: dict[str, Array]
+    # The table's own row labels, and which of its rows were complete.
+    index: Any
+    kept: Array
+    missing: dict[str, int] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+class Recipe(Protocol):
+    """A builder's way from a table to its model's data."""
+
+    @property
+    def rows(self) -> Rows:
+        """The table that the model was built from."""
+
+    @property
+    def description(self) -> str:
+        """The formula, or the callable's signature."""
+
+    @property
+    def coefficients(self) -> str | None:
+        """The vector whose elements go by their column names."""
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """The builder's own variables, which are never latent."""
+
+    def read(self, data: Any, *, to_fit: bool) -> Rows:
+        """Read another table with the same levels and knots, to fit or only to predict."""

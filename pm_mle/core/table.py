@@ -1,0 +1,174 @@
+"""Reads any supported table as columns of numbers or of categories."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from pm_mle.core.arrays import Array, map_blocks
+from pm_mle.core.errors import DataError, listing, suggestion
+from pm_mle.core.recipe import Rows
+
+# Numbers and booleans are arrays, with NaN where missing; anything else is a pd.Categorical.
+type Column = Any
+
+
+class Table:
+    """A pandas, Polars or Arrow table, or a dict of arrays. Columns are converted on demand."""
+
+    def __init__(self, data: Any) -> None:
+        self._columns: dict[str, Column] = {}
+        self.index: Any = None
+        if isinstance(data, pd.DataFrame):
+            self._source, names, self.index = data, list(data.columns), data.index
+        elif isinstance(data, Mapping):
+            self._source, names = data, list(data)
+        else:
+            self._source = nw.from_native(data, eager_only=True, pass_through=True)
+            if not isinstance(self._source, nw.DataFrame):
+                raise DataError(
+                    "data must be a pandas, Polars or Arrow table, or a dict of arrays, not a "
+                    f"{type(data).__name__}."
+                )
+            names, self.index = self._source.columns, pd.RangeIndex(len(self._source))
+        self.names = [name for name in names if isinstance(name, str)]
+
+    def __len__(self) -> int:
+        if self.index is None:
+            if not self.names:
+                raise DataError("The data have no columns.")
+            self.column(self.names[0])
+        return len(self.index)
+
+    def column(self, name: str) -> Column:
+        if name not in self._columns:
+            if name not in self.names:
+                raise DataError(f"The data have no column {name!r}. {suggestion(name, self.names)}")
+            if self.names.count(name) > 1:
+                raise DataError(
+                    f"The data have several columns named {name!r}. Rename or drop one."
+                )
+            column = _convert(self._source[name], name)
+            self._align(name, len(column))
+            self._columns[name] = column
+        return self._columns[name]
+
+    def _align(self, name: str, length: int) -> None:
+        own = (
+            self._source[name].index
+            if isinstance(self._source, Mapping) and isinstance(self._source[name], pd.Series)
+            else None
+        )
+        if self.index is None:
+            self.index = pd.RangeIndex(length) if own is None else own
+        if length != len(self.index):
+            raise DataError(
+                f"Column {name!r} has {length} rows, but {listing(self._columns)} has {len(self.index)}."
+            )
+
+    def numbers(self, name: str, *, ndim: int | None = 1) -> Array:
+        """A column that has to be numeric."""
+        column = self.column(name)
+        if isinstance(column, pd.Categorical):
+            if column.categories.dtype.kind not in "fiub":
+                raise DataError(
+                    f"Column {name!r} must hold numbers here, but it has {listing(column.categories, 4)}."
+                )
+            column = np.asarray(column, dtype=float)
+        if ndim is not None and column.ndim != ndim:
+            raise DataError(
+                f"Column {name!r} must have {ndim} dimension(s), not shape {column.shape}."
+            )
+        return np.asarray(column)
+
+    def row(self, position: int) -> str:
+        """A row as the user would look it up."""
+        return f"row {self.index[position : position + 1].tolist()[0]!r}"
+
+    def require(self, holds: Array, values: Any, demand: str) -> None:
+        """Raise, naming the first row for which a demand on its value does not hold."""
+        if not holds.all():
+            where = np.unravel_index(np.argmin(holds), holds.shape)
+            raise DataError(f"{demand}, but {self.row(int(where[0]))} has {values[where]}.")
+
+    def complete(self, names: Iterable[str], *, allow_none: bool = False) -> tuple["Table", Rows]:
+        """These columns without the rows in which one is missing. Infinities are an error."""
+        columns = {name: self.column(name) for name in dict.fromkeys(names)}
+        if not len(self):
+            raise DataError("The data have no rows.")
+        floats = {
+            n: c for n, c in columns.items() if isinstance(c, np.ndarray) and c.dtype.kind == "f"
+        }
+        # A sum shows whether a column has anything to look for, at a fraction of the cost.
+        sums = map_blocks(
+            lambda rows: [c[rows].sum() for c in floats.values()], len(self), len(floats)
+        )
+        gaps = {n: c.codes < 0 for n, c in columns.items() if isinstance(c, pd.Categorical)}
+        for (name, column), clean in zip(
+            floats.items(), np.isfinite(sums).all(axis=0), strict=True
+        ):
+            if not clean:
+                self.require(~np.isinf(column), column, f"Column {name!r} must be finite")
+                gaps[name] = np.isnan(column).reshape(len(column), -1).any(axis=1)
+        missing = {
+            name: int(gaps[name].sum()) for name in columns if name in gaps and gaps[name].any()
+        }
+        kept = np.ones(len(self), dtype=bool)
+        for name in missing:
+            kept &= ~gaps[name]
+        if not kept.any() and not allow_none:
+            raise DataError(
+                f"There are no rows left: each has a missing value in {listing(missing)}."
+            )
+        table = Table({})
+        table.names, table.index = list(columns), self.index[kept] if missing else self.index
+        table._columns = {n: c[kept] for n, c in columns.items()} if missing else columns
+        return table, Rows({}, self.index, kept, missing)
+
+
+def _convert(values: Any, name: str) -> Column:
+    if not isinstance(values, pd.Series | np.ndarray):
+        values = nw.from_native(values, series_only=True, pass_through=True)
+    if isinstance(values, nw.Series):
+        values = _from_narwhals(values)
+    if isinstance(values, np.ma.MaskedArray):
+        values = np.ma.filled(
+            values.astype(float if values.dtype.kind in "fiub" else object), np.nan
+        )
+    if np.ndim(values) == 0:
+        raise DataError(
+            f"Column {name!r} must have a value for each row, not the one value {values!r}."
+        )
+    if np.ndim(values) > 1 or (isinstance(values, np.ndarray) and values.dtype.kind in "fiub"):
+        array = np.asarray(values)
+        if array.dtype.kind not in "fiub":
+            raise DataError(f"Column {name!r} has shape {array.shape}, so it must hold numbers.")
+        return array.astype(float, copy=False) if array.dtype.kind == "f" else array
+    series = pd.Series(values, copy=False)
+    if series.dtype == object:
+        series = series.convert_dtypes(convert_string=False)
+        if pd.api.types.infer_dtype(series) in ("decimal", "empty"):
+            series = pd.to_numeric(series)
+    if series.dtype.kind in "mMc":
+        raise DataError(
+            f"Column {name!r} holds dates, durations or complex numbers, whose unit cannot be "
+            "guessed. Convert it to plain numbers, such as days since a start."
+        )
+    if series.dtype.kind not in "fiub" or isinstance(series.dtype, pd.CategoricalDtype):
+        return pd.Categorical(series)
+    if series.dtype == np.float64:
+        return series.to_numpy()
+    if series.dtype.kind == "f" or series.hasnans:
+        return series.to_numpy(dtype=float, na_value=np.nan)
+    return series.to_numpy(dtype=bool if series.dtype.kind == "b" else np.int64)
+
+
+def _from_narwhals(series: Any) -> Any:
+    if series.dtype.is_numeric() or series.dtype == nw.Boolean:
+        plain = not series.null_count() and series.dtype != nw.Decimal
+        return (series if plain else series.cast(nw.Float64)).to_numpy()
+    if series.dtype in (nw.Enum, nw.Categorical) and nw.is_ordered_categorical(series):
+        return pd.Categorical(series.to_list(), series.cat.get_categories().to_list(), ordered=True)
+    return pd.Series(series.to_numpy() if series.dtype.is_temporal() else series.to_list())

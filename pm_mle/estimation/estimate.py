@@ -1,0 +1,194 @@
+"""The estimate of a problem: values on the natural scale, their spread, and what was found."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.findings import Kind
+from pm_mle.estimation.information import Information
+from pm_mle.estimation.linear import solve_linear
+from pm_mle.estimation.optimum import Optimum
+from pm_mle.estimation.scale import LogFactor, collapsed_limit, with_factor
+from pm_mle.estimation.search import search
+from pm_mle.estimation.target import Target
+from pm_mle.estimation.unusable import unusable_start
+from pm_mle.graph.problem import Problem
+from pm_mle.solver import Status
+
+
+@dataclass(frozen=True)
+class Residual:
+    """What a least-squares fit says about its one σ."""
+
+    sum_of_squares: float
+    df: int
+
+    @property
+    def variance(self) -> float:
+        return self.sum_of_squares / self.df if self.df > 0 else np.nan
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """An optimum, completed with σ and carried to the natural scale."""
+
+    target: Target
+    optimum: Optimum
+    # A finite point of the solver that attains the fit, or stands in for its limit.
+    point: Array
+    loglik: float
+    # Set if inference uses the residual variance, with t and F.
+    residual: Residual | None = None
+    # What the objective's inverse curvature is multiplied by to give the covariance.
+    dispersion: float = 1.0
+
+    @property
+    def problem(self) -> Problem:
+        return self.target.problem
+
+    @property
+    def information(self) -> Information | None:
+        return self.optimum.information
+
+    @property
+    def df(self) -> float:
+        """The degrees of freedom of Wald statistics; infinite for the normal distribution."""
+        return np.inf if self.residual is None else self.residual.df
+
+    @cached_property
+    def gradients(self) -> Array:
+        """The derivatives of the natural values (rows) in the solver's coordinates."""
+        return self.problem.coordinates.carry(self.point, np.eye(len(self.point)))
+
+    @cached_property
+    def determined(self) -> Array:
+        """Which natural values are finite and the same at every maximum."""
+        determined = np.ones(len(self.problem.parameters.labels), dtype=bool)
+        if self.information is not None and not self.information.regular:
+            determined = self.information.determines(self.gradients)
+        limits = self.optimum.limits
+        return determined if limits is None else determined & ~np.isinf(limits)
+
+    @cached_property
+    def values(self) -> Array:
+        """The estimates: ±inf for those that run away, and NaN for those that have no one value."""
+        values = np.where(self.determined, self.problem.coordinates.natural(self.point), np.nan)
+        limits, separation = self.optimum.limits, self.optimum.separation
+        if separation is not None:
+            columns = self.problem.observations.functions[0].columns
+            values[~self.determined] = separation.limits(
+                self.gradients[~self.determined][:, columns]
+            )
+            values[~self.determined & (values == 0)] = np.nan
+        return values if limits is None else np.where(np.isnan(limits), values, limits)
+
+    @cached_property
+    def spread(self) -> Array | None:
+        """A root of the coordinates' covariance: times its transpose, it is that covariance."""
+        if self.information is None:
+            return None
+        spread = self.information.whitening * np.sqrt(self.dispersion)
+        scale = self.target.one_scale
+        if scale is None or self.residual is None or not self.residual.sum_of_squares:
+            return spread
+        # The information about log σ is 2n, and σ is orthogonal to the mean.
+        own = np.zeros((len(self.point), 1))
+        own[scale.coordinate] = 1 / (
+            np.sqrt(2 * scale.squares.rows) * LogFactor(scale).jacobian(self.point)[0, 0]
+        )
+        return np.hstack([spread, own])
+
+    @cached_property
+    def has_error(self) -> Array:
+        """Which natural values have a standard error: not those that are fixed, held or undetermined."""
+        if self.information is None:
+            return np.zeros_like(self.determined)
+        coordinates, whitening = self.problem.coordinates, self.information.whitening
+        errors = np.linalg.norm(coordinates.carry(self.point, whitening), axis=1)
+        # What each error would be if no coordinate were held.
+        unheld = np.linalg.norm(self.gradients / self.information.scale, axis=1)
+        moves = errors > (1e-7 * unheld if self.optimum.edge_rows else 0)
+        if (
+            self.target.one_scale is not None
+            and self.residual is not None
+            and self.residual.sum_of_squares
+        ):
+            moves |= self.gradients[:, self.target.one_scale.coordinate] != 0
+        return np.asarray(moves & self.determined)
+
+    @property
+    def rank(self) -> int:
+        """The number of parameters that the data determine, those on a bound included."""
+        return _rank(self.target, self.optimum) + (self.target.one_scale is not None)
+
+
+def _rank(target: Target, optimum: Optimum) -> int:
+    if optimum.separation is not None:
+        return target.width - optimum.separation.flat.shape[1]
+    if optimum.information is None or optimum.trouble in (Kind.NO_FINITE_MLE, Kind.SEPARATION):
+        return target.width
+    return target.width - optimum.information.flat.shape[1]
+
+
+def estimate(
+    target: Target,
+    starts: int | None = None,
+    random_seed: int | None = 0,
+    *,
+    progressbar: bool = False,
+) -> Estimate:
+    """Maximise a target."""
+    regression = target.regression
+    with np.errstate(all="ignore"):
+        if regression is not None and regression.convex:
+            optimum = solve_linear(target, regression)
+        else:
+            optimum = search(
+                target, starts, np.random.default_rng(random_seed), progressbar=progressbar
+            )
+        if optimum.solution.status is Status.INVALID_START:
+            raise unusable_start(target)
+        return complete(target, optimum)
+
+
+def complete(target: Target, optimum: Optimum) -> Estimate:
+    """Work out the log-likelihood of an optimum, and σ if it was left out."""
+    solution, likelihood = optimum.solution, target.problem.observations.likelihood
+    if target.one_scale is not None:
+        return _with_sigma(target, optimum)
+    value = solution.value if target.objective is likelihood else likelihood.value(solution.point)
+    loglik = np.inf if optimum.trouble is Kind.UNBOUNDED else 0.0 - value - likelihood.constant
+    return Estimate(target, optimum, solution.point, loglik)
+
+
+def _with_sigma(target: Target, optimum: Optimum) -> Estimate:
+    scale, solution, coordinates = target.one_scale, optimum.solution, target.problem.coordinates
+    assert scale is not None
+    rows, box = scale.squares.rows, coordinates.box
+    squares = 2 * solution.value
+    df = rows - _rank(target, optimum)
+    exact = np.sqrt(squares) <= 8 * solution.local.blur(solution.point) and optimum.trouble is None
+    wanted = np.sqrt(scale.squares.unit(solution.value))
+    point = with_factor(scale, box, solution.point, max(wanted, 1e-100))
+    factor = scale.factor(point)
+    reached = abs(factor / max(wanted, 1e-100) - 1) < 1e-7
+    if exact and reached:
+        own = np.arange(len(point)) == scale.coordinate
+        changes = coordinates.carry(point, own[:, None] * 1.0)[:, 0] != 0
+        limit = coordinates.natural(np.where(own, collapsed_limit(scale, box, point), point))
+        collapsed = replace(
+            optimum, trouble=Kind.UNBOUNDED, limits=np.where(changes, limit, np.nan)
+        )
+        residual = Residual(0.0, df)
+        return Estimate(target, collapsed, point, np.inf, residual, residual.variance)
+    loglik = -squares / (2 * factor**2) - rows * np.log(factor) - scale.squares.constant
+    if reached:
+        residual = Residual(squares, df)
+        return Estimate(target, optimum, point, float(loglik), residual, residual.variance)
+    # σ stops at the edge of its support, and the rest is conditional on that.
+    if (information := optimum.information) is not None:
+        bound = information.bound | (np.arange(len(point)) == scale.coordinate)
+        optimum = replace(optimum, information=replace(information, bound=bound))
+    return Estimate(target, optimum, point, float(loglik), None, factor**2)

@@ -1,0 +1,110 @@
+"""Which directions the likelihood determines at a point, and how well."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.linalg
+
+from pm_mle.core.arrays import EPS, Array
+from pm_mle.solver import Box, Curvature, Objective, Solution, Spectrum
+
+# A probe moves this fraction of a standard error. The curvature of even the worst identified
+# models holds there, while one that has levelled off has an error many times its own size.
+_PROBE = 1e-3
+_PROBE_RATIO = 100.0
+# A slope of less than this many standard errors does not hold a coordinate to its bound.
+_SLACK = 1e-6
+
+
+@dataclass(frozen=True)
+class Information:
+    """The curvature at an optimum, split into determined and flat directions."""
+
+    # Columns of unit curvature. Times its transpose, it is a generalised inverse.
+    whitening: Array
+    # Orthonormal columns, in coordinates multiplied by ``scale``.
+    flat: Array
+    scale: Array
+    # How far rounding error may have tilted the flat directions.
+    tolerance: float
+    # Coordinates that a bound holds.
+    bound: Array
+
+    @property
+    def regular(self) -> bool:
+        return not self.flat.shape[1]
+
+    def determines(self, gradients: Array) -> Array:
+        """Which functions, given as rows of gradients, are constant along every flat direction."""
+        if self.regular:
+            return np.ones(len(gradients), dtype=bool)
+        scaled = gradients / self.scale
+        drift = np.linalg.norm(scaled @ self.flat, axis=1)
+        return np.asarray(drift <= self.tolerance * np.linalg.norm(scaled, axis=1))
+
+    def holding(self, constraints: Array) -> "Information":
+        """The information when some linear functions, given as rows, cannot change."""
+        rows = constraints @ self.whitening
+        rows = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-300)
+        free = scipy.linalg.null_space(np.linalg.qr(rows, mode="r"), rcond=1e-9)
+        return replace(self, whitening=self.whitening @ free)
+
+
+def slack_bounds(box: Box, solution: Solution) -> Array:
+    """Coordinates that lie on a bound although no slope presses them against it."""
+    local = solution.local
+    level = np.abs(local.gradient) <= _SLACK * np.sqrt(local.unit) * local.curvature.norms
+    return np.asarray(box.movable & ~box.inside(solution.point) & level)
+
+
+def examine(
+    objective: Objective, box: Box, solution: Solution, curvature: Curvature
+) -> Information:
+    """Split a curvature. Unless the objective is convex, check it against the objective's values."""
+    free = box.inside(solution.point)
+    # On a ridge, the solver may have come to rest on a bound only by chance.
+    if (slack := slack_bounds(box, solution) & (curvature.norms > 0)).any():
+        spectrum = curvature.spectrum(free | slack)
+        free = free | (slack & (np.linalg.norm(spectrum.vectors[:, ~spectrum.firm], axis=1) > 1e-6))
+    bound = box.movable & ~free
+    spectrum = curvature.spectrum(free)
+    firm, idle = spectrum.firm, np.zeros_like(free)
+    if not objective.convex and not _confirmed(objective, box, solution, spectrum.whitening).all():
+        # A coordinate whose influence has faded spoils every direction that it has a part in.
+        active = free & (curvature.norms > 0)
+        alone = np.eye(len(free))[:, active] / curvature.norms[active]
+        idle[active] = ~_confirmed(objective, box, solution, alone)
+        spectrum = curvature.spectrum(free & ~idle)
+        firm = spectrum.firm
+        firm[firm] = _confirmed(objective, box, solution, spectrum.whitening)
+    whitening = spectrum.directions[:, firm] / np.sqrt(spectrum.values[firm])
+    flat = np.hstack([spectrum.vectors[:, ~firm], np.eye(len(free))[:, idle]])
+    tolerance = _tilt(spectrum, firm, rooted=curvature.root is not None)
+    return Information(whitening, flat, spectrum.scale, tolerance, bound)
+
+
+def _tilt(spectrum: Spectrum, firm: Array, *, rooted: bool) -> float:
+    """An eigenvector moves by about the perturbation over the gap to the other eigenvalues."""
+    sizes = np.abs(spectrum.values) ** (0.5 if rooted else 1)
+    error = max(sizes[~firm].max(initial=0), 10 * EPS)
+    return float(np.clip(100 * error / sizes[firm].min(initial=1), 1e-10, 1e-3))
+
+
+def _confirmed(objective: Objective, box: Box, solution: Solution, directions: Array) -> Array:
+    """Along which directions of unit curvature the objective really rises like a parabola."""
+    point, local = solution.point, solution.local
+    length = np.sqrt(max(_PROBE**2 * local.unit, 1e3 * local.noise(point)))
+    confirmed = np.ones(directions.shape[1], dtype=bool)
+    with np.errstate(all="ignore"):
+        for index, direction in enumerate(directions.T):
+            sides = [point + step for step in (length * direction, -length * direction)]
+            sides = [side for side in sides if (box.clip(side) == side).all()]
+            rises = [
+                objective.value(side) - local.value - local.gradient @ (side - point)
+                for side in sides
+            ]
+            ratios = 2 * np.array(rises) / length**2
+            confirmed[index] = (
+                len(sides) and ((ratios > 1 / _PROBE_RATIO) & (ratios < _PROBE_RATIO)).all()
+            )
+    return confirmed

@@ -1,0 +1,229 @@
+"""Regressions with a linear predictor. They are convex, so there is nothing to search for."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.linalg
+
+from pm_mle.core.arrays import Array, stack_columns
+from pm_mle.core.findings import Kind
+from pm_mle.estimation.information import Information, examine
+from pm_mle.estimation.optimum import Optimum
+from pm_mle.estimation.separation import Separation, find_separation
+from pm_mle.estimation.target import Target
+from pm_mle.likelihoods.families import Binomial, Squares
+from pm_mle.likelihoods.predictors import Linear
+from pm_mle.likelihoods.regression import Regression
+from pm_mle.solver import Box, Curvature, Quadratic, Solution, Status, minimize
+
+# A regular fit takes fewer iterations than this; one that takes more is checked for separation.
+_PILOT_ITERATIONS = 15
+_PILOT_SHARE = 16
+_PILOT_RUN = 32
+_MIN_PILOT_ROWS = 4_000
+_MIN_PILOT_ROWS_PER_COLUMN = 150
+# See _certifies.
+_FIRM_SLOPE = 1e-7
+_EDGE = 1e-6
+
+
+def solve_linear(target: Target, regression: Regression) -> Optimum:
+    """The optimum of a linear regression, finite or not."""
+    family, linear = regression.family, regression.linear
+    assert linear is not None
+    if not isinstance(family, Binomial):
+        return _examined(target, regression, _from_origin(target, regression))
+    if family.link.has_edge:
+        separation = find_separation(family, linear, target.box)
+        return (
+            _limit(target, regression, separation)
+            if separation
+            else _within_edges(target, regression)
+        )
+    pilot = _pilot(regression)
+    first = _from_origin(target, pilot, _PILOT_ITERATIONS)
+    certified = _certifies(pilot, first, target.box, whole=pilot is regression)
+    if not certified and (separation := find_separation(family, linear, target.box)):
+        return _limit(target, regression, separation)
+    return _examined(target, regression, _finish(target, regression, pilot, first, certified))
+
+
+def _from_origin(target: Target, regression: Regression, limit: int | None = None) -> Solution:
+    """Zero is a better start than most, and in a convex problem the start changes nothing else."""
+    iterations = min(target.iterations, limit or target.iterations)
+    given = target.problem.coordinates.start
+    solution = minimize(regression, np.zeros_like(given), target.box, iterations)
+    if solution.status is Status.INVALID_START:
+        return minimize(regression, given, target.box, iterations)
+    return solution
+
+
+def _examined(target: Target, regression: Regression, solution: Solution) -> Optimum:
+    if not solution.converged:
+        return Optimum(solution, None, Kind.NOT_CONVERGED)
+    curvature = regression.information(solution.point, solution.local)
+    return Optimum(solution, examine(regression, target.box, solution, curvature))
+
+
+def _pilot(regression: Regression) -> Regression:
+    """Short, evenly spaced runs of a large table's rows; a small table whole."""
+    rows = regression.rows // _PILOT_SHARE
+    if rows < max(_MIN_PILOT_ROWS, _MIN_PILOT_ROWS_PER_COLUMN * regression.size):
+        return regression
+    firsts = np.linspace(0, regression.rows - _PILOT_RUN, rows // _PILOT_RUN).astype(int)
+    return regression.take((firsts[:, None] + np.arange(_PILOT_RUN)).ravel())
+
+
+def _certifies(pilot: Regression, solution: Solution, box: Box, *, whole: bool) -> bool:
+    """Whether a fit proves that there is no separation.
+
+    Along a separating direction, the row of widest margin has a slope of at most a small multiple
+    of the squared distance to the optimum. So if that is far below every row's slope there is no
+    such direction, and if some rows have none and are of full rank, more rows have none either.
+    """
+    if not solution.converged:
+        return False
+    family, local = pilot.family, solution.local
+    assert isinstance(family, Binomial)
+    with np.errstate(all="ignore"):
+        slopes = np.abs(family.terms([pilot.predictors[0](solution.point)], slice(None)).slopes[0])
+    pure = (family.response == 0) | (family.response == family.counts)
+    spectrum = local.curvature.spectrum(~box.blocks(solution.point, -local.gradient))
+    distance = np.square(local.gradient @ spectrum.whitening).sum()
+    firm = slopes[pure].min(initial=np.inf) > max(_FIRM_SLOPE, 1e3 * distance)
+    return bool(firm and (whole or spectrum.firm.all()))
+
+
+@dataclass(frozen=True)
+class _BorrowedCurvature:
+    """A regression's gradient with a curvature from elsewhere, so that each pass is cheap."""
+
+    regression: Regression
+    curvature: Curvature
+    convex = True
+
+    def value(self, point: Array) -> float:
+        return self.regression.value(point)
+
+    def gradient(self, point: Array) -> tuple[float, Array]:
+        return self.regression.gradient(point)
+
+    def quadratic(self, point: Array) -> Quadratic:
+        return Quadratic(*self.gradient(point), self.curvature, self.regression.rows)
+
+
+def _finish(
+    target: Target, regression: Regression, pilot: Regression, first: Solution, certified: bool
+) -> Solution:
+    """Solve the whole table. The pilot only proposes: the last word is the exact curvature's."""
+    if pilot is regression:
+        if first.converged or first.iterations == target.iterations:
+            return first
+        return minimize(regression, first.point, target.box, target.iterations - first.iterations)
+    spectrum = first.local.curvature.spectrum(target.box.movable)
+    # A pilot that is nearly separated has large errors, and would mislead.
+    linear = pilot.linear
+    assert linear is not None
+    leverage = np.square(linear.design[::_PILOT_RUN] @ spectrum.whitening[linear.columns]).sum(
+        axis=1
+    )
+    if not (first.converged and spectrum.firm.all() and (certified or leverage.max() < 1)):
+        return _from_origin(target, regression)
+    borrowed = _BorrowedCurvature(
+        regression, Curvature(first.local.curvature.matrix * regression.rows / pilot.rows)
+    )
+    near = minimize(
+        borrowed,
+        first.point,
+        target.box,
+        min(target.iterations, 8),
+        tolerance=1e-16 * regression.rows,
+    )
+    return minimize(regression, near.point, target.box, target.iterations)
+
+
+def _limit(target: Target, regression: Regression, separation: Separation) -> Optimum:
+    """The fit that the separated one tends to: that of the other rows, in what they determine."""
+    linear, size = regression.linear, regression.size
+    assert linear is not None
+    rest = separation.sides == 0
+    directions = separation.basis @ separation.span
+    scale = 1 / np.linalg.norm(separation.basis, axis=1)
+    flat = np.zeros((size, directions.shape[1]))
+    flat[linear.columns], _ = np.linalg.qr(directions * scale[:, None])
+    # Hold as many coordinates as there are such directions, choosing those that move most.
+    held = np.isin(
+        np.arange(size), scipy.linalg.qr(flat.T, pivoting=True, mode="r")[1][: flat.shape[1]]
+    )
+    moving = np.isin(np.arange(size), linear.columns[separation.moves(np.eye(len(linear.columns)))])
+    box = Box(
+        np.where(moving, -np.inf, target.box.lower), np.where(moving, np.inf, target.box.upper)
+    )
+    kept = np.flatnonzero(~held[linear.columns])
+    design = stack_columns([linear.design[:, column][rest] for column in kept], int(rest.sum()))
+    reduced = Linear(
+        design, linear.columns[kept], None if linear.offset is None else linear.offset[rest]
+    )
+    smaller = Regression(regression.family.take(rest), [reduced], size)
+    inner = replace(target, objective=smaller, box=box.pin(held, np.zeros(size)))
+    if rest.any():
+        optimum = solve_linear(inner, smaller)
+    else:
+        nothing = Quadratic(0.0, np.zeros(size), Curvature(np.zeros((size, size))), 0)
+        optimum = _examined(inner, smaller, Solution(np.zeros(size), nothing, Status.CONVERGED, 0))
+    if optimum.trouble is not None or optimum.information is None:
+        return Optimum(optimum.solution, None, Kind.NOT_CONVERGED)
+    scales = np.ones(size)
+    scales[linear.columns] = scale
+    found = optimum.information
+    information = Information(
+        found.whitening, flat, scales, 100 * separation.cone.tolerance, found.bound
+    )
+    return replace(optimum, information=information, trouble=Kind.SEPARATION, separation=separation)
+
+
+def _within_edges(target: Target, regression: Regression) -> Optimum:
+    """Fit a link under which a finite predictor can leave [0, 1].
+
+    A little of each outcome in every row makes a barrier, which is then let down.
+    """
+    family, linear = regression.family, regression.linear
+    assert isinstance(family, Binomial)
+    assert linear is not None
+    level = family.link.inverse(
+        np.full(regression.rows, (family.response.sum() + 0.5) / (family.counts.sum() + 1))
+    )
+    levelled = _from_origin(
+        target, Regression(Squares(level, None), [linear], regression.size)
+    ).point
+    point = min(levelled, target.problem.coordinates.start, key=regression.value)
+    solution = minimize(regression, point, target.box, min(target.iterations, _PILOT_ITERATIONS))
+    if solution.converged or solution.status is Status.INVALID_START:
+        return _examined(target, regression, solution)
+    for share in np.logspace(-1, -10, 10):
+        padded = Binomial(family.response + share, family.counts + 2 * share, family.link)
+        barrier = minimize(replace(regression, family=padded), point, target.box, target.iterations)
+        point = barrier.point
+    solution = minimize(regression, point, target.box, target.iterations)
+    if solution.converged or not barrier.converged:
+        return _examined(target, regression, solution)
+    eta, ends = linear(point), np.array(family.link.domain)
+    nearest = ends[np.abs(eta[:, None] - ends).argmin(axis=1)]
+    on_edge = np.abs(eta - nearest) < _EDGE
+    inner = regression.take(~on_edge)
+    constraints = np.zeros((on_edge.sum(), regression.size))
+    constraints[:, linear.columns] = linear.design[on_edge]
+    curvature = inner.quadratic(point, expected=True).curvature + Curvature(root=constraints)
+    solution = replace(barrier, local=regression.quadratic(point))
+    information = examine(regression, target.box, solution, curvature)
+    whitening = information.whitening
+    landed = (
+        point
+        + whitening
+        @ np.linalg.lstsq(constraints @ whitening, (nearest - eta)[on_edge], rcond=1e-9)[0]
+    )
+    return Optimum(
+        replace(solution, point=landed),
+        information.holding(constraints),
+        edge_rows=int(on_edge.sum()),
+    )

@@ -1,0 +1,31 @@
+"""The outcome of a search."""
+
+from dataclasses import dataclass
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.findings import Kind
+from pm_mle.estimation.information import Information
+from pm_mle.estimation.separation import Separation
+from pm_mle.solver import Solution
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """Where a search ended, and what kind of place that is."""
+
+    solution: Solution
+    # None if the curvature there means nothing.
+    information: Information | None
+    # Why it is not a finite maximum, if it is not.
+    trouble: Kind | None = None
+    # For each natural value, what it tends to (±inf, or a finite edge); NaN for ordinary ones.
+    limits: Array | None = None
+    separation: Separation | None = None
+    # Rows whose fitted probability is held at 0 or 1 by the range of the link.
+    edge_rows: int = 0
+    # The best of each other maximum that was found.
+    rivals: tuple["Optimum", ...] = ()
+
+    @property
+    def regular(self) -> bool:
+        return self.trouble is None and self.information is not None and self.information.regular

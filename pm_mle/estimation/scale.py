@@ -1,0 +1,54 @@
+"""The one σ of a Gaussian regression, found after the mean by least squares."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pm_mle.core.arrays import Array
+from pm_mle.graph.observations import OneScale
+from pm_mle.likelihoods.families import Squares
+from pm_mle.likelihoods.regression import Regression
+from pm_mle.solver import Box, minimize
+
+
+@dataclass(frozen=True)
+class LogFactor:
+    """The log of σ's factor as a function of the point, whether σ is declared as an SD or not."""
+
+    scale: OneScale
+
+    @property
+    def columns(self) -> Array:
+        return self.scale.sigma.columns
+
+    def __call__(self, point: Array) -> Array:
+        return np.log([self.scale.factor(point)])
+
+    def jacobian(self, point: Array) -> Array:
+        return np.asarray(self.scale.sigma.jacobian(point)[:1] / self.scale.sigma(point)[0])
+
+    def pullback(self, point: Array, weights: Array) -> Array:
+        return np.asarray(weights @ self.jacobian(point))
+
+
+def with_factor(scale: OneScale, box: Box, point: Array, factor: float) -> Array:
+    """The point with σ's coordinate set to give a factor, or the nearest that its support allows."""
+    own = np.arange(len(point)) == scale.coordinate
+    guesses = [
+        box.clip(np.where(own, value, point)) for value in (factor, point, 1.0, -1.0, 0.5, 2.0)
+    ]
+    guesses = [np.where(own, guess, point) for guess in guesses]
+    if scale.factor(guesses[0]) == factor:
+        return guesses[0]
+    match = Regression(Squares(np.log([factor]), None), [LogFactor(scale)], len(point))
+    with np.errstate(all="ignore"):
+        start = min(guesses, key=match.value)
+    return minimize(match, start, box.pin(~own, point), 1000).point
+
+
+def collapsed_limit(scale: OneScale, box: Box, point: Array) -> float:
+    """What σ's coordinate tends to as σ goes to zero."""
+    near, nearer = (
+        with_factor(scale, box, point, size)[scale.coordinate] for size in (1e-10, 1e-20)
+    )
+    return float(np.copysign(np.inf, nearer) if abs(nearer - near) > 1 else np.round(nearer, 12))

@@ -1,0 +1,99 @@
+"""Starting points: a better first one, and seeded others to restart from."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pm_mle.core.arrays import Array
+from pm_mle.estimation.target import Target
+from pm_mle.graph.initial import prior_draw
+from pm_mle.likelihoods.families import Gaussian, Squares
+from pm_mle.likelihoods.regression import Regression
+from pm_mle.solver import minimize
+
+# Standard deviations of the log of the factor by which a starting value is moved, taken in turn.
+_SPREADS = (0.1, 0.4, 1.0, 2.5)
+_PRIOR_DRAWS = 8
+
+
+def first_start(target: Target) -> Array:
+    """The model's start; if σ is among the coordinates, with the mean and then σ fitted in turn."""
+    start = target.box.clip(target.problem.coordinates.start)
+    regression = target.problem.observations.regression
+    if target.one_scale or not (regression and isinstance(regression.family, Gaussian)):
+        return start
+    mean = regression.predictors[0]
+    squares = Regression(Squares(regression.family.response, None), [mean], len(start))
+    in_mean = np.isin(np.arange(len(start)), mean.columns)
+    limit = min(target.iterations, 100)
+    point = minimize(squares, start, target.box.pin(~in_mean, start), limit, tolerance=1e-3).point
+    point = minimize(
+        target.objective, point, target.box.pin(in_mean, point), limit, tolerance=1e-3
+    ).point
+    with np.errstate(all="ignore"):
+        return min(start, point, key=target.objective.value)
+
+
+class Restarts:
+    """Draws other starting points: near the model's own, far from it, and from its priors."""
+
+    def __init__(self, target: Target, rng: np.random.Generator) -> None:
+        self._target, self._rng = target, rng
+        self._start = target.box.clip(target.problem.coordinates.start)
+        observations = target.problem.observations
+        self._linear = np.zeros(len(self._start), dtype=bool)
+        if observations.regression is not None:
+            self._linear = observations.functions[0].linear_coordinates() & target.box.movable
+
+    def points(self, count: int) -> Iterator[tuple[float, Array]]:
+        """Points with a finite objective, and their values, out of ``count`` tries."""
+        for index in range(count):
+            with np.errstate(all="ignore"):
+                point = self._perturbed(_SPREADS[index % len(_SPREADS)])
+                if index % 5 == 4 and index < 5 * _PRIOR_DRAWS:
+                    point = self._from_priors(point)
+                value, point = self._with_linear_solved(self._target.box.clip(point))
+            if np.isfinite(value):
+                yield value, point
+
+    def _perturbed(self, spread: float) -> Array:
+        rng, start, box = self._rng, self._start, self._target.box
+        size = len(start)
+        bounded = np.isfinite(box.lower) | np.isfinite(box.upper)
+        inside = (box.lower < 0) & (box.upper > 0)
+        origin = np.where(inside, 0, np.where(np.isfinite(box.lower), box.lower, box.upper))
+        distance = start - origin
+        # A start at zero says nothing about size, so sizes are tried over many decades.
+        sizes = np.exp(rng.normal(0, 2 * spread)) * rng.normal(size=size)
+        sizes = np.where(
+            inside | ~bounded, sizes, np.abs(sizes) * np.where(origin == box.lower, 1, -1)
+        )
+        flips = np.where(inside & (rng.random(size) < 0.3 * (spread >= 1)), -1, 1)
+        point = origin + np.where(
+            distance == 0, sizes, distance * flips * np.exp(rng.normal(0, spread, size))
+        )
+        anywhere = box.lower + (box.upper - box.lower) * rng.random(size)
+        astray = ~box.inside(point) | (rng.random(size) < 0.75)
+        return np.where(np.isfinite(anywhere) & astray, anywhere, point)
+
+    def _from_priors(self, fallback: Array) -> Array:
+        problem = self._target.problem
+        coordinates = problem.coordinates
+        drawn = prior_draw(problem.roles, problem.data, self._rng)
+        point = coordinates.point_at(
+            np.where(np.isnan(drawn), coordinates.natural(fallback), drawn)
+        )
+        return np.where(self._target.box.inside(point), point, fallback)
+
+    def _with_linear_solved(self, point: Array) -> tuple[float, Array]:
+        """Fit the coordinates that enter linearly, which then need no starting values at all."""
+        objective, box = self._target.objective, self._target.box
+        best = objective.value(point), point
+        if self._linear.any():
+            trial = box.clip(np.where(self._linear, 0, point))
+            local = objective.quadratic(trial)
+            if local.finite:
+                whitening = local.curvature.spectrum(self._linear).whitening
+                trial = box.clip(trial - whitening @ (local.gradient @ whitening))
+                best = min(best, (objective.value(trial), trial), key=lambda pair: pair[0])
+        return best

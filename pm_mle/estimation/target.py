@@ -1,0 +1,158 @@
+"""What is minimised for a problem: its likelihood, with any penalty, and at what cost."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import ArgumentError, ModelError, listing, suggestion
+from pm_mle.graph.densities import log_densities
+from pm_mle.graph.flat_prior import is_flat
+from pm_mle.graph.functions import LogDensity
+from pm_mle.graph.observations import OneScale
+from pm_mle.graph.problem import Problem
+from pm_mle.likelihoods.families import Binomial, Squares
+from pm_mle.likelihoods.general import General
+from pm_mle.likelihoods.penalties import Jeffreys, Likelihood, Penalised
+from pm_mle.likelihoods.regression import Regression
+from pm_mle.solver import Box, Solution, minimize
+
+type Penalty = str | Iterable[str] | None
+
+MAX_ITERATIONS = 1000
+# Iteration limits follow from a fixed model of cost, not from a clock, so that fits repeat
+# exactly. The unit is about a second on a laptop.
+_ATTEMPT_BUDGET = 3.0
+# Models with no more coordinates than this get a full attempt however many rows they have.
+_NARROW = 60
+
+
+@dataclass(frozen=True)
+class Target:
+    """An objective over a problem's coordinates."""
+
+    problem: Problem
+    objective: Likelihood
+    box: Box
+    # Set if σ is left out of the objective, to be found afterwards.
+    one_scale: OneScale | None = None
+    # What the penalty is, in words; None for maximum likelihood.
+    penalty: str | None = None
+    # The user's limit on the iterations of one attempt.
+    max_iter: int | None = None
+
+    @property
+    def regression(self) -> Regression | None:
+        """The objective, if it is an unpenalised regression."""
+        return self.objective if isinstance(self.objective, Regression) else None
+
+    @cached_property
+    def width(self) -> int:
+        return int(self.box.movable.sum())
+
+    @cached_property
+    def evaluation_cost(self) -> float:
+        work = sum(function.work for function in self.problem.observations.functions)
+        return 1e-4 + 3e-9 * (work + self.problem.observations.count)
+
+    @cached_property
+    def iteration_cost(self) -> float:
+        observations, width = self.problem.observations, self.width
+        passes = 3 + width * (0.3 if observations.regression else 2)
+        return (
+            passes * self.evaluation_cost + 4e-11 * observations.count * width**2 + 1e-9 * width**3
+        )
+
+    @property
+    def iterations(self) -> int:
+        """The most iterations of one attempt."""
+        if self.max_iter is not None:
+            return self.max_iter
+        least = 200 if self.width <= _NARROW or self.objective.convex else 30
+        return int(np.clip(_ATTEMPT_BUDGET / self.iteration_cost, least, MAX_ITERATIONS))
+
+    def solve(
+        self, start: Array, box: Box | None = None, limit: int = MAX_ITERATIONS**2
+    ) -> Solution:
+        return minimize(self.objective, start, box or self.box, min(limit, self.iterations))
+
+    def gap(self, worse: float, better: float) -> float:
+        """The difference in log-likelihood between two values of the objective."""
+        family = self.regression.family if self.regression else None
+        if isinstance(family, Squares) and family.up_to_factor:
+            floor = max(family.rounding**2, 1e-290)
+            return float(len(family.response) / 2 * np.log(max(worse, floor) / max(better, floor)))
+        return worse - better
+
+
+def make_target(problem: Problem, penalty: Penalty = None, max_iter: int | None = None) -> Target:
+    """The objective for a problem and the ``penalty`` argument of ``fit``."""
+    observations, coordinates = problem.observations, problem.coordinates
+    term: Likelihood | None
+    if penalty is None:
+        term, label = None, None
+    elif penalty == "firth":
+        term, label = _firth(problem), "Firth's penalty"
+    else:
+        term, label = _priors(problem, penalty)
+    if term is not None:
+        objective = Penalised(observations.likelihood, term)
+        return Target(problem, objective, coordinates.box, None, label, max_iter)
+    if (scale := observations.one_scale) is None:
+        return Target(problem, observations.likelihood, coordinates.box, None, label, max_iter)
+    held = np.arange(len(coordinates.start)) == scale.coordinate
+    box = coordinates.box.pin(held, coordinates.box.clip(coordinates.start))
+    return Target(problem, scale.squares, box, scale, label, max_iter)
+
+
+def _firth(problem: Problem) -> Jeffreys:
+    regression = problem.observations.regression
+    family = regression.family if regression else None
+    if (
+        not (regression and regression.linear and isinstance(family, Binomial))
+        or family.link.has_edge
+    ):
+        raise ArgumentError(
+            'penalty="firth" is for Bernoulli and binomial models with a linear predictor and a '
+            'logit, probit or cloglog link. For other models, use penalty="prior" with proper priors.'
+        )
+    size = regression.size
+    design = Regression(Squares(family.response, None), regression.predictors, size)
+    spectrum = design.quadratic(np.zeros(size)).curvature.spectrum(np.ones(size, dtype=bool))
+    return Jeffreys(regression, spectrum.whitening)
+
+
+def _priors(problem: Problem, penalty: str | Iterable[str]) -> tuple[General | None, str]:
+    roles = problem.roles
+    available = {term.name: term for term in (*roles.parameters, *roles.prior_potentials)}
+    if penalty == "prior":
+        names, label = list(available), "the model's priors"
+    else:
+        names = (
+            list(penalty)
+            if isinstance(penalty, Iterable) and not isinstance(penalty, str)
+            else [penalty]
+        )
+        label = f"the priors of {listing(names)}"
+    for name in names:
+        if name not in available:
+            raise ArgumentError(
+                f'penalty takes "firth", "prior", or the names of variables whose priors are kept, '
+                f"but not {name!r}. {suggestion(name, ['firth', 'prior', *available])}"
+            )
+    terms = [available[name] for name in dict.fromkeys(names)]
+    terms = [term for term in terms if term in roles.prior_potentials or not is_flat(term)]
+    for term in terms:
+        if outside := [rv.name for rv in roles.parents(term) if rv not in roles.parameters]:
+            raise ModelError(
+                f"The prior of {term.name!r} depends on {listing(outside)}, which the likelihood "
+                "does not estimate, and their joint mode would be degenerate. Give that prior "
+                "constant parameters, or leave it out of `penalty`."
+            )
+    if not terms:
+        return None, label
+    coordinates = problem.coordinates
+    densities = log_densities(roles, coordinates, problem.starts, terms)
+    return General(LogDensity(coordinates.inputs, densities, coordinates.data), 1), label

@@ -1,0 +1,52 @@
+"""Explains why no starting point has a finite likelihood."""
+
+import numpy as np
+
+from pm_mle.core.errors import DataError, Error, ModelError
+from pm_mle.estimation.target import Target
+from pm_mle.graph.densities import log_densities
+from pm_mle.graph.functions import Function
+
+
+def unusable_start(target: Target) -> Error:
+    """The error for a model at whose start, and at every restart, the solver could not begin."""
+    problem = target.problem
+    roles, coordinates = problem.roles, problem.coordinates
+    start = target.box.clip(coordinates.start)
+    terms = [*roles.observed, *roles.likelihood_potentials]
+    densities = Function(
+        coordinates.inputs, log_densities(roles, coordinates, problem.starts, terms), problem.data
+    )
+    values = coordinates.natural(start)
+    shown = ", ".join(
+        f"{label} = {value:g}"
+        for label, value in zip(problem.parameters.labels[:8], values, strict=False)
+    )
+    where = "its slope is not finite there"
+    for term, density in zip(terms, densities.parts(start), strict=True):
+        if (bad := np.flatnonzero(~np.isfinite(density))).size:
+            observed = problem.observations.responses.get(term.name, np.zeros(0))
+            value = (
+                f", observed as {observed.flat[bad[0]]:g}," if observed.size == density.size else ""
+            )
+            where = (
+                f"row {bad[0]} of {term.name!r} (counting from 0){value} has log density "
+                f"{density[bad[0]]}, as {bad.size} of its {density.size} rows do"
+            )
+            break
+    constants = (
+        c
+        for f in problem.observations.functions
+        for c in f.program.constants
+        if isinstance(c, np.ndarray)
+    )
+    if any(c.dtype.kind == "f" and c.size > 1 and not np.isfinite(c).all() for c in constants):
+        return DataError(
+            f"The likelihood is not finite at the start: {where}. The model's data, or a function "
+            "of them, hold NaN or infinite values. Leave out those rows."
+        )
+    return ModelError(
+        f"The likelihood is not finite at the start ({shown}{', …' * (len(values) > 8)}), nor at any other point "
+        f"tried: {where}. Check that the distribution can produce the data, or pass better "
+        "starting values as initvals=."
+    )

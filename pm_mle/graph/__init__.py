@@ -1,0 +1,1 @@
+"""Reads a PyMC model: the roles of its variables, its structure, and its derivatives."""

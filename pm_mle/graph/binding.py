@@ -1,0 +1,109 @@
+"""Puts other rows in the place of those that a model was built with."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from pytensor.compile import SharedVariable
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.basic import ARange
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import DataError, listing
+from pm_mle.core.recipe import Rows
+from pm_mle.core.table import Table
+from pm_mle.graph.expressions import substitute
+from pm_mle.graph.program import Data, evaluate
+from pm_mle.graph.roles import Roles
+
+
+def bind(
+    roles: Roles, data: Data, table: Any, graphs: list[Any], *, to_fit: bool
+) -> tuple[Data, Rows]:
+    """The model's data with a table's rows in it, for use in ``graphs``."""
+    model = roles.model
+    if roles.recipe is not None:
+        rows = roles.recipe.read(table, to_fit=to_fit)
+    else:
+        rows = _read_by_name(roles, data, Table(table), graphs)
+    bound = dict(data)
+    for name, values in rows.arrays.items():
+        bound[model[name].container] = values
+        for dim, length in zip(model.named_vars_to_dims.get(name, ()), values.shape, strict=False):
+            if isinstance(model.dim_lengths.get(dim), SharedVariable):
+                bound[model.dim_lengths[dim].container] = np.array(length)
+    return bound, rows
+
+
+def row_counts(roles: Roles, data: Data) -> set[int]:
+    """The lengths of the observed variables, missing rows included."""
+    joined = [roles.model[rv.name.removesuffix("_unobserved")] for rv in roles.imputed]
+    values = evaluate(substitute(list(roles.observations.values()), {}), data)
+    masks = [
+        s.data
+        for s in ancestors(joined)
+        if isinstance(s, Constant) and getattr(s, "dtype", "") == "bool"
+    ]
+    return {len(value) for value in (*values, *masks) if np.ndim(value)}
+
+
+def _read_by_name(roles: Roles, data: Data, table: Table, graphs: list[Any]) -> Rows:
+    counts = row_counts(roles, data)
+    sources = list(ancestors(graphs, blockers=roles.model.free_RVs))
+    storages = {source.container for source in sources if isinstance(source, SharedVariable)}
+    containers = {
+        variable.name: np.asarray(data[variable.container])
+        for variable in roles.model.data_vars
+        if variable.container in storages
+    }
+    by_row = [name for name, value in containers.items() if value.ndim and len(value) in counts]
+    _refuse_constants(roles, data, sources, counts)
+    if absent := [name for name in by_row if name not in table.names]:
+        raise DataError(
+            f"The new data lack {listing(absent)}, which the model needs for every row. Columns go "
+            f"to the model's pm.Data by name, and these have {listing(table.names)}."
+        )
+    if unused := [name for name in containers if name in table.names and name not in by_row]:
+        raise DataError(
+            f"{listing(unused)} is a pm.Data that does not have one entry for each row, so a column "
+            "cannot replace it. Leave it out of the new data, or change it with pm.set_data."
+        )
+    table, rows = table.complete(by_row)
+    return replace(rows, arrays={name: _like(table, name, containers[name]) for name in by_row})
+
+
+def _refuse_constants(roles: Roles, data: Data, sources: list[Any], counts: set[int]) -> None:
+    named = {variable.container for variable in roles.model.data_vars}
+    for source in sources:
+        if source in roles.model.free_RVs:
+            continue
+        if source.owner is None:
+            stays = isinstance(source, Constant) or getattr(source, "container", None) not in {
+                *named,
+                None,
+            }
+        else:
+            stays = isinstance(source.owner.op, ARange) and all(
+                isinstance(s, Constant) for s in ancestors([source]) if s.owner is None
+            )
+        if stays and getattr(source.type, "ndim", 0):
+            shape = evaluate(substitute([source], {}), data)[0].shape
+            if lengths := counts.intersection(shape) - {1}:
+                name = f" ({source.name!r})" if source.name else ""
+                raise DataError(
+                    f"The model holds a constant{name} of {lengths.pop()} rows, which would be paired "
+                    "with the new rows. Wrap each array that has a value for every row in pm.Data, "
+                    "and pass a column of the same name."
+                )
+
+
+def _like(table: Table, name: str, old: Array) -> Array:
+    values = table.numbers(name, ndim=old.ndim)
+    if values.shape[1:] != old.shape[1:]:
+        raise DataError(
+            f"Each row of {name!r} must have shape {old.shape[1:]}, not {values.shape[1:]}."
+        )
+    return np.array(
+        values, dtype=np.int64 if old.dtype.kind in "iub" and (values % 1 == 0).all() else float
+    )

@@ -1,0 +1,164 @@
+"""Edited copies of a model: with flat priors, or with a fit's data and fixed values."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.dims.distributions.scalar import Flat as LabelledFlat
+from pymc.logprob.transforms import ChainedTransform
+from pymc.model.fgraph import (
+    fgraph_from_model,
+    model_deterministic,
+    model_free_rv,
+    model_from_fgraph,
+    model_potential,
+)
+from pymc.pytensorf import toposort_replace
+from pytensor.compile import SharedVariable
+
+from pm_mle.graph.expressions import has_dims, like
+from pm_mle.graph.flat_prior import OWN_INTERVAL, FlatPrior
+from pm_mle.graph.problem import Problem, read_problem
+from pm_mle.graph.roles import PotentialRoles, parents, shallow_copy
+from pm_mle.graph.supports import default_steps, limits, steps_of
+
+
+def with_flat_priors(
+    model: pm.Model | None = None,
+    *,
+    potentials: PotentialRoles = None,
+    latent: Iterable[str] | None = None,
+) -> pm.Model:
+    """Copy a model with every prior made flat, so that ``pm.find_MAP`` aims at the MLE.
+
+    Each parameter keeps its support, its constraints and its starting value. Prior Potentials, and
+    variables that no observation depends on, are left out.
+
+    Parameters
+    ----------
+    model
+        Any PyMC model; by default that of the enclosing ``with`` block. It is not changed.
+    potentials, latent
+        As in `fit`.
+
+    Returns
+    -------
+    pymc.Model
+    """
+    problem = read_problem(model, potentials=potentials, latent=latent)
+    roles, coordinates = problem.roles, problem.coordinates
+    starts = problem.parameters.unflatten(coordinates.natural(coordinates.start))
+    unused = [rv for rv in roles.model.free_RVs if rv not in roles.parameters]
+    derived = [
+        d for d in roles.model.deterministics if set(parents(roles.model, [d])) & set(unused)
+    ]
+
+    def edit(fgraph: Any, copies: dict[Any, Any]) -> None:
+        flats = [
+            (copies[rv], _flattened(problem, rv, copies[rv], starts[rv.name]))
+            for rv in roles.parameters
+        ]
+        held = [(copies[rv], like(rv, pt.constant(problem.starts[rv]))) for rv in unused]
+        for left_out in (*unused, *derived, *roles.prior_potentials):
+            fgraph.remove_output(fgraph.outputs.index(copies[left_out]))
+        toposort_replace(
+            fgraph, [pair for pair in flats + held if pair[0] in fgraph.variables], reverse=True
+        )
+
+    flat = _edited(problem, edit)
+    for rv in filter(has_dims, roles.parameters):
+        flat.set_initval(flat[rv.name], starts[rv.name])
+    return flat
+
+
+def _flattened(problem: Problem, rv: Any, copy: Any, start: Any) -> Any:
+    original = copy.owner.inputs[0]
+    transform = copy.owner.op.transform
+    if has_dims(rv):
+        flat = LabelledFlat.dist(dim_lengths=dict(zip(rv.dims, start.shape, strict=True)))
+    else:
+        span, support = problem.parameters.spans[rv.name], problem.coordinates.support
+        ends = [end[span].reshape(start.shape) for end in (support.lower, support.upper)]
+        steps = steps_of(transform) or default_steps(rv)
+        if steps and steps[0].name == "interval":
+            # The old transform would look for its bounds among the old distribution's inputs.
+            for side, end in enumerate(limits(steps[0], rv)):
+                moving = parents(problem.roles.model, [pt.as_tensor(end)])
+                if moving and set(moving) <= set(problem.roles.parameters):
+                    ends[side] = limits(steps[0], original)[side]
+            steps[0] = OWN_INTERVAL
+        transform = ChainedTransform(steps) if len(steps) > 1 else next(iter(steps), None)
+        flat = FlatPrior.dist(start, *ends)
+    return _free(rv.name, like(original, flat), transform, copy.owner.op.dims)
+
+
+def _free(name: str, rv: Any, transform: Any, dims: tuple[str, ...] = ()) -> Any:
+    value = rv.type() if transform is None else transform.forward(rv, *rv.owner.inputs).type()
+    value.name = name if transform is None else f"{name}_{transform.name}__"
+    return model_free_rv(rv, value, transform, name, *dims)
+
+
+def as_fitted(problem: Problem) -> pm.Model:
+    """A copy of the model with the problem's data in it, and its fixed values held."""
+    coordinates = problem.coordinates
+
+    def edit(fgraph: Any, copies: dict[Any, Any]) -> None:
+        changes, added = [], []
+        for rv in problem.roles.parameters:
+            span, copy = problem.parameters.spans[rv.name], copies[rv]
+            values = coordinates.fixed[span]
+            if np.isnan(values).all():
+                continue
+            free = np.flatnonzero(np.isnan(values))
+            whole = pt.constant(np.nan_to_num(values))
+            if free.size:
+                start = coordinates.natural(coordinates.start)[span]
+                ends = (
+                    end[span][free]
+                    for end in (coordinates.support.lower, coordinates.support.upper)
+                )
+                rest = FlatPrior.dist(start[free], *ends)
+                rest = _free(f"{rv.name}_free", rest, next(iter(default_steps(rest)), None))
+                whole = whole[free].set(rest)
+            whole = like(copy, whole.reshape(problem.starts[rv].shape))
+            if free.size:
+                # The prior of the rest, given the elements that are held.
+                added += [
+                    rest,
+                    model_potential(pm.logp(copy.owner.inputs[0], whole), f"{rv.name}_prior"),
+                ]
+            changes.append((copy, model_deterministic(whole, rv.name, *copy.owner.op.dims)))
+        for variable in added:
+            fgraph.add_output(variable, import_missing=True)
+        toposort_replace(fgraph, changes, reverse=True)
+
+    model = _edited(problem, edit)
+    for rv in model.free_RVs:
+        if rv.name in problem.roles.model.named_vars:
+            model.set_initval(
+                rv, problem.roles.model.rvs_to_initial_values[problem.roles.model[rv.name]]
+            )
+    return model
+
+
+def _edited(problem: Problem, edit: Callable[[Any, dict[Any, Any]], None]) -> pm.Model:
+    source = shallow_copy(problem.roles.model)
+    source.rvs_to_initial_values = dict.fromkeys(source.free_RVs)
+    fgraph, copies = fgraph_from_model(source)
+    edit(fgraph, copies)
+    model = model_from_fgraph(fgraph, mutate_fgraph=True)
+    for variable in source.data_vars:
+        model[variable.name].set_value(
+            np.asarray(problem.data[variable.container], variable.dtype), borrow=True
+        )
+    for dim, length in source.dim_lengths.items():
+        if isinstance(length, SharedVariable):
+            size = int(problem.data[length.container])
+            model.dim_lengths[dim].set_value(size)
+            if len(model.coords[dim] or ()) not in (0, size):
+                model.coords[dim] = tuple(range(size))
+    order = [rv.name for rv in source.free_RVs]
+    model.free_RVs.sort(key=lambda rv: order.index(rv.name) if rv.name in order else len(order))
+    return model

@@ -1,0 +1,32 @@
+"""PyMC's own log densities, in the solver's coordinates and with no Jacobian."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pytensor.tensor as pt
+from pymc.logprob.basic import conditional_logp
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import ModelError
+from pm_mle.graph.coordinates import Coordinates
+from pm_mle.graph.expressions import substitute
+from pm_mle.graph.program import without_compiler
+from pm_mle.graph.roles import Roles
+
+
+def log_densities(
+    roles: Roles, coordinates: Coordinates, starts: Mapping[Any, Array], terms: list[Any]
+) -> list[Any]:
+    """The log density of each of some random variables and Potentials."""
+    model = roles.model
+    stand_ins = {rv: rv.type(name=rv.name) for rv in model.basic_RVs}
+    try:
+        with without_compiler():
+            densities = conditional_logp(stand_ins, warn_rvs=False)
+    except (NotImplementedError, RuntimeError) as error:
+        raise ModelError(f"PyMC cannot derive this model's log density: {error}") from error
+    # A variable that the likelihood does not use may still shape a graph, as imputed rows do.
+    values = {rv: pt.constant(start) for rv, start in starts.items()}
+    values |= coordinates.naturals | roles.observations
+    graphs = [densities[stand_ins[term]] if term in stand_ins else term for term in terms]
+    return substitute(graphs, values | {stand_ins[rv]: value for rv, value in values.items()})

@@ -1,0 +1,261 @@
+"""Expressions of a model as functions of the solver's point, with their derivatives."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pymc.pytensorf import rewrite_pregrad
+
+from pm_mle.core.arrays import Array, stack_columns
+from pm_mle.core.memo import LastCall
+from pm_mle.graph.program import Data, Program, without_compiler
+from pm_mle.graph.structure import is_affine, used_elements
+from pm_mle.graph.tangents import NO_DERIVATIVE, Differentiator, has_series
+from pm_mle.likelihoods.predictors import Linear
+
+# The most numbers in one intermediate tangent; more directions than fit are taken in turns.
+_TANGENT_CELLS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The symbolic variables that the solver's flat point is cut into."""
+
+    variables: tuple[Any, ...]
+    shapes: tuple[tuple[int, ...], ...]
+    example: Array
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        sizes = [int(np.prod(shape)) for shape in self.shapes]
+        return [slice(end - size, end) for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
+
+    def split(self, point: Array) -> list[Array]:
+        return [
+            point[span].reshape(shape) for span, shape in zip(self.spans, self.shapes, strict=True)
+        ]
+
+    def examples(self) -> dict[Any, Array]:
+        return dict(zip(self.variables, self.split(self.example), strict=True))
+
+
+class Function:
+    """Expressions, flattened and laid end to end."""
+
+    def __init__(self, inputs: Inputs, outputs: Sequence[Any], data: Data) -> None:
+        self.inputs, self.outputs, self.data = inputs, outputs, data
+        self.program = Program(inputs.examples(), outputs, data)
+        self.shapes = [self.program.shapes[slot] for slot in self.program.outputs]
+        self._differentiator = Differentiator(self.program)
+        self._run = LastCall(self._values)
+
+    def _values(self, point: Array, absorbing: bool = False) -> list[Any]:
+        return self.program.run(self.inputs.split(point.copy()), absorbing=absorbing)
+
+    @cached_property
+    def _used(self) -> list[Array]:
+        return [used_elements(self.program, slot) for slot in range(len(self.inputs.variables))]
+
+    @cached_property
+    def columns(self) -> Array:
+        """The coordinates that the outputs depend on."""
+        parts = [
+            span.start + used for span, used in zip(self.inputs.spans, self._used, strict=True)
+        ]
+        return np.concatenate([np.zeros(0, dtype=int), *parts])
+
+    @cached_property
+    def work(self) -> int:
+        """How many numbers one evaluation computes."""
+        shapes = self.program.shapes
+        return sum(int(np.prod(shapes[step.outputs[0]])) for step in self.program.steps)
+
+    def parts(self, point: Array, *, absorbing: bool = False) -> list[Array]:
+        """Each output, flattened."""
+        values = self._values(point, True) if absorbing else self._run(point)
+        return [
+            np.broadcast_to(np.asarray(values[slot], dtype=float), shape).reshape(-1)
+            for slot, shape in zip(self.program.outputs, self.shapes, strict=True)
+        ]
+
+    def __call__(self, point: Array) -> Array:
+        parts = self.parts(point)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def jacobian(self, point: Array, directions: Array | None = None) -> Array:
+        """Derivatives in each of ``columns``, or along each column of ``directions``."""
+        with np.errstate(all="ignore"):
+            jacobian = self._push(self._run(point), directions, absorbing=False)
+            if np.isnan(jacobian.sum()):
+                return self._push(self._values(point, True), directions, absorbing=True)
+        return jacobian
+
+    def _push(self, values: list[Any], directions: Array | None, absorbing: bool) -> Array:
+        columns: list[Array] = []
+        for seeds, counts in self._seeds(directions, self._turn):
+            outputs = self._differentiator.push(values, seeds, absorbing)
+            for group, count in counts.items():
+                parts = [
+                    np.broadcast_to(tangents.get(group, 0.0), (count, *shape)).reshape(count, -1)
+                    for tangents, shape in zip(outputs, self.shapes, strict=True)
+                ]
+                columns.append(parts[0] if len(parts) == 1 else np.hstack(parts))
+        if len(columns) == 1:
+            return columns[0].T
+        rows = sum(int(np.prod(shape)) for shape in self.shapes)
+        return np.concatenate([np.zeros((0, rows)), *columns]).T
+
+    @cached_property
+    def _turn(self) -> int:
+        if self.is_affine:
+            return len(self.inputs.example)
+        largest = max(int(np.prod(self.program.shapes[slot])) for slot in self.program.varying)
+        return max(_TANGENT_CELLS // max(largest, 1), 16 if largest < 20 * _TANGENT_CELLS else 1)
+
+    def _seeds(
+        self, directions: Array | None, turn: int
+    ) -> Iterator[tuple[dict[int, dict[int, Array]], dict[int, int]]]:
+        """Tangents of the inputs, and the number of directions in each group, turn by turn."""
+        spans, shapes = self.inputs.spans, self.inputs.shapes
+        if directions is not None:
+            for first in range(0, directions.shape[1], turn):
+                some = directions[:, first : first + turn].T
+                yield (
+                    {
+                        slot: {0: some[:, span].reshape(len(some), *shape)}
+                        for slot, (span, shape) in enumerate(zip(spans, shapes, strict=True))
+                    },
+                    {0: len(some)},
+                )
+            return
+        # One group for each variable, so that a term meets only the parameters that it holds.
+        seeds: dict[int, dict[int, Array]] = {}
+        counts: dict[int, int] = {}
+        for slot, (used, shape) in enumerate(zip(self._used, shapes, strict=True)):
+            for first in range(0, len(used), turn):
+                chosen = used[first : first + turn]
+                if sum(counts.values()) + len(chosen) > turn:
+                    yield seeds, counts
+                    seeds, counts = {}, {}
+                units = chosen[:, None] == np.arange(int(np.prod(shape)))
+                seeds[slot] = {slot: units.astype(float).reshape(len(chosen), *shape)}
+                counts[slot] = len(chosen)
+        yield seeds, counts
+
+    @cached_property
+    def _reverse(self) -> Program | None:
+        (output,), (shape,) = self.outputs, self.shapes
+        weights = pt.tensor(dtype="float64", shape=shape)
+        gradients = _gradients((weights * output).sum(), self.inputs)
+        examples = self.inputs.examples() | {weights: np.zeros(shape)}
+        return None if gradients is None else Program(examples, gradients, self.data)
+
+    def pullback(self, point: Array, weights: Array) -> Array:
+        """``weights @ jacobian``, in one reverse pass."""
+        if self._reverse is not None:
+            parts = self._reverse(*self.inputs.split(point), weights.reshape(self.shapes[0]))
+            gradient = np.concatenate([np.ravel(part) for part in parts])[self.columns]
+            if not np.isnan(gradient).any():
+                return gradient
+        return np.asarray(weights @ self.jacobian(point))
+
+    @cached_property
+    def is_affine(self) -> bool:
+        return is_affine(self.program, range(len(self.inputs.variables)))
+
+    def linear_coordinates(self) -> Array:
+        """Coordinates in which the outputs are jointly affine while the others are held."""
+        chosen: list[int] = []
+        mask = np.zeros(len(self.inputs.example), dtype=bool)
+        for slot, span in enumerate(self.inputs.spans):
+            if len(self._used[slot]) and is_affine(self.program, [*chosen, slot]):
+                chosen.append(slot)
+                mask[span] = True
+        return mask
+
+    def as_predictor(self) -> "Function | Linear":
+        """A design matrix and offset if that is all this is, else the function itself."""
+        if not self.is_affine:
+            return self
+        values = self._values(np.zeros_like(self.inputs.example))
+        offset = np.broadcast_to(values[self.program.outputs[0]], self.shapes[0]).reshape(-1)
+        with np.errstate(all="ignore"):
+            design = self._push(values, None, absorbing=False)
+        if 0 in design.strides:
+            design = stack_columns(list(design.T), len(design))
+        return Linear(design, self.columns, offset.astype(float) if offset.any() else None)
+
+
+def _gradients(total: Any, inputs: Inputs) -> list[Any] | None:
+    """Symbolic gradients, or None if PyTensor has none that runs fast enough."""
+    try:
+        with without_compiler():
+            gradients = pytensor.grad(total, list(inputs.variables), disconnected_inputs="ignore")
+    except NO_DERIVATIVE:
+        return None
+    return None if has_series(gradients) else gradients
+
+
+class LogDensity:
+    """The sum of some log-density terms."""
+
+    def __init__(self, inputs: Inputs, terms: Sequence[Any], data: Data) -> None:
+        with without_compiler():
+            # Without PyMC's rewrites, log(sigmoid(x)) and the like underflow.
+            total = rewrite_pregrad(pt.add(0.0, *(term.sum() for term in terms)))
+        self.function = Function(inputs, [total], data)
+        self._size = len(inputs.example)
+
+    @cached_property
+    def _slopes(self) -> Function | None:
+        function = self.function
+        gradients = _gradients(function.outputs[0], function.inputs)
+        if gradients is None:
+            return None
+        return Function(function.inputs, [*function.outputs, *gradients], function.data)
+
+    def __call__(self, point: Array) -> float:
+        return float(self.function(point)[0])
+
+    def gradient(self, point: Array) -> tuple[float, Array]:
+        if self._slopes is None:
+            gradient = np.zeros(self._size)
+            gradient[self.function.columns] = self.function.jacobian(point)[0]
+            return self(point), gradient
+        value, gradient = np.split(self._slopes(point), [1])
+        if np.isnan(gradient).any() and np.isfinite(value[0]):
+            gradient = np.concatenate(self._slopes.parts(point, absorbing=True)[1:])
+        return float(value[0]), gradient
+
+    def hessian(self, point: Array, directions: Array | None = None) -> Array:
+        if self._slopes is None:
+            hessian = self._differenced_hessian(point)
+            return hessian if directions is None else hessian @ directions
+        if directions is not None:
+            return self._slopes.jacobian(point, directions)[1:]
+        hessian = np.zeros((self._size, self._size))
+        hessian[:, self._slopes.columns] = self._slopes.jacobian(point)[1:]
+        return hessian
+
+    def _differenced_hessian(self, point: Array) -> Array:
+        """Differences of the gradient: once to learn each coordinate's scale, then at that scale."""
+        here = self.gradient(point)[1]
+
+        def column(index: int, width: float) -> Array:
+            shift = width * (np.arange(self._size) == index)
+            (up_value, up), (down_value, down) = (self.gradient(point + s) for s in (shift, -shift))
+            if np.isfinite(up_value) and np.isfinite(down_value):
+                return np.asarray((up - down) / (2 * width))
+            return np.asarray((up - here if np.isfinite(up_value) else here - down) / width)
+
+        columns = []
+        for index, width in enumerate(1e-4 * np.where(point == 0, 1, np.abs(point))):
+            found = column(index, width)
+            fraction = width * np.sqrt(abs(found[index]))
+            poor = 0 < fraction < 1e-4 or 1e-2 < fraction < np.inf
+            columns.append(column(index, 1e-3 * width / fraction) if poor else found)
+        return np.array(columns).T

@@ -1,0 +1,95 @@
+"""The starting values that a model supplies, and the labels of its parameters."""
+
+import itertools
+import warnings
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from pymc.initial_point import make_initial_point_expression
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.parameters import Parameters, Variable
+from pm_mle.graph.expressions import substitute
+from pm_mle.graph.flat_prior import is_flat
+from pm_mle.graph.program import Data, evaluate, without_compiler
+from pm_mle.graph.roles import Roles
+
+
+def _reseeded(data: Data, rng: np.random.Generator) -> Data:
+    return {
+        storage: rng.spawn(1)[0] if isinstance(value, np.random.Generator) else value
+        for storage, value in data.items()
+    }
+
+
+def _values(
+    roles: Roles, strategies: dict[Any, Any], data: Data, rng: np.random.Generator
+) -> dict[Any, Array]:
+    free = list(roles.model.free_RVs)
+    with without_compiler(), warnings.catch_warnings():
+        # Without a support point PyMC draws from the prior, and warns about tuning a sampler.
+        warnings.filterwarnings("ignore", "Support point not defined")
+        graphs = make_initial_point_expression(
+            free_rvs=free, rvs_to_transforms={}, initval_strategies=strategies
+        )
+    return dict(zip(free, evaluate(substitute(graphs, {}), _reseeded(data, rng)), strict=True))
+
+
+def starting_values(roles: Roles, data: Data) -> dict[Any, Array]:
+    """Each free variable's ``initval``, or else the centre of its prior."""
+    return _values(roles, roles.model.rvs_to_initial_values, data, np.random.default_rng(0))
+
+
+def prior_draw(roles: Roles, data: Data, rng: np.random.Generator) -> Array:
+    """Natural values drawn from the priors; NaN where a prior cannot be drawn from."""
+    proper = [rv for rv in roles.parameters if not is_flat(rv)]
+    try:
+        values = _values(roles, dict.fromkeys(proper, "prior"), data, rng)
+    except NotImplementedError:
+        values, proper = starting_values(roles, data), []
+    return np.concatenate(
+        [
+            values[rv].ravel() if rv in proper else np.full(values[rv].size, np.nan)
+            for rv in roles.parameters
+        ]
+    )
+
+
+def label_parameters(roles: Roles, starts: dict[Any, Array]) -> Parameters:
+    """Label every element as ArviZ does, and a linear formula's coefficients by their columns."""
+    variables = [_variable(roles.model, rv, starts[rv].shape) for rv in roles.parameters]
+    coefficients = roles.recipe.coefficients if roles.recipe else None
+    taken = Counter(label for v in variables for label in {v.name, *v.labels})
+    for index, variable in enumerate(variables):
+        if variable.name == coefficients:
+            (terms,) = variable.coords.values()
+            labels = (
+                full if taken[term] else term
+                for term, full in zip(terms, variable.labels, strict=True)
+            )
+            variables[index] = Variable(
+                variable.name, variable.coords, tuple(labels), variable.labels
+            )
+    return Parameters(tuple(variables))
+
+
+def _variable(model: Any, rv: Any, shape: tuple[int, ...]) -> Variable:
+    dims = model.named_vars_to_dims.get(rv.name) or [None] * len(shape)
+    coords = {}
+    for axis, (dim, length) in enumerate(zip(dims, shape, strict=True)):
+        values = model.coords.get(dim)
+        name = f"{rv.name}_dim_{axis}" if dim is None or dim in coords else dim
+        coords[name] = (
+            values if values is not None and len(values) == length else tuple(range(length))
+        )
+    texts = [[str(value) for value in values] for values in coords.values()]
+    # Repeated coordinate values would give two parameters one label.
+    texts = [
+        each if len(set(each)) == len(each) else list(map(str, range(len(each)))) for each in texts
+    ]
+    labels = tuple(
+        f"{rv.name}[{', '.join(index)}]" if shape else rv.name
+        for index in itertools.product(*texts)
+    )
+    return Variable(rv.name, coords, labels, labels)

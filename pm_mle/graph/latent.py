@@ -1,0 +1,180 @@
+"""Finds variables that may be latent, whose joint mode with the parameters would mislead."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as ps
+from pytensor.compile.ops import TypeCastingOp
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.einsum import Einsum
+from pytensor.tensor.shape import SpecifyShape
+from pytensor.tensor.subtensor import AdvancedSubtensor
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import ArgumentError, ModelError, listing, suggestion
+from pm_mle.graph.expressions import distribution, placeholder, reached, substitute
+from pm_mle.graph.kernels import is_dot, scalar_op
+from pm_mle.graph.program import Data, evaluate
+from pm_mle.graph.roles import Roles
+from pm_mle.graph.structure import linear_inputs
+from pm_mle.graph.supports import default_steps, steps_of
+
+_GAUSSIAN = {"normal", "multivariate_normal", "ZeroSumNormal", "MvNormal"}
+# Families with a location, and where it comes among their parameters.
+_LOCATION = {
+    "normal": 0,
+    "multivariate_normal": 0,
+    "MvNormal": 0,
+    "laplace": 0,
+    "cauchy": 0,
+    "logistic": 0,
+    "t": 1,
+    "multivariate_studentt": 1,
+}
+_SCALE_TRANSFORMS = {"log", "log_exp_m1", "logodds", "interval"}
+
+
+def refuse_latent(
+    roles: Roles,
+    starts: Mapping[Any, Array],
+    data: Data,
+    latent: Iterable[str] | None,
+    held: Collection[Any] = (),
+) -> None:
+    """Raise if the model has, or may have, variables that should be integrated out."""
+    if latent is not None:
+        _refuse_named(roles, [latent] if isinstance(latent, str) else list(latent))
+        return
+    own = roles.recipe.parameters if roles.recipe else ()
+    eligible = [rv for rv in roles.parameters if rv.name not in own and rv not in held]
+    centred = [rv for rv in eligible if starts[rv].size > 1 and _is_centred(roles, rv, data)]
+    nested = {rv: above for rv in eligible if (above := roles.parents(rv))}
+    if not centred and not nested:
+        return
+    graph = _Likelihood(roles, starts, data)
+    candidates = graph.scaled(centred) | nested
+    if not candidates:
+        return
+    effects = [rv for rv, scales in candidates.items() if graph.is_random_effect(rv, scales)]
+    escape = "latent=[] makes them ordinary parameters, whose distribution is dropped"
+    if effects:
+        raise ModelError(
+            f"The model has random effects: {listing(rv.name for rv in effects)}. Their joint mode "
+            "with the group scale is not the MLE, and pm_mle cannot integrate them out yet. "
+            f"{escape} (fixed effects)."
+        )
+    names = [rv.name for rv in candidates]
+    causes = dict.fromkeys(cause.name for causes in candidates.values() for cause in causes)
+    raise ModelError(
+        f"The distribution or scale of {listing(names)} depends on {listing(causes)}, so the model "
+        f"does not say whether they are parameters or latent variables. {escape}; "
+        f"latent={names!r} asks to integrate them out, which pm_mle cannot do yet."
+    )
+
+
+def _refuse_named(roles: Roles, names: list[str]) -> None:
+    known = [rv.name for rv in roles.model.free_RVs]
+    for name in names:
+        if name not in known:
+            raise ArgumentError(
+                f"latent names {name!r}, not a free variable. {suggestion(name, known)}"
+            )
+    if names:
+        raise ModelError(
+            f"pm_mle cannot integrate out latent variables yet, so it cannot fit {listing(names)} "
+            "as random effects. latent=[] makes them ordinary parameters."
+        )
+
+
+def _is_centred(roles: Roles, rv: Any, data: Data) -> bool:
+    op, parameters = distribution(rv)
+    if op.name == "ZeroSumNormal":
+        return True
+    if op.name not in _LOCATION or reached([parameters[_LOCATION[op.name]]], roles.model.basic_RVs):
+        return False
+    return not evaluate(substitute([parameters[_LOCATION[op.name]]], {}), data)[0].any()
+
+
+class _Likelihood:
+    """The observed variables' parameters, in terms of placeholders for the free variables."""
+
+    def __init__(self, roles: Roles, starts: Mapping[Any, Array], data: Data) -> None:
+        self.roles, self.data, self.starts = roles, data, starts
+        self.inputs = {rv: placeholder(rv) for rv in roles.parameters}
+        self.rvs = {stand_in: rv for rv, stand_in in self.inputs.items()}
+        sources = [source for rv in roles.observed for source in distribution(rv)[1]]
+        self.graphs = substitute(
+            [*sources, *roles.likelihood_potentials], roles.observations | self.inputs
+        )
+        observations = evaluate(substitute(list(roles.observations.values()), {}), data)
+        self.row_counts = {len(values) for values in observations if values.ndim}
+
+    def scaled(self, vectors: list[Any]) -> dict[Any, list[Any]]:
+        """Those of the vectors that are multiplied by a free scale, each with its scales."""
+        images = {self.inputs[rv]: {rv} for rv in vectors}
+        found: dict[Any, list[Any]] = {}
+        for node in toposort(self.graphs):
+            carried = set().union(*(images.get(source, ()) for source in node.inputs))
+            if not carried:
+                continue
+            op = scalar_op(node.op)
+            if (
+                isinstance(op, ps.Mul | ps.TrueDiv)
+                or is_dot(node.op)
+                or isinstance(node.op, Einsum)
+            ):
+                for factor in node.inputs:
+                    if factor not in images and (scales := self._scales(factor)):
+                        for rv in carried:
+                            found.setdefault(rv, []).extend(scales)
+            elif not (
+                linear_inputs(node)
+                or isinstance(op, ps.Neg | ps.Cast | ps.Identity | ps.Add | ps.Sub)
+                or isinstance(node.op, TypeCastingOp | SpecifyShape)
+            ) or (isinstance(op, ps.Add | ps.Sub) and not all(i in images for i in node.inputs)):
+                continue
+            images.update(dict.fromkeys(node.outputs, carried))
+        return found
+
+    def _scales(self, factor: Any) -> list[Any]:
+        """The free variables in a factor, if it is a scale or a Cholesky factor."""
+        rvs = [self.rvs[stand_in] for stand_in in reached([factor], self.rvs)]
+        sources = list(ancestors([factor]))
+        ops = [source.owner.op for source in sources if source.owner]
+        if any("Cholesky" in str(op) for op in ops) or any(map(self._is_factor, rvs)):
+            return rvs
+        # A function of a covariate, such as exp(-k * x), is a curve and not a scale.
+        leaves = [s for s in sources if s.owner is None and s not in self.rvs]
+        numbers = [leaf for leaf in leaves if "float" in getattr(leaf.type, "dtype", "")]
+        if any(self.row_counts & set(value.shape) for value in evaluate(numbers, self.data)):
+            return []
+        positive = any(isinstance(scalar_op(op), ps.Exp | ps.Softplus) for op in ops)
+        return rvs if positive or all(map(self._is_bounded, rvs)) else []
+
+    def _steps(self, rv: Any) -> list[Any]:
+        return steps_of(self.roles.model.rvs_to_transforms[rv]) or default_steps(rv)
+
+    def _is_factor(self, rv: Any) -> bool:
+        return any("cholesky" in step.name for step in self._steps(rv))
+
+    def _is_bounded(self, rv: Any) -> bool:
+        return any(
+            step.name in _SCALE_TRANSFORMS or step.name == "simplex" for step in self._steps(rv)
+        )
+
+    def is_random_effect(self, rv: Any, scales: list[Any]) -> bool:
+        """Whether it is Gaussian, indexed by group, and has a scale of its own."""
+        picks = (n for n in toposort(self.graphs) if isinstance(n.op, AdvancedSubtensor))
+        grouped = any(reached(node.inputs[:1], [self.inputs[rv]]) for node in picks)
+        normals = [
+            distribution(o)[1] for o in self.roles.observed if distribution(o)[0].name == "normal"
+        ]
+        noise = reached([parameters[1] for parameters in normals], self.roles.parameters)
+        own_scale = any(scale not in noise for scale in scales)
+        return (
+            distribution(rv)[0].name in _GAUSSIAN
+            and grouped
+            and own_scale
+            and bool(np.ndim(self.starts[rv]))
+        )

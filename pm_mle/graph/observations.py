@@ -1,0 +1,218 @@
+"""Chooses between the regression path and the general path, and checks the observed data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as ps
+from pytensor.tensor.random.basic import BernoulliRV, BinomialRV, NormalRV
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import DataError, ModelError
+from pm_mle.graph.coordinates import Coordinates
+from pm_mle.graph.densities import log_densities
+from pm_mle.graph.expressions import distribution, distribution_name, substitute
+from pm_mle.graph.functions import Function, LogDensity
+from pm_mle.graph.link_patterns import split_link
+from pm_mle.graph.program import evaluate
+from pm_mle.graph.roles import Roles
+from pm_mle.graph.structure import is_separable
+from pm_mle.likelihoods.families import Binomial, Gaussian, Squares
+from pm_mle.likelihoods.general import General
+from pm_mle.likelihoods.links import LINKS
+from pm_mle.likelihoods.penalties import Likelihood
+from pm_mle.likelihoods.predictors import Linear
+from pm_mle.likelihoods.regression import Regression
+
+
+@dataclass(frozen=True)
+class OneScale:
+    """Gaussian rows whose σ_i are known up to a factor that one coordinate sets."""
+
+    coordinate: int
+    # The least-squares problem for the mean, which needs no σ.
+    squares: Regression
+    sigma: Function
+
+    def factor(self, point: Array) -> float:
+        """The factor at a point: σ of a row whose precision is one."""
+        assert isinstance(self.squares.family, Squares)
+        precision = self.squares.family.precision
+        return float(self.sigma(point)[0] * (1 if precision is None else np.sqrt(precision[0])))
+
+
+@dataclass(frozen=True)
+class Observations:
+    """The likelihood of a model's data."""
+
+    likelihood: Likelihood
+    responses: dict[str, Array]
+    description: str
+    # The functions behind the likelihood. On the regression path, the first is the mean's predictor.
+    functions: list[Function] = field(default_factory=list)
+    one_scale: OneScale | None = None
+
+    @property
+    def regression(self) -> Regression | None:
+        return self.likelihood if isinstance(self.likelihood, Regression) else None
+
+    @property
+    def count(self) -> int:
+        return sum(values.size for values in self.responses.values())
+
+
+def read_observations(
+    roles: Roles, coordinates: Coordinates, starts: Mapping[Any, Array]
+) -> Observations:
+    """The likelihood of the observed variables, by the fastest path that is provably right."""
+    responses = {rv.name: _response(roles, rv, coordinates) for rv in roles.observed}
+    if len(responses) == 1 and not roles.likelihood_potentials:
+        (rv,) = roles.observed
+        if type(distribution(rv)[0]) in (NormalRV, BernoulliRV, BinomialRV):
+            regression = _regression(roles, coordinates, rv, responses[rv.name])
+            if regression is not None:
+                return regression
+    terms = log_densities(
+        roles, coordinates, starts, [*roles.observed, *roles.likelihood_potentials]
+    )
+    shapes = Function(coordinates.inputs, terms, coordinates.data).shapes
+    for (name, values), shape in zip(responses.items(), shapes, strict=False):
+        if np.prod(shape) > values.size:
+            raise _mismatch(name, values.shape, shape)
+    density = LogDensity(coordinates.inputs, terms, coordinates.data)
+    rows = sum(int(np.prod(shape)) for shape in shapes)
+    names = [
+        *map(distribution_name, roles.observed),
+        *("Potential" for _ in roles.likelihood_potentials),
+    ]
+    description = " and ".join(dict.fromkeys(names))
+    return Observations(General(density, rows), responses, description, [density.function])
+
+
+def drawn(roles: Roles, coordinates: Coordinates, rv: Any) -> Any:
+    """An observed variable as a plain tensor whose parameters are in the solver's coordinates."""
+    others = {other: value for other, value in roles.observations.items() if other is not rv}
+    return substitute([rv], others | coordinates.naturals)[0]
+
+
+def _response(roles: Roles, rv: Any, coordinates: Coordinates) -> Array:
+    value = roles.observations[rv]
+    # PyMC casts a pm.Data to the variable's type, which would turn 0.5 into 0.
+    if value.owner and isinstance(getattr(value.owner.op, "scalar_op", None), ps.Cast):
+        value = value.owner.inputs[0]
+    (values,) = evaluate(substitute([value], {}), coordinates.data)
+    values = np.asarray(values, dtype=float)
+    if not values.size:
+        raise DataError(f"{rv.name!r} has no rows, so there is nothing to fit.")
+    _require(np.isfinite(values), values, f"{rv.name!r} must be finite")
+    if not rv.type.dtype.startswith("float"):
+        _require(values == np.rint(values), values, f"{rv.name!r} must hold whole numbers")
+        _require(np.abs(values) < 2.0**62, values, f"{rv.name!r} must be finite")
+    return values
+
+
+def _require(holds: Array, values: Array, demand: str) -> None:
+    if not holds.all():
+        row = int(np.argmin(holds))
+        raise DataError(f"{demand}, but row {row} (counting from 0) has {values.flat[row]:g}.")
+
+
+def _mismatch(name: str, observed: tuple[int, ...], other: tuple[int, ...]) -> ModelError:
+    return ModelError(
+        f"{name!r} has shape {observed}, but its distribution's parameters have shape {other}. "
+        "Broadcasting would pair every observation with every prediction. Give both one shape, "
+        "with .ravel() for example."
+    )
+
+
+def _regression(
+    roles: Roles, coordinates: Coordinates, rv: Any, values: Array
+) -> Observations | None:
+    node = drawn(roles, coordinates, rv).owner
+    if not isinstance(node.op, NormalRV | BernoulliRV | BinomialRV):
+        return None
+    parameters, response, size = (
+        list(node.op.dist_params(node)),
+        values.ravel(),
+        len(coordinates.start),
+    )
+
+    def function(expression: Any) -> Function:
+        made = Function(coordinates.inputs, [expression], coordinates.data)
+        (shape,) = made.shapes
+        if any(
+            length not in (1, wanted) for length, wanted in zip(shape, values.shape, strict=True)
+        ):
+            raise _mismatch(rv.name, values.shape, shape)
+        made.shapes = [values.shape]
+        return made
+
+    def predictor(made: Function) -> Function | Linear:
+        found = made.as_predictor()
+        # At the origin, an infinite or missing covariate leaves NaN in its row's offset.
+        if isinstance(found, Linear) and found.offset is not None:
+            _require(
+                np.isfinite(found.offset),
+                found.offset,
+                f"The covariates of {rv.name!r} must be finite and not missing",
+            )
+        return found
+
+    if isinstance(node.op, NormalRV):
+        mean, sigma = map(function, parameters)
+        return _gaussian(rv.name, values, [mean, sigma], predictor(mean), coordinates)
+    trials = None
+    if isinstance(node.op, BinomialRV):
+        counts = function(parameters[0])
+        if len(counts.columns):
+            return None
+        trials = counts(coordinates.start)
+        _require(
+            (response >= 0) & (response <= trials),
+            response,
+            f"{rv.name!r} must lie between 0 and its number of trials",
+        )
+    else:
+        _require((response == 0) | (response == 1), response, f"{rv.name!r} must be 0 or 1")
+    link, eta = split_link(parameters[-1])
+    mean = function(eta)
+    likelihood = Regression(Binomial(response, trials, LINKS[link]), [predictor(mean)], size)
+    return Observations(
+        likelihood, {rv.name: values}, f"{distribution_name(rv)}, {link} link", [mean]
+    )
+
+
+def _gaussian(
+    name: str,
+    values: Array,
+    functions: list[Function],
+    predictor: Function | Linear,
+    coordinates: Coordinates,
+) -> Observations:
+    mean, sigma = functions
+    response, size = values.ravel(), len(coordinates.start)
+    if not len(sigma.columns):
+        known = sigma(coordinates.start)
+        _require(
+            np.isfinite(known) & (known > 0), known, f"σ of {name!r} must be positive and finite"
+        )
+        likelihood = Regression(Squares(response, known**-2.0), [predictor], size)
+        return Observations(likelihood, {name: values}, "Gaussian, known σ", functions)
+    likelihood = Regression(Gaussian(response), [predictor, sigma], size)
+    coordinate = int(sigma.columns[0])
+    alone = len(sigma.columns) == 1 and coordinate not in mean.columns
+    if not (alone and is_separable(sigma.program)):
+        return Observations(likelihood, {name: values}, "Gaussian, modelled σ", functions)
+    # Any point at which σ is positive shows the rows' relative sizes; at 1 they are the weights.
+    for guess in (1.0, coordinates.start[coordinate], -1.0, 0.5, 2.0):
+        relative = sigma(np.where(np.arange(size) == coordinate, guess, coordinates.start))
+        if (valid := np.isfinite(relative) & (relative > 0)).all():
+            break
+    _require(valid, relative, f"σ of {name!r} must be positive and finite")
+    precision = None if relative.min() == relative.max() else relative**-2.0
+    squares = Regression(Squares(response, precision, up_to_factor=True), [predictor], size)
+    description = "Gaussian, σ estimated" + ("" if precision is None else ", weighted")
+    return Observations(
+        likelihood, {name: values}, description, functions, OneScale(coordinate, squares, sigma)
+    )

@@ -1,0 +1,156 @@
+"""A PyTensor graph as a flat list of NumPy calls, with everything constant worked out once."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytensor
+import pytensor.scalar as ps
+from pytensor.compile import SharedVariable
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import TypeCastingOp
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.basic import ScalarFromTensor, TensorFromScalar
+from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
+
+from pm_mle.core.arrays import Array
+from pm_mle.graph.kernels import Kernel, absorbing_kernel, kernel, scalar_op, widen
+
+# Values of shared variables, by the storage that a variable has in common with its clones.
+type Data = Mapping[Any, Any]
+
+_TRANSPARENT = (TypeCastingOp, SpecifyShape, ScalarFromTensor, TensorFromScalar)
+
+
+def without_compiler() -> Any:
+    """A context in which PyTensor folds constants and runs inner graphs in Python."""
+    return pytensor.config.change_flags(cxx="", mode="FAST_COMPILE")
+
+
+class Step(NamedTuple):
+    """One operation, reading and writing numbered slots."""
+
+    node: Any
+    run: Kernel
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+class Program:
+    """Computes ``outputs`` from the values of the variables in ``examples``.
+
+    The examples fix every shape. Shared variables are read once, from ``data`` where it has
+    them, so that a later ``pm.set_data`` changes nothing. Inputs take the first slots.
+    """
+
+    def __init__(
+        self, examples: Mapping[Any, Any], outputs: Sequence[Any], data: Data | None = None
+    ) -> None:
+        self._data = data or {}
+        self._values: list[Any] = list(examples.values())
+        self._known: dict[tuple[Any, ...], tuple[int, ...]] = {}
+        # Slots whose shape can change with the inputs, as that of x[x > c] does.
+        self._elastic: set[int] = set()
+        self.varying = set(range(len(examples)))
+        self.steps: list[Step] = []
+        with without_compiler(), np.errstate(all="ignore"):
+            self.outputs = self._add_graph(outputs, {v: i for i, v in enumerate(examples)})
+        self.example_outputs = [self._values[slot] for slot in self.outputs]
+        self.shapes = [getattr(value, "shape", ()) for value in self._values]
+        self._prune()
+
+    def _add_graph(self, outputs: Sequence[Any], slots: dict[Any, int]) -> list[int]:
+        for node in toposort(outputs, blockers=list(slots)):
+            inputs = tuple(self._slot(variable, slots) for variable in node.inputs)
+            for variable, slot in zip(node.outputs, self._add_node(node, inputs), strict=True):
+                slots.setdefault(variable, slot)
+        return [self._slot(variable, slots) for variable in outputs]
+
+    def _slot(self, variable: Any, slots: dict[Any, int]) -> int:
+        if variable not in slots:
+            if isinstance(variable, SharedVariable):
+                value = self._data.get(variable.container, variable.container.value)
+            elif isinstance(variable, Constant):
+                value = variable.data
+            else:
+                raise TypeError(f"{variable} has no value")
+            slots[variable] = self._store(widen(value))
+        return slots[variable]
+
+    def _store(self, value: Any) -> int:
+        self._values.append(value)
+        return len(self._values) - 1
+
+    def _add_node(self, node: Any, inputs: tuple[int, ...]) -> Sequence[int]:
+        op = node.op
+        if isinstance(op, _TRANSPARENT):
+            return inputs[:1]
+        if isinstance(op, OpFromGraph):
+            inner = op.fgraph.unfreeze()
+            return self._add_graph(inner.outputs, dict(zip(inner.inputs, inputs, strict=True)))
+        key = (op, *inputs)
+        if key not in self._known:
+            self._known[key] = self._add_step(node, inputs)
+        return self._known[key]
+
+    def _add_step(self, node: Any, inputs: tuple[int, ...]) -> tuple[int, ...]:
+        run = kernel(node)
+        result = run(*(self._values[slot] for slot in inputs))
+        outputs = tuple(map(self._store, result if len(node.outputs) > 1 else [result]))
+        elastic = not self._elastic.isdisjoint(inputs)
+        shape_only = isinstance(node.op, Shape | Shape_i) or isinstance(
+            scalar_op(node.op), ps.Second
+        )
+        if self.varying.isdisjoint(inputs[1:] if shape_only and not elastic else inputs):
+            return outputs
+        if elastic or (scalar_op(node.op) is None and self._steers(node, inputs)):
+            self._elastic.update(outputs)
+        self.varying.update(outputs)
+        self.steps.append(Step(node, run, inputs, outputs))
+        return outputs
+
+    def _steers(self, node: Any, inputs: tuple[int, ...]) -> bool:
+        return any(
+            slot in self.varying and not getattr(variable.type, "dtype", "").startswith("float")
+            for variable, slot in zip(node.inputs, inputs, strict=True)
+        )
+
+    def _prune(self) -> None:
+        needed, steps = set(self.outputs), []
+        for step in reversed(self.steps):
+            if not needed.isdisjoint(step.outputs):
+                needed.update(step.inputs)
+                steps.append(step)
+        self.steps, self.needed = steps[::-1], needed
+        self.constants = [
+            value if slot in needed and slot not in self.varying else None
+            for slot, value in enumerate(self._values)
+        ]
+        del self._values, self._known, self._data
+
+    def run(self, inputs: Sequence[Any], *, absorbing: bool = False) -> list[Any]:
+        """The value of every slot. With ``absorbing``, zero times anything is zero."""
+        values = [*inputs, *self.constants[len(inputs) :]]
+        with np.errstate(all="ignore"):
+            for node, run, reads, writes in self.steps:
+                if absorbing:
+                    run = absorbing_kernel(node.op) or run
+                result = run(*[values[slot] for slot in reads])
+                if len(writes) == 1:
+                    values[writes[0]] = result
+                else:
+                    for slot, value in zip(writes, result, strict=True):
+                        values[slot] = value
+        return values
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        values = self.run(inputs)
+        return [values[slot] for slot in self.outputs]
+
+
+def evaluate(
+    outputs: Sequence[Any], data: Data | None = None, given: Mapping[Any, Any] | None = None
+) -> list[Array]:
+    """The values of some expressions, computed once."""
+    return [np.asarray(value) for value in Program(given or {}, outputs, data).example_outputs]

@@ -1,0 +1,255 @@
+"""Exact derivatives of a program in many directions at once (forward mode).
+
+PyTensor supplies each operation's derivative. Chaining them on numbers here, instead of in a
+new graph, takes microseconds to set up where a symbolic Jacobian takes tens of milliseconds.
+"""
+
+from collections.abc import Callable
+from functools import cache, reduce
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.gradient import NullTypeGradError, pushforward
+from pytensor.graph.traversal import applys_between
+from pytensor.graph.utils import MethodNotDefined
+from pytensor.raise_op import CheckAndRaise
+from pytensor.scalar.loop import ScalarLoop
+from pytensor.scan.op import Scan
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.math import Max, Min, Sum
+
+from pm_mle.core.arrays import EPS, Array
+from pm_mle.graph.kernels import absorbing_product, is_dot, scalar_op, shuffle
+from pm_mle.graph.program import Program, Step
+from pm_mle.graph.structure import linear_inputs, only_copies, sources
+
+# Tangents of one value, by group of directions. Each has a leading axis over its group, and
+# broadcasts to the value's shape in the others. A group that has no effect is left out.
+type Tangents = dict[int, Array]
+type Operands = list[Array | None]
+type Rule = Callable[[Operands], Any]
+
+NO_DERIVATIVE = (NullTypeGradError, NotImplementedError, MethodNotDefined)
+# The relative step that balances truncation and rounding in a central difference.
+_DIFFERENCE_STEP = EPS ** (1 / 3)
+
+
+def has_series(outputs: list[Any]) -> bool:
+    """Whether a graph sums a series term by term, which is too slow without a compiler."""
+    return any(isinstance(scalar_op(node.op), ScalarLoop) for node in applys_between([], outputs))
+
+
+@cache
+def _partial_program(op: Any, count: int, index: int) -> Program | None:
+    """A scalar operation's derivative in one input, given its inputs and its output."""
+    inputs, output = [pt.dscalar() for _ in range(count)], pt.dscalar()
+    try:
+        derivative = Elemwise(op).pullback(inputs, [output], [pt.constant(1.0)])[index]
+    except NO_DERIVATIVE:
+        return None
+    if not isinstance(derivative.type, pt.TensorType) or has_series([derivative]):
+        return None
+    return Program(dict.fromkeys([*inputs, output], np.array(0.5)), [derivative])
+
+
+def _partial(step: Step, operands: list[Any], output: Any, index: int, absorbing: bool) -> Any:
+    op = step.node.op.scalar_op
+    if isinstance(op, ps.Mul):
+        others = operands[:index] + operands[index + 1 :]
+        return absorbing_product(*others) if absorbing else reduce(np.multiply, others)
+    numbers = [np.asarray(operand, dtype=float) for operand in operands]
+    if (program := _partial_program(op, len(operands), index)) is not None:
+        return program.run([*numbers, output], absorbing=absorbing)[program.outputs[0]]
+    width = _DIFFERENCE_STEP * np.where(numbers[index] == 0, 1, np.abs(numbers[index]))
+    up, down = (
+        step.run(*numbers[:index], numbers[index] + shift, *numbers[index + 1 :])
+        for shift in (width, -width)
+    )
+    return (up - down) / (2 * width)
+
+
+def _total(parts: list[Array]) -> Array | None:
+    return reduce(np.add, parts) if parts else None
+
+
+def _elementwise(step: Step, operands: list[Any], output: Any, absorbing: bool) -> Rule:
+    op = step.node.op.scalar_op
+    if isinstance(op, ps.Add | ps.Identity | ps.Cast):
+        return lambda tangents: _total([t for t in tangents if t is not None])
+    if isinstance(op, ps.Sub):
+        return lambda pair: _total([-t if i else t for i, t in enumerate(pair) if t is not None])
+    if isinstance(op, ps.Second):
+        return lambda tangents: tangents[1]
+    if isinstance(op, ps.Switch):
+        return lambda tangents: (
+            None
+            if tangents[1] is None and tangents[2] is None
+            else np.where(operands[0], *(0.0 if t is None else t for t in tangents[1:]))
+        )
+    product = absorbing_product if absorbing else np.multiply
+    partial = cache(lambda index: _partial(step, operands, output, index, absorbing))
+    return lambda tangents: _total(
+        [product(partial(index), t) for index, t in enumerate(tangents) if t is not None]
+    )
+
+
+def _full(tangent: Array, value: Any) -> Array:
+    return np.broadcast_to(tangent, (len(tangent), *np.shape(value)))
+
+
+def _filled(tangents: Operands, operands: list[Any]) -> list[Array]:
+    count = next(len(tangent) for tangent in tangents if tangent is not None)
+    return [
+        np.zeros((count, *np.shape(operand))) if tangent is None else _full(tangent, operand)
+        for tangent, operand in zip(tangents, operands, strict=False)
+    ]
+
+
+def _dot(tangents: Operands, left: Array, right: Array) -> Array | None:
+    parts = []
+    if tangents[0] is not None:
+        parts.append(_full(tangents[0], left) @ right)
+    if tangents[1] is not None:
+        tangent = _full(tangents[1], right)
+        if right.ndim > 2 or right.shape[1] > 1:
+            parts.append(left @ tangent)
+        elif np.array_equal(vectors := tangent[:, :, 0], np.eye(len(right))):
+            # The Jacobian of X @ b is X itself: no copy of a large design is made.
+            parts.append(left.T[:, :, None])
+        else:
+            parts.append((vectors @ left.T)[:, :, None])
+    return _total(parts)
+
+
+def _each(results: list[Any], several: bool) -> Any:
+    return [np.array(part) for part in zip(*results, strict=True)] if several else np.array(results)
+
+
+def _linear(step: Step, operands: list[Any]) -> Rule:
+    count, several = linear_inputs(step.node), len(step.outputs) > 1
+    if not only_copies(step.node.op):
+        return lambda tangents: _each(
+            [
+                step.run(*one, *operands[count:])
+                for one in zip(*_filled(tangents[:count], operands), strict=True)
+            ],
+            several,
+        )
+    origins = sources(step, operands)
+
+    def gather(tangents: Operands) -> Any:
+        flat = np.hstack([t.reshape(len(t), -1) for t in _filled(tangents[:count], operands)])
+        gathered = [flat.take(origin, axis=1) for origin in origins]
+        return gathered if several else gathered[0]
+
+    return gather
+
+
+def _differenced(step: Step, operands: list[Any], direction: dict[int, Array]) -> Any:
+    widths = [
+        np.vdot(np.abs(operands[index]), np.abs(tangent)) / np.vdot(tangent, tangent)
+        for index, tangent in direction.items()
+    ]
+    width = _DIFFERENCE_STEP * min((w for w in widths if w > 0), default=1.0)
+    up, down = (
+        step.run(
+            *(x + shift * direction[i] if i in direction else x for i, x in enumerate(operands))
+        )
+        for shift in (width, -width)
+    )
+    if len(step.outputs) == 1:
+        return (up - down) / (2 * width)
+    return [np.subtract(a, b, dtype=float) / (2 * width) for a, b in zip(up, down, strict=True)]
+
+
+class Differentiator:
+    """Pushes tangents through a program."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._last_read = {slot: step for step in program.steps for slot in step.inputs}
+        self._pushforwards: dict[tuple[Any, ...], Program | None] = {}
+
+    def push(
+        self, values: list[Any], seeds: dict[int, Tangents], absorbing: bool
+    ) -> list[Tangents]:
+        """The tangents of the outputs, from those of the inputs and the values of all slots."""
+        live = dict(seeds)
+        for step in self.program.steps:
+            incoming = [live.get(slot, {}) for slot in step.inputs]
+            groups = {group for tangents in incoming for group in tangents}
+            if groups and any("float" in getattr(v.type, "dtype", "") for v in step.node.outputs):
+                rule = self._rule(step, values, absorbing)
+                for group in groups:
+                    result = rule([tangents.get(group) for tangents in incoming])
+                    results = result if len(step.outputs) > 1 else [result]
+                    for slot, tangent in zip(step.outputs, results, strict=True):
+                        if tangent is not None and values[slot].dtype.kind == "f":
+                            live.setdefault(slot, {})[group] = tangent
+            for slot in step.inputs:
+                if self._last_read[slot] is step and slot not in self.program.outputs:
+                    live.pop(slot, None)
+        return [live.get(slot, {}) for slot in self.program.outputs]
+
+    def _rule(self, step: Step, values: list[Any], absorbing: bool) -> Rule:
+        op, operands = step.node.op, [values[slot] for slot in step.inputs]
+        output = values[step.outputs[0]]
+        if isinstance(op, Elemwise) and len(step.outputs) == 1:
+            return _elementwise(step, operands, output, absorbing)
+        if isinstance(op, CheckAndRaise):
+            return lambda tangents: tangents[0]
+        if isinstance(op, DimShuffle):
+            return lambda tangents: shuffle(op, tangents[0], leading=1)
+        if is_dot(op):
+            return lambda tangents: _dot(tangents, *operands)
+        if isinstance(op, Sum | Max | Min):
+            axes = tuple(range(np.ndim(operands[0])) if op.axis is None else op.axis)
+            shifted = tuple(axis + 1 for axis in axes)
+            if isinstance(op, Sum):
+                return lambda tangents: _filled(tangents, operands)[0].sum(shifted)
+            winners = operands[0] == np.expand_dims(output, axes)
+            return lambda tangents: (
+                np.where(winners, tangents[0], 0).sum(shifted) / winners.sum(axes)
+            )  # type: ignore[arg-type]
+        if linear_inputs(step.node):
+            return _linear(step, operands)
+        return lambda tangents: self._one_by_one(step, operands, tangents)
+
+    def _one_by_one(self, step: Step, operands: list[Any], tangents: Operands) -> Any:
+        """Use the operation's own derivative or, if it has none, central differences."""
+        moved = {i: _full(t, operands[i]) for i, t in enumerate(tangents) if t is not None}
+        key = (step.outputs, *moved)
+        if key not in self._pushforwards:
+            self._pushforwards[key] = _pushforward(step.node, operands, list(moved))
+        program, several = self._pushforwards[key], len(step.outputs) > 1
+        results = []
+        for direction in zip(*moved.values(), strict=True):
+            if program is None:
+                results.append(
+                    _differenced(step, operands, dict(zip(moved, direction, strict=True)))
+                )
+            else:
+                found = program(*operands, *direction)
+                results.append(found if several else found[0])
+        return _each(results, several)
+
+
+def _pushforward(node: Any, operands: list[Any], moved: list[int]) -> Program | None:
+    # The derivative of a loop takes far longer to build and run than two more passes of it.
+    if isinstance(node.op, Scan) or isinstance(scalar_op(node.op), ScalarLoop):
+        return None
+    inputs = [variable.type() for variable in node.inputs]
+    directions = [inputs[index].type() for index in moved]
+    outputs = list(node.clone_with_new_inputs(inputs).outputs)
+    examples = dict(
+        zip([*inputs, *directions], [*operands, *(operands[i] for i in moved)], strict=True)
+    )
+    try:
+        wrt = [inputs[index] for index in moved]
+        return Program(
+            examples, pushforward(outputs, wrt, directions, disconnected_outputs="ignore")
+        )
+    except NO_DERIVATIVE:
+        return None

@@ -1,0 +1,1 @@
+"""What follows from an estimate: errors, intervals, fit statistics and predictions."""

@@ -1,0 +1,1 @@
+"""Negative log-likelihoods as objectives for the solver. Nothing here knows PyMC."""

@@ -1,0 +1,143 @@
+"""Terms added to a likelihood: priors, Firth's penalty, and a weak pull towards a point."""
+
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from pm_mle.core.arrays import Array, map_blocks
+from pm_mle.likelihoods.families import Binomial
+from pm_mle.likelihoods.regression import Regression
+from pm_mle.solver import Curvature, Objective, Quadratic
+
+
+class Likelihood(Objective, Protocol):
+    """An objective that is a negative log-likelihood, less ``constant``."""
+
+    @property
+    def constant(self) -> float: ...
+
+    def information(self, point: Array, local: Quadratic) -> Curvature:
+        """The curvature that standard errors come from, given the solver's last expansion."""
+
+
+@dataclass(frozen=True)
+class Penalised:
+    """A likelihood plus a penalty."""
+
+    base: Likelihood
+    penalty: Likelihood
+    convex = False
+
+    @property
+    def constant(self) -> float:
+        return self.base.constant
+
+    def value(self, point: Array) -> float:
+        return self.base.value(point) + self.penalty.value(point)
+
+    def gradient(self, point: Array) -> tuple[float, Array]:
+        (value, gradient), (extra, push) = self.base.gradient(point), self.penalty.gradient(point)
+        return value + extra, gradient + push
+
+    def quadratic(self, point: Array) -> Quadratic:
+        base, penalty = self.base.quadratic(point), self.penalty.quadratic(point)
+        return replace(
+            base,
+            value=base.value + penalty.value,
+            gradient=base.gradient + penalty.gradient,
+            curvature=base.curvature + penalty.curvature,
+            exact=base.exact and penalty.exact,
+        )
+
+    def information(self, point: Array, local: Quadratic) -> Curvature:
+        base, penalty = (
+            part.information(point, part.quadratic(point)) for part in (self.base, self.penalty)
+        )
+        return base + penalty
+
+
+class _Penalty:
+    """A penalty that is given by its gradient, and adds nothing to the information."""
+
+    convex = False
+    constant = 0.0
+
+    def gradient(self, point: Array) -> tuple[float, Array]:
+        raise NotImplementedError
+
+    def value(self, point: Array) -> float:
+        return self.gradient(point)[0]
+
+    def quadratic(self, point: Array) -> Quadratic:
+        nothing = Curvature(root=np.zeros((0, len(point))))
+        return Quadratic(*self.gradient(point), nothing, terms=1, exact=False)
+
+    def information(self, point: Array, local: Quadratic) -> Curvature:
+        return Curvature(root=np.zeros((0, len(point))))
+
+
+@dataclass(frozen=True)
+class Tether(_Penalty):
+    """A pull towards ``anchor`` that grows only as the squared logarithm of the distance.
+
+    So ``scale`` hardly matters, and a weak tether holds only what the likelihood does not.
+    """
+
+    anchor: Array
+    scale: Array
+    strength: float
+
+    def _parts(self, point: Array) -> tuple[Array, Array]:
+        distance = (point - self.anchor) / self.scale
+        return np.arcsinh(distance), 1 / (self.scale * np.hypot(1, distance))
+
+    def gradient(self, point: Array) -> tuple[float, Array]:
+        stretch, slope = self._parts(point)
+        return float(self.strength * stretch @ stretch / 2), self.strength * stretch * slope
+
+    def quadratic(self, point: Array) -> Quadratic:
+        root = np.diag(np.sqrt(self.strength) * self._parts(point)[1])
+        return Quadratic(*self.gradient(point), Curvature(root=root), terms=1, exact=False)
+
+
+@dataclass(frozen=True)
+class Jeffreys(_Penalty):
+    """Firth's (1993) penalty for a linear binomial regression: -½ log det(information).
+
+    ``basis`` spans the identified directions, so that redundant columns do no harm.
+    """
+
+    regression: Regression
+    basis: Array
+
+    def gradient(self, point: Array) -> tuple[float, Array]:
+        family, linear = self.regression.family, self.regression.linear
+        assert isinstance(family, Binomial)
+        assert linear is not None
+        basis = self.basis[linear.columns]
+        eta = linear(point)
+        (_, up, up_bend), (_, down, down_bend) = family.link.success(eta), family.link.failure(eta)
+        weight = family.counts * family.information(eta)
+        log_weight_slope = np.where(weight > 0, up_bend / up + down_bend / down, 0)
+
+        def whitened(rows: slice, directions: Array) -> Array:
+            return np.asarray(linear.design[rows] @ directions * np.sqrt(weight[rows])[:, None])
+
+        def gram(rows: slice) -> Array:
+            part = whitened(rows, basis)
+            return np.asarray(part.T @ part)
+
+        gradient = np.zeros(len(point))
+        try:
+            factor = np.linalg.cholesky(sum(map_blocks(gram, *linear.design.shape)))
+        except np.linalg.LinAlgError:
+            return np.inf, gradient
+        whitening = np.linalg.solve(factor, basis.T).T
+
+        def push(rows: slice) -> Array:
+            leverage = np.square(whitened(rows, whitening)).sum(axis=1)
+            return np.asarray(leverage * log_weight_slope[rows] @ linear.design[rows])
+
+        gradient[linear.columns] = -0.5 * sum(map_blocks(push, *linear.design.shape))
+        return -float(np.log(np.diag(factor)).sum()), gradient

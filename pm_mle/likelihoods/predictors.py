@@ -1,0 +1,50 @@
+"""Predictors: one number for each row, as a function of the solver's point."""
+
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
+
+import numpy as np
+
+from pm_mle.core.arrays import Array, map_blocks
+
+
+class Differentiable(Protocol):
+    """A vector-valued function of the solver's point."""
+
+    @property
+    def columns(self) -> Array:
+        """The coordinates that it depends on."""
+
+    def __call__(self, point: Array) -> Array: ...
+
+    def jacobian(self, point: Array) -> Array:
+        """Derivatives, with a row for each output and a column for each of ``columns``."""
+
+    def pullback(self, point: Array, weights: Array) -> Array:
+        """``weights @ jacobian``."""
+
+
+@dataclass(frozen=True)
+class Linear:
+    """``design @ point[columns] + offset``."""
+
+    design: Array
+    columns: Array
+    offset: Array | None = None
+
+    def block(self, point: Array, rows: slice) -> Array:
+        values = self.design[rows] @ point[self.columns]
+        return np.asarray(values if self.offset is None else values + self.offset[rows])
+
+    def __call__(self, point: Array) -> Array:
+        return np.concatenate(map_blocks(lambda rows: self.block(point, rows), *self.design.shape))
+
+    def jacobian(self, point: Array) -> Array:
+        return self.design
+
+    def pullback(self, point: Array, weights: Array) -> Array:
+        return np.asarray(weights @ self.design)
+
+    def take(self, rows: Array | slice) -> Self:
+        offset = None if self.offset is None else self.offset[rows]
+        return replace(self, design=np.asfortranarray(self.design[rows]), offset=offset)

@@ -1,0 +1,1 @@
+"""A fit for people and for other tools: text, HTML and xarray."""

@@ -1,0 +1,128 @@
+"""What a display of a fit says, whatever its medium."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pm_mle.core.findings import Finding, Kind
+from pm_mle.estimation.estimate import Estimate
+from pm_mle.inference.criteria import criterion, loss, observation_count
+from pm_mle.inference.wald import wald_table
+from pm_mle.likelihoods.families import Binomial, Squares
+
+MAX_ROWS = 60
+
+
+@dataclass(frozen=True)
+class Overview:
+    """The parts of a display, in their order, as plain text."""
+
+    title: str
+    findings: tuple[Finding, ...]
+    table: pd.DataFrame
+    statistics: dict[str, str]
+    notes: list[str]
+
+
+def number(value: float, digits: int = 5) -> str:
+    """A number for display; a dash for one that has no meaning."""
+    if np.isnan(value):
+        return "-"
+    return f"{value:.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"
+
+
+def formatted(table: pd.DataFrame) -> pd.DataFrame:
+    """A table as text, cut to its first rows if it is long."""
+    digits = {
+        "statistic": 3,
+        "p_value": 2,
+        "prior_shift": 2,
+        "shape_shift": 2,
+        "sd_ratio": 3,
+        "r_hat": 3,
+        "ess_bulk": 3,
+    }
+    shown = table.head(MAX_ROWS)
+    return pd.DataFrame(
+        {
+            name: [
+                cell if isinstance(cell, str) else number(cell, digits.get(name, 5))
+                for cell in column
+            ]
+            for name, column in shown.items()
+        },
+        index=shown.index,
+    )
+
+
+def overview(estimate: Estimate, findings: tuple[Finding, ...]) -> Overview:
+    problem, penalty = estimate.problem, estimate.target.penalty
+    recipe = problem.roles.recipe
+    subject = recipe.description if recipe else ", ".join(problem.observations.responses)
+    method = "Maximum likelihood" if penalty is None else "Penalised likelihood"
+    title = f"{method}: {subject} ({problem.observations.description})"
+    table = wald_table(estimate, 0.95)
+    notes = [
+        *(problem.rows.notes if problem.rows else _successes(estimate)),
+        *_assumptions(estimate),
+    ]
+    if len(table) > MAX_ROWS:
+        notes.insert(
+            0, f"The first {MAX_ROWS} of {len(table):,} parameters; summary() has them all"
+        )
+    return Overview(title, findings, formatted(table), _statistics(estimate), notes)
+
+
+def _statistics(estimate: Estimate) -> dict[str, str]:
+    count, observations = observation_count(estimate), estimate.problem.observations
+    family = observations.regression.family if observations.regression else None
+    squares = observations.one_scale.squares.family if observations.one_scale else family
+    statistics = {
+        "observations": "-" if np.isnan(count) else f"{count:,}",
+        "parameters": f"{estimate.rank:,}",
+        "log-likelihood": number(estimate.loglik, 7),
+        "AIC": number(criterion(estimate, 2), 7),
+        "BIC": number(criterion(estimate, np.log(count)), 7),
+    }
+    if isinstance(squares, Squares):
+        weighted = squares.precision is not None and np.ptp(squares.precision) > 0
+        statistics[f"{'weighted ' * bool(weighted)}mean squared error"] = number(loss(estimate))
+    elif isinstance(family, Binomial):
+        statistics["mean cross-entropy"] = number(loss(estimate))
+    if (residual := estimate.residual) is not None and residual.df > 0 and estimate.information:
+        statistics["residual standard error"] = (
+            f"{number(np.sqrt(residual.variance))} on {residual.df:,} df"
+        )
+    return statistics
+
+
+def _successes(estimate: Estimate) -> list[str]:
+    regression = estimate.problem.observations.regression
+    if regression is None or not isinstance(family := regression.family, Binomial):
+        return []
+    return [f"Successes: {family.response.sum():,.0f} in {family.counts.sum():,.0f} trials"]
+
+
+def _assumptions(estimate: Estimate) -> list[str]:
+    problem, notes = estimate.problem, []
+    if estimate.target.penalty is not None:
+        notes.append(
+            f"Penalised by {estimate.target.penalty}: not the MLE, so there is no AIC or BIC"
+        )
+    if held := problem.parameters.named(~np.isnan(problem.coordinates.fixed)):
+        notes.append(f"Held fixed: {', '.join(held[:8])}{', …' * (len(held) > 8)}")
+    roles = problem.roles
+    if unused := [
+        rv.name for rv in roles.model.free_RVs if rv not in (*roles.parameters, *roles.imputed)
+    ]:
+        notes.append(f"Not in the likelihood, so not estimated: {', '.join(unused)}")
+    if estimate.optimum.trouble is not Kind.NOT_CONVERGED and estimate.has_error.any():
+        source = "expected" if problem.observations.regression else "observed"
+        reference = (
+            "z" if estimate.residual is None else f"t on {estimate.residual.df:,} df, and χ² for σ"
+        )
+        notes.append(
+            f"Standard errors from the {source} information; 95% Wald intervals by {reference}"
+        )
+    return notes

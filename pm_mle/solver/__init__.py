@@ -1,0 +1,16 @@
+"""A trust-region minimiser with bounds. It knows no statistics and no PyMC."""
+
+from pm_mle.solver.curvature import Curvature, Spectrum
+from pm_mle.solver.objective import Box, Objective, Quadratic, Solution, Status
+from pm_mle.solver.trust_region import minimize
+
+__all__ = [
+    "Box",
+    "Curvature",
+    "Objective",
+    "Quadratic",
+    "Solution",
+    "Spectrum",
+    "Status",
+    "minimize",
+]

@@ -1,0 +1,276 @@
+"""The trust-region iteration.
+
+On a sum of squares this is Levenberg-Marquardt with Moré's (1978) scaling and a second-order
+correction of poor steps, as in Transtrum and Sethna's (2012) geodesic acceleration.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pm_mle.core.arrays import EPS, Array
+from pm_mle.solver.differences import full_curvature
+from pm_mle.solver.objective import Box, Objective, Quadratic, Solution, Status
+from pm_mle.solver.subproblem import Subproblem
+
+# Squared distances to the minimum, in the curvature's metric and as fractions of the unit.
+_TOLERANCE_PER_TERM = 1e-18
+# Nearer than this, values are too noisy to judge a step, and the distance itself judges it.
+_ENDGAME = 1e-6
+# Near enough to count as converged when rounding error prevents further progress.
+_ACCEPTABLE = 1e-8
+# Differencing the Hessian costs one gradient for each coordinate.
+_MAX_DIFFERENCED = 60
+
+
+def minimize(
+    objective: Objective, start: Array, box: Box, max_iter: int, *, tolerance: float = 0.0
+) -> Solution:
+    """Minimise an objective within bounds.
+
+    Parameters
+    ----------
+    objective
+        The function, with its gradient and curvature.
+    start
+        The first point; it is moved into the box if need be.
+    box
+        Bounds. A minimum on a bound lands exactly on it.
+    max_iter
+        The most steps to take.
+    tolerance
+        A looser squared distance to the minimum, as a fraction of the objective's unit, for
+        callers that need the lowest value but not every digit of the point.
+
+    Returns
+    -------
+    Solution
+        It has converged if the estimated distance to a minimum is negligible and the curvature
+        shows no way down. Neither test depends on the units of the coordinates.
+    """
+    with np.errstate(all="ignore"):
+        return _Search(objective, box, box.clip(start), tolerance).run(max_iter)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    point: Array
+    value: float
+    local: Quadratic | None = None
+
+
+class _Search:
+    def __init__(self, objective: Objective, box: Box, start: Array, tolerance: float) -> None:
+        self.objective, self.box, self.tolerance = objective, box, tolerance
+        self.point = start
+        # ``own`` is the objective's expansion, and ``local`` the same with any better curvature.
+        self.own = self.local = objective.quadratic(start)
+        self.scale = np.zeros(len(start))
+        self.radius = np.nan
+        self.newton_worked = objective.convex
+
+    def run(self, max_iter: int) -> Solution:
+        if not self.local.finite:
+            return Solution(self.point, self.own, Status.INVALID_START, 0)
+        previous = np.inf
+        iteration = 0
+        while True:
+            decrement = self._newton().decrement
+            crawling = 0.01 * previous < decrement < self.local.unit
+            if crawling or (self._arrived(decrement) and not self.tolerance):
+                decrement = self._sharpen()
+            if self._arrived(decrement):
+                return self._finish(iteration)
+            if iteration == max_iter:
+                return Solution(self.point, self.own, Status.ITERATION_LIMIT, iteration)
+            if not (self._polish(decrement) or self._descend(decrement)):
+                if self.local is self.own and self._sharpen() > 2 * decrement:
+                    self.radius = np.nan
+                    continue
+                near = decrement <= self._acceptable()
+                status = Status.CONVERGED if near else Status.STALLED
+                return Solution(self.point, self.own, status, iteration)
+            previous = decrement
+            iteration += 1
+
+    def _arrived(self, decrement: float) -> bool:
+        wanted = max(_TOLERANCE_PER_TERM * self.local.terms, self.tolerance) * self.local.unit
+        return decrement <= wanted
+
+    def _acceptable(self) -> float:
+        return _ACCEPTABLE * self.local.unit + (8 * self.local.blur(self.point)) ** 2
+
+    def _own_scale(self) -> Array:
+        # Where the curvature has underflowed, the slope still tells a coordinate's size.
+        local = self.local
+        reach = np.sqrt(2 * max(abs(local.value), local.terms * local.unit, 1e-300))
+        return np.maximum(local.curvature.norms, np.abs(local.gradient) / reach / 4)
+
+    def _free(self) -> Array:
+        return ~self.box.blocks(self.point, -self.local.gradient)
+
+    def _newton(self) -> Subproblem:
+        spectrum = self.local.curvature.spectrum(self._free(), self._own_scale())
+        return Subproblem.of(self.local, spectrum)
+
+    def _sharpen(self) -> float:
+        """Swap an approximate curvature for the Hessian, which is faster and shows saddles."""
+        if not self.local.exact and self.box.movable.sum() <= _MAX_DIFFERENCED:
+            curvature = full_curvature(self.objective, self.box, self.point, self.own)
+            self.local = replace(self.own, curvature=curvature or self.own.curvature, exact=True)
+        return self._newton().decrement
+
+    def _newton_point(self) -> Array:
+        return self.box.clip(self.point + self._newton().solve(np.inf)[0])
+
+    def _finish(self, iterations: int) -> Solution:
+        # The last step is too small to alter the curvature, and doubles the correct digits.
+        # Where the objective levels off it is not small, and is left out.
+        point = self._newton_point()
+        small = np.abs(point - self.point) <= 1e-4 * np.abs(self.point)
+        tiny = np.abs(point - self.point) * self._own_scale() <= 1e-4 * np.sqrt(self.local.unit)
+        if not (small.all() or (tiny.all() and self._no_worse(point))):
+            point = self.point
+        return Solution(point, self.own, Status.CONVERGED, iterations)
+
+    def _no_worse(self, point: Array) -> bool:
+        return self.objective.value(point) <= self.local.value + self.local.noise(self.point)
+
+    def _polish(self, decrement: float) -> bool:
+        """Near the minimum, take the Newton step if it shortens the next one."""
+        noise = self.local.noise(self.point)
+        if not decrement <= _ENDGAME * self.local.unit + 10 * noise:
+            return False
+        before = self.point, self.own, self.local
+        point = self._newton_point()
+        local = self._expand(point)
+        if local.finite and local.value <= self.local.value + noise + 1e-10 * local.unit:
+            self.point, self.own, self.local = point, local, local
+            if self._newton().decrement < 0.8 * decrement:
+                return True
+        self.point, self.own, self.local = before
+        return False
+
+    def _expand(self, point: Array) -> Quadratic:
+        local = self.objective.quadratic(point)
+        landed = ~self.box.inside(point) & (point != self.point)
+        if local.finite or not (np.isfinite(local.value) and landed.any()):
+            return local
+        # A finite value with an infinite slope, as √x has at 0: take the slope just inside.
+        inside = self.objective.quadratic(
+            np.where(landed, point + 1e-12 * (self.point - point), point)
+        )
+        if self.box.blocks(point, -inside.gradient)[landed].all():
+            return replace(inside, value=local.value)
+        return local
+
+    def _descend(self, decrement: float) -> bool:
+        """Shrink the region until a step lowers the value. False if none does."""
+        local, own_scale = self.local, self._own_scale()
+        noise = local.noise(self.point)
+        # Remembering the largest scale keeps a coordinate from fleeing as its influence fades.
+        self.scale = own_scale if self.objective.convex else np.maximum(self.scale, own_scale)
+        if np.isnan(self.radius):
+            self.radius = self._first_radius(decrement)
+        for _ in range(100):
+            step, damping, problem = self._step()
+            point = self._project(step)
+            predicted = self._predicted(point)
+            if not predicted > EPS * abs(local.value) or (predicted < noise / 100 and damping):
+                break
+            trial = self._try(point, eager=self.newton_worked and not damping)
+            if not np.isfinite(trial.value) and (point != self.point + step).any():
+                trial = self._try(self._short_of_bounds(step))
+                predicted = self._predicted(trial.point)
+            if local.value - trial.value < 0.75 * predicted:
+                trial = self._corrected(trial, problem, damping)
+            elif local.value - trial.value > 1.1 * predicted + 100 * noise and not damping:
+                trial = self._extended(trial)
+            ratio = (local.value - trial.value) / predicted if predicted > 0 else -np.inf
+            length = float(np.linalg.norm(self.scale * step)) or self.radius
+            if ratio > 1e-4 and (reached := trial.local or self._expand(trial.point)).finite:
+                if ratio < 0.25:
+                    self.radius = length / 2
+                elif ratio > 0.7 or not damping:
+                    self.radius = max(self.radius, 2 * length) if damping else 2 * length
+                self.newton_worked = not damping and 0.9 < ratio < 1.1
+                self.point, self.own, self.local = trial.point, reached, reached
+                return True
+            self.radius = min(self.radius, length) / (3 if np.isfinite(trial.value) else 8)
+            self.newton_worked = False
+        if (self.scale > 2 * own_scale).any() and decrement > self._acceptable():
+            # The remembered scale may be what blocks the way.
+            self.scale, self.radius = own_scale, np.nan
+            return self._descend(decrement)
+        return False
+
+    def _first_radius(self, decrement: float) -> float:
+        local = self.local
+        if self.objective.convex and decrement <= 4 * max(abs(local.value), local.terms):
+            return np.inf
+        size = float(np.linalg.norm((self.scale * self.point)[self.box.movable]))
+        return size or float(np.sqrt(local.terms * local.unit))
+
+    def _step(self) -> tuple[Array, float, Subproblem]:
+        """The best step in the region, holding coordinates that it would push out of the box."""
+        free = self._free()
+        while True:
+            problem = Subproblem.of(self.local, self.local.curvature.spectrum(free, self.scale))
+            if np.isinf(self.radius) and np.isinf(problem.decrement):
+                self.radius = float(np.sqrt(self.local.terms * self.local.unit))
+            step, damping = problem.solve(self.radius)
+            blocked = free & self.box.blocks(self.point, step)
+            if not blocked.any():
+                return step, damping, problem
+            free = free & ~blocked
+
+    def _room(self, step: Array) -> Array:
+        """For each coordinate, the multiple of the step that reaches its bound."""
+        bound = np.where(step > 0, self.box.upper, self.box.lower)
+        return np.where(step != 0, (bound - self.point) / step, np.inf)
+
+    def _project(self, step: Array) -> Array:
+        """Clip a step to the box, or stop it at the first bound, whichever promises more."""
+        clipped = self.box.clip(self.point + step)
+        if (clipped == self.point + step).all():
+            return clipped
+        room = self._room(step)
+        first = np.argmin(room)
+        stopped = self.box.clip(self.point + room[first] * step)
+        stopped[first] = clipped[first]
+        return max(clipped, stopped, key=self._predicted)
+
+    def _short_of_bounds(self, step: Array) -> Array:
+        return self.box.clip(self.point + min(1.0, 0.9 * self._room(step).min()) * step)
+
+    def _predicted(self, point: Array) -> float:
+        step = point - self.point
+        return float(-self.local.gradient @ step - self.local.curvature.along(step) / 2)
+
+    def _try(self, point: Array, *, eager: bool = False) -> _Trial:
+        """Evaluate a point; with ``eager``, its derivatives too, to save a pass over the data."""
+        local = self._expand(point) if eager else None
+        value = local.value if local else self.objective.value(point)
+        return _Trial(point, value if np.isfinite(value) else np.inf, local)
+
+    def _corrected(self, trial: _Trial, problem: Subproblem, damping: float) -> _Trial:
+        """Bend a disappointing step to follow a curved valley."""
+        if self.local.bend is None or not np.isfinite(trial.value):
+            return trial
+        step = trial.point - self.point
+        correction = problem.respond(self.local.bend(step), damping)
+        if not np.linalg.norm(self.scale * correction) < 0.5 * np.linalg.norm(self.scale * step):
+            return trial
+        return min(trial, self._try(self.box.clip(trial.point + correction)), key=lambda t: t.value)
+
+    def _extended(self, trial: _Trial) -> _Trial:
+        """Lengthen a step that did better than predicted, as steps down an exponential do."""
+        for _ in range(6):
+            point = 2 * trial.point - self.point
+            if (self.box.clip(point) != point).any():
+                break
+            further = self._try(point)
+            if not further.value < trial.value - self.local.unit:
+                break
+            trial = further
+        return trial

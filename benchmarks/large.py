@@ -97,7 +97,3 @@ def compare(awkward):
 def main():
     compare(awkward=False)
     compare(awkward=True)
-
-
-if __name__ == "__main__":
-    main()

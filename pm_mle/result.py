@@ -264,6 +264,8 @@ def fit(
     for name, count in (("starts", starts), ("max_iter", max_iter)):
         if count is not None:
             require_count(name, count)
+    if random_seed is not None:
+        require_count("random_seed", random_seed, least=0)
     problem = read_problem(
         model, data=data, initvals=initvals, fixed=fixed, potentials=potentials, latent=latent
     )

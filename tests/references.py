@@ -39,3 +39,21 @@ def digits(found, certified):
     found, certified = np.asarray(found, dtype=float), np.asarray(certified, dtype=float)
     error = np.max(np.abs(found - certified) / np.where(certified == 0, 1, np.abs(certified)))
     return 0.0 if np.isnan(error) else float(-np.log10(max(error, 1e-16)))
+
+
+def moved_nist_fits(factor, rng):
+    """Each NIST run in other units and from a moved start, and whether it reached the answer."""
+    for name, problem in nist_problems("nonlinear").items():
+        data, mean = nist_data(name, problem), problem["mean"]
+        certified = {f"b{i}": value * factor for i, value in enumerate(problem["estimate"], 1)}
+        for parameter in certified:
+            mean = mean.replace(parameter, f"({parameter} / {factor})")
+        for start in (problem["start1"], problem["start2"]):
+            moved = factor * np.array(start) * rng.uniform(0.93, 1.07, len(start))
+            fit = mle.fit(nist_model(problem | {"mean": mean}, data, moved))
+            # Lanczos1's likelihood is itself good to only about 0.1.
+            slack = 0.5 if name == "Lanczos1" else 1e-6
+            yield (
+                fit,
+                fit.loglik >= fit.loglik_at(certified | {"sigma": fit.point["sigma"]}) - slack,
+            )

@@ -124,15 +124,19 @@ def _refuse_improper(mode: Estimate) -> None:
 
 
 def _starts(model: pm.Model, mode: Estimate | None) -> dict[str, Any]:
-    """The mode by variable, moved off any bound, where a sampler's coordinates are infinite."""
-    if mode is None or mode.optimum.trouble not in (None, Kind.NOT_CONVERGED):
+    """A point by variable, within a standard deviation of the mode and off any bound.
+
+    nutpie scales its first steps by the gradient, and refuses the mode itself, which has none.
+    """
+    if mode is None or mode.optimum.trouble is not None or mode.spread is None:
         return {}
-    coordinates = mode.problem.coordinates
-    point = np.where(
-        coordinates.box.inside(mode.point), mode.point, (9 * mode.point + coordinates.start) / 10
-    )
-    if not coordinates.box.inside(point).all():
-        return {}
-    values = mode.problem.parameters.unflatten(coordinates.natural(point))
-    free = {rv.name for rv in model.free_RVs}
-    return {name: value for name, value in values.items() if name in free}
+    coordinates, likelihood = mode.problem.coordinates, mode.problem.observations.likelihood
+    box = coordinates.box
+    centre = np.where(box.inside(mode.point), mode.point, (9 * mode.point + coordinates.start) / 10)
+    shift = mode.spread @ np.random.default_rng(0).uniform(0.3, 1, mode.spread.shape[1])
+    for share in (1, -1, 0.1, -0.1, 0.01, -0.01):
+        point = centre + share * shift
+        if box.inside(point).all() and np.isfinite(likelihood.value(point)):
+            values = mode.problem.parameters.unflatten(coordinates.natural(point))
+            return {rv.name: values[rv.name] for rv in model.free_RVs if rv.name in values}
+    return {}

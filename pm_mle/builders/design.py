@@ -30,7 +30,8 @@ class Design:
         available = [name for name in table.names if name not in exclude]
         try:
             formula = Formula(text, _context={"__formulaic_variables_available__": available})
-        except (FormulaicError, SyntaxError, ValueError) as error:
+        except (FormulaicError, SyntaxError, ValueError, AttributeError) as error:
+            # formulaic raises AttributeError for brackets that do not match.
             raise FormulaError(f"Cannot read the formula {text!r}: {_first_line(error)}") from None
         if not isinstance(formula, SimpleFormula) or not len(formula):
             raise FormulaError(f"{text!r} must be one sum of terms, with at least one term.")

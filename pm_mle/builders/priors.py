@@ -8,7 +8,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
-from pymc.distributions.shape_utils import change_dist_size
+from pymc.distributions.shape_utils import change_dist_size, rv_size_is_none
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RNGConsumerOp
@@ -142,6 +142,7 @@ def declare_parameter(name: str, given: Any) -> Any:
 
 
 def _stacked(priors: list[Any], size: Any) -> Any:
+    size = () if rv_size_is_none(size) else size
     return pt.stack([change_dist_size(prior, size, expand=True) for prior in priors], axis=-1)
 
 

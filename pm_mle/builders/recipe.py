@@ -55,7 +55,9 @@ class TableRecipe:
             name: piece for name, piece in self._pieces.items() if to_fit or name in self._for_mean
         }
         columns = [column for piece in pieces.values() for column in piece.columns]
-        table, rows = table.complete(columns)
+        table, rows = table.complete(columns, allow_none=not to_fit)
+        if not rows.kept.any():
+            return rows
         arrays = {name: piece(table) for name, piece in pieces.items()}
         notes = tuple(note for piece in pieces.values() for note in getattr(piece, "notes", ()))
         return replace(rows, arrays=arrays, notes=tuple(dict.fromkeys(notes)))

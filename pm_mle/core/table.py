@@ -169,6 +169,8 @@ def _from_narwhals(series: Any) -> Any:
     if series.dtype.is_numeric() or series.dtype == nw.Boolean:
         plain = not series.null_count() and series.dtype != nw.Decimal
         return (series if plain else series.cast(nw.Float64)).to_numpy()
-    if series.dtype in (nw.Enum, nw.Categorical) and nw.is_ordered_categorical(series):
+    if isinstance(series.dtype, nw.Enum):
+        return pd.Categorical(series.to_list(), series.dtype.categories, ordered=True)
+    if series.implementation.is_pyarrow() and nw.is_ordered_categorical(series):
         return pd.Categorical(series.to_list(), series.cat.get_categories().to_list(), ordered=True)
     return pd.Series(series.to_numpy() if series.dtype.is_temporal() else series.to_list())

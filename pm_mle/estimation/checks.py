@@ -178,6 +178,10 @@ def _boundary(estimate: Estimate) -> Iterator[Finding]:
         support, values = problem.coordinates.support, estimate.values
         concerned = own & free & (~support.inside(values) | ~estimate.has_error)
         if not concerned.any():
+            # Neighbours of an ordered vector that have met.
+            ties = own[1:] & own[:-1] & (np.diff(values) == 0)
+            concerned = np.r_[ties, False] | np.r_[False, ties]
+        if not concerned.any():
             moved = np.abs(estimate.gradients[:, information.bound]).max(axis=1)
             concerned = own & free & (moved > 0) if (moved * own).any() else own & free
         names = problem.parameters.named(concerned)

@@ -94,17 +94,15 @@ def _confirmed(objective: Objective, box: Box, solution: Solution, directions: A
     """Along which directions of unit curvature the objective really rises like a parabola."""
     point, local = solution.point, solution.local
     length = np.sqrt(max(_PROBE**2 * local.unit, 1e3 * local.noise(point)))
+    # From a corner, the objective rises in proportion to the distance.
+    most = _PROBE_RATIO + local.cornered * 10 * np.sqrt(local.terms * local.unit) / length
     confirmed = np.ones(directions.shape[1], dtype=bool)
     with np.errstate(all="ignore"):
         for index, direction in enumerate(directions.T):
             sides = [point + step for step in (length * direction, -length * direction)]
             sides = [side for side in sides if (box.clip(side) == side).all()]
-            rises = [
-                objective.value(side) - local.value - local.gradient @ (side - point)
-                for side in sides
-            ]
+            slope = 0 * local.gradient if local.cornered else local.gradient
+            rises = [objective.value(side) - local.value - slope @ (side - point) for side in sides]
             ratios = 2 * np.array(rises) / length**2
-            confirmed[index] = (
-                len(sides) and ((ratios > 1 / _PROBE_RATIO) & (ratios < _PROBE_RATIO)).all()
-            )
+            confirmed[index] = len(sides) and ((ratios > 1 / _PROBE_RATIO) & (ratios < most)).all()
     return confirmed

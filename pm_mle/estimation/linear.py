@@ -22,7 +22,7 @@ _PILOT_SHARE = 16
 _PILOT_RUN = 32
 _MIN_PILOT_ROWS = 4_000
 _MIN_PILOT_ROWS_PER_COLUMN = 150
-# See _certifies.
+# See certifies.
 _FIRM_SLOPE = 1e-7
 _EDGE = 1e-6
 
@@ -42,7 +42,7 @@ def solve_linear(target: Target, regression: Regression) -> Optimum:
         )
     pilot = _pilot(regression)
     first = _from_origin(target, pilot, _PILOT_ITERATIONS)
-    certified = _certifies(pilot, first, target.box, whole=pilot is regression)
+    certified = certifies(pilot, first, target.box, whole=pilot is regression)
     if not certified and (separation := find_separation(family, linear, target.box)):
         return _limit(target, regression, separation)
     return _examined(target, regression, _finish(target, regression, pilot, first, certified))
@@ -74,7 +74,7 @@ def _pilot(regression: Regression) -> Regression:
     return regression.take((firsts[:, None] + np.arange(_PILOT_RUN)).ravel())
 
 
-def _certifies(pilot: Regression, solution: Solution, box: Box, *, whole: bool) -> bool:
+def certifies(pilot: Regression, solution: Solution, box: Box, *, whole: bool) -> bool:
     """Whether a fit proves that there is no separation.
 
     Along a separating direction, the row of widest margin has a slope of at most a small multiple

@@ -80,10 +80,20 @@ def exploding(target: Target, start: Array, solution: Solution) -> Array | None:
         or first.value - local.value < 10
     ):
         return None
-    before, after = coordinates.natural(start), coordinates.natural(point)
+    origin = coordinates.start
+    before, after = coordinates.natural(origin), coordinates.natural(point)
     limits = np.full(len(after), np.nan)
     positive = (coordinates.support.lower == 0) | (target.problem.own_scales == "log")
-    limits[positive & (np.abs(after) < np.abs(before) / _EXPLOSION)] = 0
+    limits[positive & (np.abs(after) < np.abs(coordinates.natural(start)) / _EXPLOSION)] = 0
     fled = (np.abs(after) > _EXPLOSION * np.abs(before)) & (before != 0)
-    limits[fled] = np.inf * np.sign(after[fled])
+    # A coordinate that is the log of a scale has gone less far, but the scale has not.
+    far = (np.abs(point - origin) > np.log(_EXPLOSION)) & ~sharper & (coordinates.positions >= 0)
+    for index in np.flatnonzero(far):
+        if regression is not None:
+            fled[coordinates.positions[index]] |= index not in regression.predictors[0].columns
+        else:
+            back = (np.arange(len(point)) == index) * (origin - point) / 4
+            rises = [target.objective.value(point + k * back) - local.value for k in (1, 2)]
+            fled[coordinates.positions[index]] |= 1.5 < rises[1] / rises[0] < 2.5
+    limits[fled] = np.copysign(np.inf, (after - before)[fled])
     return limits

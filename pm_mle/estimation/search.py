@@ -13,16 +13,19 @@ from pm_mle.estimation.runaway import Path, exploding, follow_tether
 from pm_mle.estimation.starts import Restarts, first_start
 from pm_mle.estimation.target import Target
 from pm_mle.estimation.wide import WIDE, propose, untie
-from pm_mle.likelihoods.families import Binomial
-from pm_mle.solver import Curvature, Quadratic, Solution, Status
+from pm_mle.likelihoods.families import Binomial, Squares
+from pm_mle.solver import Curvature, Quadratic, Solution, Status, round_corners
 
 # In the units of Target.iteration_cost.
 _RECOVERY_BUDGET = 4.0
-_MAX_RESTARTS = 10
-_RESTART_ITERATIONS = 200
-_SCREENED = 120
+_MIN_RESTARTS, _MAX_RESTARTS = 6, 24
+# Most restarts that will succeed do so quickly, so only the best of the others go on.
+_TRIAL_ITERATIONS, _CONTINUED, _CONTINUED_ITERATIONS = 30, 3, 200
+_SCREENED = 240
 # Maxima closer than this in log-likelihood are one maximum, perhaps relabelled.
 _SAME = 1e-5
+# Far out on a runaway, rounding error in a log density can reach this size.
+_NOISY = 1e-2
 # A rival that recovery comes across is worth a finding only if it is this close.
 _CLOSE_RIVAL = 10.0
 
@@ -48,6 +51,11 @@ def search(
             found.append(_attempt(target, point, rng))
     elif not found[0].regular and not cut_short and not _is_exact(target, found[0]):
         found += _recover(target, found[0], rng)
+    elif found[0].regular and _explains_little(target, found[0].solution):
+        # A sensible start keeps its maximum unless another is better beyond doubt.
+        others, value = _recover(target, found[0], rng), found[0].solution.value
+        if any(o.regular and target.gap(value, o.solution.value) > _CLOSE_RIVAL for o in others):
+            found += others
     best = _best(target, found)
     if best.trouble in (None, Kind.NOT_CONVERGED) and not best.regular and not cut_short:
         best = _diagnose(target, best, rng)
@@ -64,6 +72,17 @@ def _is_exact(target: Target, optimum: Optimum) -> bool:
     )
 
 
+def _explains_little(target: Target, solution: Solution) -> bool:
+    """Whether a curve fits little better than a constant, as a wave of the wrong period does."""
+    family = target.regression.family if target.regression else None
+    if not isinstance(family, Squares) or target.width > WIDE:
+        return False
+    excess = family.response - np.average(family.response, weights=family.precision)
+    constant = np.square(excess).sum() if family.precision is None else excess**2 @ family.precision
+    gain = len(excess) / 2 * np.log(constant / max(2 * solution.value, 1e-300))
+    return bool(gain < min(_CLOSE_RIVAL + target.width, len(excess) / 2 * np.log(2)))
+
+
 def _attempt(target: Target, start: Array, rng: np.random.Generator, limit: int = 10**9) -> Optimum:
     first = start
     if target.width > WIDE and np.isfinite(target.objective.value(start)):
@@ -77,9 +96,24 @@ def _attempt(target: Target, start: Array, rng: np.random.Generator, limit: int 
     solution = _settled(target, first, target.solve(start, limit=limit))
     if (limits := exploding(target, first, solution)) is not None:
         return Optimum(solution, None, Kind.UNBOUNDED, limits)
+    if solution.status is Status.STALLED:
+        solution = _past_stall(target, solution, min(limit, target.iterations))
     if not solution.converged:
         return Optimum(solution, None, Kind.NOT_CONVERGED)
     return _examined(target, solution)
+
+
+def _past_stall(target: Target, solution: Solution, limit: int) -> Solution:
+    """A stall comes from rounding error, which may flatter the value, or from a corner."""
+    point, local = solution.point, solution.local
+    nudges = 1e-12 * np.random.default_rng(0).normal(size=(4, len(point)))
+    values = [target.objective.value(target.box.clip(point * (1 + nudge))) for nudge in nudges]
+    roughness = max((abs(value - local.value) for value in values if np.isfinite(value)), default=0)
+    if roughness > 1e-9 * local.unit + 1e4 * local.noise(point):
+        return replace(solution, local=replace(local, roughness=roughness))
+    if target.has_corners and target.width <= WIDE:
+        return round_corners(target.objective, target.box, solution, limit)
+    return solution
 
 
 def _examined(target: Target, solution: Solution) -> Optimum:
@@ -145,39 +179,41 @@ def _same(target: Target, solution: Solution, value: float) -> bool:
     if not np.isfinite(solution.value):
         return False
     unit = solution.local.unit
-    return abs(solution.value - value) <= _SAME * unit + solution.local.noise(solution.point)
+    rounding = solution.local.noise(solution.point) - solution.local.roughness
+    return abs(solution.value - value) <= _SAME * unit + rounding
 
 
 def _recover(target: Target, first: Optimum, rng: np.random.Generator) -> list[Optimum]:
-    """Restart from the most promising of many points, until a regular maximum is the best."""
+    """Restart from the most promising of many points, until they agree or time is up."""
     invalid = first.solution.status is Status.INVALID_START
     if target.width > WIDE and not invalid:
         return []
     screened = int(np.clip(_RECOVERY_BUDGET / 4 / target.iteration_cost, 12, _SCREENED))
     points = sorted(Restarts(target, rng).points(screened), key=lambda pair: pair[0])
-    # The best few may all lie in one basin, so go down the list in growing strides.
-    places = dict.fromkeys(
-        int(place) for place in np.geomspace(1, len(points) / 2 + 1, _MAX_RESTARTS + 3) - 1
-    )
+    # The best few may all lie in one basin, so every other try comes from further down the list.
+    half = min(_MAX_RESTARTS, len(points)) // 2
+    further = np.linspace(half, 0.7 * len(points), half).astype(int)
+    places = dict.fromkeys([0, *(place for pair in enumerate(further) for place in pair)])
     found, spent = [first], 0.0
-    for place in list(places)[: _MAX_RESTARTS if points else 0]:
-        found.append(_attempt(target, points[place][1], rng, _RESTART_ITERATIONS))
+
+    def attempt(start: Array, limit: int) -> None:
+        nonlocal spent
+        found.append(_attempt(target, start, rng, limit))
         spent += (found[-1].solution.iterations + 3) * target.iteration_cost
-        best = _best(target, found)
-        agreeing = sum(_same(target, other.solution, best.solution.value) for other in found)
-        if (
-            (best.regular and agreeing >= 3)
-            or (spent > _RECOVERY_BUDGET and len(found) > 2)
-            or target.width > WIDE
-        ):
+
+    for place in places if points else ():
+        attempt(points[place][1], _TRIAL_ITERATIONS)
+        best = _best(target, found).solution
+        agreeing = sum(
+            other.solution.value <= best.value + _NOISY * best.local.unit for other in found
+        )
+        unanimous = len(found) > _MIN_RESTARTS and agreeing > 0.8 * len(found)
+        if unanimous or (spent > _RECOVERY_BUDGET / 2 and len(found) > 2) or target.width > WIDE:
             break
-    best = _best(target, found)
-    if (
-        best is not first
-        and best.solution.status is Status.ITERATION_LIMIT
-        and spent <= _RECOVERY_BUDGET
-    ):
-        found.append(_attempt(target, best.solution.point, rng))
+    unfinished = [o.solution for o in found[1:] if o.solution.status is Status.ITERATION_LIMIT]
+    for count, solution in enumerate(sorted(unfinished, key=lambda s: s.value)[:_CONTINUED]):
+        if target.width <= WIDE and (spent < _RECOVERY_BUDGET or not count):
+            attempt(solution.point, _CONTINUED_ITERATIONS)
     return found[1:]
 
 
@@ -191,24 +227,31 @@ def _diagnose(target: Target, optimum: Optimum, rng: np.random.Generator) -> Opt
     released = _attempt(target, path.points[-1], rng)
     if released.trouble is Kind.UNBOUNDED:
         return optimum
-    improved = released.solution.value < solution.value
-    if not improved and not _same(target, released.solution, solution.value):
-        return optimum
+    if released.solution.value > solution.value + _NOISY * solution.local.unit:
+        return _without_steps(target, optimum, rng)
     if released.regular:
         return released
     coordinates = target.problem.coordinates
-    for end in (
-        (released.solution, solution)
-        if _same(target, solution, released.solution.value)
-        else (released.solution,)
-    ):
+    for end in (released.solution, solution):
         fleeing = Path.drift(path.points, end.point)
         fleeing[np.isfinite(np.where(fleeing > 0, target.box.upper, target.box.lower))] = 0
-        if fleeing.any():
+        if fleeing.any() and end.value <= released.solution.value + _NOISY * end.local.unit:
             values = [coordinates.natural(point) for point in path.points]
             signs = Path.drift(values, coordinates.natural(end.point))
             return _runaway(target, path, end, fleeing, signs)
-    return min(released, optimum, key=_rank)
+    return _without_steps(target, _best(target, [released, optimum]), rng)
+
+
+def _without_steps(target: Target, optimum: Optimum, rng: np.random.Generator) -> Optimum:
+    """Demote a flat optimum if a coordinate matters but has no slope, as a change point has none."""
+    solution = optimum.solution
+    level = target.box.movable & (solution.local.curvature.norms == 0)
+    if optimum.trouble is None and level.any():
+        for _, other in Restarts(target, rng).points(20):
+            value = target.objective.value(np.where(level, other, solution.point))
+            if np.isfinite(value) and not _same(target, solution, value):
+                return Optimum(replace(solution, status=Status.LEVEL), None, Kind.NOT_CONVERGED)
+    return optimum
 
 
 def _runaway(target: Target, path: Path, end: Solution, fleeing: Array, signs: Array) -> Optimum:

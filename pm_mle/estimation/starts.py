@@ -35,13 +35,21 @@ def first_start(target: Target) -> Array:
 
 
 class Restarts:
-    """Draws other starting points: near the model's own, far from it, and from its priors."""
+    """Draws other starting points: around the model's own, from its priors, and from its data."""
 
     def __init__(self, target: Target, rng: np.random.Generator) -> None:
         self._target, self._rng = target, rng
         self._start = target.box.clip(target.problem.coordinates.start)
         observations = target.problem.observations
         self._linear = np.zeros(len(self._start), dtype=bool)
+        arrays = [
+            constant
+            for function in observations.functions[:1]
+            for constant in function.program.constants
+            if isinstance(constant, np.ndarray) and constant.dtype.kind == "f" and constant.size > 2
+        ]
+        finite = (array[np.isfinite(array)] for array in arrays)
+        self._columns = [(array, np.ptp(array)) for array in finite if array.size and np.ptp(array)]
         if observations.regression is not None:
             self._linear = observations.functions[0].linear_coordinates() & target.box.movable
 
@@ -52,6 +60,8 @@ class Restarts:
                 point = self._perturbed(_SPREADS[index % len(_SPREADS)])
                 if index % 5 == 4 and index < 5 * _PRIOR_DRAWS:
                     point = self._from_priors(point)
+                elif index % 3 == 2 and self._columns:
+                    point = self._from_data(point)
                 value, point = self._with_linear_solved(self._target.box.clip(point))
             if np.isfinite(value):
                 yield value, point
@@ -75,6 +85,16 @@ class Restarts:
         anywhere = box.lower + (box.upper - box.lower) * rng.random(size)
         astray = ~box.inside(point) | (rng.random(size) < 0.75)
         return np.where(np.isfinite(anywhere) & astray, anywhere, point)
+
+    def _from_data(self, fallback: Array) -> Array:
+        """Values in the data's own units: a position among them, a width, or a rate."""
+        rng, size = self._rng, len(fallback)
+        column, extent = self._columns[rng.integers(len(self._columns))]
+        width = extent * 10 ** rng.uniform(-1.5, 0, size)
+        signs = rng.choice([1, 1, -1], size)
+        options = [rng.choice(column, size), width, signs / width, fallback]
+        point = np.choose(rng.choice(4, size, p=[0.3, 0.25, 0.3, 0.15]), options)
+        return np.where(self._target.box.inside(point), point, fallback)
 
     def _from_priors(self, fallback: Array) -> Array:
         problem = self._target.problem

@@ -13,6 +13,7 @@ from pm_mle.graph.flat_prior import is_flat
 from pm_mle.graph.functions import LogDensity
 from pm_mle.graph.observations import OneScale
 from pm_mle.graph.problem import Problem
+from pm_mle.graph.structure import has_corners
 from pm_mle.likelihoods.families import Binomial, Squares
 from pm_mle.likelihoods.general import General
 from pm_mle.likelihoods.penalties import Jeffreys, Likelihood, Penalised
@@ -51,6 +52,14 @@ class Target:
     @cached_property
     def width(self) -> int:
         return int(self.box.movable.sum())
+
+    @cached_property
+    def has_corners(self) -> bool:
+        """Whether the objective may have corners; a penalty may hide some."""
+        functions = self.problem.observations.functions
+        return isinstance(self.objective, Penalised) or any(
+            has_corners(f.program) for f in functions
+        )
 
     @cached_property
     def evaluation_cost(self) -> float:

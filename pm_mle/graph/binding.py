@@ -8,6 +8,8 @@ from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import ARange
+from pytensor.tensor.subtensor import AdvancedSubtensor
+from pytensor.xtensor.indexing import Index
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import DataError, listing
@@ -26,7 +28,7 @@ def bind(
     if roles.recipe is not None:
         rows = roles.recipe.read(table, to_fit=to_fit)
     else:
-        rows = _read_by_name(roles, data, Table(table), graphs)
+        rows = _read_by_name(roles, data, Table(table), graphs, to_fit)
     bound = dict(data)
     for name, values in rows.arrays.items():
         bound[model[name].container] = values
@@ -48,7 +50,7 @@ def row_counts(roles: Roles, data: Data) -> set[int]:
     return {len(value) for value in (*values, *masks) if np.ndim(value)}
 
 
-def _read_by_name(roles: Roles, data: Data, table: Table, graphs: list[Any]) -> Rows:
+def _read_by_name(roles: Roles, data: Data, table: Table, graphs: list[Any], to_fit: bool) -> Rows:
     counts = row_counts(roles, data)
     sources = list(ancestors(graphs, blockers=roles.model.free_RVs))
     storages = {source.container for source in sources if isinstance(source, SharedVariable)}
@@ -69,8 +71,27 @@ def _read_by_name(roles: Roles, data: Data, table: Table, graphs: list[Any]) -> 
             f"{listing(unused)} is a pm.Data that does not have one entry for each row, so a column "
             "cannot replace it. Leave it out of the new data, or change it with pm.set_data."
         )
-    table, rows = table.complete(by_row)
-    return replace(rows, arrays={name: _like(table, name, containers[name]) for name in by_row})
+    table, rows = table.complete(by_row, allow_none=not to_fit)
+    picks = [
+        s.owner for s in sources if s.owner and isinstance(s.owner.op, AdvancedSubtensor | Index)
+    ]
+    positions = [
+        index
+        for node in picks
+        for index in node.inputs[1:]
+        if getattr(index.type, "dtype", "bool") != "bool"
+    ]
+    indices = {getattr(source, "container", None) for source in ancestors(positions)}
+    arrays = {
+        name: _like(
+            table,
+            name,
+            old := containers[name],
+            old.dtype.kind == "i" and roles.model[name].container in indices,
+        )
+        for name in by_row
+    }
+    return replace(rows, arrays=arrays)
 
 
 def _refuse_constants(roles: Roles, data: Data, sources: list[Any], counts: set[int]) -> None:
@@ -98,12 +119,15 @@ def _refuse_constants(roles: Roles, data: Data, sources: list[Any], counts: set[
                 )
 
 
-def _like(table: Table, name: str, old: Array) -> Array:
+def _like(table: Table, name: str, old: Array, is_index: bool) -> Array:
     values = table.numbers(name, ndim=old.ndim)
     if values.shape[1:] != old.shape[1:]:
         raise DataError(
             f"Each row of {name!r} must have shape {old.shape[1:]}, not {values.shape[1:]}."
         )
-    return np.array(
-        values, dtype=np.int64 if old.dtype.kind in "iub" and (values % 1 == 0).all() else float
-    )
+    whole = values == np.rint(values)
+    if is_index:
+        # pandas codes a missing or unseen category as -1, which would pick the last group.
+        valid = whole & (values >= min(old.min(), 0))
+        table.require(valid, values, f"Column {name!r} is an index, so it must count from 0")
+    return np.array(values, dtype=np.int64 if old.dtype.kind in "iub" and whole.all() else float)

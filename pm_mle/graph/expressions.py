@@ -63,7 +63,9 @@ def distribution(rv: Any) -> tuple[Any, list[Any]]:
     if isinstance(node.op, Transpose):
         node = node.inputs[0].owner
     op = getattr(node.op, "core_op", node.op)
-    has_parameters = hasattr(node.op, "dist_params")
+    has_parameters = (
+        hasattr(node.op, "dist_params") and getattr(node.op, "extended_signature", "") is not None
+    )
     return op, list(node.op.dist_params(node) if has_parameters else node.inputs)
 
 

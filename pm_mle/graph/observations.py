@@ -12,7 +12,7 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import DataError, ModelError
 from pm_mle.graph.coordinates import Coordinates
 from pm_mle.graph.densities import log_densities
-from pm_mle.graph.expressions import distribution, distribution_name, substitute
+from pm_mle.graph.expressions import distribution, distribution_name, has_dims, substitute
 from pm_mle.graph.functions import Function, LogDensity
 from pm_mle.graph.link_patterns import split_link
 from pm_mle.graph.program import evaluate
@@ -73,21 +73,28 @@ def read_observations(
             regression = _regression(roles, coordinates, rv, responses[rv.name])
             if regression is not None:
                 return regression
+    for rv in roles.observed:
+        _require_aligned(roles, coordinates, rv, responses[rv.name].shape)
     terms = log_densities(
         roles, coordinates, starts, [*roles.observed, *roles.likelihood_potentials]
     )
-    shapes = Function(coordinates.inputs, terms, coordinates.data).shapes
-    for (name, values), shape in zip(responses.items(), shapes, strict=False):
+    rowwise = Function(coordinates.inputs, terms, coordinates.data)
+    for (name, values), shape in zip(responses.items(), rowwise.shapes, strict=False):
         if np.prod(shape) > values.size:
             raise _mismatch(name, values.shape, shape)
     density = LogDensity(coordinates.inputs, terms, coordinates.data)
-    rows = sum(int(np.prod(shape)) for shape in shapes)
+    rows = sum(int(np.prod(shape)) for shape in rowwise.shapes)
     names = [
         *map(distribution_name, roles.observed),
         *("Potential" for _ in roles.likelihood_potentials),
     ]
     description = " and ".join(dict.fromkeys(names))
-    return Observations(General(density, rows), responses, description, [density.function])
+    return Observations(
+        General(density, rows, None if roles.likelihood_potentials else rowwise),
+        responses,
+        description,
+        [density.function],
+    )
 
 
 def drawn(roles: Roles, coordinates: Coordinates, rv: Any) -> Any:
@@ -124,6 +131,18 @@ def _mismatch(name: str, observed: tuple[int, ...], other: tuple[int, ...]) -> M
         "Broadcasting would pair every observation with every prediction. Give both one shape, "
         "with .ravel() for example."
     )
+
+
+def _require_aligned(
+    roles: Roles, coordinates: Coordinates, rv: Any, shape: tuple[int, ...]
+) -> None:
+    """Refuse parameters that would broadcast a scalar distribution beyond its observations."""
+    op, parameters = distribution(rv)
+    if len(shape) > 1 and not has_dims(rv) and not any(getattr(op, "ndims_params", None) or [1]):
+        graphs = substitute(parameters, roles.observations | coordinates.naturals)
+        for found in Function(coordinates.inputs, graphs, coordinates.data).shapes:
+            if np.prod(np.broadcast_shapes(found, shape)) > np.prod(shape):
+                raise _mismatch(rv.name, shape, found)
 
 
 def _regression(

@@ -26,7 +26,8 @@ from pm_mle.graph.program import Data, evaluate
 class Predictor:
     """A regression's predictor before its link, or the mean of any other distribution."""
 
-    function: Function
+    # None if no row is complete.
+    function: Function | None
     # The labels of the table's rows, and which of them the function's values belong to.
     index: Any
     kept: Array
@@ -93,6 +94,12 @@ def _on_other_rows(
     problem: Problem, expression: Any, table: Any, shape: tuple[int, ...]
 ) -> Predictor:
     data, rows = bind(problem.roles, problem.data, table, [expression], to_fit=False)
+    index, kept = (
+        _by_element(rows.index, shape),
+        np.repeat(rows.kept, np.prod(shape[1:], dtype=int)),
+    )
+    if not kept.any():
+        return Predictor(None, index, kept)
     if problem.roles.recipe is None:
         expression = _with_fitted_summaries(problem, expression, problem.data)
     wanted = (int(rows.kept.sum()), *shape[1:])
@@ -103,11 +110,7 @@ def _on_other_rows(
         raise DataError(f"The model cannot be evaluated on the new data: {error}") from error
     if function.shapes != [wanted]:
         raise DataError(f"The model gives shape {function.shapes[0]} for {wanted[0]} new row(s).")
-    return Predictor(
-        function,
-        _by_element(rows.index, wanted),
-        np.repeat(rows.kept, np.prod(shape[1:], dtype=int)),
-    )
+    return Predictor(function, index, kept)
 
 
 def _with_fitted_summaries(problem: Problem, expression: Any, data: Data) -> Any:

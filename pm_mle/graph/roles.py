@@ -96,6 +96,10 @@ def read_roles(model: Any, potentials: PotentialRoles) -> Roles:
     used = parents(model, [*sources, *in_likelihood])
     imputed = [rv for rv in model.free_RVs if _is_imputed(model, rv)]
     roles = Roles(model, used, imputed, in_likelihood, in_prior)
+    if roles.recipe is not None:
+        # PyMC's copies of a model reorder its variables.
+        order = {name: place for place, name in enumerate(roles.recipe.parameters)}
+        used.sort(key=lambda rv: order.get(rv.name, len(order)))
     _refuse_imputation(roles)
     return roles
 

@@ -8,7 +8,7 @@ import pytensor.scalar as ps
 from pytensor.tensor.basic import Alloc, ExtractDiag, Join, MakeVector, Split
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.extra_ops import CumOp, Repeat
-from pytensor.tensor.math import Sum
+from pytensor.tensor.math import Max, Min, Sum
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape
 from pytensor.tensor.subtensor import (
@@ -104,6 +104,23 @@ def is_separable(program: Program) -> bool:
         if holds:
             proved.update(outputs)
     return separable(program.outputs[0])
+
+
+def has_corners(program: Program) -> bool:
+    """Whether the inputs choose, row by row, between pieces that have different slopes."""
+    for node, _, inputs, _ in program.steps:
+        op = scalar_op(node.op)
+        by_row = np.prod(program.shapes[inputs[0]]) > 1
+        chosen = isinstance(op, ps.Switch) and inputs[0] in program.varying and by_row
+        folded = isinstance(op, ps.Abs | ps.Sign | ps.LogicalComparison) and by_row
+        if (
+            chosen
+            or folded
+            or isinstance(op, ps.Maximum | ps.Minimum | ps.Clip)
+            or isinstance(node.op, Max | Min)
+        ):
+            return True
+    return False
 
 
 def sources(step: Step, operands: list[Any]) -> list[Array]:

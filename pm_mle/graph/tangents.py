@@ -147,21 +147,17 @@ def _linear(step: Step, operands: list[Any]) -> Rule:
     return gather
 
 
-def _differenced(step: Step, operands: list[Any], direction: dict[int, Array]) -> Any:
-    widths = [
-        np.vdot(np.abs(operands[index]), np.abs(tangent)) / np.vdot(tangent, tangent)
-        for index, tangent in direction.items()
-    ]
-    width = _DIFFERENCE_STEP * min((w for w in widths if w > 0), default=1.0)
+def _differenced(step: Step, operands: list[Any], index: int, direction: Array) -> list[Array]:
+    """Each output's change along a direction in one input."""
+    value = operands[index]
+    size = np.vdot(np.abs(value), np.abs(direction)) / np.vdot(direction, direction)
+    width = _DIFFERENCE_STEP * (size if size > 0 else 1.0)
     up, down = (
-        step.run(
-            *(x + shift * direction[i] if i in direction else x for i, x in enumerate(operands))
-        )
+        step.run(*operands[:index], value + shift * direction, *operands[index + 1 :])
         for shift in (width, -width)
     )
-    if len(step.outputs) == 1:
-        return (up - down) / (2 * width)
-    return [np.subtract(a, b, dtype=float) / (2 * width) for a, b in zip(up, down, strict=True)]
+    pairs = zip(up, down, strict=True) if len(step.outputs) > 1 else [(up, down)]
+    return [np.subtract(a, b, dtype=float) / (2 * width) for a, b in pairs]
 
 
 class Differentiator:
@@ -218,38 +214,36 @@ class Differentiator:
         return lambda tangents: self._one_by_one(step, operands, tangents)
 
     def _one_by_one(self, step: Step, operands: list[Any], tangents: Operands) -> Any:
-        """Use the operation's own derivative or, if it has none, central differences."""
-        moved = {i: _full(t, operands[i]) for i, t in enumerate(tangents) if t is not None}
-        key = (step.outputs, *moved)
-        if key not in self._pushforwards:
-            self._pushforwards[key] = _pushforward(step.node, operands, list(moved))
-        program, several = self._pushforwards[key], len(step.outputs) > 1
-        results = []
-        for direction in zip(*moved.values(), strict=True):
-            if program is None:
-                results.append(
-                    _differenced(step, operands, dict(zip(moved, direction, strict=True)))
-                )
-            else:
-                found = program(*operands, *direction)
-                results.append(found if several else found[0])
-        return _each(results, several)
+        """Use the operation's own derivative or, if it has none, central differences.
+
+        Inputs move one at a time: given several, PyTensor's ``pushforward`` of ``solve`` drops one.
+        """
+        several, parts = len(step.outputs) > 1, []
+        for index, tangent in enumerate(tangents):
+            if tangent is None:
+                continue
+            if (key := (step.outputs, index)) not in self._pushforwards:
+                self._pushforwards[key] = _pushforward(step.node, operands, index)
+            program = self._pushforwards[key]
+            results = [
+                program(*operands, one) if program else _differenced(step, operands, index, one)
+                for one in _full(tangent, operands[index])
+            ]
+            parts.append(_each(results, several=True))
+        totals = [reduce(np.add, each) for each in zip(*parts, strict=True)]
+        return totals if several else totals[0]
 
 
-def _pushforward(node: Any, operands: list[Any], moved: list[int]) -> Program | None:
+def _pushforward(node: Any, operands: list[Any], index: int) -> Program | None:
     # The derivative of a loop takes far longer to build and run than two more passes of it.
     if isinstance(node.op, Scan) or isinstance(scalar_op(node.op), ScalarLoop):
         return None
     inputs = [variable.type() for variable in node.inputs]
-    directions = [inputs[index].type() for index in moved]
+    direction = inputs[index].type()
     outputs = list(node.clone_with_new_inputs(inputs).outputs)
-    examples = dict(
-        zip([*inputs, *directions], [*operands, *(operands[i] for i in moved)], strict=True)
-    )
+    examples = dict(zip([*inputs, direction], [*operands, operands[index]], strict=True))
     try:
-        wrt = [inputs[index] for index in moved]
-        return Program(
-            examples, pushforward(outputs, wrt, directions, disconnected_outputs="ignore")
-        )
+        pushed = pushforward(outputs, inputs[index], direction, disconnected_outputs="ignore")
     except NO_DERIVATIVE:
         return None
+    return Program(examples, pushed)

@@ -20,8 +20,10 @@ def predict(estimate: Estimate, data: Any, scale: str) -> pd.DataFrame:
     if scale == "link" and regression is None:
         raise ArgumentError('scale="link" is for Gaussian, Bernoulli and binomial regressions.')
     rows = predictor(estimate.problem, data)
+    values = np.full(len(rows.kept), np.nan)
     with np.errstate(all="ignore"):
-        values = _predictor_values(estimate, rows.function, fitted=data is None)
+        if rows.function is not None:
+            values[rows.kept] = _predictor_values(estimate, rows.function, fitted=data is None)
         if (
             scale == "response"
             and regression is not None
@@ -30,9 +32,7 @@ def predict(estimate: Estimate, data: Any, scale: str) -> pd.DataFrame:
             values = regression.family.link.probability(values)
             # Beyond the fitted rows, a log or identity link can leave the range of probabilities.
             values = np.where(np.abs(values - 0.5) <= 0.5 + 1e-9, values.clip(0, 1), np.nan)
-    whole = np.full(len(rows.kept), np.nan)
-    whole[rows.kept] = values
-    return pd.DataFrame({"estimate": whole}, index=rows.index)
+    return pd.DataFrame({"estimate": values}, index=rows.index)
 
 
 def _predictor_values(estimate: Estimate, function: Function, *, fitted: bool) -> Array:

@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from pm_mle.core.arrays import Array
+from pm_mle.likelihoods.predictors import Differentiable
 from pm_mle.solver import Curvature, Quadratic
 
 # Beyond this condition number the Hessian is taken again, along better directions.
@@ -29,6 +30,8 @@ class General:
 
     density: Density
     rows: int
+    # Each row's log density, if the whole is a sum over independent rows.
+    rowwise: Differentiable | None = None
     convex = False
     constant = 0.0
 
@@ -50,7 +53,13 @@ class General:
 
         A Hessian loses as many digits as its condition number has. Its products with directions
         of about unit curvature lose only half as many.
+
+        On a corner the Hessian misses what matters, and the rows' scores stand in for it.
         """
+        if local.cornered and self.rowwise is not None:
+            scores = np.zeros((self.rows, len(point)))
+            scores[:, self.rowwise.columns] = self.rowwise.jacobian(point)
+            return Curvature(root=np.linalg.qr(scores, mode="r"))
         curvature = self.quadratic(point).curvature
         if not curvature.finite:
             return local.curvature

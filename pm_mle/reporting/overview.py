@@ -119,6 +119,8 @@ def _assumptions(estimate: Estimate) -> list[str]:
         notes.append(f"Not in the likelihood, so not estimated: {', '.join(unused)}")
     if estimate.optimum.trouble is not Kind.NOT_CONVERGED and estimate.has_error.any():
         source = "expected" if problem.observations.regression else "observed"
+        if estimate.optimum.solution.local.cornered and not problem.observations.regression:
+            source = "rows' scores (the maximum is a corner), standing in for the observed"
         reference = (
             "z" if estimate.residual is None else f"t on {estimate.residual.df:,} df, and χ² for σ"
         )

@@ -1,5 +1,6 @@
 """A trust-region minimiser with bounds. It knows no statistics and no PyMC."""
 
+from pm_mle.solver.corners import round_corners
 from pm_mle.solver.curvature import Curvature, Spectrum
 from pm_mle.solver.objective import Box, Objective, Quadratic, Solution, Status
 from pm_mle.solver.trust_region import minimize
@@ -13,4 +14,5 @@ __all__ = [
     "Spectrum",
     "Status",
     "minimize",
+    "round_corners",
 ]

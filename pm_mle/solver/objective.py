@@ -28,6 +28,10 @@ class Quadratic:
     exact: bool = True
     # Given a step, the gradient due to the terms' departure from linearity along it.
     bend: Callable[[Array], Array] | None = None
+    # True at a minimum on a corner, where the gradient is that of one side.
+    cornered: bool = False
+    # Rounding error of the value beyond the usual, where it has been measured.
+    roughness: float = 0.0
 
     @property
     def finite(self) -> bool:
@@ -37,12 +41,14 @@ class Quadratic:
 
     def blur(self, point: Array) -> float:
         """The distance, in the curvature's metric, that floating point cannot resolve."""
-        return self.rounding + EPS * float(self.curvature.norms @ np.abs(point))
+        blur = self.rounding + EPS * (self.curvature.norms @ np.abs(point))
+        # Terms that cancel to half their digits are a wild point, not a limit of precision.
+        return float(min(blur, 1e8 * self.rounding or 1e100))
 
     def noise(self, point: Array) -> float:
         """The rounding error of the value."""
-        blur = self.blur(point)
-        return 4 * (EPS * abs(self.value) + blur * float(np.sqrt(self.terms * self.unit) + blur))
+        blur, size = self.blur(point), float(np.sqrt(self.terms * self.unit))
+        return 4 * (EPS * abs(self.value) + blur * (size + blur)) + self.roughness
 
 
 class Objective(Protocol):
@@ -95,6 +101,7 @@ class Status(Enum):
     CONVERGED = "no step improves on this point"
     ITERATION_LIMIT = "it reached its limit of iterations"
     STALLED = "no step improved on the last point, although the slope there is not zero"
+    LEVEL = "the function is level here but not elsewhere, so its slope cannot lead the way"
     INVALID_START = "the function or its derivatives are not finite at the start"
 
 
@@ -113,4 +120,6 @@ class Solution:
 
     @property
     def value(self) -> float:
-        return self.local.value if self.status is not Status.INVALID_START else np.inf
+        """The value, taken at its worst if it is rough."""
+        valid = self.status is not Status.INVALID_START
+        return self.local.value + self.local.roughness if valid else np.inf

@@ -19,6 +19,8 @@ _TOLERANCE_PER_TERM = 1e-18
 _ENDGAME = 1e-6
 # Near enough to count as converged when rounding error prevents further progress.
 _ACCEPTABLE = 1e-8
+# A remembered scale larger than this many times the present one would look like a flat direction.
+_MEMORY = 1e4
 # Differencing the Hessian costs one gradient for each coordinate.
 _MAX_DIFFERENCED = 60
 
@@ -169,7 +171,8 @@ class _Search:
         local, own_scale = self.local, self._own_scale()
         noise = local.noise(self.point)
         # Remembering the largest scale keeps a coordinate from fleeing as its influence fades.
-        self.scale = own_scale if self.objective.convex else np.maximum(self.scale, own_scale)
+        memory = np.where(own_scale > 0, np.minimum(self.scale, _MEMORY * own_scale), self.scale)
+        self.scale = own_scale if self.objective.convex else np.maximum(memory, own_scale)
         if np.isnan(self.radius):
             self.radius = self._first_radius(decrement)
         for _ in range(100):

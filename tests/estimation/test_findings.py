@@ -178,6 +178,15 @@ def test_c9_a_search_lists_the_other_maxima(rng):
     assert "w = " in fit.findings[0].message
 
 
+def test_a_maximum_that_explains_nothing_is_not_trusted(rng):
+    x = np.arange(48.0)
+    data = {"x": x, "y": 10 + 3 * np.sin(0.52 * x + 1) + rng.normal(0, 0.4, 48)}
+    fit = quiet_fit(
+        mle.gaussian("y ~ a * sin(b * x + c) + d", data, params=dict.fromkeys("abcd", 1))
+    )
+    assert fit.loglik >= fit.loglik_at({"a": 3, "b": 0.52, "c": 1, "d": 10})
+
+
 def test_relabelled_maxima_count_once(rng):
     x = np.linspace(1, 2, 20)
     model = mle.gaussian(
@@ -195,7 +204,7 @@ def test_c10_an_exact_fit(formula):
         )
     )
     assert (kinds(fit), fit.converged, fit.loglik) == (["unbounded"], False, np.inf)
-    assert list(fit.params) == pytest.approx([0.1, "exp" not in formula, 0])
+    assert list(fit.params) == pytest.approx([0.1, 0 if "exp" in formula else 1, 0])
     assert fit.findings[0].parameters == ("sigma",)
     assert np.isnan(fit.aic)
 

@@ -28,7 +28,7 @@ def test_named_priors_are_kept_and_the_rest_dropped(rng):
             "y", logit_p=pm.Normal("a", 9, 0.1) + x @ pm.Normal("b", 0, 2, shape=2), observed=y
         )
         fit = mle.fit(penalty=["b"])
-    ridge = LogisticRegression(solver="newton-cholesky", tol=1e-12, alpha=1 / (4 * 30)).fit(x, y)
+    ridge = LogisticRegression(solver="newton-cholesky", tol=1e-12, alpha=1 / 4).fit(x, y)
     np.testing.assert_allclose(fit.params, [*ridge.intercept_, *ridge.coef_[0]], rtol=1e-7)
 
 

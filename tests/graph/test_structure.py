@@ -158,15 +158,20 @@ def test_a11_a_floor_is_not_linear(floor, rng):
             "y", floor(pm.Normal("a", 5) + pm.Normal("b", 1) * x), pm.HalfFlat("s"), observed=y
         )
         fit = mle.fit()
-    active = 2 * x + 0.5 > 0
-    np.testing.assert_allclose(
-        fit.params[:2], least_squares([np.ones(active.sum()), x[active]], y[active])
+    # The best fit has its corner on a row, where no gradient vanishes.
+    options = {"xatol": 1e-10, "fatol": 1e-15}
+    best = scipy.optimize.minimize(
+        lambda t: np.mean((np.maximum(t[0] + t[1] * x, 0) - y) ** 2),
+        [0.5, 2],
+        method="Nelder-Mead",
+        options=options,
     )
+    np.testing.assert_allclose(fit.params[:2], best.x, rtol=1e-6)
 
 
 def test_dims_models_take_the_fast_path(rng):
     x, group = rng.normal(size=(60, 2)), np.arange(60) % 3
-    y = x @ [1, 2] + group + rng.normal(size=60)
+    y = x @ [0.3, 0.5] + 0.7 + 0.3 * group + rng.normal(size=60)
     design = np.column_stack([np.eye(3)[group], x])
     for binary in (False, True):
         with pm.Model(coords={"row": range(60), "k": ["u", "v"], "g": list("abc")}) as model:
@@ -248,7 +253,7 @@ def test_an_operation_without_derivatives(family, rng):
     def fitted(curve):
         with pm.Model():
             mean = curve(pm.HalfNormal("a", 10), pm.Normal("b", 1))
-            pm.Normal("y", mean, 3, observed=y) if family == "normal" else pm.Poisson(
+            pm.Normal("y", mean, 4, observed=y) if family == "normal" else pm.Poisson(
                 "y", mean, observed=y
             )
             return mle.fit().summary()[["estimate", "std_error"]]

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import pm_mle as mle
-from tests.references import NIST, digits, nist_data, nist_model, nist_problems
+from tests.references import NIST, digits, moved_nist_fits, nist_data, nist_model, nist_problems
 from tests.support import kinds, quiet_fit
 
 NONLINEAR, LINEAR = nist_problems("nonlinear"), nist_problems("linear")
@@ -39,20 +39,7 @@ def test_linear(name):
     assert digits(fit.std_errors[:-1], problem["std_error"]) >= 6
 
 
+@pytest.mark.filterwarnings("ignore::pm_mle.FitWarning")
 @pytest.mark.parametrize("factor", [1e4, 1e-5])
 def test_moved_starts_in_other_units_reach_the_certified_likelihood(factor, rng):
-    reached = []
-    for name, problem in NONLINEAR.items():
-        data, mean = nist_data(name, problem), problem["mean"]
-        for index in range(1, len(problem["estimate"]) + 1):
-            mean = mean.replace(f"b{index}", f"(b{index} / {factor})")
-        certified = {
-            f"b{index}": value * factor for index, value in enumerate(problem["estimate"], 1)
-        }
-        for start in (problem["start1"], problem["start2"]):
-            moved = factor * np.array(start) * rng.uniform(0.93, 1.07, len(start))
-            fit = quiet_fit(nist_model(problem | {"mean": mean}, data, moved))
-            # Lanczos1's likelihood is itself good to only about 0.1.
-            slack = 0.5 if name == "Lanczos1" else 1e-6
-            reached.append(fit.loglik >= fit.loglik_at(certified) - slack)
-    assert np.mean(reached) >= 0.95
+    assert np.mean([reached for _, reached in moved_nist_fits(factor, rng)]) >= 0.95

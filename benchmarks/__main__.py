@@ -1,0 +1,7 @@
+"""Runs the benchmarks that are named, or all, and prints their tables as Markdown."""
+
+import sys
+from importlib import import_module
+
+for name in sys.argv[1:] or ("large", "nist", "checks", "networks"):
+    import_module(f"benchmarks.{name}").main()

@@ -1,0 +1,129 @@
+"""Sampling and the comparison. Expected values: conjugate posteriors."""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+import xarray as xr
+from scipy import stats
+
+import pm_mle as mle
+from tests.support import quiet_fit
+
+Y = np.array([2.1, 3.4, 2.9, 3.6])
+
+
+def normal_mean(prior_sd, y=Y):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu", 0, prior_sd), 1, observed=y)
+    return model
+
+
+def exact_draws(prior_sd, rng, size=(4, 2000)):
+    precision = 4 + prior_sd**-2
+    draws = rng.normal(Y.sum() / precision, precision**-0.5, size)
+    groups = {
+        "posterior": {"mu": (("chain", "draw"), draws)},
+        "observed_data": {"y": ("y_dim_0", Y)},
+    }
+    return xr.DataTree.from_dict({name: xr.Dataset(group) for name, group in groups.items()})
+
+
+def test_d2_the_whole_gap_is_the_priors():
+    model = normal_mean(0.5)
+    idata = mle.sample(model, random_seed=1, progressbar=False)
+    untouched = idata.copy(deep=True)
+    row = mle.compare_posterior(mle.fit(model), idata, ci_prob=0.9).loc["mu"]
+    assert idata.identical(untouched)
+    assert (row.mle, row.std_error, row["map"], row.prior_shift) == pytest.approx((3, 0.5, 1.5, -3))
+    assert (row.conf_low, row.conf_high) == pytest.approx(stats.norm.interval(0.9, 3, 0.5))
+    assert (row.cred_low, row.cred_high) == pytest.approx(
+        stats.norm.interval(0.9, 1.5, 8**-0.5), abs=0.06
+    )
+    assert (row.shape_shift, row.sd_ratio) == pytest.approx((0, 0.5**0.5), abs=0.06)
+    assert row.verdict == "the prior moves it"
+
+
+def test_d1_flat_priors_take_none_of_the_blame(rng):
+    data = pd.DataFrame(rng.normal(size=(20, 10)), columns=[*"abcdefghi", "y"])
+    fit = mle.fit(mle.gaussian("y ~ .", data))
+    table = mle.compare_posterior(
+        fit, mle.sample(fit, draws=2000, random_seed=1, progressbar=False)
+    )
+    assert not table.prior_shift.any()
+    # With flat priors, RSS/σ² has a χ² distribution on n - p - 1 degrees of freedom.
+    mean = stats.chi2(9).expect(lambda x: np.sqrt(20 * fit.loss / x))
+    assert table.loc["sigma", "mean"] == pytest.approx(mean, rel=0.03)
+    assert table.loc["sigma", "verdict"] == "the posterior is skewed"
+
+
+def test_a_fit_is_sampled_with_its_data_and_fixed_values(rng):
+    old, new = (pd.DataFrame(rng.normal(size=(rows, 3)), columns=list("xzy")) for rows in (10, 200))
+    model = mle.gaussian(
+        "y ~ x + z", old, priors={"z": pm.Normal.dist(1, 0.05), "Intercept": pm.Uniform.dist(-9, 9)}
+    )
+    fit = mle.fit(model, data=new, fixed={"sigma": 1, "x": 0.2})
+    idata = mle.sample(fit, random_seed=1, progressbar=False)
+    table = mle.compare_posterior(fit, idata)
+    design = np.column_stack([np.ones(200), new.z])
+    mean = np.linalg.solve(
+        design.T @ design + np.diag([0, 400]), design.T @ (new.y - 0.2 * new.x) + [0, 400]
+    )
+    assert list(table.index) == ["Intercept", "z"]
+    np.testing.assert_allclose(table["map"], mean)
+    np.testing.assert_allclose(table["mean"], mean, atol=0.01)
+    with pytest.raises(mle.ArgumentError, match="holds 'x' fixed"):
+        mle.compare_posterior(mle.fit(model, data=new, fixed={"x": 0.3}), idata)
+
+
+def test_d3_only_a_prior_makes_a_separated_fit_finite():
+    data = {"x": [0, 0, 2, 1], "y": [1, 1, 0, 0]}
+    with pytest.raises(mle.ModelError, match=r"improper.*'Intercept' and 'x'"):
+        mle.sample(mle.bernoulli("y ~ x", data))
+    model = mle.bernoulli("y ~ x", data, priors="weak")
+    table = mle.compare_posterior(
+        quiet_fit(model), mle.sample(model, random_seed=1, progressbar=False)
+    )
+    assert set(table.verdict) == {"the prior alone makes it finite"}
+    assert np.isfinite(table["map"]).all()
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [("y ~ x + I(2 * x)", "'x' and 'I"), ("y ~ x + I(x**2) + I(x**3)", "'sigma'")],
+)
+def test_other_improper_posteriors(formula, message):
+    with pytest.raises(mle.ModelError, match=f"improper.*{message}"):
+        mle.sample(mle.gaussian(formula, {"x": [1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 3]}))
+
+
+def test_a_wide_prior_agrees(rng):
+    table = mle.compare_posterior(mle.fit(normal_mean(100)), exact_draws(100, rng))
+    assert table.verdict["mu"] == "they agree"
+    assert " ".join(table.columns) == (
+        "mle std_error conf_low conf_high map mean sd cred_low cred_high prior_shift shape_shift sd_ratio ess_bulk r_hat verdict"
+    )
+
+
+def test_d4_a_posterior_of_something_else(rng):
+    idata = exact_draws(1, rng)
+    with pytest.raises(mle.ArgumentError, match="'y' has other values"):
+        mle.compare_posterior(mle.fit(normal_mean(1, Y + 0.1)), idata)
+    with pytest.raises(mle.ArgumentError, match="no variable 'beta'"):
+        mle.compare_posterior(mle.fit(mle.gaussian("y ~ 1", {"y": Y})), idata)
+    with pytest.raises(mle.ArgumentError, match="penalised"):
+        mle.compare_posterior(mle.fit(normal_mean(1), penalty="prior"), idata)
+
+
+@pytest.mark.parametrize("fault", ["divergent", "R-hat", "ESS"])
+def test_d5_a_bad_sample_supports_no_conclusion(fault, rng):
+    idata = exact_draws(1, rng, (1, 100) if fault == "ESS" else (4, 1000))
+    if fault == "divergent":
+        idata["sample_stats"] = xr.Dataset(
+            {"diverging": (("chain", "draw"), rng.random((4, 1000)) < 0.01)}
+        )
+    if fault == "R-hat":
+        idata["posterior"]["mu"][0] += 2
+    verdict = mle.compare_posterior(mle.fit(normal_mean(1)), idata).verdict["mu"]
+    assert verdict.startswith("the sampler cannot be trusted")
+    assert fault in verdict

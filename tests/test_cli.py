@@ -66,7 +66,8 @@ ran = []
 sys.addaudithook(lambda event, args: ran.append(args[1]) if event == "subprocess.Popen" else None)
 print(mle.fit(puromycin.build()).predict({"conc": [1.0]}))
 with pm.Model():
-    pm.NormalMixture("y", pm.Dirichlet("w", [1, 1]), pm.Normal("m", [0, 9]), 1, observed=[0, 1, 8, 9])
+    weights, means = pm.Dirichlet("w", [1, 1]), pm.Normal("m", [0, 9])
+    pm.NormalMixture("y", weights, means, 1, observed=[0, 1, 8, 9])
     print(mle.fit())
 assert not ran, ran
 assert "pytensor.link.numba.dispatch" not in sys.modules

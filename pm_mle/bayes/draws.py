@@ -23,15 +23,16 @@ def parameter_draws(problem: Problem, idata: Any) -> Array:
     fixed = problem.coordinates.fixed
     if (freed := (np.abs(draws - fixed) > 1e-9 * np.abs(fixed)).any(axis=(0, 1))).any():
         raise ArgumentError(
-            f"The fit holds {listing(problem.parameters.named(freed))} fixed, but the posterior does "
-            "not. mle.sample(fit) samples with the fit's fixed values."
+            f"The fit holds {listing(problem.parameters.named(freed))} fixed, but the posterior "
+            "does not. mle.sample(fit) samples with the fit's fixed values."
         )
     return draws
 
 
 def _another(what: str) -> ArgumentError:
     return ArgumentError(
-        f"The posterior is not of this fit's model and data: {what}. mle.sample(fit) draws one that is."
+        f"The posterior is not of this fit's model and data: {what}. mle.sample(fit) draws one "
+        "that is."
     )
 
 

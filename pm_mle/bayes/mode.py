@@ -7,7 +7,7 @@ from pm_mle.graph.problem import Problem
 
 
 def posterior_mode(problem: Problem) -> Estimate | None:
-    """The MAP under all the model's priors; None for a hierarchy, whose joint mode is degenerate."""
+    """The MAP under the model's priors; None for a hierarchy, whose joint mode is degenerate."""
     try:
         return estimate(make_target(problem, "prior"))
     except ModelError:

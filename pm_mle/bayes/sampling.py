@@ -60,13 +60,21 @@ def sample(
     require_choice("method", method, ["auto", "nuts"])
     require_count("draws", draws)
     require_count("chains", chains)
-    problem: Problem | None
     if isinstance(model, Fit):
         problem = model._estimate.problem
-        model = as_fitted(problem)
-    else:
-        model = current_model(model)
-        problem = _readable(model)
+        return _nuts(as_fitted(problem), problem, draws, chains, random_seed, progressbar)
+    model = current_model(model)
+    return _nuts(model, _readable(model), draws, chains, random_seed, progressbar)
+
+
+def _nuts(
+    model: Any,
+    problem: Problem | None,
+    draws: int,
+    chains: int,
+    random_seed: int | None,
+    progressbar: bool,
+) -> xr.DataTree:
     mode = None if problem is None else posterior_mode(problem)
     if mode is not None:
         _refuse_improper(mode)
@@ -118,8 +126,8 @@ def _refuse_improper(mode: Estimate) -> None:
     if causes:
         raise ModelError(
             f"The posterior is improper: with flat priors, nothing confines {listing(causes)} "
-            f"({', '.join(dict.fromkeys(causes.values()))}). Give these a proper prior, for example "
-            'with priors="weak".'
+            f"({', '.join(dict.fromkeys(causes.values()))}). Give these a proper prior, for "
+            'example with priors="weak".'
         )
 
 

@@ -74,7 +74,8 @@ def parse(text: str, *, caret_is_power: bool = True) -> ast.expr:
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         reason = getattr(error, "msg", "it is nested too deeply")
         raise FormulaError(
-            f"Cannot read {text.strip()!r}: {reason}. Put a name that has spaces or signs in `backticks`."
+            f"Cannot read {text.strip()!r}: {reason}. Put a name that has spaces or signs in "
+            "`backticks`."
         ) from None
     names = {f"__name{index}__": name for index, name in enumerate(written)}
     for node in ast.walk(tree):
@@ -132,8 +133,8 @@ def _graph(node: ast.expr, values: Mapping[str, Any]) -> Any:
                 raise FormulaError(f"{name}() takes {count} argument(s), not {len(args)}.")
             return function(*(_graph(argument, values) for argument in args))
     raise FormulaError(
-        f"{ast.unparse(node)!r} is not arithmetic. A formula may hold numbers, names, + - * / ** %, "
-        "comparisons and functions; for anything else, use a callable."
+        f"{ast.unparse(node)!r} is not arithmetic. A formula may hold numbers, names, + - * / ** "
+        "%, comparisons and functions; for anything else, use a callable."
     )
 
 

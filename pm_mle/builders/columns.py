@@ -75,7 +75,7 @@ class Numbers:
 
 
 class Outcomes:
-    """A binary response as 0 and 1, or counts of successes. It keeps the levels that it first saw."""
+    """A binary response as 0 and 1, or counts of successes. It keeps its first levels."""
 
     def __init__(self, response: Numbers, success: Any, trials: Numbers | None) -> None:
         if trials is not None and success is not None:
@@ -111,7 +111,8 @@ class Outcomes:
             table.require((values == 0) | (values == 1), values, demand)
         level = 1 if self._success is None else self._success
         self.notes = [
-            f"Success: {self._response.source} = {level}, in {values.sum():,.0f} of {len(values):,} rows"
+            f"Success: {self._response.source} = {level}, in {values.sum():,.0f} of "
+            f"{len(values):,} rows"
         ]
         return values.astype(np.int64)
 

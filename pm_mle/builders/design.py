@@ -14,6 +14,7 @@ from formulaic.transforms import TRANSFORMS
 from pm_mle.builders.arithmetic import parse, value_names
 from pm_mle.core.arrays import Array, stack_columns
 from pm_mle.core.errors import DataError, FormulaError, listing
+from pm_mle.core.recipe import Term
 from pm_mle.core.table import Table
 
 _NUMPY_NAMES = "abs arctan clip cos expm1 log1p maximum minimum pi sign sin sqrt tan tanh where"
@@ -42,9 +43,39 @@ class Design:
         if repeated := set(exclude) & {f.expr for term in formula for f in term.factors}:
             raise FormulaError(f"{listing(repeated)} is on both sides of the formula.")
         self.terms: list[str] = []
+        self._floats: list[str] = []
         self.notes: list[str] = []
 
+    @property
+    def structure(self) -> dict[str, Term]:
+        """The terms other than the intercept."""
+        places = (
+            self._spec.term_indices if self._spec else {t: [i] for i, t in enumerate(self._formula)}
+        )
+        return {
+            str(term): Term(frozenset(factor.expr for factor in term.factors), tuple(found))
+            for term, found in places.items()
+            if term.degree and found
+        }
+
+    def uses_levels(self, name: str) -> bool:
+        """Whether a column enters through ``C()``."""
+        return any(
+            expr.startswith("C(") and name in used and _is_bare(expr, used)
+            for expr, used in self._factors.items()
+        )
+
+    def unchanged_columns(self, matrix: Array) -> dict[str, Array]:
+        """The float columns of the table that a matrix holds just as they were."""
+        return {
+            name: matrix[:, self.terms.index(name)]
+            for name in self._floats
+            if name in self.terms and name in self._factors
+        }
+
     def __call__(self, table: Table) -> Array:
+        if not self.terms:
+            self._floats = [name for name in self.columns if table.column(name).dtype == float]
         if self._spec is None and (plain := self._plain_columns(table)) is not None:
             self.terms = list(plain)
             return stack_columns(list(plain.values()), len(table))
@@ -58,7 +89,7 @@ class Design:
         return matrix
 
     def _plain_columns(self, table: Table) -> dict[str, Array] | None:
-        """The columns of a formula that only lists numeric ones; formulaic would copy each twice."""
+        """The columns of a formula that only lists numeric ones; formulaic copies each twice."""
         columns: dict[str, Array] = {}
         for term in self._formula:
             first, *others = term.factors
@@ -122,9 +153,7 @@ class Design:
     def _require_known_levels(self, frame: pd.DataFrame, table: Table) -> None:
         levels = self._levels()
         for expr, used in self._factors.items():
-            bare = len(used) == 1 and re.fullmatch(
-                rf"(C\()?`?{re.escape(used[0])}`?([,)].*)?", expr
-            )
+            bare = _is_bare(expr, used)
             if bare and expr in levels:
                 column = frame[used[0]]
                 demand = (
@@ -146,6 +175,11 @@ class Design:
             ]
             if len(left_out) == 1:
                 self.notes.append(f"Reference level of {expr}: {left_out[0]}")
+
+
+def _is_bare(expr: str, used: list[str]) -> bool:
+    """Whether a factor is one column, perhaps in ``C()``."""
+    return len(used) == 1 and bool(re.fullmatch(rf"(C\()?`?{re.escape(used[0])}`?([,)].*)?", expr))
 
 
 def _first_line(error: Exception) -> str:
@@ -195,6 +229,6 @@ def _refuse_misreadings(text: str) -> None:
     ):
         base = text[slice(*power.span(1))]
         raise FormulaError(
-            f"In a linear formula, {text[slice(*power.span())]!r} crosses a term with itself and means "
-            f"just {base!r}. For a power, write I({base}**{power[2]})."
+            f"In a linear formula, {text[slice(*power.span())]!r} crosses a term with itself and "
+            f"means just {base!r}. For a power, write I({base}**{power[2]})."
         )

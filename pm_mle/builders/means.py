@@ -21,8 +21,8 @@ from pm_mle.graph.program import evaluate
 
 _TENSOR_ADVICE = (
     "Its arguments are PyTensor tensors. np.exp, np.log and the like work on them, but write "
-    "pt.where, pt.maximum, pt.clip, pt.sigmoid, pt.cumsum, pt.eq(a, b) for a == b, and @ for np.dot "
-    "(import pytensor.tensor as pt)."
+    "pt.where, pt.maximum, pt.clip, pt.sigmoid, pt.cumsum, pt.eq(a, b) for a == b, and @ for "
+    "np.dot (import pytensor.tensor as pt)."
 )
 
 
@@ -72,6 +72,9 @@ class _Argument:
     columns: list[str]
     vectors_only: bool
     as_index: bool | None = None
+
+    def uses_levels(self, name: str) -> bool:
+        return bool(self.as_index)
 
     def __call__(self, table: Table) -> Array:
         values = table.numbers(self.columns[0], ndim=1 if self.vectors_only else None)
@@ -212,7 +215,8 @@ class CallableMean(_NonlinearMean):
             ) from error
         if traced.shape not in ((), (1,), (rows,)):
             raise FormulaError(
-                f"f must return one value for each of the {rows} rows, not shape {traced.shape}. {_TENSOR_ADVICE}"
+                f"f must return one value for each of the {rows} rows, not shape {traced.shape}. "
+                f"{_TENSOR_ADVICE}"
             )
         try:
             with np.errstate(all="ignore"):

@@ -204,9 +204,7 @@ class _Draft:
             self.response.columns[0] if self.response.is_column else str(response)
         )
         self.offset = (
-            None
-            if offset is None
-            else recipe.add("offset", Numbers("offset", offset, table), for_mean=True)
+            None if offset is None else recipe.add("offset", Numbers("offset", offset, table))
         )
 
     def open(self) -> pm.Model:

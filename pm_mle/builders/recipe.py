@@ -1,13 +1,14 @@
 """Collects the pieces that a builder reads from a table, and puts them in the model as data."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any, Protocol
 
 import pytensor
 
+from pm_mle.builders.design import Design
 from pm_mle.core.arrays import Array
-from pm_mle.core.recipe import RECIPE_TAG, Rows
+from pm_mle.core.recipe import RECIPE_TAG, Rows, Term
 from pm_mle.core.table import Table
 
 
@@ -31,7 +32,7 @@ class TableRecipe:
         self.parameters: tuple[str, ...] = ()
         self._taken = set(reserved)
         self._pieces: dict[str, Piece] = {}
-        self._for_mean: set[str] = set()
+        self._of_mean: list[Any] = []
 
     def name(self, wanted: str) -> str:
         """A variable name that PyMC accepts and the model does not have yet."""
@@ -46,25 +47,41 @@ class TableRecipe:
         name = self.name(wanted)
         self._pieces[name] = piece
         if for_mean:
-            self._for_mean.add(name)
+            self._of_mean.append(piece)
         return name
 
-    def read(self, data: Any, *, to_fit: bool) -> Rows:
+    @property
+    def terms(self) -> dict[str, Term]:
+        designs = (piece for piece in self._of_mean if isinstance(piece, Design))
+        return next((design.structure for design in designs), {})
+
+    @property
+    def covariates(self) -> dict[str, bool]:
+        return {name: piece.uses_levels(name) for piece in self._of_mean for name in piece.columns}
+
+    def read(self, data: Any, needed: Collection[str] | None) -> Rows:
         table = data if isinstance(data, Table) else Table(data)
         pieces = {
-            name: piece for name, piece in self._pieces.items() if to_fit or name in self._for_mean
+            name: piece for name, piece in self._pieces.items() if needed is None or name in needed
         }
         columns = [column for piece in pieces.values() for column in piece.columns]
-        table, rows = table.complete(columns, allow_none=not to_fit)
+        table, rows = table.complete(columns, allow_none=needed is not None)
         if not rows.kept.any():
             return rows
         arrays = {name: piece(table) for name, piece in pieces.items()}
         notes = tuple(note for piece in pieces.values() for note in getattr(piece, "notes", ()))
-        return replace(rows, arrays=arrays, notes=tuple(dict.fromkeys(notes)))
+        # Marginal effects need the columns themselves. Most are in a design matrix already.
+        kept: dict[str, Any] = {}
+        for name, piece in pieces.items() if needed is None else ():
+            if isinstance(piece, Design):
+                kept |= piece.unchanged_columns(arrays[name])
+        for name in columns if needed is None else ():
+            kept[name] = kept[name] if name in kept else table.column(name).copy()
+        return replace(rows, arrays=arrays, notes=tuple(dict.fromkeys(notes)), columns=kept)
 
     def declare(self, model: Any, table: Table, dim: str) -> None:
         """Read the table into data containers, whose first dimension is ``dim``."""
-        self.rows = self.read(table, to_fit=True)
+        self.rows = self.read(table, None)
         model.add_coord(dim, length=int(self.rows.kept.sum()))
         for name, values in self.rows.arrays.items():
             # pm.Data would scan these fresh, checked arrays once more and copy them twice.

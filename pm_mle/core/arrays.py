@@ -1,8 +1,10 @@
 """The array type, and work over rows in cache-sized blocks."""
 
 import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -20,6 +22,7 @@ _MAX_BLOCK_ROWS = 32_768
 _MIN_BLOCK_ROWS = 2_048
 # Memory bandwidth, not arithmetic, limits more threads than this.
 _MAX_THREADS = 8
+_LIMITING = threading.Lock()
 
 
 @cache
@@ -27,9 +30,18 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-def single_threaded_blas() -> Any:
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
     """A context in which BLAS uses one thread, which is faster for small products."""
-    return _blas().limit(limits=1)
+    # The limit is global. Only the first of overlapping users sets it, and so restores it.
+    if not _LIMITING.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _blas().limit(limits=1):
+            yield
+    finally:
+        _LIMITING.release()
 
 
 def map_blocks[T](work: Callable[[slice], T], rows: int, width: int) -> list[T]:

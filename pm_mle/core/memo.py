@@ -17,6 +17,3 @@ class LastCall[T]:
         if last is None or last[0] != key:
             last = self._last = (key, self._function(point))
         return last[1]
-
-    def forget(self) -> None:
-        self._last = None

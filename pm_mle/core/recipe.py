@@ -1,5 +1,6 @@
 """What a builder leaves on its model, so that other tables can be read in the same way."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -19,6 +20,16 @@ class Rows:
     kept: Array
     missing: dict[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    # The complete rows of the columns that were read, as they were then.
+    columns: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Term:
+    """One term of a linear formula: its factors, and the places of its coefficients."""
+
+    factors: frozenset[str]
+    places: tuple[int, ...]
 
 
 class Recipe(Protocol):
@@ -40,5 +51,16 @@ class Recipe(Protocol):
     def parameters(self) -> tuple[str, ...]:
         """The builder's own variables, which are never latent."""
 
-    def read(self, data: Any, *, to_fit: bool) -> Rows:
-        """Read another table with the same levels and knots, to fit or only to predict."""
+    @property
+    def terms(self) -> dict[str, Term]:
+        """A linear formula's terms, without the intercept."""
+
+    @property
+    def covariates(self) -> dict[str, bool]:
+        """The columns that f uses, each with whether it is used as levels."""
+
+    def read(self, data: Any, needed: Collection[str] | None) -> Rows:
+        """Read another table with the same levels and knots.
+
+        ``needed`` names the data containers of a prediction, and is None for a fit.
+        """

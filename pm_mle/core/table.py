@@ -65,7 +65,8 @@ class Table:
             self.index = pd.RangeIndex(length) if own is None else own
         if length != len(self.index):
             raise DataError(
-                f"Column {name!r} has {length} rows, but {listing(self._columns)} has {len(self.index)}."
+                f"Column {name!r} has {length} rows, but {listing(self._columns)} has "
+                f"{len(self.index)}."
             )
 
     def numbers(self, name: str, *, ndim: int | None = 1) -> Array:
@@ -74,7 +75,8 @@ class Table:
         if isinstance(column, pd.Categorical):
             if column.categories.dtype.kind not in "fiub":
                 raise DataError(
-                    f"Column {name!r} must hold numbers here, but it has {listing(column.categories, 4)}."
+                    f"Column {name!r} must hold numbers here, but it has "
+                    f"{listing(column.categories, 4)}."
                 )
             column = np.asarray(column, dtype=float)
         if ndim is not None and column.ndim != ndim:

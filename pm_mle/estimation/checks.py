@@ -58,18 +58,19 @@ def _no_optimum(estimate: Estimate) -> Iterator[Finding]:
     )
     if kind is Kind.NOT_CONVERGED:
         message = (
-            f"The solver stopped short of a maximum: {optimum.solution.status.value}. The values shown "
-            "are its last point, not estimates, so there are no standard errors. Try other initvals=, "
-            "starts=20 or a larger max_iter=. A likelihood with corners, or a network with more "
-            "weights than the data determine, may have no smooth maximum to reach."
+            f"The solver stopped short of a maximum: {optimum.solution.status.value}. The values "
+            "shown are its last point, not estimates, so there are no standard errors. Try other "
+            "initvals=, starts=20 or a larger max_iter=. A likelihood with corners, or a network "
+            "with more weights than the data determine, may have no smooth maximum to reach."
         )
     elif kind is Kind.UNBOUNDED:
         assert optimum.limits is not None
         concerned &= ~np.isnan(optimum.limits) | np.isnan(optimum.limits).all()
         message = (
-            "The likelihood grows without limit, because the model can match some or all of the data "
-            f"exactly: {_tending(estimate, concerned) or 'a scale collapses'}. There is no MLE and no AIC. Give a known σ, "
-            'bound the scale away from zero, use fewer parameters, or keep a prior with penalty="prior".'
+            "The likelihood grows without limit, because the model can match some or all of the "
+            f"data exactly: {_tending(estimate, concerned) or 'a scale collapses'}. There is no "
+            "MLE and no AIC. Give a known σ, bound the scale away from zero, use fewer "
+            'parameters, or keep a prior with penalty="prior".'
         )
     elif kind is Kind.SEPARATION:
         concerned = ~estimate.determined & ~_unidentified(estimate)
@@ -87,9 +88,9 @@ def _no_optimum(estimate: Estimate) -> Iterator[Finding]:
     else:
         concerned = ~estimate.determined
         message = (
-            f"The likelihood keeps rising towards a limit as {_tending(estimate, concerned)}, so there "
-            f"is no finite maximum.{rest} Fit the simpler model that the limit is, hold one of these "
-            'with fixed=, or keep a prior with penalty="prior".'
+            f"The likelihood keeps rising towards a limit as {_tending(estimate, concerned)}, so "
+            f"there is no finite maximum.{rest} Fit the simpler model that the limit is, hold one "
+            'of these with fixed=, or keep a prior with penalty="prior".'
         )
     yield Finding(kind, parameters.named(concerned), message)
 
@@ -136,8 +137,8 @@ def _not_identified(estimate: Estimate) -> Iterator[Finding]:
         Kind.NOT_IDENTIFIED,
         names,
         f"The data do not determine {listing(names)}: the likelihood is flat along "
-        f"{'; '.join(combinations)}{more}. These estimates are NaN, while the others and the fitted "
-        f"values stand. Remove {count} of them from the model, or hold {count} with fixed=.",
+        f"{'; '.join(combinations)}{more}. These estimates are NaN, while the others and the "
+        f"fitted values stand. Remove {count} of them from the model, or hold {count} with fixed=.",
     )
 
 
@@ -168,8 +169,9 @@ def _boundary(estimate: Estimate) -> Iterator[Finding]:
         yield Finding(
             Kind.BOUNDARY,
             problem.parameters.named(held if held.any() else free),
-            f"The fitted probability is exactly 0 or 1 in {rows:,} row(s), the edge of what this link "
-            f"allows. The standard errors are conditional on that. The logit link has no such edge.",
+            f"The fitted probability is exactly 0 or 1 in {rows:,} row(s), the edge of what this "
+            "link allows. The standard errors are conditional on that. The logit link has no such "
+            "edge.",
         )
     for owner in np.unique(problem.coordinates.owners[information.bound]):
         rv = problem.roles.parameters[owner]
@@ -215,10 +217,11 @@ def _multiple_optima(estimate: Estimate) -> Iterator[Finding]:
     yield Finding(
         Kind.MULTIPLE_OPTIMA,
         estimate.problem.parameters.named(differing),
-        f"Other starts found {len(rivals)} other {'maximum' if len(rivals) == 1 else 'maxima'}. The best regular one "
-        f"(log-likelihood {estimate.loglik:.6g}) is returned, and its standard errors describe it alone. Others: "
-        f"{'; '.join(map(describe, rivals[:_SHOWN]))}{'; …' * (len(rivals) > _SHOWN)}. Bound the parameters to "
-        "the region that you mean, or search further with starts=.",
+        f"Other starts found {len(rivals)} other {'maximum' if len(rivals) == 1 else 'maxima'}. "
+        f"The best regular one (log-likelihood {estimate.loglik:.6g}) is returned, and its "
+        "standard errors describe it alone. Others: "
+        f"{'; '.join(map(describe, rivals[:_SHOWN]))}{'; …' * (len(rivals) > _SHOWN)}. Bound the "
+        "parameters to the region that you mean, or search further with starts=.",
     )
 
 
@@ -265,8 +268,9 @@ def _lack_of_fit(estimate: Estimate) -> Iterator[Finding]:
         yield Finding(
             Kind.LACK_OF_FIT,
             estimate.problem.parameters.named(estimate.has_error),
-            f"The residuals scatter {np.sqrt(statistic / mean):.3g} times as much as {cause} would "
-            f"(p {'< 1e-300' if p_value < 1e-300 else f'= {p_value:.1e}'}), so the standard errors are too small. Check the form of f, or {remedy}.",
+            f"The residuals scatter {np.sqrt(statistic / mean):.3g} times as much as {cause} "
+            f"would (p {'< 1e-300' if p_value < 1e-300 else f'= {p_value:.1e}'}), so the standard "
+            f"errors are too small. Check the form of f, or {remedy}.",
         )
 
 

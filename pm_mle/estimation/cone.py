@@ -1,4 +1,4 @@
-"""The linear feasibility problem behind separation: is there a d with A d > 0?
+"""The linear feasibility problem behind separation: whether there is a d with A d > 0.
 
 By Gordan's theorem either there is, or some rows of A have a positive combination that is zero.
 One non-negative least-squares problem returns whichever exists (Lawson and Hanson, 1974, ch. 23).
@@ -17,7 +17,7 @@ _ADDED_PER_DIMENSION = 5
 
 
 def strict_direction(rows: Array, tolerance: float) -> tuple[Array | None, Array]:
-    """For unit rows, the direction of widest margin and its support, or None and rows that cancel."""
+    """The direction of widest margin and the unit rows that set it; or None and rows that cancel"""
     goal = np.zeros(rows.shape[1] + 1)
     goal[-1] = 1
     weights = nnls(np.vstack([rows.T, np.ones(len(rows))]), goal, maxiter=30 * len(rows) + 100)[0]

@@ -31,6 +31,19 @@ class Residual:
 
 
 @dataclass(frozen=True)
+class Covariance:
+    """A covariance of the coordinates other than the default one."""
+
+    kind: str
+    root: Array
+    df: float
+    # Whether it is a sandwich, which allows for a model that is partly wrong.
+    robust: bool = False
+    # For each independent term, its cluster, counting from 0.
+    clusters: Array | None = None
+
+
+@dataclass(frozen=True)
 class Estimate:
     """An optimum, completed with σ and carried to the natural scale."""
 
@@ -43,6 +56,7 @@ class Estimate:
     residual: Residual | None = None
     # What the objective's inverse curvature is multiplied by to give the covariance.
     dispersion: float = 1.0
+    covariance: Covariance | None = None
 
     @property
     def problem(self) -> Problem:
@@ -55,7 +69,23 @@ class Estimate:
     @property
     def df(self) -> float:
         """The degrees of freedom of Wald statistics; infinite for the normal distribution."""
+        if self.covariance is not None:
+            return self.covariance.df
         return np.inf if self.residual is None else self.residual.df
+
+    @property
+    def robust(self) -> bool:
+        return self.covariance is not None and self.covariance.robust
+
+    @cached_property
+    def unbiased_point(self) -> Array:
+        """The point with σ at the residual standard error, which inference uses, not at its MLE."""
+        scale, residual = self.target.one_scale, self.residual
+        if scale is None or residual is None or not residual.variance > 0:
+            return self.point
+        return with_factor(
+            scale, self.problem.coordinates.box, self.point, np.sqrt(residual.variance)
+        )
 
     @cached_property
     def gradients(self) -> Array:
@@ -84,12 +114,17 @@ class Estimate:
             values[~self.determined & (values == 0)] = np.nan
         return values if limits is None else np.where(np.isnan(limits), values, limits)
 
-    @cached_property
+    @property
     def spread(self) -> Array | None:
         """A root of the coordinates' covariance: times its transpose, it is that covariance."""
+        return self.model_spread if self.covariance is None else self.covariance.root
+
+    @cached_property
+    def model_spread(self) -> Array | None:
+        """The spread from the default information. A one σ has the last column to itself."""
         if self.information is None:
             return None
-        spread = self.information.whitening * np.sqrt(self.dispersion)
+        spread: Array = self.information.whitening * np.sqrt(self.dispersion)
         scale = self.target.one_scale
         if scale is None or self.residual is None or not self.residual.sum_of_squares:
             return spread
@@ -102,7 +137,7 @@ class Estimate:
 
     @cached_property
     def has_error(self) -> Array:
-        """Which natural values have a standard error: not those that are fixed, held or undetermined."""
+        """Which natural values have a standard error, being neither held nor undetermined."""
         if self.information is None:
             return np.zeros_like(self.determined)
         coordinates, whitening = self.problem.coordinates, self.information.whitening
@@ -126,10 +161,10 @@ class Estimate:
 
 def _rank(target: Target, optimum: Optimum) -> int:
     if optimum.separation is not None:
-        return target.width - optimum.separation.flat.shape[1]
+        return target.width - len(optimum.separation.flat.T)
     if optimum.information is None or optimum.trouble in (Kind.NO_FINITE_MLE, Kind.SEPARATION):
         return target.width
-    return target.width - optimum.information.flat.shape[1]
+    return target.width - len(optimum.information.flat.T)
 
 
 def estimate(

@@ -60,7 +60,7 @@ def slack_bounds(box: Box, solution: Solution) -> Array:
 def examine(
     objective: Objective, box: Box, solution: Solution, curvature: Curvature
 ) -> Information:
-    """Split a curvature. Unless the objective is convex, check it against the objective's values."""
+    """Split a curvature. Unless the objective is convex, check it against its values."""
     free = box.inside(solution.point)
     # On a ridge, the solver may have come to rest on a bound only by chance.
     if (slack := slack_bounds(box, solution) & (curvature.norms > 0)).any():

@@ -12,7 +12,7 @@ from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.separation import Separation, find_separation
 from pm_mle.estimation.target import Target
 from pm_mle.likelihoods.families import Binomial, Squares
-from pm_mle.likelihoods.predictors import Linear
+from pm_mle.likelihoods.predictors import Linear, widened
 from pm_mle.likelihoods.regression import Regression
 from pm_mle.solver import Box, Curvature, Quadratic, Solution, Status, minimize
 
@@ -51,7 +51,7 @@ def solve_linear(target: Target, regression: Regression) -> Optimum:
 def _from_origin(target: Target, regression: Regression, limit: int | None = None) -> Solution:
     """Zero is a better start than most, and in a convex problem the start changes nothing else."""
     iterations = min(target.iterations, limit or target.iterations)
-    given = target.problem.coordinates.start
+    given = target.start
     solution = minimize(regression, np.zeros_like(given), target.box, iterations)
     if solution.status is Status.INVALID_START:
         return minimize(regression, given, target.box, iterations)
@@ -196,7 +196,7 @@ def _within_edges(target: Target, regression: Regression) -> Optimum:
     levelled = _from_origin(
         target, Regression(Squares(level, None), [linear], regression.size)
     ).point
-    point = min(levelled, target.problem.coordinates.start, key=regression.value)
+    point = min(levelled, target.start, key=regression.value)
     solution = minimize(regression, point, target.box, min(target.iterations, _PILOT_ITERATIONS))
     if solution.converged or solution.status is Status.INVALID_START:
         return _examined(target, regression, solution)
@@ -211,8 +211,7 @@ def _within_edges(target: Target, regression: Regression) -> Optimum:
     nearest = ends[np.abs(eta[:, None] - ends).argmin(axis=1)]
     on_edge = np.abs(eta - nearest) < _EDGE
     inner = regression.take(~on_edge)
-    constraints = np.zeros((on_edge.sum(), regression.size))
-    constraints[:, linear.columns] = linear.design[on_edge]
+    constraints = widened(linear.design[on_edge], linear.columns, regression.size)
     curvature = inner.quadratic(point, expected=True).curvature + Curvature(root=constraints)
     solution = replace(barrier, local=regression.quadratic(point))
     information = examine(regression, target.box, solution, curvature)

@@ -32,7 +32,7 @@ class LogFactor:
 
 
 def with_factor(scale: OneScale, box: Box, point: Array, factor: float) -> Array:
-    """The point with σ's coordinate set to give a factor, or the nearest that its support allows."""
+    """The point with σ's coordinate set to give a factor, or as near as its support allows."""
     own = np.arange(len(point)) == scale.coordinate
     guesses = [
         box.clip(np.where(own, value, point)) for value in (factor, point, 1.0, -1.0, 0.5, 2.0)

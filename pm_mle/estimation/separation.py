@@ -36,7 +36,7 @@ class Separation:
         return self._projected(functions)[1]
 
     def limits(self, functions: Array) -> Array:
-        """What each function tends to: ±inf, NaN if that depends on the path, or 0 if it is finite."""
+        """What each function tends to: ±inf, NaN if that depends on the path, or 0 if finite."""
         units, moving = self._projected(functions)
         limits = np.zeros(len(functions))
         if moving.any():

@@ -18,7 +18,7 @@ _PRIOR_DRAWS = 8
 
 def first_start(target: Target) -> Array:
     """The model's start; if σ is among the coordinates, with the mean and then σ fitted in turn."""
-    start = target.box.clip(target.problem.coordinates.start)
+    start = target.start
     regression = target.problem.observations.regression
     if target.one_scale or not (regression and isinstance(regression.family, Gaussian)):
         return start
@@ -84,7 +84,7 @@ class Restarts:
         )
         anywhere = box.lower + (box.upper - box.lower) * rng.random(size)
         astray = ~box.inside(point) | (rng.random(size) < 0.75)
-        return np.where(np.isfinite(anywhere) & astray, anywhere, point)
+        return np.asarray(np.where(np.isfinite(anywhere) & astray, anywhere, point))
 
     def _from_data(self, fallback: Array) -> Array:
         """Values in the data's own units: a position among them, a width, or a rate."""

@@ -1,7 +1,7 @@
 """What is minimised for a problem: its likelihood, with any penalty, and at what cost."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,7 @@ from pm_mle.core.errors import ArgumentError, ModelError, listing, suggestion
 from pm_mle.graph.densities import log_densities
 from pm_mle.graph.flat_prior import is_flat
 from pm_mle.graph.functions import LogDensity
-from pm_mle.graph.observations import OneScale
+from pm_mle.graph.observations import Observations, OneScale
 from pm_mle.graph.problem import Problem
 from pm_mle.graph.structure import has_corners
 from pm_mle.likelihoods.families import Binomial, Squares
@@ -43,6 +43,12 @@ class Target:
     penalty: str | None = None
     # The user's limit on the iterations of one attempt.
     max_iter: int | None = None
+    # For a refit, the first fit's point. It is trusted as a start, so there are no restarts.
+    warm: Array | None = None
+
+    @property
+    def start(self) -> Array:
+        return self.box.clip(self.problem.coordinates.start if self.warm is None else self.warm)
 
     @property
     def regression(self) -> Regression | None:
@@ -116,6 +122,19 @@ def make_target(problem: Problem, penalty: Penalty = None, max_iter: int | None 
     return Target(problem, scale.squares, box, scale, label, max_iter)
 
 
+def retarget(target: Target, observations: Observations, warm: Array) -> Target:
+    """The same target for other observations of the same model."""
+    problem, objective = replace(target.problem, observations=observations), target.objective
+    if isinstance(objective, Penalised):
+        term = _firth(problem) if isinstance(objective.penalty, Jeffreys) else objective.penalty
+        return replace(
+            target, problem=problem, objective=Penalised(observations.likelihood, term), warm=warm
+        )
+    scale = observations.one_scale
+    objective = scale.squares if scale else observations.likelihood
+    return replace(target, problem=problem, objective=objective, one_scale=scale, warm=warm)
+
+
 def _firth(problem: Problem) -> Jeffreys:
     regression = problem.observations.regression
     family = regression.family if regression else None
@@ -125,7 +144,8 @@ def _firth(problem: Problem) -> Jeffreys:
     ):
         raise ArgumentError(
             'penalty="firth" is for Bernoulli and binomial models with a linear predictor and a '
-            'logit, probit or cloglog link. For other models, use penalty="prior" with proper priors.'
+            'logit, probit or cloglog link. For other models, use penalty="prior" with proper '
+            "priors."
         )
     size = regression.size
     design = Regression(Squares(family.response, None), regression.predictors, size)

@@ -46,7 +46,7 @@ def unusable_start(target: Target) -> Error:
             "of them, hold NaN or infinite values. Leave out those rows."
         )
     return ModelError(
-        f"The likelihood is not finite at the start ({shown}{', …' * (len(values) > 8)}), nor at any other point "
-        f"tried: {where}. Check that the distribution can produce the data, or pass better "
-        "starting values as initvals=."
+        f"The likelihood is not finite at the start ({shown}{', …' * (len(values) > 8)}), nor at "
+        f"any other point tried: {where}. Check that the distribution can produce the data, or "
+        "pass better starting values as initvals=."
     )

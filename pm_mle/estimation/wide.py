@@ -12,7 +12,7 @@ _BUDGET = 1.2
 
 
 def untie(target: Target, start: Array, rng: np.random.Generator) -> Array:
-    """Scatter the arrays that start with equal elements, if the likelihood cannot tell them apart."""
+    """Scatter arrays that start with equal elements, if the likelihood cannot tell them apart."""
     with np.errstate(all="ignore"):
         gradient = target.objective.gradient(start)[1]
     inputs, point = target.problem.coordinates.inputs, start.copy()

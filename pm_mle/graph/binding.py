@@ -26,7 +26,7 @@ def bind(
     """The model's data with a table's rows in it, for use in ``graphs``."""
     model = roles.model
     if roles.recipe is not None:
-        rows = roles.recipe.read(table, to_fit=to_fit)
+        rows = roles.recipe.read(table, None if to_fit else containers(roles, data, graphs))
     else:
         rows = _read_by_name(roles, data, Table(table), graphs, to_fit)
     bound = dict(data)
@@ -53,45 +53,45 @@ def row_counts(roles: Roles, data: Data) -> set[int]:
 def _read_by_name(roles: Roles, data: Data, table: Table, graphs: list[Any], to_fit: bool) -> Rows:
     counts = row_counts(roles, data)
     sources = list(ancestors(graphs, blockers=roles.model.free_RVs))
-    storages = {source.container for source in sources if isinstance(source, SharedVariable)}
-    containers = {
-        variable.name: np.asarray(data[variable.container])
-        for variable in roles.model.data_vars
-        if variable.container in storages
-    }
-    by_row = [name for name, value in containers.items() if value.ndim and len(value) in counts]
+    used = containers(roles, data, graphs)
+    by_row = [name for name, value in used.items() if value.ndim and len(value) in counts]
     _refuse_constants(roles, data, sources, counts)
     if absent := [name for name in by_row if name not in table.names]:
         raise DataError(
             f"The new data lack {listing(absent)}, which the model needs for every row. Columns go "
             f"to the model's pm.Data by name, and these have {listing(table.names)}."
         )
-    if unused := [name for name in containers if name in table.names and name not in by_row]:
+    if unused := [name for name in used if name in table.names and name not in by_row]:
         raise DataError(
-            f"{listing(unused)} is a pm.Data that does not have one entry for each row, so a column "
-            "cannot replace it. Leave it out of the new data, or change it with pm.set_data."
+            f"{listing(unused)} is a pm.Data that does not have one entry for each row, so a "
+            "column cannot replace it. Leave it out of the new data, or change it with "
+            "pm.set_data."
         )
     table, rows = table.complete(by_row, allow_none=not to_fit)
-    picks = [
-        s.owner for s in sources if s.owner and isinstance(s.owner.op, AdvancedSubtensor | Index)
-    ]
-    positions = [
-        index
-        for node in picks
-        for index in node.inputs[1:]
-        if getattr(index.type, "dtype", "bool") != "bool"
-    ]
-    indices = {getattr(source, "container", None) for source in ancestors(positions)}
-    arrays = {
-        name: _like(
-            table,
-            name,
-            old := containers[name],
-            old.dtype.kind == "i" and roles.model[name].container in indices,
-        )
-        for name in by_row
-    }
+    indices = index_containers(roles, graphs)
+    arrays = {name: _like(table, name, used[name], name in indices) for name in by_row}
     return replace(rows, arrays=arrays)
+
+
+def containers(roles: Roles, data: Data, graphs: list[Any]) -> dict[str, Array]:
+    """The values of the ``pm.Data`` that some graphs use."""
+    sources = ancestors(graphs, blockers=roles.model.free_RVs)
+    storages = {source.container for source in sources if isinstance(source, SharedVariable)}
+    used = (variable for variable in roles.model.data_vars if variable.container in storages)
+    return {variable.name: np.asarray(data[variable.container]) for variable in used}
+
+
+def index_containers(roles: Roles, graphs: list[Any]) -> set[str]:
+    """The names of the integer ``pm.Data`` that some graphs index with."""
+    nodes = (source.owner for source in ancestors(graphs) if source.owner)
+    picks = [node for node in nodes if isinstance(node.op, AdvancedSubtensor | Index)]
+    positions = [
+        i for node in picks for i in node.inputs[1:] if getattr(i.type, "dtype", "bool") != "bool"
+    ]
+    storages = {getattr(source, "container", None) for source in ancestors(positions)}
+    return {
+        v.name for v in roles.model.data_vars if v.container in storages and "int" in v.type.dtype
+    }
 
 
 def _refuse_constants(roles: Roles, data: Data, sources: list[Any], counts: set[int]) -> None:
@@ -108,14 +108,14 @@ def _refuse_constants(roles: Roles, data: Data, sources: list[Any], counts: set[
             stays = isinstance(source.owner.op, ARange) and all(
                 isinstance(s, Constant) for s in ancestors([source]) if s.owner is None
             )
-        if stays and getattr(source.type, "ndim", 0):
+        if stays and getattr(source.type, "ndim", 0) > 0:
             shape = evaluate(substitute([source], {}), data)[0].shape
             if lengths := counts.intersection(shape) - {1}:
                 name = f" ({source.name!r})" if source.name else ""
                 raise DataError(
-                    f"The model holds a constant{name} of {lengths.pop()} rows, which would be paired "
-                    "with the new rows. Wrap each array that has a value for every row in pm.Data, "
-                    "and pass a column of the same name."
+                    f"The model holds a constant{name} of {lengths.pop()} rows, which would be "
+                    "paired with the new rows. Wrap each array that has a value for every row in "
+                    "pm.Data, and pass a column of the same name."
                 )
 
 

@@ -189,7 +189,7 @@ def _chart(roles: Roles, rv: Any, value: Array, data: Data) -> _Chart:
     steps = declared or defaults
     tensor = rv.values if has_dims(rv) else rv
 
-    def numeric(ends: tuple[Any, Any]) -> tuple[Any, Any]:
+    def numeric(ends: tuple[Any, Any]) -> tuple[Any, ...]:
         """An end that depends on another variable sets no constant bound."""
         return tuple(
             end

@@ -15,9 +15,16 @@ from pm_mle.graph.roles import Roles
 
 
 def log_densities(
-    roles: Roles, coordinates: Coordinates, starts: Mapping[Any, Array], terms: list[Any]
+    roles: Roles,
+    coordinates: Coordinates,
+    starts: Mapping[Any, Array],
+    terms: list[Any],
+    responses: Mapping[Any, Any] | None = None,
 ) -> list[Any]:
-    """The log density of each of some random variables and Potentials."""
+    """The log density of each of some random variables and Potentials.
+
+    ``responses`` replaces the observed values.
+    """
     model = roles.model
     stand_ins = {rv: rv.type(name=rv.name) for rv in model.basic_RVs}
     try:
@@ -27,6 +34,6 @@ def log_densities(
         raise ModelError(f"PyMC cannot derive this model's log density: {error}") from error
     # A variable that the likelihood does not use may still shape a graph, as imputed rows do.
     values = {rv: pt.constant(start) for rv, start in starts.items()}
-    values |= coordinates.naturals | roles.observations
+    values |= coordinates.naturals | dict(responses or roles.observations)
     graphs = [densities[stand_ins[term]] if term in stand_ins else term for term in terms]
     return substitute(graphs, values | {stand_ins[rv]: value for rv, value in values.items()})

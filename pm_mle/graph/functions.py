@@ -1,7 +1,8 @@
 """Expressions of a model as functions of the solver's point, with their derivatives."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +16,7 @@ from pm_mle.core.memo import LastCall
 from pm_mle.graph.program import Data, Program, without_compiler
 from pm_mle.graph.structure import is_affine, used_elements
 from pm_mle.graph.tangents import NO_DERIVATIVE, Differentiator, has_series
-from pm_mle.likelihoods.predictors import Linear
+from pm_mle.likelihoods.predictors import Linear, widened
 
 # The most numbers in one intermediate tangent; more directions than fit are taken in turns.
 _TANGENT_CELLS = 1_000_000
@@ -28,6 +29,8 @@ class Inputs:
     variables: tuple[Any, ...]
     shapes: tuple[tuple[int, ...], ...]
     example: Array
+    # Further inputs with their values, which can be changed without reading the graph again.
+    extras: Mapping[Any, Any] = field(default_factory=dict)
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -40,21 +43,43 @@ class Inputs:
         ]
 
     def examples(self) -> dict[Any, Array]:
-        return dict(zip(self.variables, self.split(self.example), strict=True))
+        return dict(zip(self.variables, self.split(self.example), strict=True)) | dict(self.extras)
 
 
 class Function:
     """Expressions, flattened and laid end to end."""
 
-    def __init__(self, inputs: Inputs, outputs: Sequence[Any], data: Data) -> None:
+    def __init__(
+        self,
+        inputs: Inputs,
+        outputs: Sequence[Any],
+        data: Data,
+        shapes: list[tuple[int, ...]] | None = None,
+    ) -> None:
         self.inputs, self.outputs, self.data = inputs, outputs, data
         self.program = Program(inputs.examples(), outputs, data)
-        self.shapes = [self.program.shapes[slot] for slot in self.program.outputs]
+        # What the outputs are broadcast to.
+        self.shapes = shapes or [self.program.shapes[slot] for slot in self.program.outputs]
         self._differentiator = Differentiator(self.program)
         self._run = LastCall(self._values)
 
     def _values(self, point: Array, absorbing: bool = False) -> list[Any]:
-        return self.program.run(self.inputs.split(point.copy()), absorbing=absorbing)
+        values = [*self.inputs.split(point.copy()), *self.inputs.extras.values()]
+        return self.program.run(values, absorbing=absorbing)
+
+    def given(self, extras: Mapping[Any, Any]) -> "Function":
+        """The same function with other values of some extra inputs."""
+        other = object.__new__(Function)
+        vars(other).update(vars(self))
+        other.inputs = replace(
+            self.inputs, extras={v: extras.get(v, old) for v, old in self.inputs.extras.items()}
+        )
+        other._run = LastCall(other._values)
+        return other
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Kernels hold PyTensor's thunks, which do not pickle; the graph does.
+        return Function, (self.inputs, self.outputs, self.data, self.shapes)
 
     @cached_property
     def _used(self) -> list[Array]:
@@ -85,6 +110,10 @@ class Function:
     def __call__(self, point: Array) -> Array:
         parts = self.parts(point)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def full_jacobian(self, point: Array) -> Array:
+        """Derivatives in every coordinate."""
+        return widened(self.jacobian(point), self.columns, len(point))
 
     def jacobian(self, point: Array, directions: Array | None = None) -> Array:
         """Derivatives in each of ``columns``, or along each column of ``directions``."""
@@ -157,7 +186,11 @@ class Function:
     def pullback(self, point: Array, weights: Array) -> Array:
         """``weights @ jacobian``, in one reverse pass."""
         if self._reverse is not None:
-            parts = self._reverse(*self.inputs.split(point), weights.reshape(self.shapes[0]))
+            parts = self._reverse(
+                *self.inputs.split(point),
+                *self.inputs.extras.values(),
+                weights.reshape(self.shapes[0]),
+            )
             gradient = np.concatenate([np.ravel(part) for part in parts])[self.columns]
             if not np.isnan(gradient).any():
                 return gradient
@@ -218,14 +251,19 @@ class LogDensity:
             return None
         return Function(function.inputs, [*function.outputs, *gradients], function.data)
 
+    def given(self, extras: Mapping[Any, Any]) -> "LogDensity":
+        """The same density with other values of some extra inputs."""
+        other = copy(self)
+        other.function = self.function.given(extras)
+        other._slopes = self._slopes and self._slopes.given(extras)
+        return other
+
     def __call__(self, point: Array) -> float:
         return float(self.function(point)[0])
 
     def gradient(self, point: Array) -> tuple[float, Array]:
         if self._slopes is None:
-            gradient = np.zeros(self._size)
-            gradient[self.function.columns] = self.function.jacobian(point)[0]
-            return self(point), gradient
+            return self(point), self.function.full_jacobian(point)[0]
         value, gradient = np.split(self._slopes(point), [1])
         if np.isnan(gradient).any() and np.isfinite(value[0]):
             gradient = np.concatenate(self._slopes.parts(point, absorbing=True)[1:])
@@ -235,14 +273,12 @@ class LogDensity:
         if self._slopes is None:
             hessian = self._differenced_hessian(point)
             return hessian if directions is None else hessian @ directions
-        if directions is not None:
-            return self._slopes.jacobian(point, directions)[1:]
-        hessian = np.zeros((self._size, self._size))
-        hessian[:, self._slopes.columns] = self._slopes.jacobian(point)[1:]
-        return hessian
+        if directions is None:
+            return self._slopes.full_jacobian(point)[1:]
+        return self._slopes.jacobian(point, directions)[1:]
 
     def _differenced_hessian(self, point: Array) -> Array:
-        """Differences of the gradient: once to learn each coordinate's scale, then at that scale."""
+        """Difference the gradient: once to learn each coordinate's scale, then at that scale."""
         here = self.gradient(point)[1]
 
         def column(index: int, width: float) -> Array:

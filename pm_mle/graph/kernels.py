@@ -1,6 +1,7 @@
 """NumPy callables for PyTensor operations. No compiler runs, and all numbers are 64-bit."""
 
 import importlib
+import threading
 from collections.abc import Callable
 from functools import cache, partial, reduce
 from typing import Any
@@ -50,7 +51,7 @@ def _absorbing_quotient(top: Any, bottom: Any) -> Array:
 
 def absorbing_kernel(op: Any) -> Kernel | None:
     """The version of an operation in which zero absorbs, if it differs."""
-    return {ps.Mul: absorbing_product, ps.TrueDiv: _absorbing_quotient}.get(type(scalar_op(op)))  # type: ignore[return-value]
+    return {ps.Mul: absorbing_product, ps.TrueDiv: _absorbing_quotient}.get(type(scalar_op(op)))
 
 
 def _checked(value: Any, *conditions: Any) -> Any:
@@ -115,17 +116,21 @@ def _performed(node: Any) -> Kernel:
     thunk = node.op.make_thunk(node, storage, computed, [], impl="py")
     dtypes = [getattr(variable.type, "dtype", None) for variable in node.inputs]
 
+    # The thunk has one set of storage cells, whichever thread calls it.
+    lock = threading.Lock()
+
     def run(*operands: Any) -> Any:
-        for variable, operand, dtype in zip(node.inputs, operands, dtypes, strict=True):
-            numeric = isinstance(operand, np.ndarray | np.generic)
-            narrow = dtype is not None and not dtype.startswith("float")
-            storage[variable][0] = (
-                np.asarray(operand, dtype if narrow else None) if numeric else operand
-            )
-        thunk()
-        results = [widen(storage[variable][0]) for variable in node.outputs]
-        for cell in storage.values():
-            cell[0] = None
+        with lock:
+            for variable, operand, dtype in zip(node.inputs, operands, dtypes, strict=True):
+                narrow = dtype is not None and not dtype.startswith("float")
+                numeric = isinstance(operand, np.ndarray | np.generic)
+                storage[variable][0] = (
+                    np.asarray(operand, dtype if narrow else None) if numeric else operand
+                )
+            thunk()
+            results = [widen(storage[variable][0]) for variable in node.outputs]
+            for cell in storage.values():
+                cell[0] = None
         return results if len(results) > 1 else results[0]
 
     return run

@@ -34,12 +34,12 @@ class OneScale:
     # The least-squares problem for the mean, which needs no σ.
     squares: Regression
     sigma: Function
+    # The factor, divided by the first of the σ_i that ``sigma`` gives.
+    ratio: float
 
     def factor(self, point: Array) -> float:
         """The factor at a point: σ of a row whose precision is one."""
-        assert isinstance(self.squares.family, Squares)
-        precision = self.squares.family.precision
-        return float(self.sigma(point)[0] * (1 if precision is None else np.sqrt(precision[0])))
+        return float(self.sigma(point)[0] * self.ratio)
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Observations:
     likelihood: Likelihood
     responses: dict[str, Array]
     description: str
-    # The functions behind the likelihood. On the regression path, the first is the mean's predictor.
+    # The functions behind the likelihood. On the regression path, the mean's comes first.
     functions: list[Function] = field(default_factory=list)
     one_scale: OneScale | None = None
 
@@ -233,5 +233,9 @@ def _gaussian(
     squares = Regression(Squares(response, precision, up_to_factor=True), [predictor], size)
     description = "Gaussian, σ estimated" + ("" if precision is None else ", weighted")
     return Observations(
-        likelihood, {name: values}, description, functions, OneScale(coordinate, squares, sigma)
+        likelihood,
+        {name: values},
+        description,
+        functions,
+        OneScale(coordinate, squares, sigma, 1.0 if precision is None else 1 / relative[0]),
     )

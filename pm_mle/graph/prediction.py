@@ -9,8 +9,8 @@ import pytensor.tensor as pt
 from pymc.distributions.moments.means import mean
 from pymc.exceptions import UndefinedMomentException
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.shape import Shape, Shape_i
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import DataError, ModelError, listing
@@ -38,7 +38,8 @@ def predictor(problem: Problem, table: Any = None) -> Predictor:
     observations, roles = problem.observations, problem.roles
     if len(roles.observed) != 1:
         raise ModelError(
-            f"Prediction needs one observed variable, and this model has {listing(observations.responses) or 'none'}."
+            "Prediction needs one observed variable, and this model has "
+            f"{listing(observations.responses) or 'none'}."
         )
     (fitted,) = observations.responses.values()
     if table is None and observations.regression is not None:
@@ -86,7 +87,8 @@ def _mean(problem: Problem) -> Any:
         return mean(variable)
     except (NotImplementedError, UndefinedMomentException):
         raise ModelError(
-            f"PyMC has no formula for the mean of {rv.name!r} ({distribution_name(rv)}), so there is no point prediction."
+            f"PyMC has no formula for the mean of {rv.name!r} ({distribution_name(rv)}), so there "
+            "is no point prediction."
         ) from None
 
 

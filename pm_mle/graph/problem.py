@@ -44,7 +44,7 @@ class Problem:
 
     @cached_property
     def own_scales(self) -> Array:
-        """For each parameter, ``"log"`` or ``"logit"`` if it is a scale or probability, or ``""``."""
+        """For each parameter, "log" if it is a scale, "logit" if a probability, or else ""."""
         scales = own_scales(self.roles)
         variables = self.parameters.variables
         return np.array([scales.get(v.name, "") for v in variables for _ in v.labels])
@@ -121,6 +121,7 @@ def _require_supported(coordinates: Coordinates, values: Array, argument: str) -
     support = coordinates.support
     for index in np.flatnonzero((values < support.lower) | (values > support.upper)):
         raise ArgumentError(
-            f"{argument} sets {coordinates.parameters.labels[index]!r} to {values[index]:g}, outside "
-            f"the support of its prior, [{support.lower[index]:g}, {support.upper[index]:g}]."
+            f"{argument} sets {coordinates.parameters.labels[index]!r} to {values[index]:g}, "
+            f"outside the support of its prior, [{support.lower[index]:g}, "
+            f"{support.upper[index]:g}]."
         )

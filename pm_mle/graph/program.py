@@ -1,6 +1,8 @@
 """A PyTensor graph as a flat list of NumPy calls, with everything constant worked out once."""
 
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,12 +22,16 @@ from pm_mle.graph.kernels import Kernel, absorbing_kernel, kernel, scalar_op, wi
 # Values of shared variables, by the storage that a variable has in common with its clones.
 type Data = Mapping[Any, Any]
 
+_FLAGS_LOCK = threading.RLock()
 _TRANSPARENT = (TypeCastingOp, SpecifyShape, ScalarFromTensor, TensorFromScalar)
 
 
-def without_compiler() -> Any:
+@contextmanager
+def without_compiler() -> Iterator[None]:
     """A context in which PyTensor folds constants and runs inner graphs in Python."""
-    return pytensor.config.change_flags(cxx="", mode="FAST_COMPILE")
+    # The flags are global, so threads that overlapped here would restore each other's values.
+    with _FLAGS_LOCK, pytensor.config.change_flags(cxx="", mode="FAST_COMPILE"):
+        yield
 
 
 class Step(NamedTuple):

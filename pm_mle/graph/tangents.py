@@ -207,8 +207,9 @@ class Differentiator:
                 return lambda tangents: _filled(tangents, operands)[0].sum(shifted)
             winners = operands[0] == np.expand_dims(output, axes)
             return lambda tangents: (
-                np.where(winners, tangents[0], 0).sum(shifted) / winners.sum(axes)
-            )  # type: ignore[arg-type]
+                np.where(winners, _filled(tangents, operands)[0], 0).sum(shifted)
+                / winners.sum(axes)
+            )
         if linear_inputs(step.node):
             return _linear(step, operands)
         return lambda tangents: self._one_by_one(step, operands, tangents)

@@ -57,7 +57,8 @@ def loglik_at(estimate: Estimate, values: Mapping[str, Any]) -> float:
     natural = np.where(np.isnan(given), estimate.values, given)
     if (lacking := ~np.isfinite(natural)).any():
         raise ArgumentError(
-            f"Give a value for {listing(problem.parameters.named(lacking))}, which has no finite estimate."
+            f"Give a value for {listing(problem.parameters.named(lacking))}, which has no finite "
+            "estimate."
         )
     with np.errstate(all="ignore"):
         point = coordinates.point_at(natural)

@@ -94,7 +94,7 @@ class Binomial:
     @cached_property
     def counts(self) -> Array:
         """The trials of each row."""
-        return np.broadcast_to(1.0, len(self.response)) if self.trials is None else self.trials
+        return np.broadcast_to(1.0, self.response.shape) if self.trials is None else self.trials
 
     @cached_property
     def constant(self) -> float:

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from pm_mle.core.arrays import Array
-from pm_mle.likelihoods.predictors import Differentiable
+from pm_mle.likelihoods.predictors import Differentiable, widened
 from pm_mle.solver import Curvature, Quadratic
 
 # Beyond this condition number the Hessian is taken again, along better directions.
@@ -57,8 +57,7 @@ class General:
         On a corner the Hessian misses what matters, and the rows' scores stand in for it.
         """
         if local.cornered and self.rowwise is not None:
-            scores = np.zeros((self.rows, len(point)))
-            scores[:, self.rowwise.columns] = self.rowwise.jacobian(point)
+            scores = widened(self.rowwise.jacobian(point), self.rowwise.columns, len(point))
             return Curvature(root=np.linalg.qr(scores, mode="r"))
         curvature = self.quadratic(point).curvature
         if not curvature.finite:

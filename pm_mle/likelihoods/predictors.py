@@ -48,3 +48,33 @@ class Linear:
     def take(self, rows: Array | slice) -> Self:
         offset = None if self.offset is None else self.offset[rows]
         return replace(self, design=np.asfortranarray(self.design[rows]), offset=offset)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some of a predictor's rows, which may repeat."""
+
+    whole: Differentiable
+    rows: Array | slice
+
+    @property
+    def columns(self) -> Array:
+        return self.whole.columns
+
+    def __call__(self, point: Array) -> Array:
+        return self.whole(point)[self.rows]
+
+    def jacobian(self, point: Array) -> Array:
+        return self.whole.jacobian(point)[self.rows]
+
+    def pullback(self, point: Array, weights: Array) -> Array:
+        gathered = np.zeros_like(self.whole(point))
+        np.add.at(gathered, self.rows, weights)
+        return self.whole.pullback(point, gathered)
+
+
+def widened(matrix: Array, columns: Array, size: int) -> Array:
+    """A matrix over some coordinates, with zeros for the others."""
+    whole = np.zeros((len(matrix), size))
+    whole[:, columns] = matrix
+    return whole

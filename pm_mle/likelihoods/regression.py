@@ -9,7 +9,7 @@ import numpy as np
 
 from pm_mle.core.arrays import Array, map_blocks
 from pm_mle.likelihoods.families import Binomial, Family, Squares
-from pm_mle.likelihoods.predictors import Differentiable, Linear
+from pm_mle.likelihoods.predictors import Differentiable, Linear, Selection, widened
 from pm_mle.solver import Curvature, Quadratic
 
 # Cross-products lose as many digits as their condition number has; beyond this, use QR.
@@ -69,9 +69,11 @@ class Regression:
         return 1.0
 
     def take(self, rows: Array | slice) -> "Regression":
-        """The same linear regression on some of the rows."""
-        assert self.linear is not None
-        return replace(self, family=self.family.take(rows), predictors=[self.linear.take(rows)])
+        """The same regression on some of the rows, which may repeat."""
+        predictors = [
+            p.take(rows) if isinstance(p, Linear) else Selection(p, rows) for p in self.predictors
+        ]
+        return replace(self, family=self.family.take(rows), predictors=predictors)
 
     def value(self, point: Array) -> float:
         return self._sweep(point, None).loss
@@ -137,8 +139,7 @@ class Regression:
         roots = []
         for predictor, factors in zip(self.predictors, sums.pieces, strict=True):
             factor = factors[0] if len(factors) == 1 else _triangle(np.vstack(factors))
-            roots.append(np.zeros((len(factor), self.size)))
-            roots[-1][:, predictor.columns] = factor
+            roots.append(widened(factor, predictor.columns, self.size))
         return sums, Curvature(root=np.vstack(roots))
 
     def _sweep(
@@ -149,7 +150,8 @@ class Regression:
         curved: bool = False,
         expected: bool = False,
     ) -> _Sums:
-        whole = [None if isinstance(p, Linear) else p(point) for p in self.predictors]
+        # A linear predictor is worked out block by block, while its rows are in the cache.
+        sources = [p if isinstance(p, Linear) else p(point) for p in self.predictors]
         # Extended precision refines an ill-conditioned linear fit to the digits that the data hold.
         refined = self._use_qr and self._constant_curvature is not None
         exact_point = point.astype(np.longdouble) if refined else point
@@ -157,8 +159,7 @@ class Regression:
 
         def block(rows: slice) -> tuple[float, list[Array], list[Array]]:
             values = [
-                predictor.block(exact_point, rows) if isinstance(predictor, Linear) else known[rows]  # type: ignore[index]
-                for predictor, known in zip(self.predictors, whole, strict=True)
+                p.block(exact_point, rows) if isinstance(p, Linear) else p[rows] for p in sources
             ]
             terms = self.family.terms(values, rows, expected)
             gradients, pieces = [], []

@@ -61,4 +61,4 @@ class Subproblem:
 
     def respond(self, gradient: Array, damping: float) -> Array:
         """The damped step that answers another gradient."""
-        return -self.directions @ ((gradient @ self.directions) / (self.values + damping))
+        return np.asarray(-self.directions @ (gradient @ self.directions / (self.values + damping)))

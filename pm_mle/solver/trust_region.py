@@ -106,7 +106,7 @@ class _Search:
         # Where the curvature has underflowed, the slope still tells a coordinate's size.
         local = self.local
         reach = np.sqrt(2 * max(abs(local.value), local.terms * local.unit, 1e-300))
-        return np.maximum(local.curvature.norms, np.abs(local.gradient) / reach / 4)
+        return np.asarray(np.maximum(local.curvature.norms, np.abs(local.gradient) / reach / 4))
 
     def _free(self) -> Array:
         return ~self.box.blocks(self.point, -self.local.gradient)

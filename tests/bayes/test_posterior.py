@@ -101,7 +101,8 @@ def test_a_wide_prior_agrees(rng):
     table = mle.compare_posterior(mle.fit(normal_mean(100)), exact_draws(100, rng))
     assert table.verdict["mu"] == "they agree"
     assert " ".join(table.columns) == (
-        "mle std_error conf_low conf_high map mean sd cred_low cred_high prior_shift shape_shift sd_ratio ess_bulk r_hat verdict"
+        "mle std_error conf_low conf_high map mean sd cred_low cred_high prior_shift shape_shift "
+        "sd_ratio ess_bulk r_hat verdict"
     )
 
 

@@ -148,7 +148,7 @@ def test_agrees_with_an_independent_linear_program(design, link):
     assert set(kinds(fit)) - {"not_identified"} == ({"separation"} if separated.any() else set())
     np.testing.assert_array_equal(np.isinf(fit.predict(scale="link")["estimate"]), separated)
     assert fit.n_params == np.linalg.matrix_rank(signed)
-    # A coefficient is +inf just if no direction that separates those rows can leave it at 0 or below.
+    # A coefficient is +inf just if it is positive in every direction that separates those rows.
     for index, value in enumerate(fit.params if separated.any() else []):
         for sign in (1, -1):
             bounds = [

@@ -1,0 +1,90 @@
+"""Names the reason why the best attempt is not a regular maximum."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.findings import Kind
+from pm_mle.estimation.attempt import (
+    NOISY,
+    RECOVERY_BUDGET,
+    attempt,
+    best_of,
+    examined,
+    is_exact,
+    ties,
+)
+from pm_mle.estimation.optimum import Optimum
+from pm_mle.estimation.runaway import Path, follow_tether
+from pm_mle.estimation.starts import Restarts
+from pm_mle.estimation.target import Target
+from pm_mle.likelihoods.families import Binomial
+from pm_mle.solver import Solution, Status
+
+
+def diagnose(target: Target, optimum: Optimum, rng: np.random.Generator) -> Optimum:
+    """Find out whether an irregular end is a ridge, a runaway, or a plateau with a way off."""
+    solution = optimum.solution
+    affordable = target.width <= 30 or 200 * target.iteration_cost < RECOVERY_BUDGET
+    if solution.status is Status.INVALID_START or is_exact(target, optimum) or not affordable:
+        return optimum
+    path = follow_tether(target, solution)
+    released = attempt(target, path.points[-1], rng)
+    if released.trouble is Kind.UNBOUNDED:
+        return optimum
+    if released.solution.value > solution.value + NOISY * solution.local.unit:
+        return _without_steps(target, optimum, rng)
+    if released.regular:
+        return released
+    coordinates = target.problem.coordinates
+    for end in (released.solution, solution):
+        fleeing = Path.drift(path.points, end.point)
+        fleeing[np.isfinite(np.where(fleeing > 0, target.box.upper, target.box.lower))] = 0
+        if fleeing.any() and end.value <= released.solution.value + NOISY * end.local.unit:
+            values = [coordinates.natural(point) for point in path.points]
+            signs = Path.drift(values, coordinates.natural(end.point))
+            return _runaway(target, path, end, fleeing, signs)
+    return _without_steps(target, best_of(target, [released, optimum]), rng)
+
+
+def _without_steps(target: Target, optimum: Optimum, rng: np.random.Generator) -> Optimum:
+    """Demote a flat optimum if a coordinate matters but has no slope, like a change point."""
+    solution = optimum.solution
+    level = target.box.movable & (solution.local.curvature.norms == 0)
+    if optimum.trouble is None and level.any():
+        for _, other in Restarts(target, rng).points(20):
+            value = target.objective.value(np.where(level, other, solution.point))
+            if np.isfinite(value) and not ties(target, solution, value):
+                return Optimum(replace(solution, status=Status.LEVEL), None, Kind.NOT_CONVERGED)
+    return optimum
+
+
+def _runaway(target: Target, path: Path, end: Solution, fleeing: Array, signs: Array) -> Optimum:
+    coordinates = target.problem.coordinates
+    support = coordinates.support
+    unlimited = np.isinf(np.where(signs > 0, support.upper, support.lower)) & (signs != 0)
+    limits = np.where(unlimited, np.copysign(np.inf, signs), np.nan)
+    if unlimited.any():
+        return Optimum(
+            end, examined(target, end).information, _runaway_kind(target, path, end), limits
+        )
+    # Only a transform's coordinate runs away: the value itself tends to the edge of its support.
+    edge = examined(replace(target, box=target.box.pin(fleeing != 0, end.point)), end).information
+    assert edge is not None
+    return Optimum(
+        replace(end, status=Status.CONVERGED), replace(edge, bound=edge.bound | (fleeing != 0))
+    )
+
+
+def _runaway_kind(target: Target, path: Path, end: Solution) -> Kind:
+    """Separation, if the runaway makes some binary rows certain."""
+    regression = target.problem.observations.regression
+    if regression is None or not isinstance(regression.family, Binomial):
+        return Kind.NO_FINITE_MLE
+    with np.errstate(all="ignore"):
+        early, late = (
+            regression.family.terms([regression.predictors[0](point)], slice(None)).losses
+            for point in (path.points[0], end.point)
+        )
+    return Kind.SEPARATION if ((late < 1e-6) & (early > 1e-4)).any() else Kind.NO_FINITE_MLE

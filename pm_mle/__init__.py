@@ -10,11 +10,16 @@ if TYPE_CHECKING:
     from pm_mle.bayes.comparison import compare_posterior
     from pm_mle.bayes.sampling import sample
     from pm_mle.builders import bernoulli, gaussian
+    from pm_mle.comparing import compare_fits, lr_test, score_test
+    from pm_mle.fitting import fit
     from pm_mle.graph.copies import with_flat_priors
-    from pm_mle.result import Fit, fit
+    from pm_mle.inference.bootstrap import Bootstrap
+    from pm_mle.inference.profile import Profile
+    from pm_mle.result import Fit
 
 __all__ = [
     "ArgumentError",
+    "Bootstrap",
     "DataError",
     "Error",
     "Finding",
@@ -22,22 +27,31 @@ __all__ = [
     "FitWarning",
     "FormulaError",
     "ModelError",
+    "Profile",
     "bernoulli",
+    "compare_fits",
     "compare_posterior",
     "fit",
     "gaussian",
+    "lr_test",
     "sample",
+    "score_test",
     "with_flat_priors",
 ]
 
 # Loaded on first use, because importing PyMC takes seconds that `pm-mle --help` should not.
 _HOMES = {
+    "Bootstrap": "inference.bootstrap",
     "Fit": "result",
+    "Profile": "inference.profile",
     "bernoulli": "builders",
+    "compare_fits": "comparing",
     "compare_posterior": "bayes.comparison",
-    "fit": "result",
+    "fit": "fitting",
     "gaussian": "builders",
+    "lr_test": "comparing",
     "sample": "bayes.sampling",
+    "score_test": "comparing",
     "with_flat_priors": "graph.copies",
 }
 

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import App, CycloptsError, Parameter
 
 import pm_mle as mle
+from pm_mle.core.text import printable
 
 _NOT_CONVERGED = 1
 _BAD_INPUT = 2
@@ -98,7 +99,5 @@ def main(arguments: list[str] | None = None) -> int:
     except CycloptsError:
         return _BAD_INPUT
     except mle.Error as error:
-        from pm_mle.reporting.text import printable
-
         print(f"pm-mle: {printable(error)}", file=sys.stderr)
         return _BAD_INPUT

@@ -1,27 +1,33 @@
-"""`fit`, and the `Fit` that it returns."""
+"""`Fit`, the result of `fit`. Each method hands its work to the layers below."""
 
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import xarray as xr
 
 from pm_mle.core.arrays import Array
-from pm_mle.core.errors import require_choice, require_count
-from pm_mle.core.findings import NO_OPTIMUM, Finding, FitWarning, Kind
-from pm_mle.estimation.checks import find
-from pm_mle.estimation.estimate import Estimate, estimate
-from pm_mle.estimation.target import make_target
-from pm_mle.graph.problem import read_problem
-from pm_mle.inference import criteria, prediction, wald
+from pm_mle.core.errors import ArgumentError, checked_seed
+from pm_mle.core.findings import NO_OPTIMUM, Finding
+from pm_mle.estimation.estimate import Estimate
+from pm_mle.inference import criteria, hypotheses, prediction, wald
+from pm_mle.inference.bootstrap import Bootstrap, bootstrap
+from pm_mle.inference.covariance import with_covariance
+from pm_mle.inference.effects import marginal_effects
+from pm_mle.inference.goodness import goodness_of_fit
+from pm_mle.inference.intervals import derived_table, parameter_table
+from pm_mle.inference.profile import Profile, profile
+from pm_mle.inference.resampling import simulate
+from pm_mle.inference.residuals import influence, residuals
 from pm_mle.reporting.datatree import as_datatree
 from pm_mle.reporting.html import as_html
 from pm_mle.reporting.overview import overview
-from pm_mle.reporting.text import as_text, printable
+from pm_mle.reporting.text import as_text
+
+type Names = str | Iterable[str] | None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -40,6 +46,9 @@ class Fit:
     @property
     def _labels(self) -> list[str]:
         return self._estimate.problem.parameters.labels
+
+    def _select(self, var_names: Names) -> Array:
+        return self._estimate.problem.parameters.select(var_names)
 
     @property
     def params(self) -> pd.Series:
@@ -122,24 +131,26 @@ class Fit:
         """
         return criteria.loglik_at(self._estimate, values)
 
-    def cov(self) -> pd.DataFrame:
+    def cov(self, cov_type: str | None = None, *, clusters: Any = None) -> pd.DataFrame:
         """Return the covariance of the estimates, by label.
 
-        It comes from the expected information for Gaussian and Bernoulli regressions, and from
-        the observed information otherwise.
+        Parameters
+        ----------
+        cov_type, clusters
+            As in `fit`; by default the fit's own.
         """
-        root = wald.covariance_root(self._estimate)
+        root = wald.covariance_root(with_covariance(self._estimate, cov_type, clusters))
         return pd.DataFrame(root @ root.T, self._labels, self._labels)
 
     def summary(
         self,
-        var_names: str | Iterable[str] | None = None,
+        var_names: Names = None,
         *,
         ci_prob: float = 0.95,
-        method: str = "wald",
+        method: str | None = "wald",
         exponentiate: bool = False,
     ) -> pd.DataFrame:
-        """Tabulate the estimates with their tests and intervals.
+        """Tabulate the estimates with their Wald tests and their intervals.
 
         Parameters
         ----------
@@ -148,23 +159,145 @@ class Fit:
         ci_prob
             The level of the intervals.
         method
-            How intervals are found: ``"wald"``.
+            ``"wald"`` or ``"profile"``. None means the profile, or Wald for a sandwich covariance.
         exponentiate
             Show exp(θ), such as odds ratios.
 
         Returns
         -------
         pandas.DataFrame
-            With the columns ``estimate``, ``std_error``, ``statistic``, ``p_value``, ``conf_low``
-            and ``conf_high``.
+            ``estimate``, ``std_error``, ``statistic``, ``p_value``, ``conf_low`` and ``conf_high``.
         """
-        require_choice("method", method, ["wald"])
-        table = wald.wald_table(self._estimate, ci_prob).iloc[
-            self._estimate.problem.parameters.select(var_names)
-        ]
+        table = parameter_table(self._estimate, self._select(var_names), ci_prob, method)
         return wald.exponentiated(table) if exponentiate else table
 
-    def predict(self, data: Any = None, *, scale: str = "response") -> pd.DataFrame:
+    def confint(
+        self,
+        var_names: Names = None,
+        *,
+        ci_prob: float = 0.95,
+        method: str | None = None,
+        exponentiate: bool = False,
+    ) -> pd.DataFrame:
+        """Find confidence intervals, by default from the profile likelihood.
+
+        Parameters
+        ----------
+        var_names, ci_prob, method, exponentiate
+            As in `summary`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``conf_low`` and ``conf_high``. An end that does not exist is ±inf, or the bound.
+        """
+        table = self.summary(var_names, ci_prob=ci_prob, method=method, exponentiate=exponentiate)
+        return table[["conf_low", "conf_high"]]
+
+    def profile(self, var_names: Names = None, *, ci_prob: float = 0.95) -> Profile:
+        """Trace profile likelihood curves, and give each end of each interval its status.
+
+        Parameters
+        ----------
+        var_names, ci_prob
+            As in `summary`.
+        """
+        return profile(self._estimate, self._select(var_names), ci_prob)
+
+    def derived(
+        self,
+        quantity: str | Callable[..., Any],
+        *,
+        ci_prob: float = 0.95,
+        method: str | None = None,
+    ) -> pd.DataFrame:
+        """Estimate a smooth function of the parameters.
+
+        Parameters
+        ----------
+        quantity
+            A Deterministic's name; arithmetic in labels, as in ``"-Intercept / dose"``; or a callable
+            whose arguments are named after parameters, or whose one argument looks them up.
+        ci_prob, method
+            As in `summary`. ``"delta"`` is another name for ``"wald"``.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `summary`'s columns, with a row for each element.
+        """
+        return derived_table(self._estimate, quantity, ci_prob, method)
+
+    def bootstrap(
+        self,
+        draws: int = 1000,
+        *,
+        kind: str | None = None,
+        clusters: Any = None,
+        random_seed: int | None = None,
+        executor: Executor | None = None,
+        progressbar: bool = True,
+    ) -> Bootstrap:
+        """Refit the model to replicates of its data. Any that fail are counted, with a warning.
+
+        Parameters
+        ----------
+        draws
+            The number of replicates.
+        kind
+            ``"parametric"`` simulates responses; ``"case"`` resamples rows, and ``"cluster"`` clusters.
+            The default follows the fit: clusters if it has them, cases for another sandwich.
+        clusters
+            As in `fit`; by default the fit's own.
+        random_seed
+            Makes the result repeatable, with any executor or none.
+        executor
+            A ``concurrent.futures`` executor to run the refits on.
+        progressbar
+            Whether to show progress.
+        """
+        return bootstrap(
+            self._estimate, draws, kind, clusters, checked_seed(random_seed), executor, progressbar
+        )
+
+    def wald_test(self, hypothesis: str) -> pd.DataFrame:
+        """Test equations in the parameters jointly, as in ``"a = b, c = 0"``.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row: ``statistic``, ``df``, ``df_resid`` and ``p_value``. The statistic is F if
+            ``df_resid`` is finite, and χ² otherwise.
+        """
+        return hypotheses.wald_test(self._estimate, hypothesis)
+
+    def term_tests(self, *, method: str | None = None) -> pd.DataFrame:
+        """Test each term of a linear formula, after all the terms that do not contain it.
+
+        Parameters
+        ----------
+        method
+            ``"lr"`` or ``"wald"``; by default the likelihood ratio, or Wald for a sandwich.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `wald_test`'s columns, with a row for each term.
+        """
+        return hypotheses.term_tests(self._estimate, method)
+
+    def goodness_of_fit(self) -> pd.DataFrame:
+        """Run the tests of fit that suit the model, a row for each, with `wald_test`'s columns."""
+        return goodness_of_fit(self._estimate)
+
+    def predict(
+        self,
+        data: Any = None,
+        *,
+        scale: str = "response",
+        interval: str | None = None,
+        ci_prob: float = 0.95,
+    ) -> pd.DataFrame:
         """Predict the mean of each row: μ, or the probability of a success.
 
         Parameters
@@ -174,14 +307,49 @@ class Fit:
             are reused. A hand-written model takes columns named after its ``pm.Data``.
         scale
             ``"response"``, or ``"link"`` for the predictor.
+        interval
+            ``"confidence"`` for the mean, or ``"prediction"`` for a new observation.
+        ci_prob
+            The level of the interval.
 
         Returns
         -------
         pandas.DataFrame
-            The column ``estimate``, with the table's index. It is NaN where a value is missing,
-            and where the fit does not determine the prediction.
+            The mean's ``estimate`` and ``std_error``, and any interval's ``conf_low`` and
+            ``conf_high``. They are NaN where a value is missing or the fit does not determine them.
         """
-        return prediction.predict(self._estimate, data, scale)
+        return prediction.predict(self._estimate, data, scale, interval, ci_prob)
+
+    def simulate(self, draws: int = 1, *, random_seed: int | None = None) -> pd.DataFrame:
+        """Draw new responses from the fit, with a row for each fitted row and a column for each draw."""
+        return simulate(self._estimate, draws, checked_seed(random_seed))
+
+    def marginal_effects(self, *, ci_prob: float = 0.95) -> pd.DataFrame:
+        """Average each original column's effect on the mean over the fitted rows.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `summary`'s columns. A numeric column has its mean slope, through every term that holds
+            it. Categories and booleans have each level's mean difference from the first.
+        """
+        return marginal_effects(self._estimate, ci_prob)
+
+    def residuals(self, kind: str = "response", *, random_seed: int | None = 0) -> pd.Series:
+        """Return each fitted row's residual.
+
+        Parameters
+        ----------
+        kind
+            ``"response"``, ``"pearson"``, ``"deviance"`` or ``"quantile"``.
+        random_seed
+            The seed of the quantile residuals of a discrete response, which are randomised.
+        """
+        return residuals(self._estimate, kind, checked_seed(random_seed))
+
+    def influence(self) -> pd.DataFrame:
+        """Return each fitted row's ``leverage`` and ``cooks_distance``."""
+        return influence(self._estimate)
 
     def to_datatree(self) -> xr.DataTree:
         """Return the fit in ArviZ's container.
@@ -202,77 +370,8 @@ class Fit:
         return as_html(overview(self._estimate, self.findings))
 
 
-def fit(
-    model: pm.Model | None = None,
-    *,
-    data: Any = None,
-    initvals: Mapping[str, Any] | None = None,
-    fixed: Mapping[str, Any] | None = None,
-    potentials: str | Mapping[str, str] | None = None,
-    latent: Iterable[str] | None = None,
-    penalty: str | Iterable[str] | None = None,
-    starts: int | None = None,
-    max_iter: int | None = None,
-    random_seed: int | None = 0,
-    progressbar: bool = True,
-) -> Fit:
-    """Find the maximum likelihood estimate: the MAP with every prior made flat.
-
-    Priors give only the support and the starting values. The model is not changed.
-
-    Parameters
-    ----------
-    model
-        Any PyMC model; by default that of the enclosing ``with`` block.
-    data
-        A table to fit in place of the model's own rows.
-    initvals
-        Starting values on the natural scale, by variable or label.
-    fixed
-        Values to hold instead of estimating, by variable or label.
-    potentials
-        Whether each ``pm.Potential`` is ``"likelihood"`` or ``"prior"``: one word for all, or one
-        for each name. Required if the model has any.
-    latent
-        ``[]`` declares that variables which might be latent are ordinary parameters.
-    penalty
-        ``"firth"``, ``"prior"`` for the MAP, or the names of the variables whose priors are kept.
-    starts
-        Search from this many starting points, and report the distinct maxima. By default other
-        starts are tried only if the first does not reach a regular maximum.
-    max_iter
-        The most iterations from one start. By default up to 1,000, and fewer for large models.
-    random_seed
-        The seed for other starts.
-    progressbar
-        Whether to show the progress of ``starts``.
-
-    Returns
-    -------
-    Fit
-
-    Raises
-    ------
-    Error
-        For bad input, and for a model that leaves its likelihood in doubt.
-
-    Warns
-    -----
-    FitWarning
-        Once, if there is a finding other than ``rows_dropped``.
-    """
-    for name, count in (("starts", starts), ("max_iter", max_iter)):
-        if count is not None:
-            require_count(name, count)
-    if random_seed is not None:
-        require_count("random_seed", random_seed, least=0)
-    problem = read_problem(
-        model, data=data, initvals=initvals, fixed=fixed, potentials=potentials, latent=latent
-    )
-    found = estimate(
-        make_target(problem, penalty, max_iter), starts, random_seed, progressbar=progressbar
-    )
-    findings = find(found)
-    if grave := tuple(finding for finding in findings if finding.kind is not Kind.ROWS_DROPPED):
-        warnings.warn(FitWarning("\n".join(map(printable, grave)), grave), stacklevel=2)
-    return Fit(found, findings)
+def estimate_of(fit: Fit) -> Estimate:
+    """What lies behind a fit, for the functions that take one."""
+    if not isinstance(fit, Fit):
+        raise ArgumentError(f"Expected the result of mle.fit, not a {type(fit).__name__}.")
+    return fit._estimate

@@ -11,12 +11,15 @@ import xarray as xr
 from pm_mle.bayes.draws import parameter_draws
 from pm_mle.bayes.mode import posterior_mode
 from pm_mle.core.errors import ArgumentError
-from pm_mle.inference.wald import wald_table
-from pm_mle.result import Fit
+from pm_mle.inference.intervals import parameter_table
+from pm_mle.inference.wald import require_probability
+from pm_mle.result import Fit, estimate_of
 
 # The limits of Vehtari et al. (2021).
 _MAX_R_HAT = 1.01
 _MIN_ESS = 400
+# With more parameters than this, profiling them all would take longer than sampling did.
+_MAX_PROFILED = 30
 # A shift in standard errors, and a ratio of spreads, that a reader would notice.
 _NOTICEABLE_SHIFT = 0.25
 _NOTICEABLE_RATIO = 1.25
@@ -45,8 +48,9 @@ def compare_posterior(
     Returns
     -------
     pandas.DataFrame
-        For each parameter: ``mle``, ``std_error`` and the Wald interval ``conf_low``,
-        ``conf_high``; the posterior's ``map``, ``mean``, ``sd`` and equal-tailed interval
+        For each parameter: ``mle``, ``std_error``, and ``conf_low``, ``conf_high`` as from
+        `Fit.confint` (Wald's beyond 30 parameters); the posterior's
+        ``map``, ``mean``, ``sd`` and equal-tailed interval
         ``cred_low``, ``cred_high``; ``prior_shift`` = (MAP - MLE)/SE; ``shape_shift`` =
         (mean - MAP)/SE; ``sd_ratio`` = sd/SE; ``ess_bulk``; ``r_hat``; and a ``verdict`` in words.
 
@@ -55,20 +59,23 @@ def compare_posterior(
     Error
         If the posterior is of other data or has other parameters.
     """
-    if not isinstance(fit, Fit):
-        raise ArgumentError(f"fit must be the result of mle.fit, not a {type(fit).__name__}.")
-    estimate = fit._estimate
+    estimate = estimate_of(fit)
     problem = estimate.problem
     if estimate.target.penalty is not None:
         raise ArgumentError(
             "This fit is penalised, so it is not an MLE. Compare one without penalty=."
         )
-    wald = wald_table(estimate, ci_prob)
+    require_probability(ci_prob)
     draws = parameter_draws(problem, idata)
     chosen = [
         i for i in problem.parameters.select(var_names) if np.isnan(problem.coordinates.fixed[i])
     ]
-    wald = wald.iloc[chosen]
+    wald = parameter_table(
+        estimate,
+        np.array(chosen),
+        ci_prob,
+        None if len(estimate.point) <= _MAX_PROFILED else "wald",
+    )
     posterior = _statistics(draws[..., chosen], ci_prob).set_axis(wald.index)
     mode = posterior_mode(problem)
     usable = mode is not None and mode.optimum.trouble is None

@@ -15,7 +15,7 @@ from pm_mle.graph.copies import as_fitted
 from pm_mle.graph.flat_prior import is_flat
 from pm_mle.graph.problem import Problem, read_problem
 from pm_mle.graph.roles import current_model
-from pm_mle.result import Fit
+from pm_mle.result import Fit, estimate_of
 
 _LEVELLING = (Kind.SEPARATION, Kind.NO_FINITE_MLE, Kind.NOT_IDENTIFIED, Kind.UNBOUNDED)
 
@@ -61,7 +61,7 @@ def sample(
     require_count("draws", draws)
     require_count("chains", chains)
     if isinstance(model, Fit):
-        problem = model._estimate.problem
+        problem = estimate_of(model).problem
         return _nuts(as_fitted(problem), problem, draws, chains, random_seed, progressbar)
     model = current_model(model)
     return _nuts(model, _readable(model), draws, chains, random_seed, progressbar)

@@ -51,3 +51,9 @@ def require_count(argument: str, value: object, least: int = 1) -> None:
     """Raise unless ``value`` is a whole number of at least ``least``."""
     if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
         raise ArgumentError(f"{argument} must be a whole number, {least} or more, not {value!r}.")
+
+
+def checked_seed(random_seed: int | None) -> int | None:
+    if random_seed is not None:
+        require_count("random_seed", random_seed, least=0)
+    return random_seed

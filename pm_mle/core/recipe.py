@@ -20,6 +20,8 @@ class Rows:
     kept: Array
     missing: dict[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    # The table itself, for columns that the model does not use, such as clusters.
+    source: Any = None
     # The complete rows of the columns that were read, as they were then.
     columns: dict[str, Any] = field(default_factory=dict)
 

@@ -21,10 +21,12 @@ class Table:
     def __init__(self, data: Any) -> None:
         self._columns: dict[str, Column] = {}
         self.index: Any = None
+        self._source: Any
         if isinstance(data, pd.DataFrame):
-            self._source, names, self.index = data, list(data.columns), data.index
+            # Shallow copies keep the rows in order, even if the user then sorts the table in place.
+            self._source, names, self.index = data.copy(deep=False), list(data.columns), data.index
         elif isinstance(data, Mapping):
-            self._source, names = data, list(data)
+            self._source, names = dict(data), list(data)
         else:
             self._source = nw.from_native(data, eager_only=True, pass_through=True)
             if not isinstance(self._source, nw.DataFrame):
@@ -32,6 +34,7 @@ class Table:
                     "data must be a pandas, Polars or Arrow table, or a dict of arrays, not a "
                     f"{type(data).__name__}."
                 )
+            self._source = self._source.clone()
             names, self.index = self._source.columns, pd.RangeIndex(len(self._source))
         self.names = [name for name in names if isinstance(name, str)]
 
@@ -85,6 +88,11 @@ class Table:
             )
         return np.asarray(column)
 
+    def labels(self, name: str) -> Any:
+        """A column whose values only have to be told apart, so that dates will do."""
+        values = self._source[name]
+        return values.to_list() if isinstance(values, nw.Series) else values
+
     def row(self, position: int) -> str:
         """A row as the user would look it up."""
         return f"row {self.index[position : position + 1].tolist()[0]!r}"
@@ -127,7 +135,7 @@ class Table:
         table = Table({})
         table.names, table.index = list(columns), self.index[kept] if missing else self.index
         table._columns = {n: c[kept] for n, c in columns.items()} if missing else columns
-        return table, Rows({}, self.index, kept, missing)
+        return table, Rows({}, self.index, kept, missing, source=self)
 
 
 def _convert(values: Any, name: str) -> Column:
@@ -174,5 +182,5 @@ def _from_narwhals(series: Any) -> Any:
     if isinstance(series.dtype, nw.Enum):
         return pd.Categorical(series.to_list(), series.dtype.categories, ordered=True)
     if series.implementation.is_pyarrow() and nw.is_ordered_categorical(series):
-        return pd.Categorical(series.to_list(), series.cat.get_categories().to_list(), ordered=True)
+        return series.to_pandas()
     return pd.Series(series.to_numpy() if series.dtype.is_temporal() else series.to_list())

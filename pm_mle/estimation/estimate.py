@@ -92,12 +92,18 @@ class Estimate:
         """The derivatives of the natural values (rows) in the solver's coordinates."""
         return self.problem.coordinates.carry(self.point, np.eye(len(self.point)))
 
+    def determines(self, gradients: Array, tolerance: float = 0.0) -> Array:
+        """Which functions, given as rows of gradients, are the same at every maximum."""
+        if self.information is None:
+            return np.ones(len(gradients), dtype=bool)
+        return self.information.determines(gradients, tolerance)
+
     @cached_property
     def determined(self) -> Array:
         """Which natural values are finite and the same at every maximum."""
         determined = np.ones(len(self.problem.parameters.labels), dtype=bool)
         if self.information is not None and not self.information.regular:
-            determined = self.information.determines(self.gradients)
+            determined = self.determines(self.gradients)
         limits = self.optimum.limits
         return determined if limits is None else determined & ~np.isinf(limits)
 

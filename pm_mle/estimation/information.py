@@ -34,13 +34,13 @@ class Information:
     def regular(self) -> bool:
         return not self.flat.shape[1]
 
-    def determines(self, gradients: Array) -> Array:
+    def determines(self, gradients: Array, tolerance: float = 0.0) -> Array:
         """Which functions, given as rows of gradients, are constant along every flat direction."""
         if self.regular:
             return np.ones(len(gradients), dtype=bool)
         scaled = gradients / self.scale
         drift = np.linalg.norm(scaled @ self.flat, axis=1)
-        return np.asarray(drift <= self.tolerance * np.linalg.norm(scaled, axis=1))
+        return np.asarray(drift <= max(self.tolerance, tolerance) * np.linalg.norm(scaled, axis=1))
 
     def holding(self, constraints: Array) -> "Information":
         """The information when some linear functions, given as rows, cannot change."""

@@ -23,7 +23,7 @@ _PILOT_RUN = 32
 _MIN_PILOT_ROWS = 4_000
 _MIN_PILOT_ROWS_PER_COLUMN = 150
 # See certifies.
-_FIRM_SLOPE = 1e-7
+FIRM_SLOPE = 1e-7
 _EDGE = 1e-6
 
 
@@ -90,7 +90,7 @@ def certifies(pilot: Regression, solution: Solution, box: Box, *, whole: bool) -
     pure = (family.response == 0) | (family.response == family.counts)
     spectrum = local.curvature.spectrum(~box.blocks(solution.point, -local.gradient))
     distance = np.square(local.gradient @ spectrum.whitening).sum()
-    firm = slopes[pure].min(initial=np.inf) > max(_FIRM_SLOPE, 1e3 * distance)
+    firm = slopes[pure].min(initial=np.inf) > max(FIRM_SLOPE, 1e3 * distance)
     return bool(firm and (whole or spectrum.firm.all()))
 
 
@@ -179,7 +179,13 @@ def _limit(target: Target, regression: Regression, separation: Separation) -> Op
     information = Information(
         found.whitening, flat, scales, 100 * separation.cone.tolerance, found.bound
     )
-    return replace(optimum, information=information, trouble=Kind.SEPARATION, separation=separation)
+    return replace(
+        optimum,
+        information=information,
+        trouble=Kind.SEPARATION,
+        separation=separation,
+        remainder=inner,
+    )
 
 
 def _within_edges(target: Target, regression: Regression) -> Optimum:

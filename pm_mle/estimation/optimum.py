@@ -6,6 +6,7 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.findings import Kind
 from pm_mle.estimation.information import Information
 from pm_mle.estimation.separation import Separation
+from pm_mle.estimation.target import Target
 from pm_mle.solver import Solution
 
 
@@ -21,6 +22,8 @@ class Optimum:
     # For each natural value, what it tends to (±inf, or a finite edge); NaN for ordinary ones.
     limits: Array | None = None
     separation: Separation | None = None
+    # Under separation, the problem that is left in the limit: the other rows.
+    remainder: Target | None = None
     # Rows whose fitted probability is held at 0 or 1 by the range of the link.
     edge_rows: int = 0
     # The best of each other maximum that was found.

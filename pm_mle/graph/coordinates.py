@@ -64,12 +64,13 @@ class Coordinates:
         return bool((self.positions >= 0).all())
 
     @cached_property
-    def _function(self) -> Function:
+    def function(self) -> Function:
+        """The natural values as a function of the point."""
         return Function(self.inputs, list(self.naturals.values()), self.data)
 
     def natural(self, point: Array) -> Array:
         if not self.direct:
-            return self._function(point)
+            return self.function(point)
         values = self.fixed.copy()
         values[self.positions] = point
         return values
@@ -77,7 +78,7 @@ class Coordinates:
     def carry(self, point: Array, directions: Array) -> Array:
         """How the natural values change along each column of ``directions``."""
         if not self.direct and directions.size:
-            return self._function.jacobian(point, directions)
+            return self.function.jacobian(point, directions)
         changes = np.zeros((len(self.fixed), directions.shape[1]))
         changes[self.positions] = directions
         return changes

@@ -58,7 +58,7 @@ def prior_draw(roles: Roles, data: Data, rng: np.random.Generator) -> Array:
 
 def label_parameters(roles: Roles, starts: dict[Any, Array]) -> Parameters:
     """Label every element as ArviZ does, and a linear formula's coefficients by their columns."""
-    variables = [_variable(roles.model, rv, starts[rv].shape) for rv in roles.parameters]
+    variables = [label_variable(roles.model, rv.name, starts[rv].shape) for rv in roles.parameters]
     coefficients = roles.recipe.coefficients if roles.recipe else None
     taken = Counter(label for v in variables for label in {v.name, *v.labels})
     for index, variable in enumerate(variables):
@@ -74,22 +74,16 @@ def label_parameters(roles: Roles, starts: dict[Any, Array]) -> Parameters:
     return Parameters(tuple(variables))
 
 
-def _variable(model: Any, rv: Any, shape: tuple[int, ...]) -> Variable:
-    dims = model.named_vars_to_dims.get(rv.name) or [None] * len(shape)
-    coords = {}
+def label_variable(model: Any, name: str, shape: tuple[int, ...]) -> Variable:
+    """Label the elements of a named array by the model's coordinates, or else by position."""
+    coords: dict[str, tuple[Any, ...]] = {}
+    dims = model.named_vars_to_dims.get(name) or [None] * len(shape)
     for axis, (dim, length) in enumerate(zip(dims, shape, strict=True)):
-        values = model.coords.get(dim)
-        name = f"{rv.name}_dim_{axis}" if dim is None or dim in coords else dim
-        coords[name] = (
-            values if values is not None and len(values) == length else tuple(range(length))
-        )
+        values = model.coords.get(dim) or ()
+        own = f"{name}_dim_{axis}" if dim is None or dim in coords else dim
+        coords[own] = values if len(values) == length else tuple(range(length))
     texts = [[str(value) for value in values] for values in coords.values()]
     # Repeated coordinate values would give two parameters one label.
-    texts = [
-        each if len(set(each)) == len(each) else list(map(str, range(len(each)))) for each in texts
-    ]
-    labels = tuple(
-        f"{rv.name}[{', '.join(index)}]" if shape else rv.name
-        for index in itertools.product(*texts)
-    )
-    return Variable(rv.name, coords, labels, labels)
+    texts = [t if len(set(t)) == len(t) else list(map(str, range(len(t)))) for t in texts]
+    labels = tuple(f"{name}[{', '.join(i)}]" if shape else name for i in itertools.product(*texts))
+    return Variable(name, coords, labels, labels)

@@ -1,12 +1,14 @@
-"""The mean of a model's observed variable as a function of the point, on its own or other rows."""
+"""A model's observed variable as functions of the point, on the fitted rows or on others."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 from pymc.distributions.moments.means import mean
+from pymc.distributions.shape_utils import change_dist_size
 from pymc.exceptions import UndefinedMomentException
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
@@ -15,126 +17,183 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import DataError, ModelError, listing
 from pm_mle.graph.binding import bind, row_counts
-from pm_mle.graph.expressions import distribution_name, reached, substitute
+from pm_mle.graph.expressions import distribution, distribution_name, reached, substitute
 from pm_mle.graph.functions import Function
+from pm_mle.graph.laws import Sampler
 from pm_mle.graph.observations import drawn
 from pm_mle.graph.problem import Problem
 from pm_mle.graph.program import Data, evaluate
+from pm_mle.graph.supports import default_steps
+from pm_mle.likelihoods.families import Binomial
+
+_MEAN_LINKS = {"log": "log", "logodds": "logit", "simplex": "logit"}
+_COUNTS = {"poisson", "negative_binomial", "geometric"}
 
 
 @dataclass(frozen=True)
-class Predictor:
-    """A regression's predictor before its link, or the mean of any other distribution."""
+class OnRows:
+    """Expressions with a value for each complete row of a table; none if no row is complete."""
 
-    # None if no row is complete.
-    function: Function | None
-    # The labels of the table's rows, and which of them the function's values belong to.
+    functions: list[Function]
+    # The labels of all the table's rows, and which of them are complete.
     index: Any
     kept: Array
 
 
-def predictor(problem: Problem, table: Any = None) -> Predictor:
-    """The predictor on a table's rows, or on those that were fitted."""
-    observations, roles = problem.observations, problem.roles
-    if len(roles.observed) != 1:
-        raise ModelError(
-            "Prediction needs one observed variable, and this model has "
-            f"{listing(observations.responses) or 'none'}."
+class Expressions:
+    """The parts of a model's one observed variable, in the solver's coordinates."""
+
+    def __init__(self, problem: Problem) -> None:
+        if len(problem.roles.observed) != 1:
+            raise ModelError(
+                "This needs a model with one observed variable, and this one has "
+                f"{listing(problem.observations.responses) or 'none'}."
+            )
+        self._problem = problem
+        (self._rv,) = problem.roles.observed
+        self._shape = problem.observations.responses[self._rv.name].shape
+
+    @cached_property
+    def _variable(self) -> Any:
+        return drawn(self._problem.roles, self._problem.coordinates, self._rv)
+
+    @property
+    def parameters(self) -> list[Any]:
+        """The distribution's parameters."""
+        return distribution(self._variable)[1]
+
+    @cached_property
+    def predictor(self) -> Any:
+        """A regression's predictor before its link, or the mean of any other distribution."""
+        if self._problem.observations.regression is not None:
+            return self._problem.observations.functions[0].outputs[0]
+        variable, node = self._variable, self._variable.owner
+        if isinstance(node.op, RandomVariable):
+            # Without its size, which is that of the fitted rows.
+            variable = node.op.make_node(node.inputs[0], None, *self.parameters).outputs[1]
+        try:
+            return mean(variable)
+        except (NotImplementedError, UndefinedMomentException):
+            raise ModelError(
+                f"PyMC has no formula for the mean of {self._rv.name!r} ({distribution_name(self._rv)}). "
+                "Pass a Deterministic to `derived` instead."
+            ) from None
+
+    @property
+    def link(self) -> str | None:
+        """The link of a binary regression, or the one that keeps another mean in its range."""
+        if (regression := self._problem.observations.regression) is not None:
+            return regression.family.link.name if isinstance(regression.family, Binomial) else None
+        if distribution(self._rv)[0].name in _COUNTS:
+            return "log"
+        return next((_MEAN_LINKS.get(step.name) for step in default_steps(self._rv)), None)
+
+    def on_rows(self, expressions: list[Any], table: Any = None) -> OnRows:
+        """Expressions on a table's rows, or on those that were fitted."""
+        problem = self._problem
+        if table is None:
+            known = {function.outputs[0]: function for function in problem.observations.functions}
+            functions = [
+                known.get(e) or self._function(e, problem.data, self._shape) for e in expressions
+            ]
+            return OnRows(
+                functions,
+                fitted_index(problem),
+                np.ones(np.prod(self._shape, dtype=int), dtype=bool),
+            )
+        data, rows = bind(problem.roles, problem.data, table, expressions, to_fit=False)
+        shape = (int(rows.kept.sum()), *self._shape[1:])
+        functions = [
+            self._function(self._as_fitted(e), data, shape) for e in expressions if shape[0]
+        ]
+        return OnRows(
+            functions,
+            _by_element(rows.index, shape),
+            np.repeat(rows.kept, np.prod(shape[1:], dtype=int)),
         )
-    (fitted,) = observations.responses.values()
-    if table is None and observations.regression is not None:
-        function = observations.functions[0]
-    else:
-        expression = (
-            observations.functions[0].outputs[0] if observations.regression else _mean(problem)
-        )
+
+    def sampler(self, table: Any = None) -> Sampler:
+        """Draws of the observed variable for a table's complete rows, or for the fitted ones."""
+        problem, variable, data = self._problem, self._variable, self._problem.data
         if table is not None:
-            return _on_other_rows(problem, expression, table, fitted.shape)
-        function = Function(problem.coordinates.inputs, [expression], problem.data)
-        function.shapes = [np.broadcast_shapes(function.shapes[0], fitted.shape)]
-    rows = (
-        problem.rows.index[problem.rows.kept] if problem.rows else _own_index(problem, fitted.shape)
-    )
-    return Predictor(function, _by_element(rows, fitted.shape), np.ones(fitted.size, dtype=bool))
+            data, rows = bind(problem.roles, data, table, self.parameters, to_fit=False)
+            batch = (int(rows.kept.sum()), *self._shape[1:])[
+                : len(self._shape) - variable.owner.op.ndim_supp
+            ]
+            variable = self._as_fitted(change_dist_size(variable, batch))
+        return Sampler(problem.coordinates.inputs, [variable], data)
+
+    def _function(self, expression: Any, data: Data, shape: tuple[int, ...]) -> Function:
+        try:
+            function = Function(self._problem.coordinates.inputs, [expression], data, [shape])
+            np.broadcast_to(function.program.example_outputs[0], shape)
+        except (ValueError, IndexError, AssertionError) as error:
+            raise DataError(f"The model cannot be evaluated on these rows: {error}") from error
+        return function
+
+    def _as_fitted(self, expression: Any) -> Any:
+        """Keep summaries of the rows, such as the mean in ``x - x.mean()``, at their fitted values."""
+        problem = self._problem
+        if problem.roles.recipe is not None:
+            return expression
+        inputs, counts = (
+            problem.coordinates.inputs.variables,
+            row_counts(problem.roles, problem.data),
+        )
+        frozen, seen, todo = {}, set(), [expression]
+        while todo:
+            variable = todo.pop()
+            node = variable.owner
+            if variable in seen or node is None or isinstance(node.op, Shape | Shape_i):
+                continue
+            seen.add(variable)
+            if "float" in getattr(variable.type, "dtype", "") and not reached([variable], inputs):
+                (value,) = evaluate([variable], problem.data)
+                if counts.isdisjoint(value.shape):
+                    frozen[variable] = pt.constant(value)
+                    continue
+            todo.extend(node.inputs)
+        return substitute([expression], frozen)[0]
 
 
-def _own_index(problem: Problem, shape: tuple[int, ...]) -> Any:
-    model, (rv,) = problem.roles.model, problem.roles.observed
-    if problem.roles.imputed and len(shape) == 1:
-        picks = (s.owner for s in ancestors([model[rv.name.removesuffix("_observed")]]) if s.owner)
-        for node in picks:
-            if rv in node.inputs[1:2]:
-                return pd.Index(np.flatnonzero(evaluate([node.inputs[2]])[0]))
-    dims = model.named_vars_to_dims.get(rv.name) or [None]
-    labels = model.coords.get(dims[0]) or ()
-    length = shape[0] if shape else 1
-    return pd.Index(labels) if len(labels) == length else pd.RangeIndex(length)
+def kept_rows(problem: Problem) -> Array | None:
+    """Which of the user's rows were fitted, if some may have been left out."""
+    if problem.rows is not None:
+        return problem.rows.kept
+    roles = problem.roles
+    if len(roles.observed) == 1 and roles.imputed:
+        (rv,) = roles.observed
+        joined = roles.model[rv.name.removesuffix("_observed")]
+        nodes = (source.owner for source in ancestors([joined]) if source.owner)
+        masks = [
+            evaluate([node.inputs[2]])[0]
+            for node in nodes
+            if rv in node.inputs[1:2] and len(node.inputs) == 3
+        ]
+        return next((mask for mask in masks if mask.ndim == 1 and mask.dtype == bool), None)
+    return None
+
+
+def fitted_index(problem: Problem, shapes: list[tuple[int, ...]] | None = None) -> Any:
+    """Labels for the fitted observations, or for terms of other shapes."""
+    responses, kept, model = problem.observations.responses, kept_rows(problem), problem.roles.model
+    indexes = []
+    for name, shape in zip(responses, shapes or [v.shape for v in responses.values()], strict=True):
+        length = len(kept) if kept is not None else shape[0] if shape else 1
+        dims = model.named_vars_to_dims.get(
+            name.removesuffix("_observed") if kept is not None else name
+        ) or [None]
+        labels = problem.rows.index if problem.rows else pd.Index(model.coords.get(dims[0]) or ())
+        labels = labels if len(labels) == length else pd.RangeIndex(length)
+        indexes.append(_by_element(labels if kept is None or kept.all() else labels[kept], shape))
+    if len(indexes) == 1:
+        return indexes[0]
+    pairs = [
+        (name, label) for name, index in zip(responses, indexes, strict=True) for label in index
+    ]
+    return pd.MultiIndex.from_tuples(pairs)
 
 
 def _by_element(rows: Any, shape: tuple[int, ...]) -> Any:
     trailing = [range(length) for length in shape[1:]]
     return pd.MultiIndex.from_product([rows, *trailing]) if np.prod(shape[1:]) > 1 else rows
-
-
-def _mean(problem: Problem) -> Any:
-    (rv,) = problem.roles.observed
-    variable = drawn(problem.roles, problem.coordinates, rv)
-    node = variable.owner
-    if isinstance(node.op, RandomVariable):
-        # Without its size, which is that of the fitted rows.
-        variable = node.op.make_node(node.inputs[0], None, *node.op.dist_params(node)).outputs[1]
-    try:
-        return mean(variable)
-    except (NotImplementedError, UndefinedMomentException):
-        raise ModelError(
-            f"PyMC has no formula for the mean of {rv.name!r} ({distribution_name(rv)}), so there "
-            "is no point prediction."
-        ) from None
-
-
-def _on_other_rows(
-    problem: Problem, expression: Any, table: Any, shape: tuple[int, ...]
-) -> Predictor:
-    data, rows = bind(problem.roles, problem.data, table, [expression], to_fit=False)
-    index, kept = (
-        _by_element(rows.index, shape),
-        np.repeat(rows.kept, np.prod(shape[1:], dtype=int)),
-    )
-    if not kept.any():
-        return Predictor(None, index, kept)
-    if problem.roles.recipe is None:
-        expression = _with_fitted_summaries(problem, expression, problem.data)
-    wanted = (int(rows.kept.sum()), *shape[1:])
-    try:
-        function = Function(problem.coordinates.inputs, [expression], data)
-        function.shapes = [np.broadcast_shapes(function.shapes[0], wanted)]
-    except (ValueError, IndexError, AssertionError) as error:
-        raise DataError(f"The model cannot be evaluated on the new data: {error}") from error
-    if function.shapes != [wanted]:
-        raise DataError(f"The model gives shape {function.shapes[0]} for {wanted[0]} new row(s).")
-    return Predictor(function, index, kept)
-
-
-def _with_fitted_summaries(problem: Problem, expression: Any, data: Data) -> Any:
-    """Keep summaries of the rows, such as the mean in ``x - x.mean()``, at their fitted values."""
-    inputs, counts = problem.coordinates.inputs.variables, row_counts(problem.roles, data)
-    frozen, todo = {}, [expression]
-    seen = set()
-    while todo:
-        variable = todo.pop()
-        if (
-            variable in seen
-            or variable.owner is None
-            or isinstance(variable.owner.op, Shape | Shape_i)
-        ):
-            continue
-        seen.add(variable)
-        if getattr(variable.type, "dtype", "").startswith("float") and not reached(
-            [variable], inputs
-        ):
-            (value,) = evaluate([variable], data)
-            if counts.isdisjoint(value.shape):
-                frozen[variable] = pt.constant(value)
-                continue
-        todo.extend(variable.owner.inputs)
-    return substitute([expression], frozen)[0]

@@ -16,6 +16,7 @@ from pm_mle.graph.coordinates import Coordinates, build_coordinates
 from pm_mle.graph.expressions import distribution, shared_values
 from pm_mle.graph.initial import label_parameters, starting_values
 from pm_mle.graph.latent import refuse_latent
+from pm_mle.graph.laws import Laws
 from pm_mle.graph.observations import Observations, read_observations
 from pm_mle.graph.own_scales import own_scales
 from pm_mle.graph.program import Data
@@ -41,6 +42,10 @@ class Problem:
     @property
     def data(self) -> Data:
         return self.coordinates.data
+
+    @cached_property
+    def laws(self) -> Laws:
+        return Laws(self.roles, self.coordinates, self.starts, self.observations.responses)
 
     @cached_property
     def own_scales(self) -> Array:

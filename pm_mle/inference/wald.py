@@ -1,5 +1,7 @@
 """Covariance, standard errors, and the Wald tests and intervals that follow from them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -49,42 +51,65 @@ def wald_interval(estimate: Estimate, errors: Array, ci_prob: float) -> Array:
             values + reach,
         )
     scale, residual = estimate.target.one_scale, estimate.residual
-    if scale is not None and residual is not None and residual.sum_of_squares and residual.df > 0:
-        coordinates, tail = problem.coordinates, (1 - ci_prob) / 2
-        factors = np.sqrt(residual.sum_of_squares / special.chdtri(residual.df, [tail, 1 - tail]))
-        exact = [
-            coordinates.natural(with_factor(scale, coordinates.box, estimate.point, f))
-            for f in factors
-        ]
+    if scale and residual and residual.variance > 0 and not estimate.robust:
+        exact = [problem.coordinates.natural(point) for point in sigma_points(estimate, ci_prob)]
         own = (estimate.gradients[:, scale.coordinate] != 0) & ~np.isnan(errors)
         ends[:, own] = np.sort(exact, axis=0)[:, own]
     return problem.coordinates.support.clip(ends)
 
 
-def wald_table(estimate: Estimate, ci_prob: float) -> pd.DataFrame:
-    """Each parameter's estimate, error, test of zero and interval."""
+def sigma_points(estimate: Estimate, ci_prob: float) -> list[Array]:
+    """The points at which a least-squares fit's σ is at the ends of its χ² interval."""
+    scale, residual, tail = estimate.target.one_scale, estimate.residual, (1 - ci_prob) / 2
+    assert scale is not None
+    assert residual is not None
+    factors = np.sqrt(residual.sum_of_squares / special.chdtri(residual.df, [tail, 1 - tail]))
+    return [
+        with_factor(scale, estimate.problem.coordinates.box, estimate.point, f) for f in factors
+    ]
+
+
+def delta_errors(estimate: Estimate, gradients: Array, tolerance: float = 0.0) -> Array:
+    """Standard errors of functions, given as rows of gradients; NaN for those not determined."""
+    if estimate.spread is None:
+        return np.full(len(gradients), np.nan)
+    errors = np.linalg.norm(gradients @ estimate.spread, axis=1)
+    # A function of nothing but values on their bounds has no error, rather than one of zero.
+    held = (errors == 0) & gradients.any(axis=1) & (estimate.dispersion > 0)
+    return np.where(estimate.determines(gradients, tolerance) & ~held, errors, np.nan)
+
+
+def delta_table(
+    estimate: Estimate, values: Array, errors: Array, labels: Sequence[str], ci_prob: float
+) -> pd.DataFrame:
+    """Values with their errors, tests of zero and symmetric intervals."""
     require_probability(ci_prob)
-    problem, values, errors = estimate.problem, estimate.values, standard_errors(estimate)
-    zero_possible = problem.coordinates.support.inside(np.zeros_like(values)) & (
-        problem.own_scales == ""
-    )
     with np.errstate(all="ignore"):
-        statistic = np.where(zero_possible & (errors > 0), values / errors, np.nan)
-    lower_tail = (
-        special.ndtr(-np.abs(statistic))
-        if np.isinf(estimate.df)
-        else special.stdtr(estimate.df, -np.abs(statistic))
-    )
-    low, high = wald_interval(estimate, errors, ci_prob)
+        statistic = np.where(errors > 0, values / errors, np.nan)
+        margin = quantile(estimate.df, ci_prob) * errors
+    far = -np.abs(statistic)
     columns = {
         "estimate": values,
         "std_error": errors,
         "statistic": statistic,
-        "p_value": 2 * lower_tail,
-        "conf_low": low,
-        "conf_high": high,
+        "p_value": 2
+        * (special.ndtr(far) if np.isinf(estimate.df) else special.stdtr(estimate.df, far)),
+        "conf_low": values - margin,
+        "conf_high": values + margin,
     }
-    return pd.DataFrame(columns, index=problem.parameters.labels)
+    return pd.DataFrame(columns, list(labels))
+
+
+def wald_table(estimate: Estimate, ci_prob: float) -> pd.DataFrame:
+    """Each parameter's estimate, error, test of zero and interval."""
+    problem, values, errors = estimate.problem, estimate.values, standard_errors(estimate)
+    table = delta_table(estimate, values, errors, problem.parameters.labels, ci_prob)
+    zero_possible = problem.coordinates.support.inside(np.zeros_like(values)) & (
+        problem.own_scales == ""
+    )
+    table.loc[~zero_possible, ["statistic", "p_value"]] = np.nan
+    table["conf_low"], table["conf_high"] = wald_interval(estimate, errors, ci_prob)
+    return table
 
 
 def exponentiated(table: pd.DataFrame) -> pd.DataFrame:

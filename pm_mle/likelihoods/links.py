@@ -26,6 +26,13 @@ class Link:
     # The values of η at which the probability is 0 and 1.
     domain: tuple[float, float] = (-np.inf, np.inf)
 
+    def slope(self, eta: Array) -> Array:
+        """The derivative of the probability."""
+        if self.has_edge:
+            return np.exp(eta) if self.name == "log" else np.ones_like(eta)
+        loss, slope, _ = self.success(eta)
+        return np.asarray(np.where(np.isinf(eta), 0, -slope * np.exp(-loss)))
+
     @property
     def has_edge(self) -> bool:
         """Whether a finite predictor can leave the range of probabilities."""

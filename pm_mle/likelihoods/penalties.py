@@ -1,4 +1,4 @@
-"""Terms added to a likelihood: priors, Firth's penalty, and a weak pull towards a point."""
+"""Terms added to a likelihood: priors, Firth's penalty, and pulls towards a point or a value."""
 
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -7,6 +7,7 @@ import numpy as np
 
 from pm_mle.core.arrays import Array, map_blocks
 from pm_mle.likelihoods.families import Binomial
+from pm_mle.likelihoods.predictors import Differentiable, widened
 from pm_mle.likelihoods.regression import Regression
 from pm_mle.solver import Curvature, Objective, Quadratic
 
@@ -99,6 +100,35 @@ class Tether(_Penalty):
     def quadratic(self, point: Array) -> Quadratic:
         root = np.diag(np.sqrt(self.strength) * self._parts(point)[1])
         return Quadratic(*self.gradient(point), Curvature(root=root), terms=1, exact=False)
+
+
+@dataclass(frozen=True)
+class Spring(_Penalty):
+    """Draws a function with one value towards ``goal``. Missing it by ``give`` costs one half."""
+
+    quantity: Differentiable
+    goal: float
+    give: float
+
+    def normal(self, point: Array) -> Array:
+        return np.asarray(
+            widened(self.quantity.jacobian(point), self.quantity.columns, len(point))[0]
+        )
+
+    def value(self, point: Array) -> float:
+        stretch = (self.quantity(point)[0] - self.goal) / self.give
+        return float(np.nan_to_num(stretch * stretch / 2, nan=np.inf, posinf=np.inf))
+
+    def gradient(self, point: Array) -> tuple[float, Array]:
+        quadratic = self.quadratic(point)
+        return quadratic.value, quadratic.gradient
+
+    def quadratic(self, point: Array) -> Quadratic:
+        root = self.normal(point) / self.give
+        gradient = root * (self.quantity(point)[0] - self.goal) / self.give
+        return Quadratic(
+            self.value(point), gradient, Curvature(root=root[None]), terms=1, exact=False
+        )
 
 
 @dataclass(frozen=True)

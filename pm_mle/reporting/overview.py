@@ -118,13 +118,28 @@ def _assumptions(estimate: Estimate) -> list[str]:
     ]:
         notes.append(f"Not in the likelihood, so not estimated: {', '.join(unused)}")
     if estimate.optimum.trouble is not Kind.NOT_CONVERGED and estimate.has_error.any():
-        source = "expected" if problem.observations.regression else "observed"
-        if estimate.optimum.solution.local.cornered and not problem.observations.regression:
-            source = "rows' scores (the maximum is a corner), standing in for the observed"
-        reference = (
-            "z" if estimate.residual is None else f"t on {estimate.residual.df:,} df, and χ² for σ"
-        )
         notes.append(
-            f"Standard errors from the {source} information; 95% Wald intervals by {reference}"
+            f"Standard errors from {_source(estimate)}; 95% Wald intervals by {_reference(estimate)}"
         )
     return notes
+
+
+def _source(estimate: Estimate) -> str:
+    covariance, regression = estimate.covariance, estimate.problem.observations.regression
+    if covariance is not None and covariance.clusters is not None:
+        return f"a sandwich over {covariance.df + 1:,.0f} clusters"
+    if covariance is not None:
+        return (
+            f"the {covariance.kind.upper()} sandwich"
+            if covariance.robust
+            else f"the {covariance.kind} information"
+        )
+    if estimate.optimum.solution.local.cornered and not regression:
+        return "the rows' scores, since the maximum is on a corner"
+    return f"the {'expected' if regression else 'observed'} information"
+
+
+def _reference(estimate: Estimate) -> str:
+    if np.isinf(estimate.df):
+        return "z"
+    return f"t on {estimate.df:,.0f} df" + ("" if estimate.robust else ", and χ² for σ")

@@ -4,14 +4,10 @@ import textwrap
 
 import pandas as pd
 
+from pm_mle.core.text import printable
 from pm_mle.reporting.overview import Overview, formatted
 
 _WIDTH = 100
-
-
-def printable(text: object) -> str:
-    """Text with its control characters spelt out, so that data cannot steer a terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
 def text_table(table: pd.DataFrame) -> str:

@@ -2,6 +2,7 @@
 
 from pm_mle.solver.corners import round_corners
 from pm_mle.solver.curvature import Curvature, Spectrum
+from pm_mle.solver.differences import whitened_hessian
 from pm_mle.solver.objective import Box, Objective, Quadratic, Solution, Status
 from pm_mle.solver.trust_region import minimize
 
@@ -15,4 +16,5 @@ __all__ = [
     "Status",
     "minimize",
     "round_corners",
+    "whitened_hessian",
 ]

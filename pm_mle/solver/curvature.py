@@ -75,6 +75,12 @@ class Curvature:
             return float(step @ self.matrix @ step)
         return float(np.square(self.root @ step).sum())
 
+    def between(self, directions: Array, step: Array) -> Array:
+        """``directions.T @ matrix @ step``."""
+        if self.root is None:
+            return np.asarray(directions.T @ (self.matrix @ step))
+        return np.asarray((self.root @ directions).T @ (self.root @ step))
+
     def __add__(self, other: "Curvature") -> "Curvature":
         if self.root is not None and other.root is not None:
             return Curvature(root=np.vstack([self.root, other.root]))

@@ -86,7 +86,7 @@ def test_a_mean_without_covariates_is_predicted_for_every_row():
 
 def test_rows_that_are_all_incomplete_are_predicted_as_nan(tables):
     fit = mle.fit(mle.gaussian("y ~ x + g", tables[0]))
-    assert fit.predict({"x": [np.nan], "g": ["a"]})["estimate"].isna().all()
+    assert fit.predict({"x": [np.nan], "g": ["a"]}).isna().all(axis=None)
 
 
 @pytest.mark.parametrize(

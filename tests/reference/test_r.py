@@ -25,13 +25,39 @@ def assert_equals_r(fit, name, rtol=1e-6, labels=None):
         np.testing.assert_allclose(summary[column], pd.Series(answer[column])[summary.index], rtol)
     for statistic in {"loglik", "aic", "bic"} & set(answer):
         assert getattr(fit, statistic) == pytest.approx(answer[statistic], rel=1e-9)
+    if "profile" in answer:
+        ends = fit.confint().drop("sigma", errors="ignore").rename(labels or r_name)
+        expected = np.array([answer["profile"][name] for name in ends.index])
+        # R interpolates the ends of a glm's profile, to about 4 digits of the interval's width.
+        error = 1e-6 if name == "puromycin" else 1e-4
+        np.testing.assert_array_less(np.abs(ends - expected) / np.diff(expected), error)
+    for kind in {"hc0", "hc3"} & set(answer):
+        errors = pd.Series(np.sqrt(np.diag(fit.cov(kind))), fit.params.index).rename(r_name)
+        np.testing.assert_allclose(errors[list(answer[kind])], list(answer[kind].values()), rtol)
+    if "first_cooks" in answer:
+        np.testing.assert_allclose(
+            fit.influence()[:3].T, [answer["first_leverages"], answer["first_cooks"]], rtol
+        )
 
 
 def test_challenger():
     fit = mle.fit(mle.bernoulli("failure ~ temperature", table("challenger")))
     assert_equals_r(fit, "challenger")
-    logit = fit.predict({"temperature": [31]}, scale="link")["estimate"]
-    assert logit.item() == pytest.approx(R_ANSWERS["challenger"]["logit_at_31"]["estimate"])
+    answer = R_ANSWERS["challenger"]
+    logit = fit.predict({"temperature": [31]}, scale="link").iloc[0]
+    assert logit.to_dict() == pytest.approx(answer["logit_at_31"])
+    half = fit.derived("-Intercept / temperature").iloc[0, :2]
+    assert half.to_dict() == pytest.approx(answer["temperature_at_half"])
+    null = mle.fit(mle.bernoulli("failure ~ 1", table("challenger")))
+    assert mle.lr_test(null, fit).p_value.item() == pytest.approx(answer["lr_vs_intercept"])
+    assert mle.score_test(null, fit).p_value.item() == pytest.approx(answer["score_vs_intercept"])
+
+
+def test_petersen():
+    fit = mle.fit(mle.gaussian("y ~ x", table("petersen")))
+    assert_equals_r(fit, "petersen", rtol=1e-9)
+    errors = np.sqrt(np.diag(fit.cov("cluster", clusters="firm")))[:2]
+    np.testing.assert_allclose(errors, list(R_ANSWERS["petersen"]["cluster_firm"].values()), 1e-9)
 
 
 def test_challenger_written_by_hand():
@@ -52,7 +78,8 @@ def test_birthwt_linear():
     assert fit.params["sigma"] == pytest.approx(answer["sigma_mle"], rel=1e-9)
     ends = fit.summary("beta")[["conf_low", "conf_high"]].rename(r_name)
     np.testing.assert_allclose(ends, [answer["interval"][name] for name in ends.index], 1e-8)
-    assert fit.predict()["estimate"][0] == pytest.approx(answer["first_row_prediction"][0])
+    first = fit.predict(table("birthwt")[:1], interval="prediction").drop(columns="std_error")
+    np.testing.assert_allclose(first.iloc[0], answer["first_row_prediction"], 1e-9)
 
 
 def test_budworm():

@@ -1,0 +1,6 @@
+"""Users' text, made safe to show."""
+
+
+def printable(text: object) -> str:
+    """Text with its control characters spelt out, so that data cannot steer a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))

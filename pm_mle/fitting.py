@@ -1,0 +1,104 @@
+"""`fit`: from a model to its maximum likelihood estimate."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pymc as pm
+
+from pm_mle.core.errors import checked_seed, require_count
+from pm_mle.core.findings import FitWarning, Kind
+from pm_mle.core.text import printable
+from pm_mle.estimation.checks import find
+from pm_mle.estimation.estimate import estimate
+from pm_mle.estimation.target import make_target
+from pm_mle.graph.problem import read_problem
+from pm_mle.inference.covariance import check_request, with_covariance
+from pm_mle.result import Fit
+
+
+def fit(
+    model: pm.Model | None = None,
+    *,
+    data: Any = None,
+    initvals: Mapping[str, Any] | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    potentials: str | Mapping[str, str] | None = None,
+    latent: Iterable[str] | None = None,
+    penalty: str | Iterable[str] | None = None,
+    cov_type: str | None = None,
+    clusters: Any = None,
+    starts: int | None = None,
+    max_iter: int | None = None,
+    random_seed: int | None = 0,
+    progressbar: bool = True,
+) -> Fit:
+    """Find the maximum likelihood estimate: the MAP with every prior made flat.
+
+    Priors give only the support and the starting values. The model is not changed.
+
+    Parameters
+    ----------
+    model
+        Any PyMC model; by default that of the enclosing ``with`` block.
+    data
+        A table to fit in place of the model's own rows.
+    initvals
+        Starting values on the natural scale, by variable or label.
+    fixed
+        Values to hold instead of estimating, by variable or label.
+    potentials
+        Whether each ``pm.Potential`` is ``"likelihood"`` or ``"prior"``: one word for all, or one
+        for each name. Required if the model has any.
+    latent
+        ``[]`` declares that variables which might be latent are ordinary parameters.
+    penalty
+        ``"firth"``, ``"prior"`` for the MAP, or the names of the variables whose priors are kept.
+    cov_type
+        The covariance behind the standard errors: ``"expected"`` or ``"observed"`` information,
+        a sandwich from ``"hc0"`` to ``"hc3"``, or ``"cluster"``. The default is the expected
+        information for Gaussian and Bernoulli regressions, and otherwise the observed.
+    clusters
+        A column's name, or a label for each row. It implies ``cov_type="cluster"``.
+    starts
+        Search from this many starting points, and report the distinct maxima. By default other
+        starts are tried only if the first does not reach a regular maximum.
+    max_iter
+        The most iterations from one start. By default up to 1,000, and fewer for large models.
+    random_seed
+        The seed for other starts.
+    progressbar
+        Whether to show the progress of ``starts``.
+
+    Returns
+    -------
+    Fit
+
+    Raises
+    ------
+    Error
+        For bad input, and for a model that leaves its likelihood in doubt.
+
+    Warns
+    -----
+    FitWarning
+        Once, if there is a finding other than ``rows_dropped``.
+    """
+    for name, count in (("starts", starts), ("max_iter", max_iter)):
+        if count is not None:
+            require_count(name, count)
+    check_request(cov_type, clusters)
+    problem = read_problem(
+        model, data=data, initvals=initvals, fixed=fixed, potentials=potentials, latent=latent
+    )
+    found = estimate(
+        make_target(problem, penalty, max_iter),
+        starts,
+        checked_seed(random_seed),
+        progressbar=progressbar,
+    )
+    found = with_covariance(found, cov_type, clusters)
+    findings = find(found)
+    if grave := tuple(finding for finding in findings if finding.kind is not Kind.ROWS_DROPPED):
+        warnings.warn(FitWarning("\n".join(map(printable, grave)), grave), stacklevel=2)
+    return Fit(found, findings)

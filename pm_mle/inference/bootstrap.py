@@ -1,0 +1,282 @@
+"""The bootstrap, and the intervals that follow from its replicates."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterable
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import special
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import ArgumentError, require_choice, require_count
+from pm_mle.core.findings import Finding, FitWarning, Kind
+from pm_mle.core.progress import progress
+from pm_mle.core.text import printable
+from pm_mle.estimation.estimate import Estimate
+from pm_mle.inference.covariance import cluster_codes, cluster_sums
+from pm_mle.inference.refits import OK, batch_size, refit, refit_packed
+from pm_mle.inference.resampling import Resampler, require_fitted
+from pm_mle.inference.scores import term_count, whitened_scores
+from pm_mle.inference.wald import require_probability
+
+_MAX_TASKS = 50
+_SCORE_DRAWS = 2000
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Bootstrap:
+    """Refits of a model to replicates of its data.
+
+    Attributes
+    ----------
+    draws
+        Every replicate's estimates: ±inf where one ran away, NaN where it has none.
+    status
+        For each replicate, ``"ok"`` or the kind of its finding.
+    """
+
+    draws: pd.DataFrame
+    status: pd.Series
+    _resampler: Resampler = field(compare=False)
+
+    @property
+    def kind(self) -> str:
+        """``"parametric"``, ``"case"`` or ``"cluster"``."""
+        return self._resampler.kind
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of replicates with each status."""
+        return {OK: 0} | dict(Counter(self.status))
+
+    @property
+    def std_errors(self) -> pd.Series:
+        """The standard deviation of each parameter's finite replicates."""
+        return (
+            self.draws.where(np.isfinite(self.draws)).std().where(self._varies).rename("std_error")
+        )
+
+    @property
+    def _varies(self) -> Array:
+        estimate = self._resampler.estimate
+        return np.asarray(
+            np.isnan(estimate.problem.coordinates.fixed) & np.isfinite(estimate.values)
+        )
+
+    def confint(
+        self,
+        var_names: str | Iterable[str] | None = None,
+        *,
+        ci_prob: float = 0.95,
+        method: str = "percentile",
+    ) -> pd.DataFrame:
+        """Find intervals from the replicates. Infinite ones count; those with no estimate cannot.
+
+        Parameters
+        ----------
+        var_names
+            Variables or labels; by default all.
+        ci_prob
+            The level.
+        method
+            ``"percentile"``, or ``"bca"``, which corrects for bias and skew (Efron, 1987).
+
+        Returns
+        -------
+        pandas.DataFrame
+            With the columns ``conf_low`` and ``conf_high``.
+        """
+        require_probability(ci_prob)
+        require_choice(
+            "method", method.lower() if isinstance(method, str) else method, ["percentile", "bca"]
+        )
+        estimate = self._resampler.estimate
+        chosen = estimate.problem.parameters.select(var_names)
+        centres, ends = estimate.problem.coordinates.natural(estimate.unbiased_point), []
+        for index in chosen:
+            values = np.sort(self.draws.iloc[:, index].dropna())
+            levels = np.array([1 - ci_prob, 1 + ci_prob]) / 2
+            with np.errstate(all="ignore"):
+                if method != "percentile" and len(values):
+                    bias = special.ndtri(
+                        ((values < centres[index]).mean() + (values <= centres[index]).mean()) / 2
+                    )
+                    shifted = bias + special.ndtri(levels)
+                    levels = special.ndtr(
+                        bias + shifted / (1 - self._accelerations[index] * shifted)
+                    )
+                usable = self._varies[index] and len(values) > 1 and np.isfinite(levels).all()
+                ends.append(_quantiles(values, levels) if usable else [np.nan, np.nan])
+        return pd.DataFrame(ends, self.draws.columns[chosen], ["conf_low", "conf_high"])
+
+    @cached_property
+    def _accelerations(self) -> Array:
+        """A sixth of the skewness of each parameter's linear approximation."""
+        resampler, estimate = self._resampler, self._resampler.estimate
+        spread = estimate.model_spread
+        assert spread is not None
+        reach = (estimate.gradients @ spread).T
+        if resampler.kind == "parametric":
+            rng, point = np.random.default_rng(0), estimate.unbiased_point
+            likelihoods = (
+                resampler.observations(resampler.draw(1, rng)[0]).likelihood
+                for _ in range(_SCORE_DRAWS)
+            )
+            scores = (
+                -np.array([likelihood.gradient(point)[1] for likelihood in likelihoods]) @ spread
+            )
+        else:
+            scores = whitened_scores(estimate)
+            scores = (
+                scores if resampler.clusters is None else cluster_sums(scores, resampler.clusters)
+            )
+        influence = (scores - scores.mean(axis=0)) @ reach
+        skewness = (influence**3).sum(axis=0) / (influence**2).sum(axis=0) ** 1.5
+        return np.asarray(
+            skewness * (np.sqrt(len(scores)) if resampler.kind == "parametric" else 1) / 6
+        )
+
+    def summary(
+        self,
+        var_names: str | Iterable[str] | None = None,
+        *,
+        ci_prob: float = 0.95,
+        method: str = "percentile",
+    ) -> pd.DataFrame:
+        """Tabulate the estimates with their bootstrap errors and intervals.
+
+        Parameters
+        ----------
+        var_names, ci_prob, method
+            As in `confint`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``estimate``, ``std_error``, ``conf_low`` and ``conf_high``, and how many replicates were
+            ``infinite`` or ``missing``.
+        """
+        ends = self.confint(var_names, ci_prob=ci_prob, method=method)
+        estimates = pd.Series(self._resampler.estimate.values, self.draws.columns)
+        columns = {
+            "estimate": estimates,
+            "std_error": self.std_errors,
+            **ends,
+            "infinite": np.isinf(self.draws).sum(),
+            "missing": self.draws.isna().sum(),
+        }
+        return pd.DataFrame(columns, ends.index)
+
+    def to_datatree(self) -> xr.DataTree:
+        """Return the replicates as the group ``bootstrap``, with one chain, for ArviZ."""
+        parameters = self._resampler.estimate.problem.parameters
+        arrays = {
+            variable.name: xr.DataArray(
+                self.draws.to_numpy(copy=True)[:, parameters.spans[variable.name]].reshape(
+                    1, -1, *variable.shape
+                ),
+                {dim: list(labels) for dim, labels in variable.coords.items()},
+                ["chain", "draw", *variable.coords],
+            )
+            for variable in parameters.variables
+        }
+        coords = {
+            "chain": [0],
+            "draw": self.draws.index.to_numpy(),
+            "status": ("draw", self.status.to_numpy(str)),
+        }
+        return xr.DataTree.from_dict({"bootstrap": xr.Dataset(arrays, coords, {"kind": self.kind})})
+
+    @property
+    def _heading(self) -> str:
+        counts = ", ".join(f"{count:,} {status}" for status, count in self.counts.items())
+        return f"{self.kind.capitalize()} bootstrap of {len(self.draws):,} replicates: {counts}. 95% percentile intervals."
+
+    def __repr__(self) -> str:
+        return f"{self._heading}\n\n{self.summary().rename(printable)}"
+
+    def _repr_html_(self) -> str:
+        return f"<p>{self._heading}</p>{self.summary().to_html(border=0)}"
+
+
+def _quantiles(ordered: Array, levels: Array) -> Array:
+    """Interpolated quantiles, infinite if either neighbour is."""
+    places = levels * (len(ordered) - 1)
+    below, above = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
+    return np.where(np.isinf(below), below, below + (above - below) * (places % 1))
+
+
+def bootstrap(
+    estimate: Estimate,
+    draws: int,
+    kind: str | None,
+    clusters: Any,
+    random_seed: int | None,
+    executor: Executor | None,
+    progressbar: bool,
+) -> Bootstrap:
+    require_count("draws", draws, least=2)
+    require_fitted(estimate, "bootstrap")
+    if executor is not None and not hasattr(executor, "submit"):
+        raise ArgumentError(
+            "executor must be a concurrent.futures executor, such as ProcessPoolExecutor()."
+        )
+    clustered = clusters is not None or (
+        estimate.covariance is not None and estimate.covariance.clusters is not None
+    )
+    kind = kind or ("cluster" if clustered else "case" if estimate.robust else "parametric")
+    require_choice("kind", kind, ["parametric", "case", "cluster"])
+    if kind != "cluster" and clustered:
+        raise ArgumentError(
+            f'A {kind} bootstrap treats rows as independent, which clusters say they are not. Use kind="cluster".'
+        )
+    if kind == "case":
+        term_count(estimate.problem)
+    resampler = Resampler(
+        estimate, kind, cluster_codes(estimate, clusters) if kind == "cluster" else None
+    )
+    size = batch_size(resampler)
+    counts = [min(size, draws - first) for first in range(0, draws, size)]
+    batches = list(zip(counts, np.random.SeedSequence(random_seed).spawn(len(counts)), strict=True))
+    per_task = -(-len(batches) // _MAX_TASKS)
+    tasks = [batches[first : first + per_task] for first in range(0, len(batches), per_task)]
+    if executor is None:
+        results = [
+            refit(resampler, task)
+            for task in progress(tasks, len(tasks), "Bootstrap", show=progressbar)
+        ]
+    else:
+        packed = cloudpickle.dumps(resampler)
+        futures = [executor.submit(refit_packed, packed, task) for task in tasks]
+        try:
+            results = [
+                future.result()
+                for future in progress(futures, len(tasks), "Bootstrap", show=progressbar)
+            ]
+        finally:
+            for future in futures:
+                future.cancel()
+    values = pd.DataFrame(
+        np.vstack([rows for rows, _ in results]), columns=estimate.problem.parameters.labels
+    )
+    status = pd.Series([each for _, statuses in results for each in statuses], name="status")
+    result = Bootstrap(values.rename_axis("draw"), status.rename_axis("draw"), resampler)
+    findings = tuple(
+        Finding(
+            Kind(name),
+            tuple(values.columns[~np.isfinite(values[status == name]).all()]),
+            f"{count:,} of {draws:,} bootstrap replicates. Their infinite estimates count in the intervals; missing ones cannot.",
+        )
+        for name, count in result.counts.items()
+        if name != OK
+    )
+    if findings:
+        warnings.warn(FitWarning("\n".join(map(str, findings)), findings), stacklevel=3)
+    return result

@@ -1,0 +1,134 @@
+"""Covariances other than the default: observed, expected, and sandwiches."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import ArgumentError, ModelError, require_choice
+from pm_mle.estimation.estimate import Covariance, Estimate
+from pm_mle.inference.scores import leverages, read_clusters, whitened_scores
+from pm_mle.solver import whitened_hessian
+
+_SANDWICHES = ("hc0", "hc1", "hc2", "hc3", "cluster")
+
+
+def check_request(cov_type: str | None, clusters: Any) -> str | None:
+    """The kind of covariance that two arguments ask for."""
+    if cov_type is None:
+        return None if clusters is None else "cluster"
+    kind = cov_type.lower() if isinstance(cov_type, str) else cov_type
+    require_choice("cov_type", kind, ["expected", "observed", *_SANDWICHES])
+    if kind != "cluster" and clusters is not None:
+        raise ArgumentError(f'clusters= goes with cov_type="cluster", not {cov_type!r}.')
+    return kind
+
+
+def with_covariance(estimate: Estimate, cov_type: str | None, clusters: Any) -> Estimate:
+    """The estimate with the covariance that was asked for."""
+    kind = check_request(cov_type, clusters)
+    if kind is None:
+        return estimate
+    codes = cluster_codes(estimate, clusters) if kind == "cluster" else None
+    plain, spread = replace(estimate, covariance=None), estimate.model_spread
+    default = "expected" if estimate.problem.observations.regression else "observed"
+    if kind == default or spread is None:
+        return plain
+    with np.errstate(all="ignore"):
+        if kind in _SANDWICHES:
+            return replace(plain, covariance=_sandwich(plain, kind, codes))
+        information = _observed(plain) if kind == "observed" else _expected(plain)
+    values, vectors = np.linalg.eigh(information)
+    if not values.min(initial=1) > 0:
+        raise ModelError(
+            f"The {kind} information is not positive definite at this fit, so it gives no covariance."
+        )
+    return replace(plain, covariance=Covariance(kind, spread @ vectors / np.sqrt(values), plain.df))
+
+
+def cluster_codes(estimate: Estimate, clusters: Any) -> Array:
+    """The clusters that are given, or else the fit's own."""
+    if clusters is not None:
+        return read_clusters(estimate.problem, clusters)
+    if estimate.covariance is None or estimate.covariance.clusters is None:
+        raise ArgumentError("This needs clusters=: a column's name, or a label for each row.")
+    return estimate.covariance.clusters
+
+
+def cluster_sums(values: Array, codes: Array) -> Array:
+    sums = np.zeros((codes.max() + 1, values.shape[1]))
+    np.add.at(sums, codes, values)
+    return sums
+
+
+def _sandwich(estimate: Estimate, kind: str, codes: Array | None) -> Covariance:
+    assert estimate.information is not None
+    assert estimate.model_spread is not None
+    scores, df = whitened_scores(estimate), estimate.df
+    rows, fitted = len(scores), estimate.rank - (estimate.target.one_scale is not None)
+    spare = rows - fitted if rows > fitted else np.nan
+    if codes is not None:
+        count = int(codes.max()) + 1
+        # As in R's sandwich package, only least squares counts its coefficients too.
+        least_squares = (rows - 1) / spare if estimate.target.one_scale else 1
+        scores, df = (
+            cluster_sums(scores, codes) * np.sqrt(count / (count - 1) * least_squares),
+            count - 1,
+        )
+    elif kind == "hc1":
+        scores = scores * np.sqrt(rows / spare)
+    elif kind != "hc0":
+        free = 1 - leverages(estimate).clip(0)
+        if free.min() < 1e-8:
+            raise ModelError(
+                f"{kind} divides by one minus the leverage, and row {free.argmin()} (counting from 0) has "
+                "a leverage of one: it alone determines a parameter. Use hc0 or hc1, or leave the row out."
+            )
+        scores = scores / free[:, None] ** (0.5 if kind == "hc2" else 1)
+    triangle = np.linalg.qr(scores, mode="r") if np.isfinite(scores).all() else scores[:1] * np.nan
+    return Covariance(kind, estimate.model_spread @ triangle.T, df, robust=True, clusters=codes)
+
+
+def _observed(estimate: Estimate) -> Array:
+    """The observed information, in the units of the default one."""
+    assert estimate.information is not None
+    assert estimate.model_spread is not None
+    target, solution = estimate.optimum.remainder or estimate.target, estimate.optimum.solution
+    basis, information = estimate.information.whitening, np.eye(estimate.model_spread.shape[1])
+    if target.objective.convex:
+        block = solution.local.curvature.between(basis, basis)
+    elif (
+        found := whitened_hessian(
+            target.objective, target.box, solution.point, solution.local, basis, central=True
+        )
+    ) is None:
+        raise ModelError(
+            "The likelihood is not smooth enough at this fit to have an observed information."
+        )
+    else:
+        block = found
+    information[: len(block), : len(block)] = block
+    return information
+
+
+def _expected(estimate: Estimate) -> Array:
+    """The expected information of the general path, by summing over each row's outcomes."""
+    laws, spread, point = estimate.problem.laws, estimate.model_spread, estimate.point
+    assert spread is not None
+    if estimate.target.penalty is not None:
+        raise ArgumentError('A penalised fit on the general path has only cov_type="observed".')
+    information, drift, first = np.zeros((spread.shape[1],) * 2), np.zeros(spread.shape[1]), 0
+    for name, observed in laws.responses.items():
+        for values, weights in laws.outcomes(name, point):
+            scores = laws.terms({**laws.responses, name: values}).jacobian(point, spread)
+            scores = np.nan_to_num(scores[first : first + observed.size], posinf=0, neginf=0)
+            information += scores.T * weights @ scores
+            drift += weights @ scores
+        first += observed.size
+    # The score's expectation is zero, which checks the sum.
+    if not np.abs(drift).max(initial=0) < 1e-5 * np.sqrt(first):
+        raise ModelError(
+            'The expected information of this distribution cannot be summed accurately. Use cov_type="observed".'
+        )
+    return information

@@ -1,0 +1,113 @@
+"""Average marginal effects of the original columns, on the scale of the response."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import ModelError
+from pm_mle.estimation.estimate import Estimate
+from pm_mle.graph.binding import containers, index_containers, row_counts
+from pm_mle.graph.prediction import Expressions
+from pm_mle.inference.prediction import predictor_values
+from pm_mle.inference.wald import delta_errors, delta_table
+from pm_mle.likelihoods.families import Binomial
+
+# As a fraction of a column's standard deviation.
+_STEP = 1e-5
+
+# A label, the column's name, two versions of the column, and how far apart they are.
+type Contrast = tuple[str, str, Any, Any, Array | float]
+
+
+def marginal_effects(estimate: Estimate, ci_prob: float) -> pd.DataFrame:
+    """For numbers, the mean slope; for levels, the mean difference from the first."""
+    problem, parts = estimate.problem, Expressions(estimate.problem)
+    regression = problem.observations.regression
+    family = regression.family if regression else None
+    link = family.link if isinstance(family, Binomial) else None
+    columns, as_levels = _columns(estimate, parts)
+    count = problem.observations.count
+    shares = (
+        family.counts / family.counts.sum()
+        if isinstance(family, Binomial)
+        else np.full(count, 1 / count)
+    )
+
+    def average(name: str, column: Any, widths: Array | float) -> tuple[Array, Array]:
+        function = parts.on_rows([parts.predictor], columns | {name: column}).functions[0]
+        eta, weights = (
+            function(estimate.point),
+            shares / np.repeat(widths, count // np.size(widths)),
+        )
+        if estimate.optimum.separation is not None:
+            eta = predictor_values(estimate, function, fitted=False)[0]
+        means, slopes = (
+            (link.probability(eta), link.slope(eta)) if link else (eta, np.ones_like(eta))
+        )
+        gradient = np.zeros(len(estimate.point))
+        gradient[function.columns] = (weights * slopes) @ function.jacobian(estimate.point)
+        return means * weights, gradient
+
+    labels, values, gradients = [], [], []
+    with np.errstate(all="ignore"):
+        for label, name, high, low, widths in _contrasts(columns, as_levels):
+            (up, up_gradient), (down, down_gradient) = (
+                average(name, high, widths),
+                average(name, low, widths),
+            )
+            labels.append(label)
+            values.append(np.sum(up - down))
+            gradients.append(up_gradient - down_gradient)
+        if not labels:
+            raise ModelError(
+                "The mean depends on no column. In a hand-written model, wrap each covariate in pm.Data."
+            )
+        matrix = np.array(gradients)
+        # Differences carry more rounding error than the flat directions do.
+        lost = ~estimate.determines(matrix, tolerance=1e-6)
+        errors = delta_errors(estimate, matrix, tolerance=1e-6)
+    return delta_table(estimate, np.where(lost, np.nan, values), errors, labels, ci_prob)
+
+
+def _columns(estimate: Estimate, parts: Expressions) -> tuple[dict[str, Any], dict[str, bool]]:
+    """The fitted table, and the columns that f uses, each with whether it holds levels."""
+    problem = estimate.problem
+    roles, recipe = problem.roles, problem.roles.recipe
+    if recipe is not None:
+        if problem.rows is None:
+            raise ModelError(
+                "pm.set_data has replaced this formula's columns. Pass the new table as fit(model, data=...)."
+            )
+        return problem.rows.columns, recipe.covariates
+    counts, indices = row_counts(roles, problem.data), index_containers(roles, [parts.predictor])
+    used = containers(roles, problem.data, [parts.predictor])
+    columns = {
+        name: values for name, values in used.items() if values.ndim and len(values) in counts
+    }
+    return columns, {name: name in indices for name in columns}
+
+
+def _contrasts(columns: dict[str, Any], as_levels: dict[str, bool]) -> Iterator[Contrast]:
+    for name, levelled in as_levels.items():
+        column = columns[name]
+        if levelled or isinstance(column, pd.Categorical) or column.dtype == bool:
+            _, firsts = np.unique(getattr(column, "codes", column), return_index=True)
+            base, *others = (column[np.full(len(column), first)] for first in firsts)
+            for other in others:
+                level = f"{other[0]:g}" if isinstance(other[0], float) else other[0]
+                yield name if column.dtype == bool else f"{name}[T.{level}]", name, other, base, 1.0
+            continue
+        for place in np.ndindex(column.shape[1:]):
+            values = column[:, *place].astype(float)
+            # Steps stay within the fitted range, where splines and logarithms are defined.
+            step = _STEP * (np.minimum(values.std(), values) if values.min() > 0 else values.std())
+            high, low = column.astype(float), column.astype(float)
+            high[:, *place], low[:, *place] = (
+                np.clip(values + s, values.min(), values.max()) for s in (step, -step)
+            )
+            label = f"{name}[{', '.join(map(str, place))}]" if place else name
+            if values.std() > 0:
+                yield label, name, high, low, (high - low)[:, *place]

@@ -1,0 +1,311 @@
+"""Profile likelihood: intervals whose ends are solved for, and curves."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import ArgumentError, listing
+from pm_mle.core.findings import Finding, FitWarning, Kind
+from pm_mle.core.text import printable
+from pm_mle.estimation.attempt import attempt
+from pm_mle.estimation.estimate import Estimate, complete
+from pm_mle.estimation.runaway import follow_tether
+from pm_mle.estimation.target import Target
+from pm_mle.graph.functions import Function
+from pm_mle.inference.ridge import End, Ridge, Side, Station
+from pm_mle.inference.wald import quantile, require_probability, sigma_points
+from pm_mle.likelihoods.predictors import Differentiable, Selection
+from pm_mle.solver import minimize
+
+_CURVE_PROB = 0.995
+_CURVE_POINTS = 15
+_NOTHING = End(np.nan, Side.NONE)
+
+
+def threshold(estimate: Estimate, ci_prob: float) -> float:
+    """The drop in log-likelihood at the ends of an interval."""
+    squared = quantile(estimate.df, ci_prob) ** 2
+    if estimate.residual is None:
+        return squared / 2
+    return float(estimate.problem.observations.count / 2 * np.log1p(squared / estimate.residual.df))
+
+
+def refuse_sandwich(estimate: Estimate, what: str) -> None:
+    if estimate.robust:
+        raise ArgumentError(
+            f"{what} trusts the likelihood, which this fit's sandwich covariance says not to. Use "
+            "Wald intervals and tests, or fit again without cov_type= and clusters=."
+        )
+
+
+class Profiler:
+    """Profiles the values of one function of the point: the parameters, or a derived quantity."""
+
+    def __init__(
+        self,
+        estimate: Estimate,
+        function: Function | None = None,
+        labels: Sequence[str] | None = None,
+    ) -> None:
+        refuse_sandwich(estimate, "A profile")
+        self.estimate = estimate
+        coordinates = estimate.problem.coordinates
+        self.own = function is None
+        self.function = function or coordinates.function
+        self.labels = list(labels or estimate.problem.parameters.labels)
+        self.gradients = (
+            estimate.gradients if self.own else self.function.full_jacobian(estimate.point)
+        )
+        self.values = estimate.values if self.own else self.function(estimate.point)
+        information = estimate.information
+        self.usable = information is not None and estimate.optimum.trouble is not Kind.UNBOUNDED
+        self.determined = estimate.determined if self.own else estimate.determines(self.gradients)
+        self._foothold: Array | None = None
+
+    def _only_sigma(self, index: int) -> bool:
+        scale, gradient = self.estimate.target.one_scale, self.gradients[index]
+        return bool(
+            scale
+            and self.estimate.residual
+            and np.flatnonzero(gradient).tolist() == [scale.coordinate]
+        )
+
+    def _moderate_point(self) -> Array:
+        """A point almost as good as the limit of a runaway, and near enough to walk back from."""
+        if self._foothold is None:
+            estimate, target = self.estimate, self.estimate.target
+            if estimate.optimum.separation is not None:
+                origin = np.zeros_like(estimate.point)
+                point = minimize(target.objective, origin, target.box, 200, tolerance=1e-3).point
+            else:
+                point = follow_tether(target, estimate.optimum.solution).points[2]
+            self._foothold = np.where(target.box.movable, point, estimate.point)
+        return self._foothold
+
+    def ridge(self, index: int) -> Ridge:
+        estimate, coordinates = self.estimate, self.estimate.problem.coordinates
+        optimum, target, point = estimate.optimum, estimate.target, estimate.point
+        lowest, unit = optimum.solution.local.value, 1.0
+        if (scale := target.one_scale) is not None:
+            unit = scale.factor(point) ** 2
+            own = np.arange(len(point)) == scale.coordinate
+            target = replace(target, box=target.box.pin(own, point))
+            if self.gradients[index, scale.coordinate]:
+                whole = estimate.problem.observations.likelihood
+                target, lowest, unit = (
+                    Target(estimate.problem, whole, coordinates.box),
+                    whole.value(point),
+                    1.0,
+                )
+        if optimum.trouble is not None and not self.determined[index]:
+            point = self._moderate_point()
+        elif optimum.remainder is not None and self.own:
+            target = optimum.remainder
+        elif optimum.trouble is not None:
+            point = self._moderate_point() if optimum.separation is not None else point
+        quantity: int | Differentiable = Selection(self.function, slice(index, index + 1))
+        limits = (-np.inf, np.inf)
+        if self.own:
+            limits = coordinates.support.lower[index], coordinates.support.upper[index]
+            quantity = next(map(int, np.flatnonzero(coordinates.positions == index)), quantity)
+        value = float(self.function(point)[index])
+        assert estimate.model_spread is not None
+        along = self.gradients[index] @ estimate.model_spread
+        error, tangent = float(np.linalg.norm(along)), np.zeros_like(point)
+        if self.determined[index] and error > 0 and point is estimate.point:
+            tangent = estimate.model_spread @ along / error**2
+        elif not self.determined[index] or not error > 0:
+            start = float(self.function(coordinates.start)[index])
+            error = 0.05 * (abs(value) or abs(start) or 1.0)
+        concentrated = target.one_scale is not None and estimate.residual is not None
+        return Ridge(
+            target,
+            quantity,
+            lowest,
+            unit,
+            error,
+            Station(value, 0.0, 0.0, point, tangent),
+            limits,
+            concentrated,
+        )
+
+    def ends(self, index: int, ci_prob: float) -> tuple[End, End]:
+        estimate = self.estimate
+        held = (
+            not np.isnan(estimate.problem.coordinates.fixed[index])
+            if self.own
+            else not len(self.function.columns)
+        )
+        if held or not self.usable or not estimate.df > 0:
+            return _NOTHING, _NOTHING
+        if self._only_sigma(index):
+            low, high = sorted(
+                self.function(point)[index] for point in sigma_points(estimate, ci_prob)
+            )
+            box = estimate.problem.coordinates.support
+            sides = [
+                Side.BOUND
+                if self.own and end in (box.lower[index], box.upper[index])
+                else Side.SOLVED
+                for end in (low, high)
+            ]
+            return End(low, sides[0]), End(high, sides[1])
+        ridge, drop = self.ridge(index), threshold(estimate, ci_prob)
+        low_end, high_end = (
+            End(direction * np.inf, Side.INFINITE, ridge.base)
+            if self.values[index] == direction * np.inf
+            else ridge.end(direction, drop)
+            for direction in (-1, 1)
+        )
+        return low_end, high_end
+
+    def intervals(
+        self, chosen: Sequence[int], ci_prob: float
+    ) -> tuple[pd.DataFrame, Estimate | None]:
+        """The intervals with the status of each side, and any better optimum that turned up."""
+        require_probability(ci_prob)
+        with np.errstate(all="ignore"):
+            ends = [self.ends(index, ci_prob) for index in chosen]
+            better = self._better([end for pair in ends for end in pair])
+        table = pd.DataFrame(
+            [(low.value, high.value, str(low.side), str(high.side)) for low, high in ends],
+            [self.labels[index] for index in chosen],
+            ["conf_low", "conf_high", "status_low", "status_high"],
+        ).astype({"conf_low": float, "conf_high": float})
+        if better is not None:
+            table.loc[:] = [np.nan, np.nan, str(Side.BETTER), str(Side.BETTER)]
+            _warn_better(self.estimate, better)
+        elif failed := list(
+            table.index[(table[["status_low", "status_high"]] == Side.FAILED).any(axis=1)]
+        ):
+            message = f"The profile of {listing(failed)} could not be followed to an end, which is NaN. Try a bootstrap."
+            _warn(Finding(Kind.NOT_CONVERGED, tuple(failed), message))
+        return table, better
+
+    def _better(self, ends: list[End]) -> Estimate | None:
+        stations = [end.station for end in ends if end.side is Side.BETTER and end.station]
+        if not stations:
+            return None
+        target, start = self.estimate.target, min(stations, key=lambda s: s.drop).point
+        return complete(target, attempt(target, start, np.random.default_rng(0)))
+
+    def curve(self, index: int, ci_prob: float) -> list[tuple[float, float]]:
+        """Values and drops in log-likelihood, to a little beyond the ends of the interval."""
+        low, high = self.ends(index, max(_CURVE_PROB, ci_prob))
+        if low.side is Side.NONE:
+            return []
+        ridge = self.ridge(index)
+        centre = ridge.base.value
+        reach = max(
+            (abs(end.value - centre) for end in (low, high) if np.isfinite(end.value)),
+            default=ridge.scale,
+        )
+        points = [(centre, 0.0)] if self.determined[index] else []
+        for direction, end in ((-1, low), (1, high)):
+            last = (
+                end.value
+                if np.isfinite(end.value)
+                else np.clip(
+                    centre + direction * (3 if self.determined[index] else 0.5) * reach,
+                    *ridge.limits,
+                )
+            )
+            near = ridge.base
+            for value in np.linspace(centre, last, _CURVE_POINTS + 1)[1:] if last != centre else ():
+                station, converged = ridge.at(value, near, 1e-8) or (near, False)
+                if converged:
+                    near = station
+                    points.append((station.value, station.drop))
+        return sorted(points)
+
+
+def _warn(finding: Finding) -> None:
+    warnings.warn(
+        FitWarning(str(finding), (finding,)),
+        skip_file_prefixes=(__file__.rpartition("inference")[0],),
+        stacklevel=2,
+    )
+
+
+def _warn_better(estimate: Estimate, better: Estimate) -> None:
+    labels = estimate.problem.parameters.labels
+    values = estimate.problem.coordinates.natural(better.point)
+    shown = ", ".join(
+        f"{label!r}: {value:.6g}" for label, value in zip(labels[:8], values, strict=False)
+    )
+    message = (
+        f"Profiling found a better optimum (log-likelihood {better.loglik:.6g}, against this fit's "
+        f"{estimate.loglik:.6g}), so the intervals are NaN. Fit again with initvals={{{shown}{', …' * (len(labels) > 8)}}}, or with starts=."
+    )
+    _warn(Finding(Kind.MULTIPLE_OPTIMA, tuple(labels), message))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Profile:
+    """The profile likelihood of some parameters.
+
+    Attributes
+    ----------
+    intervals
+        ``conf_low`` and ``conf_high``, with ``status_low`` and ``status_high``: ``"solved"``,
+        ``"bound"``, ``"infinite"``, ``"failed"``, ``"better_optimum"`` or ``"no_estimate"``.
+    curves
+        A row for each point of each curve: ``parameter``, ``value``, ``loglik`` and ``deviance``,
+        which is twice the drop from the maximum. A penalised fit's include the penalty's change.
+    cutoff
+        The deviance at the ends of the intervals.
+    better
+        None, or values by variable at a higher maximum that turned up, for ``initvals``.
+    """
+
+    intervals: pd.DataFrame
+    curves: pd.DataFrame
+    cutoff: float
+    better: dict[str, Array] | None
+    _estimate: Estimate = field(compare=False)
+
+    def confint(self, *, ci_prob: float = 0.95) -> pd.DataFrame:
+        """Solve for the intervals at any level.
+
+        Parameters
+        ----------
+        ci_prob
+            The level.
+
+        Returns
+        -------
+        pandas.DataFrame
+            With the columns ``conf_low`` and ``conf_high``.
+        """
+        chosen = self._estimate.problem.parameters.select(self.intervals.index)
+        return Profiler(self._estimate).intervals(list(chosen), ci_prob)[0][
+            ["conf_low", "conf_high"]
+        ]
+
+    def __repr__(self) -> str:
+        return f"Profile likelihood, with ends at a deviance of {self.cutoff:.4g}\n\n{self.intervals.rename(printable)}"
+
+    def _repr_html_(self) -> str:
+        return str(self.intervals.to_html(border=0))
+
+
+def profile(estimate: Estimate, chosen: Array, ci_prob: float) -> Profile:
+    profiler = Profiler(estimate)
+    intervals, better = profiler.intervals(list(chosen), ci_prob)
+    with np.errstate(all="ignore"):
+        points = [
+            (profiler.labels[i], value, drop)
+            for i in chosen
+            for value, drop in profiler.curve(i, ci_prob)
+        ]
+    curves = pd.DataFrame(
+        [(label, value, estimate.loglik - drop, 2 * drop) for label, value, drop in points],
+        columns=["parameter", "value", "loglik", "deviance"],
+    )
+    problem = estimate.problem
+    values = better and problem.parameters.unflatten(problem.coordinates.natural(better.point))
+    return Profile(intervals, curves, 2 * threshold(estimate, ci_prob), values or None, estimate)

@@ -1,0 +1,182 @@
+"""Functions of the parameters, from a name, from arithmetic, or from a callable."""
+
+import ast
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+
+from pm_mle.builders.arithmetic import parse, to_graph, value_names
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import ArgumentError, FormulaError, suggestion
+from pm_mle.estimation.estimate import Estimate
+from pm_mle.graph.functions import Function
+from pm_mle.graph.initial import label_variable
+from pm_mle.graph.program import evaluate
+from pm_mle.graph.quantities import Symbols
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A labelled vector of functions of the solver's point."""
+
+    function: Function
+    labels: tuple[str, ...]
+
+
+def read_quantity(estimate: Estimate, quantity: str | Callable[..., Any]) -> Quantity:
+    """A Deterministic or parameter by name, arithmetic in their names, or a function of them."""
+    symbols = Symbols(estimate.problem)
+    if callable(quantity) and not isinstance(quantity, Variable):
+        name = getattr(quantity, "__name__", "<").partition("<")[0] or "quantity"
+        return _quantity(estimate, [name], [_traced(estimate, symbols, quantity)])
+    name = getattr(quantity, "name", quantity)
+    if not isinstance(name, str):
+        raise ArgumentError(
+            f"quantity must be a name, arithmetic in a string, or a callable, not {quantity!r}."
+        )
+    graph = symbols[name] if name in symbols else _graph(parse(_quoted(name, symbols)), symbols)
+    return _quantity(estimate, [name], [graph])
+
+
+def read_hypothesis(estimate: Estimate, text: str) -> Quantity:
+    """The differences that a hypothesis such as ``"a = b, c = 0"`` says are zero."""
+    if not isinstance(text, str):
+        raise ArgumentError(f"A hypothesis is a string such as 'a = b, c = 0', not {text!r}.")
+    symbols = Symbols(estimate.problem)
+    # Outside backticks, one = becomes Python's two.
+    tree = parse(
+        re.sub(
+            r"`[^`]*`|(?<![<>!=])==?",
+            lambda m: m[0] if "`" in m[0] else "==",
+            _quoted(text, symbols),
+        )
+    )
+    differences = []
+    for equation in tree.elts if isinstance(tree, ast.Tuple) else [tree]:
+        if not isinstance(equation, ast.Compare) or not all(
+            isinstance(op, ast.Eq) for op in equation.ops
+        ):
+            raise FormulaError(
+                f"A hypothesis is a list of equations such as 'a = b, c = 0', and {text!r} is not."
+            )
+        sides = [_graph(side, symbols) for side in (equation.left, *equation.comparators)]
+        differences += [side - sides[-1] for side in sides[:-1]]
+    if not differences:
+        raise FormulaError("The hypothesis has no equation.")
+    return _quantity(estimate, [text] * len(differences), differences)
+
+
+def _quantity(estimate: Estimate, names: list[str], graphs: list[Any]) -> Quantity:
+    problem = estimate.problem
+    try:
+        function = Function(problem.coordinates.inputs, graphs, problem.data)
+    except (ValueError, IndexError, AssertionError) as error:
+        raise FormulaError(f"{names[0]!r} cannot be evaluated: {error}") from error
+    own = {variable.name: variable for variable in problem.parameters.variables}
+    variables = (
+        own.get(name) or label_variable(problem.roles.model, name, shape)
+        for name, shape in zip(names, function.shapes, strict=True)
+    )
+    return Quantity(function, tuple(label for variable in variables for label in variable.labels))
+
+
+def _quoted(text: str, symbols: Symbols) -> str:
+    """Put labels such as ``race[T.white]`` or ``a:b`` in backticks, however they are spaced."""
+    squeezed = "".join(text.split())
+    labels = [s for s in symbols if not s.isidentifier() and "".join(s.split()) in squeezed]
+    labels.sort(key=len, reverse=True)
+    spaced = (r"\s*".join(map(re.escape, re.findall(r"\w+|\S", label))) for label in labels)
+    pattern = "|".join([r"`[^`]*`", *(rf"(?<![\w.])({each})(?![\w\[])" for each in spaced)])
+    return re.sub(
+        pattern, lambda m: m[0] if m.lastindex is None else f"`{labels[m.lastindex - 1]}`", text
+    )
+
+
+def _graph(tree: ast.expr, symbols: Symbols) -> Any:
+    names = [name for name in value_names(tree) if name != "pi" or name in symbols]
+    for name in names:
+        if name not in symbols:
+            raise ArgumentError(
+                f"{name!r} is not a parameter or a Deterministic. {suggestion(name, symbols)}"
+            )
+    try:
+        return to_graph(tree, {name: symbols[name] for name in names})
+    except FormulaError:
+        raise
+    except ValueError as error:
+        raise FormulaError(f"The shapes in {ast.unparse(tree)!r} do not match: {error}") from error
+
+
+class _Lookup:
+    """Every name at once, as an item or an attribute, for a callable of one argument."""
+
+    def __init__(self, fetch: Callable[[str], Any]) -> None:
+        self._fetch = fetch
+
+    def __getitem__(self, name: str) -> Any:
+        return self._fetch(name)
+
+    def __getattr__(self, name: str) -> Any:
+        return self._fetch(name)
+
+
+def _traced(estimate: Estimate, symbols: Symbols, function: Callable[..., Any]) -> Any:
+    """The callable's graph; or, if it is not written for tensors, a black box around it."""
+    problem = estimate.problem
+    arguments = inspect.signature(function).parameters.values()
+    names = [
+        a.name
+        for a in arguments
+        if a.name in symbols or (a.default is a.empty and a.kind is not a.VAR_KEYWORD)
+    ]
+    whole = len(names) == 1 and names[0] not in symbols
+    tensors: dict[str, Any] = {}
+
+    def call(fetch: Callable[[str], Any]) -> Any:
+        return (
+            function(_Lookup(fetch)) if whole else function(**{name: fetch(name) for name in names})
+        )
+
+    def value_of(name: str) -> Array:
+        if name not in symbols:
+            raise ArgumentError(
+                f"{name!r} is not a parameter or a Deterministic. {suggestion(name, symbols)}"
+            )
+        single = Function(
+            problem.coordinates.inputs, [tensors.setdefault(name, symbols[name])], problem.data
+        )
+        return single(estimate.point).reshape(single.shapes[0])[()]  # type: ignore[no-any-return]
+
+    def numbers(result: Any) -> Array:
+        return np.asarray(
+            evaluate([result])[0] if isinstance(result, Variable) else result, dtype=float
+        )
+
+    expected = numbers(call(value_of))
+    try:
+        result = call(symbols.__getitem__)
+        graph = pt.stack(list(result)) if isinstance(result, list | tuple) else pt.as_tensor(result)
+        traced = Function(problem.coordinates.inputs, [graph], problem.data)(estimate.point)
+        if np.allclose(traced, expected.ravel(), rtol=1e-9, atol=0):
+            return graph
+    except Exception:
+        pass
+
+    def boxed(*values: Array) -> Array:
+        given = {name: value[()] for name, value in zip(tensors, values, strict=True)}
+        try:
+            return numbers(call(given.__getitem__))
+        except (ValueError, ArithmeticError):
+            return np.full(expected.shape, np.nan)
+
+    types = [tensor.type for tensor in tensors.values()]
+    return pytensor.wrap_py(itypes=types, otypes=[pt.TensorType("float64", expected.shape)])(boxed)(
+        *tensors.values()
+    )

@@ -1,0 +1,195 @@
+"""Fits bootstrap replicates: many at once where the model is linear, else one by one."""
+
+import pickle
+import threading
+from dataclasses import replace
+
+import numpy as np
+
+from pm_mle.core.arrays import Array, single_threaded_blas
+from pm_mle.core.errors import Error
+from pm_mle.core.findings import Kind
+from pm_mle.estimation.estimate import estimate
+from pm_mle.estimation.linear import FIRM_SLOPE
+from pm_mle.estimation.scale import with_factor
+from pm_mle.estimation.target import retarget
+from pm_mle.inference.resampling import Resampler
+from pm_mle.likelihoods.families import Binomial
+from pm_mle.likelihoods.regression import Regression
+
+OK = "ok"
+# The natural values of some replicates (rows), and each one's status.
+type Refits = tuple[Array, list[str]]
+
+_BATCH_CELLS = 32_000
+_MAX_BATCH = 64
+_MAX_PAIR_CELLS = 20_000_000
+_NEWTON_STEPS = 12
+# Newton's method squares this distance, in standard errors, in the step that follows it.
+_NEAR = 1e-4
+
+_unpacked = threading.local()
+
+
+def batch_size(resampler: Resampler) -> int:
+    """How many replicates share a seed. It depends on the data alone, not on the workers."""
+    return int(
+        np.clip(
+            _BATCH_CELLS // resampler.estimate.problem.observations.count,
+            1,
+            _MAX_BATCH if _batchable(resampler) else 8,
+        )
+    )
+
+
+def refit(resampler: Resampler, batches: list[tuple[int, np.random.SeedSequence]]) -> Refits:
+    """Draw and fit some batches of replicates."""
+    rows, statuses = [], []
+    together = _Together(resampler) if _batchable(resampler) else None
+    with np.errstate(all="ignore"), single_threaded_blas():
+        for count, seed in batches:
+            replicates = resampler.draw(count, np.random.default_rng(seed))
+            values, solved = (
+                together.fit(replicates)
+                if together
+                else (
+                    np.empty((count, len(resampler.estimate.values))),
+                    np.zeros(count, dtype=bool),
+                )
+            )
+            found = [OK] * count
+            for index in np.flatnonzero(~solved):
+                values[index], found[index] = _alone(resampler, replicates[index])
+            rows.append(values)
+            statuses += found
+    return np.vstack(rows), statuses
+
+
+def refit_packed(packed: bytes, batches: list[tuple[int, np.random.SeedSequence]]) -> Refits:
+    """`refit` in a worker, which unpacks its own copy of the resampler once."""
+    if getattr(_unpacked, "source", None) != packed:
+        _unpacked.resampler, _unpacked.source = pickle.loads(packed), packed
+    return refit(_unpacked.resampler, batches)
+
+
+def _alone(resampler: Resampler, replicate: Array) -> tuple[Array, str]:
+    original = resampler.estimate
+    nothing = np.full(len(original.values), np.nan)
+    try:
+        found = estimate(
+            retarget(original.target, resampler.observations(replicate), original.point)
+        )
+    except Error:
+        return nothing, str(Kind.NOT_CONVERGED)
+    trouble = found.optimum.trouble
+    if found.information is None:
+        return nothing, str(trouble)
+    values = np.where(
+        np.isfinite(found.values),
+        original.problem.coordinates.natural(found.unbiased_point),
+        found.values,
+    )
+    if trouble is Kind.UNBOUNDED:
+        values = found.values
+    if trouble is None and (np.isnan(values) & ~np.isnan(original.values)).any():
+        trouble = Kind.NOT_IDENTIFIED
+    return values, OK if trouble is None else str(trouble)
+
+
+def _batchable(resampler: Resampler) -> bool:
+    fitted = resampler.estimate
+    regression, information = fitted.target.regression, fitted.information
+    if (
+        regression is None
+        or not regression.convex
+        or information is None
+        or not fitted.optimum.regular
+    ):
+        return False
+    edged = isinstance(regression.family, Binomial) and regression.family.link.has_edge
+    small = regression.rows * regression.size**2 <= _MAX_PAIR_CELLS
+    return small and not edged and not information.bound.any() and information.whitening.size > 0
+
+
+class _Together:
+    """Newton's method on a batch of linear replicates, in the fit's own whitened coordinates.
+
+    It only proposes. A replicate whose maximum it cannot prove finite is fitted alone.
+    """
+
+    def __init__(self, resampler: Resampler) -> None:
+        self._resampler, fitted = resampler, resampler.estimate
+        assert fitted.information is not None
+        assert fitted.target.regression is not None
+        self._regression: Regression = fitted.target.regression
+        linear = self._regression.linear
+        assert linear is not None
+        self._whitening = fitted.information.whitening
+        self._design = linear.design @ self._whitening[linear.columns]
+        self._upper = np.triu_indices(self._design.shape[1])
+        self._pairs = self._design[:, self._upper[0]] * self._design[:, self._upper[1]]
+        self._eta = linear(fitted.point)
+
+    def _hessians(self, weights: Array) -> Array:
+        hessians = np.empty((len(weights), *[self._design.shape[1]] * 2))
+        hessians[:, *self._upper] = hessians[:, *self._upper[::-1]] = weights @ self._pairs
+        return hessians
+
+    def fit(self, replicates: Array) -> tuple[Array, Array]:
+        """The natural values, and which replicates they hold for."""
+        fitted, family, count = self._resampler.estimate, self._regression.family, len(replicates)
+        parametric, binary = self._resampler.kind == "parametric", isinstance(family, Binomial)
+        if parametric:
+            family = replace(
+                family,
+                response=replicates,
+                **(
+                    {"trials": np.broadcast_to(family.trials, replicates.shape)}
+                    if isinstance(family, Binomial) and family.trials is not None
+                    else {}
+                ),
+            )
+        shifts, identity = np.zeros((count, self._design.shape[1])), np.eye(self._design.shape[1])
+        for _ in range(_NEWTON_STEPS):
+            terms = family.terms([self._eta + shifts @ self._design.T], slice(None))
+            slopes, weights = (
+                terms.slopes[0],
+                np.broadcast_to(
+                    1.0 if terms.weights[0] is None else terms.weights[0], replicates.shape
+                ),
+            )
+            if not parametric:
+                slopes, weights = slopes * replicates, weights * replicates
+            hessians, gradients = (
+                np.nan_to_num(self._hessians(weights)),
+                np.nan_to_num(slopes @ self._design),
+            )
+            # The trace of damping keeps a singular replicate from stopping the rest.
+            steps = np.linalg.solve(hessians + 1e-12 * identity, gradients[..., None])[..., 0]
+            shifts -= steps
+            distances = np.einsum("ij,ij->i", steps, gradients) / fitted.dispersion
+            if (distances < _NEAR**2).all():
+                break
+        points = fitted.point + shifts @ self._whitening.T
+        box = fitted.problem.coordinates.box
+        solved = (
+            (distances < _NEAR**2)
+            & (np.linalg.eigvalsh(hessians)[:, 0] > 1e-6)
+            & (box.clip(points) == points).all(axis=1)
+        )
+        if binary:
+            # If the rows that are far from certain alone determine every direction, none separates.
+            firm = np.abs(terms.slopes[0]) > np.maximum(FIRM_SLOPE, 1e3 * distances[:, None])
+            if not firm.all():
+                solved &= (
+                    np.linalg.eigvalsh(self._hessians(np.nan_to_num(weights * firm)))[:, 0] > 1e-3
+                )
+        if (scale := fitted.target.one_scale) is not None:
+            counts = np.ones_like(replicates) if parametric else replicates
+            variances = (
+                2 * (terms.losses * counts).sum(axis=1) / (counts.sum(axis=1) - len(identity))
+            )
+            solved &= variances > 1e-12 * fitted.dispersion
+            for index in np.flatnonzero(solved):
+                points[index] = with_factor(scale, box, points[index], np.sqrt(variances[index]))
+        return np.array([fitted.problem.coordinates.natural(point) for point in points]), solved

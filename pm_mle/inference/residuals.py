@@ -1,0 +1,121 @@
+"""Residuals, leverage and Cook's distance."""
+
+import numpy as np
+import pandas as pd
+import scipy.stats
+from scipy import special
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import ModelError, require_choice
+from pm_mle.estimation.estimate import Estimate
+from pm_mle.graph.expressions import distribution, distribution_name
+from pm_mle.graph.prediction import Expressions, fitted_index
+from pm_mle.inference.prediction import fitted_means
+from pm_mle.inference.scores import leverages, term_shapes, whitened_scores
+from pm_mle.likelihoods.families import Binomial
+
+
+def residuals(estimate: Estimate, kind: str, random_seed: int | None) -> pd.Series:
+    require_choice("kind", kind, ["response", "pearson", "deviance", "quantile"])
+    with np.errstate(all="ignore"):
+        values = residual_values(estimate, kind, random_seed)
+    return pd.Series(values, fitted_index(estimate.problem), name=kind)
+
+
+def residual_values(estimate: Estimate, kind: str, random_seed: int | None = 0) -> Array:
+    observations = estimate.problem.observations
+    rng = np.random.default_rng(random_seed)
+    if observations.regression is None:
+        return _general(estimate, kind, rng)
+    family, means = observations.regression.family, fitted_means(estimate)
+    if isinstance(family, Binomial):
+        return _binomial(family, means, kind, rng)
+    excess = family.response - means
+    return np.asarray(
+        excess
+        if kind == "response"
+        else excess / observations.functions[1](estimate.unbiased_point)
+    )
+
+
+def _between(lower: Array, upper: Array, rng: np.random.Generator) -> Array:
+    """Normal scores of random levels between two log probabilities (Dunn and Smyth, 1996)."""
+    share = rng.random(len(lower))
+    return np.asarray(
+        special.ndtri_exp(
+            np.minimum(np.logaddexp(lower + np.log(share), upper + np.log1p(-share)), 0)
+        )
+    )
+
+
+def _binomial(family: Binomial, p: Array, kind: str, rng: np.random.Generator) -> Array:
+    successes, trials = family.response, family.counts
+    excess = successes - trials * p
+    if kind == "response":
+        return np.asarray(excess / trials)
+    if kind == "pearson":
+        return np.where(excess == 0, 0, excess / np.sqrt(trials * p * (1 - p)))
+    if kind == "deviance":
+        half = special.rel_entr(successes, trials * p) + special.rel_entr(
+            trials - successes, trials * (1 - p)
+        )
+        return np.asarray(np.sign(excess) * np.sqrt(2 * half.clip(0)))
+    # Work in the nearer tail, where a probability keeps its digits.
+    flip = excess > 0
+    counts, chance = np.where(flip, trials - successes, successes), np.where(flip, 1 - p, p)
+    scores = _between(
+        *(scipy.stats.binom.logcdf(k, trials, chance) for k in (counts - 1, counts)), rng
+    )
+    return np.where(flip, -scores, scores)
+
+
+def _general(estimate: Estimate, kind: str, rng: np.random.Generator) -> Array:
+    problem, point = estimate.problem, estimate.point
+    laws = problem.laws
+    if kind == "quantile":
+        return np.concatenate([_between(*laws.below(name, point), rng) for name in laws.responses])
+    means = fitted_means(estimate)
+    ((name, observed),) = laws.responses.items()
+    excess = observed.ravel() - means
+    if kind == "response":
+        return np.asarray(excess)
+    rv = problem.roles.model[name]
+    family = distribution(rv)[0].name
+    if kind == "pearson" and family == "poisson":
+        return np.asarray(excess / np.sqrt(means))
+    if kind == "pearson":
+        variance = sum(
+            w * np.nan_to_num(values - means, posinf=0, neginf=0) ** 2
+            for values, w in laws.outcomes(name, point)
+        )
+        return np.asarray(excess / np.sqrt(variance))
+    counts = observed.ravel()
+    if family == "poisson":
+        half = special.kl_div(counts, means)
+    elif family == "negative_binomial":
+        size = (
+            Expressions(problem).on_rows([Expressions(problem).parameters[0]]).functions[0](point)
+        )
+        half = special.rel_entr(counts, means) - special.rel_entr(counts + size, means + size)
+    else:
+        raise ModelError(
+            f"Deviance residuals need a saturated model, which pm_mle lacks for {distribution_name(rv)}. "
+            'Use kind="quantile".'
+        )
+    return np.asarray(np.sign(excess) * np.sqrt(2 * half.clip(0)))
+
+
+def influence(estimate: Estimate) -> pd.DataFrame:
+    """Each row's leverage, and Cook's distance by one Newton step from the fit."""
+    index = fitted_index(estimate.problem, term_shapes(estimate.problem))
+    if estimate.information is None:
+        return pd.DataFrame(np.nan, index, ["leverage", "cooks_distance"])
+    # As in R, a least-squares fit's σ is left out.
+    count = estimate.information.whitening.shape[1]
+    with np.errstate(all="ignore"):
+        leverage, scores = leverages(estimate), whitened_scores(estimate)[:, :count]
+        distance = np.square(scores).sum(axis=1) / (count * (1 - leverage) ** 2)
+    return pd.DataFrame(
+        {"leverage": leverage, "cooks_distance": np.where(leverage < 1 - 1e-8, distance, np.nan)},
+        index,
+    )

@@ -3,5 +3,5 @@
 import sys
 from importlib import import_module
 
-for name in sys.argv[1:] or ("large", "nist", "checks", "networks"):
+for name in sys.argv[1:] or ("large", "nist", "checks", "networks", "inference", "coverage"):
     import_module(f"benchmarks.{name}").main()

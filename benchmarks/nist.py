@@ -41,11 +41,15 @@ def find_map(problem, data, start):
     return [found[f"b{i}"].item() for i in range(1, len(start) + 1)], None
 
 
-def lmfit_leastsq(problem, data, start):
+def lmfit_minimizer(problem, data, start):
     mean, y = compile(problem["mean"], "mean", "eval"), expression(problem["response"], data)
     names = {name: getattr(np, name) for name in ("exp", "sin", "cos", "arctan", "pi")} | data
     params = lmfit.create_params(**{f"b{i}": value for i, value in enumerate(start, 1)})
-    fit = lmfit.minimize(lambda b: eval(mean, names, b.valuesdict()) - y, params)
+    return lmfit.Minimizer(lambda b: eval(mean, names, b.valuesdict()) - y, params)
+
+
+def lmfit_leastsq(problem, data, start):
+    fit = lmfit_minimizer(problem, data, start).minimize()
     return [b.value for b in fit.params.values()], [b.stderr or np.nan for b in fit.params.values()]
 
 

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pm_mle.bayes.draws import parameter_draws
+from pm_mle.bayes.draws import another_model, parameter_draws
 from pm_mle.bayes.mode import posterior_mode
+from pm_mle.bayes.provenance import sampled_from
 from pm_mle.core.errors import ArgumentError
 from pm_mle.inference.intervals import parameter_table
 from pm_mle.inference.wald import require_probability
@@ -18,6 +19,7 @@ from pm_mle.result import Fit, estimate_of
 # The limits of Vehtari et al. (2021).
 _MAX_R_HAT = 1.01
 _MIN_ESS = 400
+_UNTRUSTED = "the sampler cannot be trusted"
 # With more parameters than this, profiling them all would take longer than sampling did.
 _MAX_PROFILED = 30
 # A shift in standard errors, and a ratio of spreads, that a reader would notice.
@@ -57,7 +59,7 @@ def compare_posterior(
     Raises
     ------
     Error
-        If the posterior is of other data or has other parameters.
+        If the posterior is of other data, priors or likelihood.
     """
     estimate = estimate_of(fit)
     problem = estimate.problem
@@ -98,6 +100,12 @@ def compare_posterior(
     table["verdict"] = [
         _verdict(row, diverged, estimate.information is not None) for row in table.itertuples()
     ]
+    trusted = not table["verdict"].str.startswith(_UNTRUSTED).all()
+    if trusted and not sampled_from(problem, idata):
+        raise another_model(
+            "its draws have another log density, so the priors or the likelihood differ (`fit` ignores "
+            "priors, so it can take the very model that was sampled)"
+        )
     return table
 
 
@@ -112,11 +120,9 @@ def _statistics(draws: Any, ci_prob: float) -> pd.DataFrame:
 
 def _verdict(row: Any, diverged: int, maximised: bool) -> str:
     if diverged:
-        return f"the sampler cannot be trusted: {diverged} divergent draw{'s' * (diverged > 1)}"
+        return f"{_UNTRUSTED}: {diverged} divergent draw{'s' * (diverged > 1)}"
     if row.r_hat > _MAX_R_HAT or not row.ess_bulk >= _MIN_ESS:
-        return "the sampler cannot be trusted: " + (
-            "high R-hat" if row.r_hat > _MAX_R_HAT else "low ESS"
-        )
+        return f"{_UNTRUSTED}: " + ("high R-hat" if row.r_hat > _MAX_R_HAT else "low ESS")
     if not maximised:
         return "there is no MLE to compare"
     if not np.isfinite(row.mle):

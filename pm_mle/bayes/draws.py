@@ -29,7 +29,7 @@ def parameter_draws(problem: Problem, idata: Any) -> Array:
     return draws
 
 
-def _another(what: str) -> ArgumentError:
+def another_model(what: str) -> ArgumentError:
     return ArgumentError(
         f"The posterior is not of this fit's model and data: {what}. mle.sample(fit) draws one "
         "that is."
@@ -38,14 +38,16 @@ def _another(what: str) -> ArgumentError:
 
 def _flattened(posterior: xr.Dataset, variable: Variable) -> Array:
     if variable.name not in posterior:
-        raise _another(f"it has no variable {variable.name!r}")
+        raise another_model(f"it has no variable {variable.name!r}")
     values = posterior[variable.name].transpose("chain", "draw", ...)
     if values.shape[2:] != variable.shape:
-        raise _another(f"its {variable.name!r} has shape {values.shape[2:]}, not {variable.shape}")
+        raise another_model(
+            f"its {variable.name!r} has shape {values.shape[2:]}, not {variable.shape}"
+        )
     for dim, labels in variable.coords.items():
         found = values.coords[dim].values if dim in values.coords else labels
         if isinstance(labels[0], str) and list(map(str, found)) != list(map(str, labels)):
-            raise _another(f"its {dim!r} has {listing(found)}, not {listing(labels)}")
+            raise another_model(f"its {dim!r} has {listing(found)}, not {listing(labels)}")
     return np.asarray(values, dtype=float).reshape(*values.shape[:2], -1)
 
 
@@ -57,7 +59,7 @@ def _require_same_data(problem: Problem, idata: xr.DataTree) -> None:
     ):
         stored = idata[group].dataset if group in idata.children else xr.Dataset()
         if group == "observed_data" and stored.data_vars and set(stored.data_vars) != set(own):
-            raise _another(f"it observes {listing(stored.data_vars)}, not {listing(own)}")
+            raise another_model(f"it observes {listing(stored.data_vars)}, not {listing(own)}")
         for name, values in own.items():
             if name in stored and not np.array_equal(np.ravel(stored[name]), np.ravel(values)):
-                raise _another(f"its {name!r} has other values")
+                raise another_model(f"its {name!r} has other values")

@@ -15,8 +15,13 @@ from pm_mle.graph.copies import as_fitted
 from pm_mle.graph.flat_prior import is_flat
 from pm_mle.graph.problem import Problem, read_problem
 from pm_mle.graph.roles import current_model
+from pm_mle.inference.profile import Profiler
+from pm_mle.inference.walk import Side
 from pm_mle.result import Fit, estimate_of
 
+# A sampler can be expected to cross the edge of a confidence region of this level.
+_REACHABLE = 1 - 1e-4
+_MAX_PROFILED = 30
 _LEVELLING = (Kind.SEPARATION, Kind.NO_FINITE_MLE, Kind.NOT_IDENTIFIED, Kind.UNBOUNDED)
 
 
@@ -112,7 +117,7 @@ def _refuse_improper(mode: Estimate) -> None:
         # A vector that mixes priors may hold flat ones, and then only those level off at the mode.
         if not is_flat(rv) and rv.name != getattr(problem.roles.recipe, "coefficients", None):
             endless[parameters.spans[rv.name]] = False
-    causes = {
+    causes: dict[str, str] = {
         label: finding.kind
         for finding in find(mode)
         if finding.kind in _LEVELLING
@@ -123,6 +128,21 @@ def _refuse_improper(mode: Estimate) -> None:
     if scale is not None and mode.residual is not None and mode.residual.df < 2:
         own = endless & (mode.gradients[:, scale.coordinate] != 0)
         causes = dict.fromkeys(parameters.named(own), Kind.UNBOUNDED) | causes
+    if (
+        not causes
+        and not mode.target.objective.convex
+        and mode.optimum.regular
+        and len(mode.point) <= _MAX_PROFILED
+    ):
+        profiler = Profiler(mode)
+        flat = np.flatnonzero(endless & np.isnan(problem.coordinates.fixed))
+        with np.errstate(all="ignore"):
+            levelling = [
+                i
+                for i in flat
+                if any(end.side is Side.INFINITE for end in profiler.ends(i, _REACHABLE))
+            ]
+        causes = {parameters.labels[index]: "the likelihood levels off" for index in levelling}
     if causes:
         raise ModelError(
             f"The posterior is improper: with flat priors, nothing confines {listing(causes)} "

@@ -20,6 +20,9 @@ from pm_mle.core.table import Table
 _NUMPY_NAMES = "abs arctan clip cos expm1 log1p maximum minimum pi sign sin sqrt tan tanh where"
 # formulaic's own exp10(x) is x**10.
 _CONTEXT = {name: getattr(np, name) for name in _NUMPY_NAMES.split()} | {"exp10": lambda x: 10.0**x}
+BOOLEAN_SUM = (
+    "A sum of comparisons would be their logical or. Write 1 * (x > 0) + (x > 1) to count them."
+)
 _QUOTED = re.compile(r"`[^`]*`|'[^']*'|\"[^\"]*\"")
 
 
@@ -44,6 +47,7 @@ class Design:
             raise FormulaError(f"{listing(repeated)} is on both sides of the formula.")
         self.terms: list[str] = []
         self._floats: list[str] = []
+        self._rowwise = False
         self.notes: list[str] = []
 
     @property
@@ -87,6 +91,36 @@ class Design:
                 np.isfinite(column), column, f"The term {self.terms[index]!r} must be finite"
             )
         return matrix
+
+    def require_rowwise(self, columns: dict[str, Any], matrix: Array) -> None:
+        """Refuse to predict if a term, such as ``I(x - x.mean())``, depends on the other rows."""
+        if self._rowwise or not self.columns:
+            return
+        extremes = [
+            pick(columns[name])
+            for name in self.columns
+            for pick in (np.argmin, np.argmax)
+            if isinstance(columns[name], np.ndarray)
+        ]
+        computed = any(expr not in used and used for expr, used in self._factors.items())
+        for row in list(dict.fromkeys([*extremes, 0, len(matrix) - 1]))[:12] if computed else ():
+            alone = self._materialise(
+                Table({name: columns[name][row : row + 1] for name in self.columns})
+            )
+            if (
+                moved := ~np.isclose(
+                    alone.to_numpy(float)[0],
+                    matrix[row],
+                    rtol=1e-9,
+                    atol=1e-9 * np.abs(matrix).max(axis=0),
+                )
+            ).any():
+                raise FormulaError(
+                    f"The term {self.terms[moved.argmax()]!r} depends on the other rows of the table, so on "
+                    "new rows it would mean something else. Use center() or scale(), which keep their "
+                    "fitted values, or compute it as a column."
+                )
+        self._rowwise = True
 
     def _plain_columns(self, table: Table) -> dict[str, Array] | None:
         """The columns of a formula that only lists numeric ones; formulaic copies each twice."""
@@ -194,6 +228,15 @@ def _columns_of(factor: Any, table: Table) -> list[str]:
         raise FormulaError(
             f"In {factor.expr!r}, ^ would be Python's exclusive or. Write ** for a power."
         )
+    sums = (
+        node
+        for node in ast.walk(tree)
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add)
+    )
+    if any(
+        isinstance(node.left, ast.Compare) and isinstance(node.right, ast.Compare) for node in sums
+    ):
+        raise FormulaError(BOOLEAN_SUM)
     calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
     if any(getattr(call.func, "id", "") == "offset" for call in calls):
         raise FormulaError(f"Pass {factor.expr!r} as the argument offset=, not in the formula.")

@@ -6,17 +6,20 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import applys_between
 
 from pm_mle.builders.arithmetic import parse, to_graph, value_names
-from pm_mle.builders.design import Design
+from pm_mle.builders.design import BOOLEAN_SUM, Design
 from pm_mle.builders.priors import Priors, declare_parameter
 from pm_mle.builders.recipe import TableRecipe
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, DataError, FormulaError, listing, suggestion
 from pm_mle.core.table import Table
+from pm_mle.graph.kernels import scalar_op
 from pm_mle.graph.program import evaluate
 
 _TENSOR_ADVICE = (
@@ -164,6 +167,9 @@ class CallableMean(_NonlinearMean):
         self._compare_with_numpy(
             tensors, result, int(next(iter(model.dim_lengths.values())).get_value())
         )
+        for node in applys_between([], [result]):
+            if isinstance(scalar_op(node.op), ps.Add) and node.outputs[0].dtype == "bool":
+                raise FormulaError(BOOLEAN_SUM)
         return result
 
     def _traced(self, tensors: dict[str, Any]) -> Any:

@@ -68,6 +68,9 @@ class TableRecipe:
         table, rows = table.complete(columns, allow_none=needed is not None)
         if not rows.kept.any():
             return rows
+        for name, piece in pieces.items() if needed is not None else ():
+            if isinstance(piece, Design):
+                piece.require_rowwise(self.rows.columns, self.rows.arrays[name])
         arrays = {name: piece(table) for name, piece in pieces.items()}
         notes = tuple(note for piece in pieces.values() for note in getattr(piece, "notes", ()))
         # Marginal effects need the columns themselves. Most are in a design matrix already.

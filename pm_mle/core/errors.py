@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from numbers import Real
 
 
 class Error(Exception):
@@ -26,7 +27,7 @@ class ArgumentError(Error, ValueError):
 
 def listing(names: Iterable[object], limit: int = 8) -> str:
     """Quote names for a message, cutting a long list short."""
-    quoted = [repr(str(name)) for name in names]
+    quoted = [str(name) if isinstance(name, Real) else repr(str(name)) for name in names]
     if len(quoted) > limit:
         return f"{', '.join(quoted[:limit])} and {len(quoted) - limit} more"
     return " and ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))

@@ -101,7 +101,9 @@ class Table:
         """Raise, naming the first row for which a demand on its value does not hold."""
         if not holds.all():
             where = np.unravel_index(np.argmin(holds), holds.shape)
-            raise DataError(f"{demand}, but {self.row(int(where[0]))} has {values[where]}.")
+            value = values[where]
+            shown = repr(str(value)) if isinstance(value, str) else value
+            raise DataError(f"{demand}, but {self.row(int(where[0]))} has {shown}.")
 
     def complete(self, names: Iterable[str], *, allow_none: bool = False) -> tuple["Table", Rows]:
         """These columns without the rows in which one is missing. Infinities are an error."""
@@ -182,5 +184,5 @@ def _from_narwhals(series: Any) -> Any:
     if isinstance(series.dtype, nw.Enum):
         return pd.Categorical(series.to_list(), series.dtype.categories, ordered=True)
     if series.implementation.is_pyarrow() and nw.is_ordered_categorical(series):
-        return series.to_pandas()
+        return series.to_native().to_pandas()
     return pd.Series(series.to_numpy() if series.dtype.is_temporal() else series.to_list())

@@ -6,7 +6,7 @@ import numpy as np
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.findings import Kind
-from pm_mle.estimation.information import examine, slack_bounds
+from pm_mle.estimation.information import examine
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.runaway import exploding
 from pm_mle.estimation.target import Target
@@ -19,6 +19,7 @@ RECOVERY_BUDGET = 4.0
 NOISY = 1e-2
 # Maxima closer than this in log-likelihood are one maximum, perhaps relabelled.
 _SAME = 1e-5
+_MAX_BOUNDS_TRIED = 6
 
 
 def attempt(target: Target, start: Array, rng: np.random.Generator, limit: int = 10**9) -> Optimum:
@@ -32,40 +33,87 @@ def attempt(target: Target, start: Array, rng: np.random.Generator, limit: int =
             return Optimum(
                 Solution(start, local, Status.ITERATION_LIMIT, iterations), None, Kind.NOT_CONVERGED
             )
-    solution = _settled(target, first, target.solve(start, limit=limit))
-    if (limits := exploding(target, first, solution)) is not None:
+    solution = settled_at_bounds(target, first, target.solve(start, limit=limit))
+    if (limits := exploding(target, solution)) is not None:
         return Optimum(solution, None, Kind.UNBOUNDED, limits)
     if solution.status is Status.STALLED:
         solution = past_stall(target, solution, min(limit, target.iterations))
+    elif solution.status is not Status.INVALID_START:
+        solution = _with_roughness(target, solution)
     if not solution.converged:
         return Optimum(solution, None, Kind.NOT_CONVERGED)
-    return examined(target, solution)
+    optimum = examined(target, _off_idle_bounds(target, solution))
+    if (
+        solution.local.cornered
+        and not optimum.regular
+        and target.problem.observations.regression is None
+    ):
+        # Neither the Hessian nor the scores describe this place, so it may be a cliff's edge.
+        return Optimum(replace(solution, status=Status.STALLED), None, Kind.NOT_CONVERGED)
+    return optimum
 
 
-def past_stall(target: Target, solution: Solution, limit: int) -> Solution:
-    """A stall comes from rounding error, which may flatter the value, or from a corner."""
+def _inward(target: Target, start: Array, point: Array, index: int) -> list[Array]:
+    """Points ever further from the bound that a coordinate is on."""
+    box = target.box
+    distance = (start[index] - point[index]) or (1 if point[index] == box.lower[index] else -1)
+    alone = np.arange(len(point)) == index
+    return [box.clip(point + alone * distance * share) for share in np.logspace(-8, 4, 13)]
+
+
+def _off_idle_bounds(target: Target, solution: Solution) -> Solution:
+    """Step off a bound that is only the end of a ridge, so that the ridge is seen."""
+    box, unit = target.box, solution.local.unit
+    for index in np.flatnonzero(box.movable & ~box.inside(solution.point))[:_MAX_BOUNDS_TRIED]:
+        trials = _inward(target, box.clip(target.problem.coordinates.start), solution.point, index)
+        costly = (
+            t for t in trials if 1e-3 * unit < target.objective.value(t) - solution.value < np.inf
+        )
+        if (trial := next(costly, None)) is not None:
+            moved = target.solve(trial, box.pin(np.arange(len(trial)) == index, trial), 30)
+            if (
+                moved.converged
+                and moved.value <= solution.value + 1e-10 * unit + solution.local.noise(trial)
+            ):
+                released = target.solve(moved.point)
+                solution = released if released.converged else solution
+    return solution
+
+
+def _with_roughness(target: Target, solution: Solution) -> Solution:
+    """Measure the value's rounding error, which a difference of huge log-gammas makes large."""
     point, local = solution.point, solution.local
-    nudges = 1e-12 * np.random.default_rng(0).normal(size=(4, len(point)))
+    if target.regression is not None:
+        return solution
+    nudges = 1e-12 * np.random.default_rng(0).normal(size=(8, len(point)))
     values = [target.objective.value(target.box.clip(point * (1 + nudge))) for nudge in nudges]
     roughness = max((abs(value - local.value) for value in values if np.isfinite(value)), default=0)
     if roughness > 1e-9 * local.unit + 1e4 * local.noise(point):
         return replace(solution, local=replace(local, roughness=roughness))
-    if target.has_corners and target.width <= WIDE:
+    return solution
+
+
+def past_stall(target: Target, solution: Solution, limit: int) -> Solution:
+    """A stall comes from rounding error, which may flatter the value, or from a corner."""
+    solution = _with_roughness(target, solution)
+    if target.has_corners and target.width <= WIDE and not solution.local.roughness:
         return round_corners(target.objective, target.box, solution, limit)
     return solution
 
 
 def examined(target: Target, solution: Solution) -> Optimum:
+    """A solution with its information."""
     with np.errstate(all="ignore"):
         curvature = target.objective.information(solution.point, solution.local)
     curvature = curvature if curvature.finite else solution.local.curvature
     return Optimum(solution, examine(target.objective, target.box, solution, curvature))
 
 
-def _settled(target: Target, start: Array, solution: Solution) -> Solution:
+def settled_at_bounds(target: Target, start: Array, solution: Solution) -> Solution:
     """Settle coordinates at bounds where the slope vanishes, as that of τ in √(s² + τ²) does.
 
-    The solver may only creep towards such a bound, or stop on it when it is no maximum.
+    The solver may only creep towards such a bound, or stop on it when it is no maximum. The slope
+    in a mixture's weight of zero, taken through its log, misleads in the same way.
     """
     if solution.status in (Status.INVALID_START, Status.ITERATION_LIMIT):
         return solution
@@ -84,14 +132,8 @@ def _settled(target: Target, start: Array, solution: Solution) -> Solution:
                     if landed.converged and landed.value <= solution.value + margin
                     else solution
                 )
-        for index in np.flatnonzero(slack_bounds(box, solution)):
-            point = solution.point
-            inward = (start[index] - point[index]) or (
-                1 if point[index] == box.lower[index] else -1
-            )
-            alone = np.arange(len(point)) == index
-            trials = [box.clip(point + alone * inward * share) for share in np.logspace(-8, 4, 13)]
-            better = min(trials, key=target.objective.value)
+        for index in np.flatnonzero(box.movable & ~box.inside(solution.point)):
+            better = min(_inward(target, start, solution.point, index), key=target.objective.value)
             if target.objective.value(better) < solution.value - margin:
                 solution = target.solve(better)
     return solution
@@ -112,15 +154,18 @@ def _rank(optimum: Optimum) -> int:
 
 
 def best_of(target: Target, found: list[Optimum]) -> Optimum:
-    """The highest; among equals, the most regular and then the earliest. A spike does not count."""
-    bounded = [o for o in found if o.trouble is not Kind.UNBOUNDED]
-    if len(bounded) < len(found):
-        bounded = [o for o in bounded if o.regular] or [
-            o for o in found if o.trouble is Kind.UNBOUNDED
-        ][:1]
+    """The highest; among equals, the most regular and then the earliest.
+
+    A spike of infinite likelihood counts only if the first attempt ran up it and none is regular.
+    """
+    bounded = [
+        o for o in found if o.trouble is not Kind.UNBOUNDED and np.isfinite(o.solution.value)
+    ]
+    if found[0].trouble is Kind.UNBOUNDED:
+        bounded = [optimum for optimum in bounded if optimum.regular]
+    if not bounded:
+        return next((o for o in found if o.trouble is Kind.UNBOUNDED), found[0])
     lowest = min(optimum.solution.value for optimum in bounded)
-    if not np.isfinite(lowest):
-        return found[0]
     return min((o for o in bounded if ties(target, o.solution, lowest)), key=_rank)
 
 

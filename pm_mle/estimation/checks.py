@@ -88,7 +88,7 @@ def _no_optimum(estimate: Estimate) -> Iterator[Finding]:
     else:
         concerned = ~estimate.determined
         message = (
-            f"The likelihood keeps rising towards a limit as {_tending(estimate, concerned)}, so "
+            f"The likelihood keeps rising towards a limit, for example as {_tending(estimate, concerned)}, so "
             f"there is no finite maximum.{rest} Fit the simpler model that the limit is, hold one "
             'of these with fixed=, or keep a prior with penalty="prior".'
         )

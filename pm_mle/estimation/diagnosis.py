@@ -8,7 +8,6 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.findings import Kind
 from pm_mle.estimation.attempt import (
     NOISY,
-    RECOVERY_BUDGET,
     attempt,
     best_of,
     examined,
@@ -22,26 +21,31 @@ from pm_mle.estimation.target import Target
 from pm_mle.likelihoods.families import Binomial
 from pm_mle.solver import Solution, Status
 
+_ALWAYS_DIAGNOSED = 30
+_MAX_ITERATION_COST = 0.5
+
 
 def diagnose(target: Target, optimum: Optimum, rng: np.random.Generator) -> Optimum:
     """Find out whether an irregular end is a ridge, a runaway, or a plateau with a way off."""
     solution = optimum.solution
-    affordable = target.width <= 30 or 200 * target.iteration_cost < RECOVERY_BUDGET
-    if solution.status is Status.INVALID_START or is_exact(target, optimum) or not affordable:
+    if solution.status is Status.INVALID_START or is_exact(target, optimum):
         return optimum
+    if target.width > _ALWAYS_DIAGNOSED and target.iteration_cost > _MAX_ITERATION_COST:
+        # A ridge cannot be told from a runaway at this size, so neither is claimed.
+        status = Status.LEVEL if solution.converged else solution.status
+        return Optimum(replace(solution, status=status), None, Kind.NOT_CONVERGED)
     path = follow_tether(target, solution)
     released = attempt(target, path.points[-1], rng)
     if released.trouble is Kind.UNBOUNDED:
-        return optimum
-    if released.solution.value > solution.value + NOISY * solution.local.unit:
-        return _without_steps(target, optimum, rng)
-    if released.regular:
+        return optimum if solution.converged else released
+    best = min(released.solution.value, solution.value) + NOISY * solution.local.unit
+    if released.regular and released.solution.value <= best:
         return released
     coordinates = target.problem.coordinates
     for end in (released.solution, solution):
         fleeing = Path.drift(path.points, end.point)
         fleeing[np.isfinite(np.where(fleeing > 0, target.box.upper, target.box.lower))] = 0
-        if fleeing.any() and end.value <= released.solution.value + NOISY * end.local.unit:
+        if fleeing.any() and max(end.value, target.objective.value(path.points[-1])) <= best:
             values = [coordinates.natural(point) for point in path.points]
             signs = Path.drift(values, coordinates.natural(end.point))
             return _runaway(target, path, end, fleeing, signs)
@@ -54,8 +58,15 @@ def _without_steps(target: Target, optimum: Optimum, rng: np.random.Generator) -
     level = target.box.movable & (solution.local.curvature.norms == 0)
     if optimum.trouble is None and level.any():
         for _, other in Restarts(target, rng).points(20):
-            value = target.objective.value(np.where(level, other, solution.point))
-            if np.isfinite(value) and not ties(target, solution, value):
+            step = np.where(level, other - solution.point, 0)
+            value, *near = (
+                target.objective.value(solution.point + s * step) for s in (1, 1e-5, -1e-5)
+            )
+            if (
+                np.isfinite(value)
+                and not ties(target, solution, value)
+                and solution.local.value in near
+            ):
                 return Optimum(replace(solution, status=Status.LEVEL), None, Kind.NOT_CONVERGED)
     return optimum
 
@@ -67,7 +78,11 @@ def _runaway(target: Target, path: Path, end: Solution, fleeing: Array, signs: A
     limits = np.where(unlimited, np.copysign(np.inf, signs), np.nan)
     if unlimited.any():
         return Optimum(
-            end, examined(target, end).information, _runaway_kind(target, path, end), limits
+            end,
+            examined(target, end).information,
+            _runaway_kind(target, path, end),
+            limits,
+            tuple(path.points),
         )
     # Only a transform's coordinate runs away: the value itself tends to the edge of its support.
     edge = examined(replace(target, box=target.box.pin(fleeing != 0, end.point)), end).information

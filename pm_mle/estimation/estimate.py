@@ -13,7 +13,7 @@ from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.scale import LogFactor, collapsed_limit, with_factor
 from pm_mle.estimation.search import search
 from pm_mle.estimation.target import Target
-from pm_mle.estimation.unusable import unusable_start
+from pm_mle.estimation.unusable import refuse_edge_values, unusable_start
 from pm_mle.graph.problem import Problem
 from pm_mle.solver import Status
 
@@ -191,6 +191,8 @@ def estimate(
             )
         if optimum.solution.status is Status.INVALID_START:
             raise unusable_start(target)
+        if optimum.information is None:
+            refuse_edge_values(target)
         return complete(target, optimum)
 
 

@@ -50,7 +50,7 @@ class Information:
         return replace(self, whitening=self.whitening @ free)
 
 
-def slack_bounds(box: Box, solution: Solution) -> Array:
+def _slack_bounds(box: Box, solution: Solution) -> Array:
     """Coordinates that lie on a bound although no slope presses them against it."""
     local = solution.local
     level = np.abs(local.gradient) <= _SLACK * np.sqrt(local.unit) * local.curvature.norms
@@ -63,7 +63,7 @@ def examine(
     """Split a curvature. Unless the objective is convex, check it against its values."""
     free = box.inside(solution.point)
     # On a ridge, the solver may have come to rest on a bound only by chance.
-    if (slack := slack_bounds(box, solution) & (curvature.norms > 0)).any():
+    if (slack := _slack_bounds(box, solution) & (curvature.norms > 0)).any():
         spectrum = curvature.spectrum(free | slack)
         free = free | (slack & (np.linalg.norm(spectrum.vectors[:, ~spectrum.firm], axis=1) > 1e-6))
     bound = box.movable & ~free
@@ -94,15 +94,18 @@ def _confirmed(objective: Objective, box: Box, solution: Solution, directions: A
     """Along which directions of unit curvature the objective really rises like a parabola."""
     point, local = solution.point, solution.local
     length = np.sqrt(max(_PROBE**2 * local.unit, 1e3 * local.noise(point)))
+    # An approximate curvature may be well out, but an exact one must hold amid any rounding error.
+    leeway = 2.0 if local.exact and not local.cornered else _PROBE_RATIO
     # From a corner, the objective rises in proportion to the distance.
-    most = _PROBE_RATIO + local.cornered * 10 * np.sqrt(local.terms * local.unit) / length
+    most = leeway + local.cornered * 10 * np.sqrt(local.terms * local.unit) / length
+    slope = 0 * local.gradient if local.cornered else local.gradient
     confirmed = np.ones(directions.shape[1], dtype=bool)
     with np.errstate(all="ignore"):
         for index, direction in enumerate(directions.T):
             sides = [point + step for step in (length * direction, -length * direction)]
             sides = [side for side in sides if (box.clip(side) == side).all()]
-            slope = 0 * local.gradient if local.cornered else local.gradient
             rises = [objective.value(side) - local.value - slope @ (side - point) for side in sides]
             ratios = 2 * np.array(rises) / length**2
-            confirmed[index] = len(sides) and ((ratios > 1 / _PROBE_RATIO) & (ratios < most)).all()
+            enough = len(sides) > (local.roughness > 0)
+            confirmed[index] = enough and ((ratios > 1 / leeway) & (ratios < most)).all()
     return confirmed

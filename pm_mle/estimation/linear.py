@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.linalg
+import scipy.optimize
 
 from pm_mle.core.arrays import Array, stack_columns
 from pm_mle.core.findings import Kind
@@ -188,6 +189,29 @@ def _limit(target: Target, regression: Regression, separation: Separation) -> Op
     )
 
 
+def _interior(linear: Linear, domain: tuple[float, float], box: Box, fallback: Array) -> Array:
+    """A point whose predictors all lie well inside a link's domain, by a linear program."""
+    low, high = domain
+    sizes = np.abs(linear.design).max(axis=0).clip(1e-300)
+    design, offset = linear.design / sizes, 0 if linear.offset is None else linear.offset
+    ones = np.ones((len(design), 1))
+    walls = [(design, high - offset), (-design, offset - low)][: 1 + np.isfinite(low)]
+    bounds = [
+        *zip(box.lower[linear.columns] * sizes, box.upper[linear.columns] * sizes, strict=True),
+        (0, 0.3),
+    ]
+    found = scipy.optimize.linprog(
+        -np.eye(len(bounds))[-1],
+        np.vstack([np.hstack([rows, ones]) for rows, _ in walls]),
+        np.concatenate([room * ones[:, 0] for _, room in walls]),
+        bounds=bounds,
+    )
+    point = fallback.copy()
+    if found.success:
+        point[linear.columns] = found.x[:-1] / sizes
+    return box.clip(point)
+
+
 def _within_edges(target: Target, regression: Regression) -> Optimum:
     """Fit a link under which a finite predictor can leave [0, 1].
 
@@ -203,6 +227,9 @@ def _within_edges(target: Target, regression: Regression) -> Optimum:
         target, Regression(Squares(level, None), [linear], regression.size)
     ).point
     point = min(levelled, target.start, key=regression.value)
+    margins = np.abs(linear(point)[:, None] - family.link.domain)
+    if not (np.isfinite(regression.value(point)) and margins.min() > _EDGE):
+        point = _interior(linear, family.link.domain, target.box, point)
     solution = minimize(regression, point, target.box, min(target.iterations, _PILOT_ITERATIONS))
     if solution.converged or solution.status is Status.INVALID_START:
         return _examined(target, regression, solution)
@@ -219,7 +246,7 @@ def _within_edges(target: Target, regression: Regression) -> Optimum:
     inner = regression.take(~on_edge)
     constraints = widened(linear.design[on_edge], linear.columns, regression.size)
     curvature = inner.quadratic(point, expected=True).curvature + Curvature(root=constraints)
-    solution = replace(barrier, local=regression.quadratic(point))
+    solution = replace(barrier, local=replace(barrier.local, value=regression.value(point)))
     information = examine(regression, target.box, solution, curvature)
     whitening = information.whitening
     landed = (

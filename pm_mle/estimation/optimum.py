@@ -21,6 +21,8 @@ class Optimum:
     trouble: Kind | None = None
     # For each natural value, what it tends to (±inf, or a finite edge); NaN for ordinary ones.
     limits: Array | None = None
+    # For a runaway, ever better points on the way to its limit.
+    approach: tuple[Array, ...] = ()
     separation: Separation | None = None
     # Under separation, the problem that is left in the limit: the other rows.
     remainder: Target | None = None

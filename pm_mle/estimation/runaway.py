@@ -1,5 +1,6 @@
 """Tells parameters that run away from those that merely lie on a ridge or a plateau."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,7 +26,6 @@ class Path:
     """
 
     points: list[Array]
-    iterations: int
 
     @staticmethod
     def drift(values: list[Array], end: Array) -> Array:
@@ -48,52 +48,68 @@ def follow_tether(target: Target, solution: Solution) -> Path:
     travelled = np.abs(point - anchor)
     scale = np.where(anchor == 0, np.minimum(travelled, 1), np.abs(anchor))
     scale[scale == 0] = 1
-    points, iterations = [], 0
+    points = []
+    limit = int(np.clip(0.7 / target.iteration_cost, 25 if target.width > 30 else 100, 200))
     for strength in _STRENGTHS:
         tethered = Penalised(target.objective, Tether(anchor, scale, strength * unit))
-        held = minimize(
-            tethered, point, target.box, min(target.iterations, 200), tolerance=1e-5 * strength
-        )
-        point, iterations = held.point, iterations + held.iterations
+        held = minimize(tethered, point, target.box, limit, tolerance=1e-5 * strength)
+        point = held.point
         points.append(point)
-    return Path(points, iterations)
+    return Path(points)
 
 
-def exploding(target: Target, start: Array, solution: Solution) -> Array | None:
+def exploding(target: Target, solution: Solution) -> Array | None:
     """If the likelihood itself is running to infinity, the limits of the natural values."""
     local, point = solution.local, solution.point
     regression = target.problem.observations.regression
     bounded = target.one_scale or (regression and not isinstance(regression.family, Gaussian))
     if bounded or solution.status is Status.INVALID_START:
         return None
-    if solution.converged and local.blur(point) < 0.05:
+    # A collapse ends where floating point can no longer resolve a location, or not at all.
+    unresolved = local.blur(point) > 0.05
+    if solution.converged and not unresolved:
         return None
     coordinates = target.problem.coordinates
-    with np.errstate(all="ignore"):
-        first = target.objective.quadratic(start)
-        # As a scale collapses, the information about it or about its location explodes.
-        sharper = local.curvature.norms > _EXPLOSION * first.curvature.norms
-        sloped = np.abs(local.gradient * point) > 0.1
-        grown = sloped & (np.abs(point) > _EXPLOSION * np.abs(start)) & (start != 0)
-    if (
-        not ((sharper & (first.curvature.norms > 0)).any() or grown.any())
-        or first.value - local.value < 10
-    ):
+    origin, signs = coordinates.start, np.zeros(len(point))
+    for index in np.flatnonzero(target.box.movable):
+        for retreat in _retreats(origin[index], point[index]):
+            slope = local.gradient[index] * (retreat[0] - point[index]) / retreat[-1]
+            if (unresolved or slope > 0.1) and _falls_steadily(
+                target, solution, index, retreat[:-1]
+            ):
+                signs[index] = np.sign(point[index] - retreat[0])
+    if not signs.any():
         return None
-    origin = coordinates.start
     before, after = coordinates.natural(origin), coordinates.natural(point)
-    limits = np.full(len(after), np.nan)
-    positive = (coordinates.support.lower == 0) | (target.problem.own_scales == "log")
-    limits[positive & (np.abs(after) < np.abs(coordinates.natural(start)) / _EXPLOSION)] = 0
-    fled = (np.abs(after) > _EXPLOSION * np.abs(before)) & (before != 0)
-    # A coordinate that is the log of a scale has gone less far, but the scale has not.
-    far = (np.abs(point - origin) > np.log(_EXPLOSION)) & ~sharper & (coordinates.positions >= 0)
-    for index in np.flatnonzero(far):
-        if regression is not None:
-            fled[coordinates.positions[index]] |= index not in regression.predictors[0].columns
-        else:
-            back = (np.arange(len(point)) == index) * (origin - point) / 4
-            rises = [target.objective.value(point + k * back) - local.value for k in (1, 2)]
-            fled[coordinates.positions[index]] |= 1.5 < rises[1] / rises[0] < 2.5
-    limits[fled] = np.copysign(np.inf, (after - before)[fled])
+    moved = np.abs(coordinates.carry(point, signs[:, None])[:, 0]) > 0
+    limits = np.where(moved, np.copysign(np.inf, after - before), np.nan)
+    limits[moved & (np.abs(after) < np.abs(before) / _EXPLOSION)] = 0
+    if regression is not None:
+        # The other coefficients of σ go as far as they must to keep the other rows' σ finite.
+        far = np.abs(point - origin) > np.log(_EXPLOSION)
+        far[regression.predictors[0].columns] = False
+        places = coordinates.positions[far & (signs == 0) & (coordinates.positions >= 0)]
+        limits[places] = np.copysign(np.inf, (after - before)[places])
     return limits
+
+
+def _retreats(origin: float, value: float) -> Iterator[list[float]]:
+    """Three values that undo, in equal steps of its log, a scale that has gone very far.
+
+    The fourth number turns the first step into a change of one in that log, to first order.
+    """
+    if abs(value) < abs(origin) / _EXPLOSION:
+        yield [value * 1e2, value * 1e4, value * 1e6, 99]
+    if abs(value) > _EXPLOSION * abs(origin) > 0:
+        yield [value / 1e2, value / 1e4, value / 1e6, 0.99]
+    if abs(value - origin) > np.log(_EXPLOSION):
+        # The coordinate may be the log of a scale itself.
+        yield [*(value - np.sign(value - origin) * np.array([4, 8, 12])), 4]
+
+
+def _falls_steadily(target: Target, solution: Solution, index: int, values: list[float]) -> bool:
+    """Whether each step of a retreat costs about the same likelihood, as it does for 1/σ."""
+    own = np.arange(len(solution.point)) == index
+    heights = [target.objective.value(np.where(own, value, solution.point)) for value in values]
+    rises = np.diff([solution.local.value, *heights])
+    return bool(rises.min() > 1 and rises.max() < 1.5 * rises.min())

@@ -1,11 +1,14 @@
-"""Explains why no starting point has a finite likelihood."""
+"""Explains a fit that could not begin, or that the data made impossible."""
 
 import numpy as np
 
 from pm_mle.core.errors import DataError, Error, ModelError
 from pm_mle.estimation.target import Target
 from pm_mle.graph.densities import log_densities
+from pm_mle.graph.expressions import distribution, distribution_name
 from pm_mle.graph.functions import Function
+
+_OPEN_ENDS = {"beta": [0, 1], "kumaraswamy": [0, 1], "gamma": [0], "weibull": [0]}
 
 
 def unusable_start(target: Target) -> Error:
@@ -50,3 +53,16 @@ def unusable_start(target: Target) -> Error:
         f"any other point tried: {where}. Check that the distribution can produce the data, or "
         "pass better starting values as initvals=."
     )
+
+
+def refuse_edge_values(target: Target) -> None:
+    """Explain a failed fit if some observation lies where its density is zero or infinite."""
+    for rv in target.problem.roles.observed:
+        values = target.problem.observations.responses[rv.name].ravel()
+        rows = np.flatnonzero(np.isin(values, _OPEN_ENDS.get(distribution(rv)[0].name, [])))
+        if len(rows):
+            raise DataError(
+                f"Row {rows[0]} of {rv.name!r} (counting from 0) is exactly {values[rows[0]]:g}, where a "
+                f"{distribution_name(rv)} density is zero or infinite. Use a model that allows for such "
+                "values, such as a hurdle or a censored one."
+            )

@@ -19,7 +19,14 @@ from pm_mle.graph.expressions import distribution_name, has_dims, like, placehol
 from pm_mle.graph.functions import Function, Inputs
 from pm_mle.graph.program import Data, evaluate
 from pm_mle.graph.roles import Roles, parents
-from pm_mle.graph.supports import chained_limits, default_steps, is_interval, limits, steps_of
+from pm_mle.graph.supports import (
+    chained_limits,
+    default_steps,
+    is_interval,
+    limits,
+    steps_of,
+    unstated_limits,
+)
 from pm_mle.solver import Box
 
 
@@ -201,7 +208,8 @@ def _chart(roles: Roles, rv: Any, value: Array, data: Data) -> _Chart:
             for end, infinite in zip(ends, (-np.inf, np.inf), strict=True)
         )
 
-    support: tuple[Any, Any] = (-np.inf, np.inf)
+    lower, upper = numeric(unstated_limits(rv) or (-np.inf, np.inf))
+    support: tuple[Any, Any] = np.fmax(lower, -np.inf), np.fmin(upper, np.inf)
     for step in (*steps[:1], *defaults[:1]):
         if is_interval(step) or step.name in ("simplex", "sumto1"):
             lower, upper = numeric(limits(step, rv)) if is_interval(step) else (0.0, 1.0)
@@ -214,42 +222,56 @@ def _chart(roles: Roles, rv: Any, value: Array, data: Data) -> _Chart:
             support = np.maximum(support[0], lower), np.minimum(support[1], upper)
             coordinates = placeholder(rv)
             return _Chart(coordinates, coordinates, tensor, support, support, direct=True)
-    if steps[-1].name == "ordered" and len(steps) == 1 and np.isfinite(support).any():
-        steps = steps if steps[0].positive else [*defaults, *steps]
-    return _transformed(rv, value, steps, support)
-
-
-def _transformed(rv: Any, value: Array, steps: list[Any], support: tuple[Any, Any]) -> _Chart:
-    innermost = steps[-1]
-    boxed = not has_dims(rv) and innermost.name in ("ordered", "simplex", "sumto1")
-    outer = steps[:-1] if boxed else steps
+    confining = all(map(is_interval, steps[:-1])) and all(
+        np.ptp(np.nan_to_num(end)) == 0 for end in support
+    )
+    if steps[-1].name == "ordered" and confining and not has_dims(rv):
+        lower, upper = (float(np.ravel(end)[0]) for end in support)
+        return _ordered(
+            rv, value.shape, steps[-1], max(lower, 0) if steps[-1].positive else lower, upper
+        )
+    if steps[-1].name in ("simplex", "sumto1") and not has_dims(rv):
+        coordinates, natural = _sticks(value.shape)
+        return _Chart(coordinates, natural, _shares(rv), (0.0, 1.0), support)
     inverse = rv
-    for step in outer:
+    for step in steps:
         inverse = step.forward(inverse, *rv.owner.inputs)
-    box: tuple[Any, Any] = (-np.inf, np.inf)
-    if not boxed:
-        coordinates = placeholder(inverse)
-        natural = like(inverse, coordinates)
-    elif innermost.name == "ordered":
-        coordinates = placeholder(inverse)
-        order = slice(None, None, 1 if innermost.ascending else -1)
-        natural = pt.cumsum(coordinates, axis=-1)[..., order]
-        rising = inverse[..., order]
-        inverse = pt.concatenate([rising[..., :1], pt.diff(rising, axis=-1)], axis=-1)
-        least = 0.0 if innermost.positive else -np.inf
-        box = (np.where(np.arange(value.shape[-1]) == 0, least, 0.0), np.inf)
-        support = support if outer else (np.maximum(support[0], least), support[1])
-    else:
-        # Stick-breaking: each coordinate is the share that an element takes of what is left.
-        coordinates = pt.tensor(dtype="float64", shape=(*value.shape[:-1], value.shape[-1] - 1))
-        left, pieces = pt.ones(value.shape[:-1]), []
-        for index in range(value.shape[-1] - 1):
-            pieces.append(left * coordinates[..., index])
-            left = left * (1 - coordinates[..., index])
-        natural = pt.stack([*pieces, left], axis=-1)
-        remaining = pt.cumsum(inverse[..., ::-1], axis=-1)[..., ::-1]
-        inverse = pt.switch(remaining > 0, inverse / remaining, 0.5)[..., :-1]
-        box = (0.0, 1.0)
-    for step in reversed(outer):
+    coordinates = placeholder(inverse)
+    natural = like(inverse, coordinates)
+    for step in reversed(steps):
         natural = step.backward(natural, *rv.owner.inputs)
-    return _Chart(coordinates, natural, inverse, box, support)
+    return _Chart(coordinates, natural, inverse, (-np.inf, np.inf), support)
+
+
+def _sticks(shape: tuple[int, ...]) -> tuple[Any, Any]:
+    """Coordinates and their simplex: each is the share that an element takes of what is left."""
+    coordinates = pt.tensor(dtype="float64", shape=(*shape[:-1], shape[-1] - 1))
+    left, pieces = pt.ones(shape[:-1]), []
+    for index in range(shape[-1] - 1):
+        pieces.append(left * coordinates[..., index])
+        left = left * (1 - coordinates[..., index])
+    return coordinates, pt.stack([*pieces, left], axis=-1)
+
+
+def _shares(simplex: Any) -> Any:
+    remaining = pt.cumsum(simplex[..., ::-1], axis=-1)[..., ::-1]
+    return pt.switch(remaining > 0, simplex / remaining, 0.5)[..., :-1]
+
+
+def _ordered(rv: Any, shape: tuple[int, ...], step: Any, lower: float, upper: float) -> _Chart:
+    """An ordered vector by its gaps, counted from whichever end is bounded."""
+    sign = -1 if np.isinf(lower) and np.isfinite(upper) else 1
+    order = slice(None, None, sign * (1 if step.ascending else -1))
+    least, rising = lower if sign > 0 else -upper, sign * rv[..., order]
+    gaps = pt.concatenate(
+        [rising[..., :1] - np.nan_to_num(least, neginf=0), pt.diff(rising, axis=-1)], axis=-1
+    )
+    if np.isfinite([lower, upper]).all():
+        coordinates, pieces = _sticks((*shape[:-1], shape[-1] + 1))
+        natural = lower + (upper - lower) * pt.cumsum(pieces[..., :-1], axis=-1)
+        inverse = _shares(pt.concatenate([gaps, upper - rising[..., -1:]], axis=-1))
+        return _Chart(coordinates, natural[..., order], inverse, (0.0, 1.0), (lower, upper))
+    coordinates = pt.tensor(dtype="float64", shape=shape)
+    natural = sign * (np.nan_to_num(least, neginf=0) + pt.cumsum(coordinates, axis=-1))
+    floors = np.where((np.arange(shape[-1]) == 0) & np.isinf(least), -np.inf, 0.0)
+    return _Chart(coordinates, natural[..., order], gaps, (floors, np.inf), (lower, upper))

@@ -10,9 +10,11 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
+from pytensor.scalar.math import GammaLn
 
 from pm_mle.core.arrays import Array, stack_columns
 from pm_mle.core.memo import LastCall
+from pm_mle.graph.kernels import scalar_op
 from pm_mle.graph.program import Data, Program, without_compiler
 from pm_mle.graph.structure import is_affine, used_elements
 from pm_mle.graph.tangents import NO_DERIVATIVE, Differentiator, has_series
@@ -20,6 +22,8 @@ from pm_mle.likelihoods.predictors import Linear, widened
 
 # The most numbers in one intermediate tangent; more directions than fit are taken in turns.
 _TANGENT_CELLS = 1_000_000
+# Beyond this, each row's log density has a rounding error of more than 1e-4.
+_MAX_LOG_GAMMA = 5e11
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,18 @@ class Function:
             span.start + used for span, used in zip(self.inputs.spans, self._used, strict=True)
         ]
         return np.concatenate([np.zeros(0, dtype=int), *parts])
+
+    def largest_log_gamma(self, point: Array) -> float:
+        """The largest log-gamma inside the outputs. Densities subtract these from each other."""
+        values, steps = self._run(point), self.program.steps
+        slots = (step.outputs[0] for step in steps if isinstance(scalar_op(step.node.op), GammaLn))
+        return max(
+            (
+                float(np.max(values[slot], initial=0, where=np.isfinite(values[slot])))
+                for slot in slots
+            ),
+            default=0.0,
+        )
 
     @cached_property
     def work(self) -> int:
@@ -259,7 +275,16 @@ class LogDensity:
         return other
 
     def __call__(self, point: Array) -> float:
-        return float(self.function(point)[0])
+        return self._trusted(self.function, point)
+
+    @staticmethod
+    def _trusted(function: Function, point: Array) -> float:
+        """The density; NaN where it is rounding error, as Student's t is at ν = 1e16."""
+        return (
+            float(function.parts(point)[0][0])
+            if function.largest_log_gamma(point) < _MAX_LOG_GAMMA
+            else np.nan
+        )
 
     def gradient(self, point: Array) -> tuple[float, Array]:
         if self._slopes is None:
@@ -267,7 +292,7 @@ class LogDensity:
         value, gradient = np.split(self._slopes(point), [1])
         if np.isnan(gradient).any() and np.isfinite(value[0]):
             gradient = np.concatenate(self._slopes.parts(point, absorbing=True)[1:])
-        return float(value[0]), gradient
+        return self._trusted(self._slopes, point), gradient
 
     def hessian(self, point: Array, directions: Array | None = None) -> Array:
         if self._slopes is None:

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.basic import BernoulliRV, BinomialRV, NormalRV
+from pytensor.tensor.random.op import RandomVariable
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import DataError, ModelError
@@ -100,7 +102,17 @@ def read_observations(
 def drawn(roles: Roles, coordinates: Coordinates, rv: Any) -> Any:
     """An observed variable as a plain tensor whose parameters are in the solver's coordinates."""
     others = {other: value for other, value in roles.observations.items() if other is not rv}
-    return substitute([rv], others | coordinates.naturals)[0]
+    (variable,) = substitute([rv], others | coordinates.naturals)
+    shuffle = variable.owner.op
+    if (
+        isinstance(shuffle, DimShuffle)
+        and isinstance(op := (node := variable.owner.inputs[0].owner).op, RandomVariable)
+        and not op.ndim_supp
+    ):
+        # pymc.dims transposes the draws, not the parameters.
+        size = substitute([roles.observations[rv]], {})[0].shape
+        return op.make_node(node.inputs[0], size, *map(shuffle, op.dist_params(node))).outputs[1]
+    return variable
 
 
 def _response(roles: Roles, rv: Any, coordinates: Coordinates) -> Array:

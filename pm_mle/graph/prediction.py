@@ -134,8 +134,6 @@ class Expressions:
     def _as_fitted(self, expression: Any) -> Any:
         """Keep summaries of the rows, such as the mean in ``x - x.mean()``, at their fitted values."""
         problem = self._problem
-        if problem.roles.recipe is not None:
-            return expression
         inputs, counts = (
             problem.coordinates.inputs.variables,
             row_counts(problem.roles, problem.data),

@@ -79,11 +79,13 @@ def read_problem(
     try:
         starts = starting_values(roles, values)
         parameters = label_parameters(roles, starts)
-        held = parameters.flatten({} if fixed is None else fixed, "fixed")
+        held = parameters.flatten(_used(roles, fixed), "fixed")
         whole = [
             rv for rv in roles.parameters if not np.isnan(held[parameters.spans[rv.name]]).any()
         ]
         refuse_latent(roles, starts, values, latent, whole)
+        # Holding a variable that the likelihood does not use is a mistake; starting one is not.
+        parameters.flatten({} if fixed is None else fixed, "fixed")
         given = parameters.flatten(_used(roles, initvals), "initvals")
         own = np.concatenate([np.zeros(0), *(starts[rv].ravel() for rv in roles.parameters)])
         coordinates = build_coordinates(
@@ -113,7 +115,7 @@ def _is_current(roles: Roles, values: Data) -> bool:
 
 
 def _used(roles: Roles, initvals: Mapping[str, Any] | None) -> Mapping[str, Any]:
-    """Starting values without those of unused variables, which a sampler's settings may hold."""
+    """Values without those of unused variables."""
     if not isinstance(initvals, Mapping):
         return {} if initvals is None else initvals
     unused = {rv.name for rv in roles.model.free_RVs if rv not in roles.parameters}

@@ -7,6 +7,7 @@ from typing import Any
 import pymc as pm
 from pymc.data import MinibatchOp
 from pymc.distributions.distribution import PartialObservedRV
+from pymc.distributions.simulator import SimulatorRV
 from pymc.model.core import BaseModel
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph.traversal import applys_between
@@ -92,7 +93,7 @@ def read_roles(model: Any, potentials: PotentialRoles) -> Roles:
             "Pass `observed=` to the distribution of the data."
         )
     sources = [source for rv in model.observed_RVs for source in rv.owner.inputs]
-    _refuse_minibatches(model, [*model.observed_RVs, *in_likelihood])
+    _refuse_random_likelihoods(model, [*model.observed_RVs, *in_likelihood])
     used = parents(model, [*sources, *in_likelihood])
     imputed = [rv for rv in model.free_RVs if _is_imputed(model, rv)]
     roles = Roles(model, used, imputed, in_likelihood, in_prior)
@@ -126,8 +127,12 @@ def _sort_potentials(model: Any, choice: PotentialRoles) -> tuple[list[Any], lis
     )
 
 
-def _refuse_minibatches(model: Any, terms: list[Any]) -> None:
+def _refuse_random_likelihoods(model: Any, terms: list[Any]) -> None:
     for term in terms:
+        if isinstance(getattr(term.owner, "op", None), SimulatorRV):
+            raise ModelError(
+                f"{term.name!r} is a pm.Simulator, which has no likelihood to maximise."
+            )
         graphs = [term, model.rvs_to_values.get(term, term)]
         nodes = applys_between([], graphs)
         if any(isinstance(node.op, MinibatchOp | MinibatchRandomVariable) for node in nodes):

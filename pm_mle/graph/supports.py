@@ -1,13 +1,17 @@
 """What a variable's distribution and transform say about the values that it may take."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.custom import CustomSymbolicDistRV
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import ChainedTransform
 
 from pm_mle.graph.expressions import distribution, has_dims
+from pm_mle.graph.program import without_compiler
 
 _RANGES = {"log": (0.0, np.inf), "log_exp_m1": (0.0, np.inf), "logodds": (0.0, 1.0)}
 
@@ -55,6 +59,21 @@ def chained_limits(steps: list[Any], rv: Any) -> tuple[Any, Any]:
     for step in reversed(steps[:-1]):
         ends = tuple(step.backward(pt.as_tensor(end), *rv.owner.inputs) for end in ends)
     return ends
+
+
+def unstated_limits(rv: Any) -> tuple[Any, Any] | None:
+    """The support of a distribution whose default transform does not state it, where it is known."""
+    op, parameters = distribution(rv)
+    if has_dims(rv):
+        return None
+    if op.name == "logit_normal":
+        return 0.0, 1.0
+    if op.name in ("wald", "censored"):
+        return (parameters[2], np.inf) if op.name == "wald" else (parameters[1], parameters[2])
+    if isinstance(op, CustomSymbolicDistRV) and op.ndim_supp == 0:
+        with suppress(NotImplementedError), without_compiler():
+            return pm.icdf(rv, 0.0, warn_rvs=False), pm.icdf(rv, 1.0, warn_rvs=False)
+    return None
 
 
 def narrows_support(rv: Any, transform: Any) -> bool:

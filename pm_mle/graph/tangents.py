@@ -115,11 +115,11 @@ def _dot(tangents: Operands, left: Array, right: Array) -> Array | None:
         tangent = _full(tangents[1], right)
         if right.ndim > 2 or right.shape[1] > 1:
             parts.append(left @ tangent)
-        elif np.array_equal(vectors := tangent[:, :, 0], np.eye(len(right))):
+        elif len(tangent) == len(right) and np.array_equal(tangent[:, :, 0], np.eye(len(right))):
             # The Jacobian of X @ b is X itself: no copy of a large design is made.
             parts.append(left.T[:, :, None])
         else:
-            parts.append((vectors @ left.T)[:, :, None])
+            parts.append((tangent[:, :, 0] @ left.T)[:, :, None])
     return _total(parts)
 
 

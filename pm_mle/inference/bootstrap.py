@@ -245,7 +245,7 @@ def bootstrap(
     size = batch_size(resampler)
     counts = [min(size, draws - first) for first in range(0, draws, size)]
     batches = list(zip(counts, np.random.SeedSequence(random_seed).spawn(len(counts)), strict=True))
-    per_task = -(-len(batches) // _MAX_TASKS)
+    per_task = max(-(-len(batches) // _MAX_TASKS), size // 8)
     tasks = [batches[first : first + per_task] for first in range(0, len(batches), per_task)]
     if executor is None:
         results = [

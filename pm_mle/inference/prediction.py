@@ -103,17 +103,33 @@ def predictor_values(
     spread = np.full(len(values), np.nan)
     if separation is not None and fitted:
         values = np.where(separation.sides == 0, values, np.copysign(np.inf, separation.sides))
-    if estimate.information is None or not (errors or not (fitted or estimate.information.regular)):
+    settled = fitted and not estimate.optimum.approach
+    if estimate.information is None or not (
+        errors or not (settled or estimate.information.regular)
+    ):
         return values, spread
     gradients = function.full_jacobian(estimate.point)
     spread = delta_errors(estimate, gradients)
-    if fitted or estimate.optimum.limits is not None:
+    if settled:
         return values, spread
+    if estimate.optimum.approach:
+        return np.where(_has_limit(estimate, function) | ~np.isnan(spread), values, np.nan), spread
     if separation is not None:
         return values + separation.limits(
             gradients[:, estimate.problem.observations.functions[0].columns]
         ), spread
     return np.where(estimate.determines(gradients), values, np.nan), spread
+
+
+def _has_limit(estimate: Estimate, function: Function) -> Array:
+    """Which rows' means have stopped changing on the way to a runaway's limit."""
+    regression = estimate.problem.observations.regression
+    earlier, last = function(estimate.optimum.approach[-1]), function(estimate.point)
+    if regression is not None and isinstance(regression.family, Binomial):
+        probability = regression.family.link.probability
+        return np.asarray(np.abs(probability(earlier) - probability(last)) < 1e-4)
+    (observed,) = estimate.problem.observations.responses.values()
+    return np.asarray(np.abs(earlier - last) <= 1e-4 * (observed.std() + np.abs(last)))
 
 
 def _binomial_ends(

@@ -13,11 +13,11 @@ from pm_mle.core.findings import Finding, FitWarning, Kind
 from pm_mle.core.text import printable
 from pm_mle.estimation.attempt import attempt
 from pm_mle.estimation.estimate import Estimate, complete
-from pm_mle.estimation.runaway import follow_tether
 from pm_mle.estimation.target import Target
 from pm_mle.graph.functions import Function
-from pm_mle.inference.ridge import End, Ridge, Side, Station
+from pm_mle.inference.ridge import Ridge, Station
 from pm_mle.inference.wald import quantile, require_probability, sigma_points
+from pm_mle.inference.walk import End, Side, Walk
 from pm_mle.likelihoods.predictors import Differentiable, Selection
 from pm_mle.solver import minimize
 
@@ -82,7 +82,7 @@ class Profiler:
                 origin = np.zeros_like(estimate.point)
                 point = minimize(target.objective, origin, target.box, 200, tolerance=1e-3).point
             else:
-                point = follow_tether(target, estimate.optimum.solution).points[2]
+                point = estimate.optimum.approach[2]
             self._foothold = np.where(target.box.movable, point, estimate.point)
         return self._foothold
 
@@ -129,9 +129,7 @@ class Profiler:
             unit,
             error,
             Station(value, 0.0, 0.0, point, tangent),
-            limits,
-            concentrated,
-        )
+            limits, concentrated, optimum.solution.local.noise(estimate.point) / (optimum.solution.local.unit if scale else 1))
 
     def ends(self, index: int, ci_prob: float) -> tuple[End, End]:
         estimate = self.estimate
@@ -158,7 +156,7 @@ class Profiler:
         low_end, high_end = (
             End(direction * np.inf, Side.INFINITE, ridge.base)
             if self.values[index] == direction * np.inf
-            else ridge.end(direction, drop)
+            else Walk(ridge, direction, drop).run()
             for direction in (-1, 1)
         )
         return low_end, high_end

@@ -21,7 +21,7 @@ OK = "ok"
 # The natural values of some replicates (rows), and each one's status.
 type Refits = tuple[Array, list[str]]
 
-_BATCH_CELLS = 32_000
+_BATCH_CELLS = 16_000
 _MAX_BATCH = 64
 _MAX_PAIR_CELLS = 20_000_000
 _NEWTON_STEPS = 12
@@ -150,8 +150,11 @@ class _Together:
                 ),
             )
         shifts, identity = np.zeros((count, self._design.shape[1])), np.eye(self._design.shape[1])
-        for _ in range(_NEWTON_STEPS):
-            terms = family.terms([self._eta + shifts @ self._design.T], slice(None))
+        replicates = replicates.astype(float, copy=False)
+        for iteration in range(_NEWTON_STEPS):
+            # Every replicate starts from the same predictor, which one row can stand for.
+            eta = self._eta + shifts @ self._design.T if iteration else self._eta[None]
+            terms = family.terms([eta], slice(None))
             slopes, weights = (
                 terms.slopes[0],
                 np.broadcast_to(
@@ -168,7 +171,7 @@ class _Together:
             steps = np.linalg.solve(hessians + 1e-12 * identity, gradients[..., None])[..., 0]
             shifts -= steps
             distances = np.einsum("ij,ij->i", steps, gradients) / fitted.dispersion
-            if (distances < _NEAR**2).all():
+            if iteration and (distances < _NEAR**2).all():
                 break
         points = fitted.point + shifts @ self._whitening.T
         box = fitted.problem.coordinates.box

@@ -40,13 +40,18 @@ class Link:
 
 
 def _logit_success(eta: Array) -> Loss:
-    tail = np.exp(-np.abs(eta))
-    larger = 1 / (1 + tail)
-    below = np.minimum(eta, 0)
-    # exp(-max(η, 0)) picks the tail or 1 without a branch, which would cost more.
-    slope = np.exp(below - eta)
-    slope *= -larger
-    return np.log1p(tail) - below, slope, tail * larger * larger
+    # In place where it can be: this is the inner loop of the commonest large fit.
+    tail = np.abs(eta)
+    np.exp(np.negative(tail, out=tail), out=tail)
+    slope = np.maximum(tail, eta < 0)
+    loss = np.log1p(tail)
+    loss -= np.minimum(eta, 0)
+    larger = tail + 1
+    np.divide(-1, larger, out=larger)
+    slope *= larger
+    tail *= larger
+    tail *= larger
+    return loss, slope, tail
 
 
 def _probit_success(eta: Array) -> Loss:

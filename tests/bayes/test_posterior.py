@@ -42,6 +42,8 @@ def test_d2_the_whole_gap_is_the_priors():
     )
     assert (row.shape_shift, row.sd_ratio) == pytest.approx((0, 0.5**0.5), abs=0.06)
     assert row.verdict == "the prior moves it"
+    with pytest.raises(mle.ArgumentError, match="another log density"):
+        mle.compare_posterior(mle.fit(normal_mean(100)), idata)
 
 
 def test_d1_flat_priors_take_none_of_the_blame(rng):
@@ -95,6 +97,13 @@ def test_d3_only_a_prior_makes_a_separated_fit_finite():
 def test_other_improper_posteriors(formula, message):
     with pytest.raises(mle.ModelError, match=f"improper.*{message}"):
         mle.sample(mle.gaussian(formula, {"x": [1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 3]}))
+
+
+def test_a_likelihood_that_levels_off_within_reach(rng):
+    x = np.linspace(0.1, 2, 8)
+    data = {"x": x, "y": 3 * x / (2 + x) + rng.normal(0, 0.2, 8)}
+    with pytest.raises(mle.ModelError, match=r"improper.*'v' and 'k'"):
+        mle.sample(mle.gaussian("y ~ v * x / (k + x)", data, params={"v": 1, "k": 1}))
 
 
 def test_a_wide_prior_agrees(rng):

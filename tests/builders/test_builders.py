@@ -432,3 +432,12 @@ def test_any_formula_gives_a_model_or_an_error(tokens, nonlinear):
     except mle.Error as error:
         message = str(error)
         assert message
+
+
+def test_a19_a_sum_of_comparisons_is_never_their_or(data):
+    for f, params in (
+        ("y ~ I((x > 2) + (x > 3))", None),
+        (lambda x, b: b * ((x > 2) + (x > 3)), {"b": 1}),
+    ):
+        with pytest.raises(mle.FormulaError, match="logical or"):
+            mle.gaussian(f, data, response="y", params=params)

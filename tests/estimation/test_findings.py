@@ -387,3 +387,104 @@ def test_one_warning_carries_the_findings_and_can_be_an_error():
         warnings.simplefilter("error", mle.FitWarning)
         with pytest.raises(mle.FitWarning):
             mle.fit(model)
+
+
+@pytest.mark.parametrize("unit", [100, 1e4])
+@pytest.mark.parametrize("seed", [4, 5, 6, 10, 12])
+def test_student_t_has_the_same_findings_in_any_unit(seed, unit):
+    def fitted(unit):
+        with pm.Model():
+            y = unit * (30 + np.random.default_rng(seed).normal(size=40))
+            pm.StudentT(
+                "y", pm.Gamma("nu", 2, 0.1), mu=pm.Normal("a"), sigma=pm.HalfNormal("s"), observed=y
+            )
+            return quiet_fit()
+
+    plain, scaled = fitted(1), fitted(unit)
+    assert kinds(scaled) == kinds(plain)
+    np.testing.assert_allclose(scaled.params / [1, unit, unit], plain.params, rtol=1e-4)
+
+
+def test_one_empty_group_among_many():
+    with pm.Model():
+        pm.Poisson("y", pt.exp(pm.Normal("a", shape=120)), observed=np.r_[0, np.full(119, 3)])
+        fit = quiet_fit()
+    assert (kinds(fit), fit.params.iloc[0]) == (["no_finite_mle"], -np.inf)
+    np.testing.assert_allclose(fit.std_errors[1:], 3**-0.5)
+
+
+def test_predictions_of_a_runaway_are_limits_or_nan():
+    with pm.Model():
+        pm.Poisson(
+            "y",
+            pt.exp(pm.Flat("a") + pm.Flat("b") * pm.Data("x", [0, 0, 1, 1.0])),
+            observed=[0, 0, 2, 3],
+        )
+        found = quiet_fit().predict({"x": [0, 0.9, 1, 1.1]}).estimate
+    np.testing.assert_allclose(found, [0, np.nan, 2.5, np.nan], atol=1e-6)
+
+
+def test_a_ridge_that_ends_on_a_bound_is_still_a_ridge():
+    with pm.Model():
+        pm.ZeroInflatedBinomial(
+            "y", pm.Beta("psi", 1, 1), 1, pm.Beta("p", 1, 1), observed=np.arange(100) < 33
+        )
+        assert finding(quiet_fit(), "not_identified").parameters == ("psi", "p")
+
+
+def test_a_mixture_weight_of_zero_with_a_way_up():
+    """Expected value: EM, from the parameters that the data were simulated with."""
+    rng = np.random.default_rng(4)
+    y = rng.poisson(np.where(rng.random(40) < 0.4, 2, 6))
+    weights, rates = np.array([0.4, 0.6]), np.array([2.0, 6])
+    with pm.Model():
+        pm.Mixture(
+            "y",
+            pm.Dirichlet("w", np.ones(2)),
+            pm.Poisson.dist(pm.HalfNormal("l", shape=2)),
+            observed=y,
+        )
+        fit = mle.fit(initvals={"w": weights, "l": rates})
+    for _ in range(1000):
+        joint = weights * stats.poisson.pmf(y[:, None], rates)
+        shares = joint / joint.sum(axis=1, keepdims=True)
+        weights, rates = shares.mean(axis=0), y @ shares / shares.sum(axis=0)
+    assert fit.loglik == pytest.approx(np.log(joint.sum(axis=1)).sum())
+
+
+def test_rounding_error_in_a_density_is_not_a_ridge(rng):
+    """At so large a shape, a gamma distribution is normal to about four digits."""
+    y = rng.normal(1000, 0.05, 50)
+    with pm.Model():
+        pm.Gamma("y", mu=pm.HalfNormal("m", 1000), sigma=pm.HalfNormal("s"), observed=y)
+        fit = mle.fit()
+    np.testing.assert_allclose(
+        fit.summary().iloc[:, :2],
+        [[y.mean(), y.std() / 50**0.5], [y.std(), y.std() / 10]],
+        rtol=1e-3,
+    )
+
+
+def test_a_scale_that_vanishes_at_a_finite_likelihood_is_not_unbounded():
+    rng = np.random.default_rng(3)
+    y = rng.normal(400, 40, 16) + rng.exponential(80, 16)
+    with pm.Model():
+        pm.ExGaussian("y", pm.Normal("m"), pm.HalfNormal("s"), nu=pm.HalfNormal("nu"), observed=y)
+        fit = quiet_fit()
+    assert set(kinds(fit)) & {"not_converged", "boundary"}
+    assert fit.loglik <= stats.expon.logpdf(y, y.min(), y.mean() - y.min()).sum() + 1e-6
+
+
+@pytest.mark.parametrize(
+    ("prior", "y", "expected"),
+    [
+        (lambda **kw: pm.Uniform("a", 0, 1, **kw), [-1, 0.5, 0.8], [0, 0.5, 0.8]),
+        (lambda **kw: pm.TruncatedNormal("a", upper=0, **kw), [-2, -1, 1], [-2, -1, 0]),
+    ],
+)
+def test_an_ordered_vector_within_bounds(prior, y, expected):
+    with pm.Model():
+        pm.Normal("y", prior(shape=3, transform=ordered), 1, observed=y)
+        fit = quiet_fit()
+    np.testing.assert_allclose(fit.params, expected)
+    np.testing.assert_allclose(fit.std_errors, np.where(np.equal(y, expected), 1, np.nan))

@@ -103,7 +103,7 @@ def test_a_constant_is_never_paired_with_new_rows(constant, tables):
 @pytest.mark.parametrize(
     ("formula", "new", "message"),
     [
-        ("y ~ g", {"g": ["a", "z"]}, "'g' may hold only.*row 1 has z"),
+        ("y ~ g", {"g": ["a", "z"]}, "'g' may hold only.*row 1 has 'z'"),
         ("y ~ C(g, Sum)", {"g": ["z"]}, "'g' may hold only"),
         ("y ~ x", {"x": ["one"]}, "'x' must hold numbers"),
         ("y ~ x + g", {"x": ["one"], "g": ["a"]}, "'x' must hold numbers"),
@@ -125,3 +125,16 @@ def test_a_group_index_out_of_range():
     for index in (2, 0.5, -1):
         with pytest.raises(mle.DataError):
             fit.predict({"g": [index]})
+
+
+def test_a_term_that_looks_at_other_rows_is_never_recomputed_on_new_ones(tables):
+    old = tables[0]
+    fit = mle.fit(
+        mle.gaussian(
+            lambda x, a, b: a + b * (x - x.mean()), old, response="y", params={"a": 0, "b": 0}
+        )
+    )
+    np.testing.assert_allclose(fit.predict(old[:3]), fit.predict()[:3])
+    for term in ("I(x - x.mean())", "I(x / x.max())", "I(x > np.median(x))"):
+        with pytest.raises(mle.FormulaError, match="other rows"):
+            mle.fit(mle.gaussian(f"y ~ {term}", old)).predict(old[:3])

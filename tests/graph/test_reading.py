@@ -298,6 +298,14 @@ def test_minibatches_are_refused(rng):
         lambda: pm.HalfNormal("mu", default_transform=None),
         lambda: pm.Normal("mu", transform=log, initval=1.0),
         lambda: pm.TruncatedNormal("mu", 1, 1, lower=0),
+        lambda: pm.LogitNormal("mu"),
+        lambda: pm.Wald("mu", mu=1, lam=1, alpha=2) - 2,
+        lambda: (
+            pm.CustomDist(
+                "mu", dist=lambda size: 2 + pt.exp(pm.Normal.dist(size=size)), initval=3.0
+            )
+            - 2
+        ),
         lambda: pm.Truncated("mu", pm.StudentT.dist(3), lower=0),
     ],
 )
@@ -305,7 +313,7 @@ def test_a_flat_prior_keeps_the_support(declare):
     with pm.Model():
         pm.Normal("y", declare(), 1, observed=[-1.0, -2.0])
         fit = quiet_fit()
-    assert (fit.params["mu"], kinds(fit)) == (0, ["boundary"])
+    assert (fit.predict().estimate[0], kinds(fit)) == (0, ["boundary"])
 
 
 def test_a_bound_that_is_another_parameter_is_kept():
@@ -368,6 +376,8 @@ def test_bad_arguments(options, message):
         (lambda b: pm.Bernoulli("y", logit_p=b, observed=[0, 2]), "0 or 1, but row 1"),
         (lambda b: pm.Bernoulli("y", logit_p=b, observed=pm.Data("d", [0, 0.5])), "whole"),
         (lambda b: pm.Binomial("y", 3, logit_p=b, observed=[1, 4]), "trials"),
+        (lambda b: pm.Beta("y", pt.exp(b), 2, observed=[0.5, 0]), "Row 1 of 'y'.*exactly 0"),
+        (lambda b: pm.Simulator("y", lambda rng, b, size: b, b, observed=np.ones(2)), "Simulator"),
         (lambda b: pm.Poisson("y", pt.exp(b), observed=[1, -4]), "row 1 of 'y'.*-4"),
         (
             lambda b: pm.Normal("y", pt.log(-1 - b**2), 1, observed=[1, 2]),

@@ -261,3 +261,18 @@ def test_an_operation_without_derivatives(family, rng):
     np.testing.assert_allclose(
         fitted(black_box), fitted(lambda a, b: a * pt.sigmoid(b * x - 1)), rtol=1e-5
     )
+
+
+def test_a_transposed_dims_variable(rng):
+    y = rng.normal(size=(5, 2))
+    with pm.Model(coords={"row": range(5), "k": ["u", "v"]}):
+        pmd.Normal(
+            "y",
+            pmd.Flat("m", dims="k"),
+            1,
+            observed=pmd.as_xtensor(y.T, dims=("k", "row")),
+            dims=("k", "row"),
+        )
+        fit = mle.fit()
+    assert is_linear(fit)
+    np.testing.assert_allclose(fit.predict().estimate, np.repeat(y.mean(axis=0), 5))

@@ -86,7 +86,7 @@ def test_case_intervals_equal_scipys(rng):
 
 def test_parametric_bca_is_near_the_exact_interval(rng):
     y = rng.exponential(2, 12)
-    found = exponential_fit(y).bootstrap(1500, random_seed=1).confint(ci_prob=0.8, method="bca")
+    found = exponential_fit(y).bootstrap(4000, random_seed=1).confint(ci_prob=0.8, method="bca")
     np.testing.assert_allclose(found.iloc[0], y.sum() / stats.gamma.ppf([0.9, 0.1], 12), rtol=0.06)
 
 

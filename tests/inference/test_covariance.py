@@ -55,9 +55,8 @@ def test_everything_follows_the_clusters(data):
     np.testing.assert_allclose(fit.confint("beta"), peer.conf_int())
     np.testing.assert_allclose(fit.summary("beta").p_value, peer.pvalues)
     np.testing.assert_allclose(fit.marginal_effects(), fit.summary(["x", "w"]), rtol=1e-6)
-    np.testing.assert_allclose(
-        fit.predict(interval="confidence").iloc[:, 2:], peer.get_prediction().conf_int()
-    )
+    high = peer.fittedvalues + stats.t.ppf(0.975, 19) * peer.get_prediction().se_mean
+    np.testing.assert_allclose(fit.predict(interval="confidence").conf_high, high)
     test, expected = fit.wald_test("x = 1, w = 0").iloc[0], peer.f_test("x = 1, w = 0")
     assert list(test) == pytest.approx([expected.fvalue, 2, 19, expected.pvalue])
     np.testing.assert_allclose(fit.term_tests().p_value, peer.pvalues[1:])

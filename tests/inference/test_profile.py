@@ -35,7 +35,7 @@ def crossing(loglik, top, bracket, nuisance=None, drop=HALF_CHI2):
 
 
 def ends(table):
-    return table[["conf_low", "conf_high"]].to_numpy().squeeze()
+    return table[["conf_low", "conf_high"]].to_numpy(float).squeeze()
 
 
 def probability_fit(successes, trials):

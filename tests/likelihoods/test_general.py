@@ -197,3 +197,10 @@ def test_a_likelihood_that_is_only_a_potential():
         pm.Potential("data", pm.logp(pm.Normal.dist(mu, 2), np.array([1.0, 2, 3, 6])))
         fit = mle.fit(potentials="likelihood")
     assert (fit.params["mu"], fit.std_errors["mu"]) == pytest.approx((3, 1))
+
+
+def test_a_long_table(rng):
+    x, y = rng.normal(size=(150_000, 2)), rng.poisson(1, 150_000)
+    with pm.Model():
+        pm.Poisson("y", pt.exp(x @ pm.Normal("b", shape=2)), observed=y)
+        np.testing.assert_allclose(mle.fit().std_errors, sm.Poisson(y, x).fit(disp=0).bse)

@@ -52,7 +52,13 @@ def deviance_miss(problem, data, ends):
         rest = np.delete(best, index)
         for value in np.linspace(best[index], end, 21)[1:]:
             found = least_squares(
-                residuals, rest, jac="cs", args=(index, value), x_scale="jac", ftol=1e-14, xtol=1e-14
+                residuals,
+                rest,
+                jac="cs",
+                args=(index, value),
+                x_scale="jac",
+                ftol=1e-14,
+                xtol=1e-14,
             )
             rest = found.x
         misses.append((2 * found.cost / lowest - 1) * df / stats.f.ppf(0.95, 1, df) - 1)

@@ -103,8 +103,8 @@ def compare_posterior(
     trusted = not table["verdict"].str.startswith(_UNTRUSTED).all()
     if trusted and not sampled_from(problem, idata):
         raise another_model(
-            "its draws have another log density, so the priors or the likelihood differ (`fit` ignores "
-            "priors, so it can take the very model that was sampled)"
+            "its draws have another log density, so the priors or the likelihood differ (`fit` "
+            "ignores priors, so it can take the very model that was sampled)"
         )
     return table
 

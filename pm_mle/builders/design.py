@@ -116,9 +116,9 @@ class Design:
                 )
             ).any():
                 raise FormulaError(
-                    f"The term {self.terms[moved.argmax()]!r} depends on the other rows of the table, so on "
-                    "new rows it would mean something else. Use center() or scale(), which keep their "
-                    "fitted values, or compute it as a column."
+                    f"The term {self.terms[moved.argmax()]!r} depends on the other rows of the "
+                    "table, so on new rows it would mean something else. Use center() or scale(), "
+                    "which keep their fitted values, or compute it as a column."
                 )
         self._rowwise = True
 

@@ -56,6 +56,8 @@ def map_blocks[T](work: Callable[[slice], T], rows: int, width: int) -> list[T]:
         with np.errstate(all="ignore"):
             return [work(block) for block in share]
 
+    if len(blocks) < 4:
+        return run(blocks)
     threads = min(len(blocks) // 2, getattr(os, "process_cpu_count", os.cpu_count)() or 1)
     if threads < 2:
         return run(blocks)

@@ -88,9 +88,10 @@ def _no_optimum(estimate: Estimate) -> Iterator[Finding]:
     else:
         concerned = ~estimate.determined
         message = (
-            f"The likelihood keeps rising towards a limit, for example as {_tending(estimate, concerned)}, so "
-            f"there is no finite maximum.{rest} Fit the simpler model that the limit is, hold one "
-            'of these with fixed=, or keep a prior with penalty="prior".'
+            "The likelihood keeps rising towards a limit, for example as "
+            f"{_tending(estimate, concerned)}, so there is no finite maximum.{rest} Fit the "
+            "simpler model that the limit is, hold one of these with fixed=, or keep a prior with "
+            'penalty="prior".'
         )
     yield Finding(kind, parameters.named(concerned), message)
 

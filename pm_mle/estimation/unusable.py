@@ -62,7 +62,7 @@ def refuse_edge_values(target: Target) -> None:
         rows = np.flatnonzero(np.isin(values, _OPEN_ENDS.get(distribution(rv)[0].name, [])))
         if len(rows):
             raise DataError(
-                f"Row {rows[0]} of {rv.name!r} (counting from 0) is exactly {values[rows[0]]:g}, where a "
-                f"{distribution_name(rv)} density is zero or infinite. Use a model that allows for such "
-                "values, such as a hurdle or a censored one."
+                f"Row {rows[0]} of {rv.name!r} (counting from 0) is exactly {values[rows[0]]:g}, "
+                f"where a {distribution_name(rv)} density is zero or infinite. Use a model that "
+                "allows for such values, such as a hurdle or a censored one."
             )

@@ -14,16 +14,20 @@ from pytensor.scalar.math import GammaLn
 
 from pm_mle.core.arrays import Array, stack_columns
 from pm_mle.core.memo import LastCall
-from pm_mle.graph.kernels import scalar_op
+from pm_mle.graph.kernels import broadcast, scalar_op
 from pm_mle.graph.program import Data, Program, without_compiler
 from pm_mle.graph.structure import is_affine, used_elements
-from pm_mle.graph.tangents import NO_DERIVATIVE, Differentiator, has_series
+from pm_mle.graph.tangents import NO_DERIVATIVE, Differentiator, Tangents, has_series
 from pm_mle.likelihoods.predictors import Linear, widened
 
 # The most numbers in one intermediate tangent; more directions than fit are taken in turns.
 _TANGENT_CELLS = 1_000_000
+_SMALL_WORK = 50_000
 # Beyond this, each row's log density has a rounding error of more than 1e-4.
 _MAX_LOG_GAMMA = 5e11
+
+# The tangents of the inputs, and the number of directions in each of their groups.
+type Seeds = tuple[dict[int, Tangents], dict[int, int]]
 
 
 @dataclass(frozen=True)
@@ -119,7 +123,7 @@ class Function:
         """Each output, flattened."""
         values = self._values(point, True) if absorbing else self._run(point)
         return [
-            np.broadcast_to(np.asarray(values[slot], dtype=float), shape).reshape(-1)
+            broadcast(np.asarray(values[slot], dtype=float), shape).reshape(-1)
             for slot, shape in zip(self.program.outputs, self.shapes, strict=True)
         ]
 
@@ -141,11 +145,12 @@ class Function:
 
     def _push(self, values: list[Any], directions: Array | None, absorbing: bool) -> Array:
         columns: list[Array] = []
-        for seeds, counts in self._seeds(directions, self._turn):
+        turns = self._unit_seeds if directions is None else None
+        for seeds, counts in turns or self._seeds(directions, self._turn):
             outputs = self._differentiator.push(values, seeds, absorbing)
             for group, count in counts.items():
                 parts = [
-                    np.broadcast_to(tangents.get(group, 0.0), (count, *shape)).reshape(count, -1)
+                    broadcast(tangents.get(group, 0.0), (count, *shape)).reshape(count, -1)
                     for tangents, shape in zip(outputs, self.shapes, strict=True)
                 ]
                 columns.append(parts[0] if len(parts) == 1 else np.hstack(parts))
@@ -161,10 +166,15 @@ class Function:
         largest = max(int(np.prod(self.program.shapes[slot])) for slot in self.program.varying)
         return max(_TANGENT_CELLS // max(largest, 1), 16 if largest < 20 * _TANGENT_CELLS else 1)
 
-    def _seeds(
-        self, directions: Array | None, turn: int
-    ) -> Iterator[tuple[dict[int, dict[int, Array]], dict[int, int]]]:
-        """Tangents of the inputs, and the number of directions in each group, turn by turn."""
+    @cached_property
+    def _unit_seeds(self) -> list[Seeds] | None:
+        """For a small function, every coordinate in one group: calls then cost more than sums."""
+        if self.is_affine or self.work * len(self.columns) > _SMALL_WORK:
+            return None
+        return list(self._seeds(np.eye(len(self.inputs.example))[:, self.columns], self._turn))
+
+    def _seeds(self, directions: Array | None, turn: int) -> Iterator[Seeds]:
+        """Seeds for some directions, or for every coordinate, turn by turn."""
         spans, shapes = self.inputs.spans, self.inputs.shapes
         if directions is not None:
             for first in range(0, directions.shape[1], turn):

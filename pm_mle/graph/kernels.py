@@ -26,6 +26,12 @@ def widen(value: Any) -> Any:
     return value
 
 
+def broadcast(value: Any, shape: tuple[int, ...]) -> Array:
+    """``np.broadcast_to``, without its cost when there is nothing to do."""
+    array = np.asarray(value)
+    return array if array.shape == shape else np.broadcast_to(array, shape)
+
+
 def scalar_op(op: Any) -> Any:
     """The scalar operation of an elementwise one, or None."""
     return op.scalar_op if isinstance(op, Elemwise) else None
@@ -99,13 +105,11 @@ def _elementwise(node: Any) -> Kernel | None:
 def shuffle(op: Any, value: Any, leading: int = 0) -> Array:
     """Apply a DimShuffle to all but the leading axes."""
     value = np.asarray(value)
+    if not op.input_ndim:
+        return np.asarray(value.reshape(value.shape + (1,) * len(op.new_order)))
     kept = [*range(leading), *(axis + leading for axis in (*op.shuffle, *op.drop))]
     shape = [1 if axis == "x" else value.shape[axis + leading] for axis in op.new_order]
-    return np.asarray(
-        value.transpose(kept).reshape(*value.shape[:leading], *shape)
-        if leading or shape
-        else value.reshape(())
-    )
+    return np.asarray(value.transpose(kept).reshape((*value.shape[:leading], *shape)))
 
 
 def _performed(node: Any) -> Kernel:

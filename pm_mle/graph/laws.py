@@ -59,8 +59,9 @@ class Laws:
     ) -> None:
         if roles.likelihood_potentials:
             raise ModelError(
-                "This needs the distribution of each observation, which a Potential in the likelihood "
-                "does not give. Write it as an observed variable, with pm.CustomDist if need be."
+                "This needs the distribution of each observation, which a Potential in the "
+                "likelihood does not give. Write it as an observed variable, with pm.CustomDist "
+                "if need be."
             )
         self._roles, self._coordinates, self._starts = roles, coordinates, starts
         self.responses = responses

@@ -75,8 +75,8 @@ class Expressions:
             return mean(variable)
         except (NotImplementedError, UndefinedMomentException):
             raise ModelError(
-                f"PyMC has no formula for the mean of {self._rv.name!r} ({distribution_name(self._rv)}). "
-                "Pass a Deterministic to `derived` instead."
+                f"PyMC has no formula for the mean of {self._rv.name!r} "
+                f"({distribution_name(self._rv)}). Pass a Deterministic to `derived` instead."
             ) from None
 
     @property

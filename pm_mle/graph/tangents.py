@@ -21,7 +21,7 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Max, Min, Sum
 
 from pm_mle.core.arrays import EPS, Array
-from pm_mle.graph.kernels import absorbing_product, is_dot, scalar_op, shuffle
+from pm_mle.graph.kernels import absorbing_product, broadcast, is_dot, scalar_op, shuffle
 from pm_mle.graph.program import Program, Step
 from pm_mle.graph.structure import linear_inputs, only_copies, sources
 
@@ -56,9 +56,14 @@ def _partial_program(op: Any, count: int, index: int) -> Program | None:
 
 def _partial(step: Step, operands: list[Any], output: Any, index: int, absorbing: bool) -> Any:
     op = step.node.op.scalar_op
+    # The commonest operations go without a program of their own, for speed.
     if isinstance(op, ps.Mul):
         others = operands[:index] + operands[index + 1 :]
         return absorbing_product(*others) if absorbing else reduce(np.multiply, others)
+    if isinstance(op, ps.Exp):
+        return output
+    if isinstance(op, ps.TrueDiv) and not absorbing:
+        return -output / operands[1] if index else 1 / operands[1]
     numbers = [np.asarray(operand, dtype=float) for operand in operands]
     if (program := _partial_program(op, len(operands), index)) is not None:
         return program.run([*numbers, output], absorbing=absorbing)[program.outputs[0]]
@@ -89,14 +94,22 @@ def _elementwise(step: Step, operands: list[Any], output: Any, absorbing: bool) 
             else np.where(operands[0], *(0.0 if t is None else t for t in tangents[1:]))
         )
     product = absorbing_product if absorbing else np.multiply
-    partial = cache(lambda index: _partial(step, operands, output, index, absorbing))
-    return lambda tangents: _total(
-        [product(partial(index), t) for index, t in enumerate(tangents) if t is not None]
-    )
+    partials: dict[int, Any] = {}
+
+    def chain(tangents: Operands) -> Array | None:
+        parts = []
+        for index, tangent in enumerate(tangents):
+            if tangent is not None:
+                if index not in partials:
+                    partials[index] = _partial(step, operands, output, index, absorbing)
+                parts.append(product(partials[index], tangent))
+        return _total(parts)
+
+    return chain
 
 
 def _full(tangent: Array, value: Any) -> Array:
-    return np.broadcast_to(tangent, (len(tangent), *np.shape(value)))
+    return broadcast(tangent, (len(tangent), *np.shape(value)))
 
 
 def _filled(tangents: Operands, operands: list[Any]) -> list[Array]:
@@ -165,7 +178,16 @@ class Differentiator:
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self._last_read = {slot: step for step in program.steps for slot in step.inputs}
+        last_read = {slot: step for step in program.steps for slot in step.inputs}
+        # Each step, whether it gives floats, and the slots whose tangents are not needed after it.
+        self._plan = [
+            (
+                step,
+                any("float" in getattr(output.type, "dtype", "") for output in step.node.outputs),
+                [s for s in set(step.inputs) if last_read[s] is step and s not in program.outputs],
+            )
+            for step in program.steps
+        ]
         self._pushforwards: dict[tuple[Any, ...], Program | None] = {}
 
     def push(
@@ -173,21 +195,21 @@ class Differentiator:
     ) -> list[Tangents]:
         """The tangents of the outputs, from those of the inputs and the values of all slots."""
         live = dict(seeds)
-        for step in self.program.steps:
-            incoming = [live.get(slot, {}) for slot in step.inputs]
-            groups = {group for tangents in incoming for group in tangents}
-            if groups and any("float" in getattr(v.type, "dtype", "") for v in step.node.outputs):
-                rule = self._rule(step, values, absorbing)
-                for group in groups:
+        nothing: Tangents = {}
+        for step, floating, finished in self._plan:
+            incoming = [live.get(slot, nothing) for slot in step.inputs]
+            if floating and any(incoming):
+                rule, several = self._rule(step, values, absorbing), len(step.outputs) > 1
+                for group in {group for tangents in incoming for group in tangents}:
                     result = rule([tangents.get(group) for tangents in incoming])
-                    results = result if len(step.outputs) > 1 else [result]
-                    for slot, tangent in zip(step.outputs, results, strict=True):
+                    for slot, tangent in zip(
+                        step.outputs, result if several else [result], strict=True
+                    ):
                         if tangent is not None and values[slot].dtype.kind == "f":
                             live.setdefault(slot, {})[group] = tangent
-            for slot in step.inputs:
-                if self._last_read[slot] is step and slot not in self.program.outputs:
-                    live.pop(slot, None)
-        return [live.get(slot, {}) for slot in self.program.outputs]
+            for slot in finished:
+                live.pop(slot, None)
+        return [live.get(slot, nothing) for slot in self.program.outputs]
 
     def _rule(self, step: Step, values: list[Any], absorbing: bool) -> Rule:
         op, operands = step.node.op, [values[slot] for slot in step.inputs]

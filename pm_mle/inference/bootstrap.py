@@ -235,7 +235,8 @@ def bootstrap(
     require_choice("kind", kind, ["parametric", "case", "cluster"])
     if kind != "cluster" and clustered:
         raise ArgumentError(
-            f'A {kind} bootstrap treats rows as independent, which clusters say they are not. Use kind="cluster".'
+            f"A {kind} bootstrap treats rows as independent, which clusters say they are not. Use "
+            'kind="cluster".'
         )
     if kind == "case":
         term_count(estimate.problem)
@@ -272,7 +273,8 @@ def bootstrap(
         Finding(
             Kind(name),
             tuple(values.columns[~np.isfinite(values[status == name]).all()]),
-            f"{count:,} of {draws:,} bootstrap replicates. Their infinite estimates count in the intervals; missing ones cannot.",
+            f"{count:,} of {draws:,} bootstrap replicates. Their infinite estimates count in the "
+            "intervals; missing ones cannot.",
         )
         for name, count in result.counts.items()
         if name != OK

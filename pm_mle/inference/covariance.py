@@ -42,7 +42,8 @@ def with_covariance(estimate: Estimate, cov_type: str | None, clusters: Any) -> 
     values, vectors = np.linalg.eigh(information)
     if not values.min(initial=1) > 0:
         raise ModelError(
-            f"The {kind} information is not positive definite at this fit, so it gives no covariance."
+            f"The {kind} information is not positive definite at this fit, so it gives no "
+            "covariance."
         )
     return replace(plain, covariance=Covariance(kind, spread @ vectors / np.sqrt(values), plain.df))
 
@@ -82,8 +83,9 @@ def _sandwich(estimate: Estimate, kind: str, codes: Array | None) -> Covariance:
         free = 1 - leverages(estimate).clip(0)
         if free.min() < 1e-8:
             raise ModelError(
-                f"{kind} divides by one minus the leverage, and row {free.argmin()} (counting from 0) has "
-                "a leverage of one: it alone determines a parameter. Use hc0 or hc1, or leave the row out."
+                f"{kind} divides by one minus the leverage, and row {free.argmin()} (counting "
+                "from 0) has a leverage of one: it alone determines a parameter. Use hc0 or hc1, "
+                "or leave the row out."
             )
         scores = scores / free[:, None] ** (0.5 if kind == "hc2" else 1)
     triangle = np.linalg.qr(scores, mode="r") if np.isfinite(scores).all() else scores[:1] * np.nan
@@ -129,6 +131,7 @@ def _expected(estimate: Estimate) -> Array:
     # The score's expectation is zero, which checks the sum.
     if not np.abs(drift).max(initial=0) < 1e-5 * np.sqrt(first):
         raise ModelError(
-            'The expected information of this distribution cannot be summed accurately. Use cov_type="observed".'
+            "The expected information of this distribution cannot be summed accurately. Use "
+            'cov_type="observed".'
         )
     return information

@@ -63,7 +63,8 @@ def marginal_effects(estimate: Estimate, ci_prob: float) -> pd.DataFrame:
             gradients.append(up_gradient - down_gradient)
         if not labels:
             raise ModelError(
-                "The mean depends on no column. In a hand-written model, wrap each covariate in pm.Data."
+                "The mean depends on no column. In a hand-written model, wrap each covariate in "
+                "pm.Data."
             )
         matrix = np.array(gradients)
         # Differences carry more rounding error than the flat directions do.
@@ -79,7 +80,8 @@ def _columns(estimate: Estimate, parts: Expressions) -> tuple[dict[str, Any], di
     if recipe is not None:
         if problem.rows is None:
             raise ModelError(
-                "pm.set_data has replaced this formula's columns. Pass the new table as fit(model, data=...)."
+                "pm.set_data has replaced this formula's columns. Pass the new table as "
+                "fit(model, data=...)."
             )
         return problem.rows.columns, recipe.covariates
     counts, indices = row_counts(roles, problem.data), index_containers(roles, [parts.predictor])

@@ -71,7 +71,7 @@ def estimable_values(estimate: Estimate, quantity: Quantity, gradients: Array) -
         return values
     if lost.any():
         raise ArgumentError(
-            f"{listing(np.array(quantity.labels)[lost])} is not estimable: it changes along a direction in "
-            "which the likelihood is flat. The fit's findings name that direction."
+            f"{listing(np.array(quantity.labels)[lost])} is not estimable: it changes along a "
+            "direction in which the likelihood is flat. The fit's findings name that direction."
         )
     return values

@@ -50,7 +50,8 @@ def require_same_data(named: Mapping[str, Estimate]) -> None:
                 else f"{counts[1]:,} rows, not {counts[0]:,}"
             )
             raise ArgumentError(
-                f"{both} were fitted to different responses: {listing(theirs)} has {detail}, unlike {listing(ours)}."
+                f"{both} were fitted to different responses: {listing(theirs)} has {detail}, "
+                f"unlike {listing(ours)}."
             )
         kinds = [
             sorted("float" in rv.type.dtype for rv in problem.roles.observed)
@@ -58,7 +59,8 @@ def require_same_data(named: Mapping[str, Estimate]) -> None:
         ]
         if kinds[0] != kinds[1]:
             raise ArgumentError(
-                f"One of {both} gives {listing(ours)} a density and the other a probability, which cannot be compared."
+                f"One of {both} gives {listing(ours)} a density and the other a probability, "
+                "which cannot be compared."
             )
         families = [
             r.family if (r := problem.observations.regression) else None
@@ -102,15 +104,16 @@ def _check_pair(restricted: Estimate, full: Estimate, what: str) -> None:
         )
     if restricted.rank >= full.rank:
         raise ArgumentError(
-            f"The restricted fit must have fewer parameters than the full one, but it has {restricted.rank} "
-            f"against {full.rank}. Pass it first; mle.compare_fits compares fits that are not nested."
+            "The restricted fit must have fewer parameters than the full one, but it has "
+            f"{restricted.rank} against {full.rank}. Pass it first; mle.compare_fits compares "
+            "fits that are not nested."
         )
 
 
 def _not_nested() -> ArgumentError:
     return ArgumentError(
-        "The restricted model is not a special case of the full one, as far as can be told. Make it "
-        "with mle.fit(full_model, fixed=...), or compare the two with mle.compare_fits."
+        "The restricted model is not a special case of the full one, as far as can be told. Make "
+        "it with mle.fit(full_model, fixed=...), or compare the two with mle.compare_fits."
     )
 
 
@@ -195,8 +198,8 @@ def lr_table(restricted: Estimate, full: Estimate) -> pd.DataFrame:
                 raise _not_nested()
             if restricted.loglik > full.loglik + 1e-4 and full.information is not None:
                 raise ArgumentError(
-                    "The restricted fit has the higher likelihood. Either the models are not nested, "
-                    "or the full fit is at a lesser maximum: try it with starts=."
+                    "The restricted fit has the higher likelihood. Either the models are not "
+                    "nested, or the full fit is at a lesser maximum: try it with starts=."
                 )
     return tests_table({"likelihood_ratio": likelihood_ratio(restricted, full, full)})
 

@@ -162,8 +162,8 @@ def _simulated_ends(
         return [np.full(rows, np.nan)] * 2
     if rows * _SIMULATIONS > _MAX_SIMULATED:
         raise ArgumentError(
-            f"This model's prediction intervals are simulated, for at most {_MAX_SIMULATED // _SIMULATIONS:,} "
-            "rows at a time. Pass the rows in parts."
+            "This model's prediction intervals are simulated, for at most "
+            f"{_MAX_SIMULATED // _SIMULATIONS:,} rows at a time. Pass the rows in parts."
         )
     sampler, box, rng = (
         parts.sampler(data),

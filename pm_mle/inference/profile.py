@@ -129,7 +129,11 @@ class Profiler:
             unit,
             error,
             Station(value, 0.0, 0.0, point, tangent),
-            limits, concentrated, optimum.solution.local.noise(estimate.point) / (optimum.solution.local.unit if scale else 1))
+            limits,
+            concentrated,
+            optimum.solution.local.noise(estimate.point)
+            / (optimum.solution.local.unit if scale else 1),
+        )
 
     def ends(self, index: int, ci_prob: float) -> tuple[End, End]:
         estimate = self.estimate
@@ -236,8 +240,9 @@ def _warn_better(estimate: Estimate, better: Estimate) -> None:
         f"{label!r}: {value:.6g}" for label, value in zip(labels[:8], values, strict=False)
     )
     message = (
-        f"Profiling found a better optimum (log-likelihood {better.loglik:.6g}, against this fit's "
-        f"{estimate.loglik:.6g}), so the intervals are NaN. Fit again with initvals={{{shown}{', …' * (len(labels) > 8)}}}, or with starts=."
+        f"Profiling found a better optimum (log-likelihood {better.loglik:.6g}, against this "
+        f"fit's {estimate.loglik:.6g}), so the intervals are NaN. Fit again with "
+        f"initvals={{{shown}{', …' * (len(labels) > 8)}}}, or with starts=."
     )
     _warn(Finding(Kind.MULTIPLE_OPTIMA, tuple(labels), message))
 

@@ -99,8 +99,8 @@ def _general(estimate: Estimate, kind: str, rng: np.random.Generator) -> Array:
         half = special.rel_entr(counts, means) - special.rel_entr(counts + size, means + size)
     else:
         raise ModelError(
-            f"Deviance residuals need a saturated model, which pm_mle lacks for {distribution_name(rv)}. "
-            'Use kind="quantile".'
+            "Deviance residuals need a saturated model, which pm_mle lacks for "
+            f'{distribution_name(rv)}. Use kind="quantile".'
         )
     return np.asarray(np.sign(excess) * np.sqrt(2 * half.clip(0)))
 

@@ -25,8 +25,8 @@ def term_shapes(problem: Problem) -> list[tuple[int, ...]]:
     for (name, values), shape in zip(observations.responses.items(), shapes, strict=True):
         if values.size > 1 and np.prod(shape) == 1:
             raise ModelError(
-                f"This needs a likelihood that is a sum over independent rows, but {name!r} has one "
-                "joint density. A parametric bootstrap does not need that."
+                f"This needs a likelihood that is a sum over independent rows, but {name!r} has "
+                "one joint density. A parametric bootstrap does not need that."
             )
     return shapes
 
@@ -101,7 +101,8 @@ def read_clusters(problem: Problem, clusters: Any) -> Array:
         codes = codes[kept]
     if (codes < 0).any():
         raise DataError(
-            f"{name!r} is missing in {(codes < 0).sum():,} of the fitted rows. Leave those rows out, or give them a cluster."
+            f"{name!r} is missing in {(codes < 0).sum():,} of the fitted rows. Leave those rows "
+            "out, or give them a cluster."
         )
     shapes, count = term_shapes(problem), term_count(problem)
     if all(shape[:1] == codes.shape for shape in shapes):

@@ -119,7 +119,8 @@ def _assumptions(estimate: Estimate) -> list[str]:
         notes.append(f"Not in the likelihood, so not estimated: {', '.join(unused)}")
     if estimate.optimum.trouble is not Kind.NOT_CONVERGED and estimate.has_error.any():
         notes.append(
-            f"Standard errors from {_source(estimate)}; 95% Wald intervals by {_reference(estimate)}"
+            f"Standard errors from {_source(estimate)}; 95% Wald intervals by "
+            f"{_reference(estimate)}"
         )
     return notes
 

@@ -78,8 +78,9 @@ class _Search:
         iteration = 0
         while True:
             decrement = self._newton().decrement
-            crawling = 0.01 * previous < decrement < self.local.unit
-            if crawling or (self._arrived(decrement) and not self.tolerance):
+            if self._crawling(decrement, previous) or (
+                self._arrived(decrement) and not self.tolerance
+            ):
                 decrement = self._sharpen()
             if self._arrived(decrement):
                 return self._finish(iteration)
@@ -95,9 +96,18 @@ class _Search:
             previous = decrement
             iteration += 1
 
+    def _wanted(self) -> float:
+        return max(_TOLERANCE_PER_TERM * self.local.terms, self.tolerance) * self.local.unit
+
     def _arrived(self, decrement: float) -> bool:
-        wanted = max(_TOLERANCE_PER_TERM * self.local.terms, self.tolerance) * self.local.unit
-        return decrement <= wanted
+        return decrement <= self._wanted()
+
+    def _crawling(self, decrement: float, previous: float) -> bool:
+        """Whether, near the minimum, the present rate would cost more than the Hessian does."""
+        if not decrement < self.local.unit or np.isinf(previous):
+            return False
+        steps = 2 + self.box.movable.sum() // 2
+        return bool(decrement * min(np.divide(decrement, previous), 1) ** steps > self._wanted())
 
     def _acceptable(self) -> float:
         return _ACCEPTABLE * self.local.unit + (8 * self.local.blur(self.point)) ** 2
@@ -126,6 +136,8 @@ class _Search:
         return self.box.clip(self.point + self._newton().solve(np.inf)[0])
 
     def _finish(self, iterations: int) -> Solution:
+        if self.tolerance:
+            return Solution(self.point, self.own, Status.CONVERGED, iterations)
         # The last step is too small to alter the curvature, and doubles the correct digits.
         # Where the objective levels off it is not small, and is left out.
         point = self._newton_point()

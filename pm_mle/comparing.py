@@ -54,8 +54,8 @@ def compare_fits(fits: Mapping[str, Fit]) -> pd.DataFrame:
     Returns
     -------
     pandas.DataFrame
-        ``loglik``, ``n_params``, ``aic``, ``aicc``, ``bic``, ``delta_aic`` and the Akaike ``weight``,
-        best first. A fit with no AIC has NaN there, and no share of the weight.
+        ``loglik``, ``n_params``, ``aic``, ``aicc``, ``bic``, ``delta_aic`` and the Akaike
+        ``weight``, best first. A fit with no AIC has NaN there, and no share of the weight.
     """
     if not isinstance(fits, Mapping) or not fits:
         raise ArgumentError('fits must map names to fits, as in {"line": fit_a, "curve": fit_b}.')

@@ -216,8 +216,8 @@ class Fit:
         Parameters
         ----------
         quantity
-            A Deterministic's name; arithmetic in labels, as in ``"-Intercept / dose"``; or a callable
-            whose arguments are named after parameters, or whose one argument looks them up.
+            A Deterministic's name; arithmetic in labels, as in ``"-Intercept / dose"``; or a
+            callable whose arguments are named after parameters, or whose one argument holds them.
         ci_prob, method
             As in `summary`. ``"delta"`` is another name for ``"wald"``.
 
@@ -245,7 +245,7 @@ class Fit:
         draws
             The number of replicates.
         kind
-            ``"parametric"`` simulates responses; ``"case"`` resamples rows, and ``"cluster"`` clusters.
+            ``"parametric"`` simulates responses; ``"case"`` and ``"cluster"`` resample rows.
             The default follows the fit: clusters if it has them, cases for another sandwich.
         clusters
             As in `fit`; by default the fit's own.
@@ -321,7 +321,7 @@ class Fit:
         return prediction.predict(self._estimate, data, scale, interval, ci_prob)
 
     def simulate(self, draws: int = 1, *, random_seed: int | None = None) -> pd.DataFrame:
-        """Draw new responses from the fit, with a row for each fitted row and a column for each draw."""
+        """Draw new responses for the fitted rows, with a column for each draw."""
         return simulate(self._estimate, draws, checked_seed(random_seed))
 
     def marginal_effects(self, *, ci_prob: float = 0.95) -> pd.DataFrame:

@@ -7,22 +7,13 @@ import pymc as pm
 import xarray as xr
 
 from pm_mle.bayes.mode import posterior_mode
-from pm_mle.core.errors import ModelError, listing, require_choice, require_count
-from pm_mle.core.findings import Kind
-from pm_mle.estimation.checks import find
+from pm_mle.bayes.propriety import refuse_improper
+from pm_mle.core.errors import ModelError, require_choice, require_count
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.copies import as_fitted
-from pm_mle.graph.flat_prior import is_flat
 from pm_mle.graph.problem import Problem, read_problem
 from pm_mle.graph.roles import current_model
-from pm_mle.inference.profile import Profiler
-from pm_mle.inference.walk import Side
 from pm_mle.result import Fit, estimate_of
-
-# A sampler can be expected to cross the edge of a confidence region of this level.
-_REACHABLE = 1 - 1e-4
-_MAX_PROFILED = 30
-_LEVELLING = (Kind.SEPARATION, Kind.NO_FINITE_MLE, Kind.NOT_IDENTIFIED, Kind.UNBOUNDED)
 
 
 def sample(
@@ -82,7 +73,7 @@ def _nuts(
 ) -> xr.DataTree:
     mode = None if problem is None else posterior_mode(problem)
     if mode is not None:
-        _refuse_improper(mode)
+        refuse_improper(mode)
     options: dict[str, Any] = {}
     if not model.discrete_value_vars:
         options["nuts_sampler"] = "nutpie"
@@ -107,48 +98,6 @@ def _readable(model: pm.Model) -> Problem | None:
         return read_problem(model, potentials="likelihood")
     except ModelError:
         return None
-
-
-def _refuse_improper(mode: Estimate) -> None:
-    problem = mode.problem
-    support, parameters = problem.coordinates.support, problem.parameters
-    endless = np.isinf(support.upper - support.lower)
-    for rv in problem.roles.parameters:
-        # A vector that mixes priors may hold flat ones, and then only those level off at the mode.
-        if not is_flat(rv) and rv.name != getattr(problem.roles.recipe, "coefficients", None):
-            endless[parameters.spans[rv.name]] = False
-    causes: dict[str, str] = {
-        label: finding.kind
-        for finding in find(mode)
-        if finding.kind in _LEVELLING
-        for label in finding.parameters
-        if endless[parameters.positions(label, "label")]
-    }
-    scale = mode.target.one_scale
-    if scale is not None and mode.residual is not None and mode.residual.df < 2:
-        own = endless & (mode.gradients[:, scale.coordinate] != 0)
-        causes = dict.fromkeys(parameters.named(own), Kind.UNBOUNDED) | causes
-    if (
-        not causes
-        and not mode.target.objective.convex
-        and mode.optimum.regular
-        and len(mode.point) <= _MAX_PROFILED
-    ):
-        profiler = Profiler(mode)
-        flat = np.flatnonzero(endless & np.isnan(problem.coordinates.fixed))
-        with np.errstate(all="ignore"):
-            levelling = [
-                i
-                for i in flat
-                if any(end.side is Side.INFINITE for end in profiler.ends(i, _REACHABLE))
-            ]
-        causes = {parameters.labels[index]: "the likelihood levels off" for index in levelling}
-    if causes:
-        raise ModelError(
-            f"The posterior is improper: with flat priors, nothing confines {listing(causes)} "
-            f"({', '.join(dict.fromkeys(causes.values()))}). Give these a proper prior, for "
-            'example with priors="weak".'
-        )
 
 
 def _starts(model: pm.Model, mode: Estimate | None) -> dict[str, Any]:

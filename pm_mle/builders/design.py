@@ -23,6 +23,7 @@ _CONTEXT = {name: getattr(np, name) for name in _NUMPY_NAMES.split()} | {"exp10"
 BOOLEAN_SUM = (
     "A sum of comparisons would be their logical or. Write 1 * (x > 0) + (x > 1) to count them."
 )
+_ROWS_TRIED = 20
 _QUOTED = re.compile(r"`[^`]*`|'[^']*'|\"[^\"]*\"")
 
 
@@ -94,29 +95,18 @@ class Design:
 
     def require_rowwise(self, columns: dict[str, Any], matrix: Array) -> None:
         """Refuse to predict if a term, such as ``I(x - x.mean())``, depends on the other rows."""
-        if self._rowwise or not self.columns:
+        if self._rowwise or all(used in ([], [expr]) for expr, used in self._factors.items()):
             return
-        extremes = [
-            pick(columns[name])
-            for name in self.columns
-            for pick in (np.argmin, np.argmax)
-            if isinstance(columns[name], np.ndarray)
-        ]
-        computed = any(expr not in used and used for expr, used in self._factors.items())
-        for row in list(dict.fromkeys([*extremes, 0, len(matrix) - 1]))[:12] if computed else ():
-            alone = self._materialise(
-                Table({name: columns[name][row : row + 1] for name in self.columns})
-            )
-            if (
-                moved := ~np.isclose(
-                    alone.to_numpy(float)[0],
-                    matrix[row],
-                    rtol=1e-9,
-                    atol=1e-9 * np.abs(matrix).max(axis=0),
-                )
-            ).any():
+        # A term that looks at other rows changes when a row is alone, surely at some extreme.
+        numbers = [columns[name] for name in self.columns if isinstance(columns[name], np.ndarray)]
+        extremes = [int(pick(column)) for column in numbers for pick in (np.argmin, np.argmax)]
+        margins = 1e-9 * np.abs(matrix).max(axis=0)
+        for row in list(dict.fromkeys([0, len(matrix) - 1, *extremes]))[:_ROWS_TRIED]:
+            alone = Table({name: columns[name][row : row + 1] for name in self.columns})
+            kept = np.abs(self._materialise(alone).to_numpy(float)[0] - matrix[row]) <= margins
+            if not kept.all():
                 raise FormulaError(
-                    f"The term {self.terms[moved.argmax()]!r} depends on the other rows of the "
+                    f"The term {self.terms[kept.argmin()]!r} depends on the other rows of the "
                     "table, so on new rows it would mean something else. Use center() or scale(), "
                     "which keep their fitted values, or compute it as a column."
                 )

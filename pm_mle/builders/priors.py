@@ -15,7 +15,7 @@ from pytensor.tensor.random.op import RNGConsumerOp
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, require_choice, suggestion
-from pm_mle.graph.flat_prior import FlatPrior, MixedInterval
+from pm_mle.graph.flat_prior import FLAT_TAG, FlatPrior, MixedInterval, is_flat
 from pm_mle.graph.program import evaluate
 from pm_mle.graph.supports import default_steps, is_interval, limits
 
@@ -165,7 +165,7 @@ def _mixed(name: str, dim: str, priors: list[Any]) -> Any:
         for step in filter(is_interval, default_steps(prior)):
             bounds[index] = evaluate([pt.as_tensor(end) for end in limits(step, prior)])
     transform = MixedInterval(partial(_constant_bounds, *bounds.T.copy()))
-    return pm.CustomDist(
+    vector = pm.CustomDist(
         name,
         dist=partial(_stacked, priors),
         logp=partial(_stacked_logp, priors),
@@ -175,3 +175,5 @@ def _mixed(name: str, dim: str, priors: list[Any]) -> Any:
         dims=dim,
         class_name="Independent",
     )
+    setattr(vector.tag, FLAT_TAG, np.array([is_flat(prior) for prior in priors]))
+    return vector

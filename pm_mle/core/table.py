@@ -160,7 +160,7 @@ def _convert(values: Any, name: str) -> Column:
         return array.astype(float, copy=False) if array.dtype.kind == "f" else array
     series = pd.Series(values, copy=False)
     if series.dtype == object:
-        series = series.convert_dtypes(convert_string=False)
+        series = series.convert_dtypes()
         if pd.api.types.infer_dtype(series) in ("decimal", "empty"):
             series = pd.to_numeric(series)
     if series.dtype.kind in "mMc":

@@ -53,7 +53,7 @@ def attempt(target: Target, start: Array, rng: np.random.Generator, limit: int =
     return optimum
 
 
-def _inward(target: Target, start: Array, point: Array, index: int) -> list[Array]:
+def _inward(target: Target, start: Array, point: Array, index: np.intp) -> list[Array]:
     """Points ever further from the bound that a coordinate is on."""
     box = target.box
     distance = (start[index] - point[index]) or (1 if point[index] == box.lower[index] else -1)

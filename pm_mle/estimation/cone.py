@@ -17,7 +17,7 @@ _ADDED_PER_DIMENSION = 5
 
 
 def strict_direction(rows: Array, tolerance: float) -> tuple[Array | None, Array]:
-    """The direction of widest margin and the unit rows that set it; or None and rows that cancel"""
+    """The widest-margin direction and the unit rows that set it, or None and rows that cancel."""
     goal = np.zeros(rows.shape[1] + 1)
     goal[-1] = 1
     weights = nnls(np.vstack([rows.T, np.ones(len(rows))]), goal, maxiter=30 * len(rows) + 100)[0]

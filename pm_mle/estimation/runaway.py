@@ -71,7 +71,7 @@ def exploding(target: Target, solution: Solution) -> Array | None:
         return None
     coordinates = target.problem.coordinates
     origin, signs = coordinates.start, np.zeros(len(point))
-    for index in np.flatnonzero(target.box.movable):
+    for index in map(int, np.flatnonzero(target.box.movable)):
         for retreat in _retreats(origin[index], point[index]):
             slope = local.gradient[index] * (retreat[0] - point[index]) / retreat[-1]
             if (unresolved or slope > 0.1) and _falls_steadily(

@@ -17,8 +17,12 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.random.op import RandomVariable
 
+from pm_mle.core.arrays import Array
 from pm_mle.graph.expressions import distribution
 from pm_mle.graph.program import evaluate
+
+# The attribute of a vector's tag that says which of its elements have flat priors.
+FLAT_TAG = "pm_mle_flat"
 
 
 class FlatPriorRV(RandomVariable):  # type: ignore[misc]
@@ -83,3 +87,8 @@ def _interval_if_bounded(op: Any, rv: Any) -> Any:
 def is_flat(rv: Any) -> bool:
     """Whether a variable's density is constant by declaration."""
     return isinstance(distribution(rv)[0], FlatRV | HalfFlatRV | FlatPriorRV)
+
+
+def flat_elements(rv: Any, size: int) -> Array:
+    """Which of a variable's elements have flat priors; a builder's vector may have some."""
+    return np.broadcast_to(getattr(rv.tag, FLAT_TAG, False) | np.bool_(is_flat(rv)), size)

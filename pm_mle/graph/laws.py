@@ -1,4 +1,4 @@
-"""The distribution of a model's observations at a point: draws, densities of other values, tails."""
+"""The distribution of a model's observations at a point: draws, densities and tails."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

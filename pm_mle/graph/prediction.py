@@ -25,8 +25,9 @@ from pm_mle.graph.problem import Problem
 from pm_mle.graph.program import Data, evaluate
 from pm_mle.graph.supports import default_steps
 from pm_mle.likelihoods.families import Binomial
+from pm_mle.likelihoods.links import LINKS, Link
 
-_MEAN_LINKS = {"log": "log", "logodds": "logit", "simplex": "logit"}
+_MEAN_LINKS = {"log": LINKS["log"], "logodds": LINKS["logit"], "simplex": LINKS["logit"]}
 _COUNTS = {"poisson", "negative_binomial", "geometric"}
 
 
@@ -80,13 +81,26 @@ class Expressions:
             ) from None
 
     @property
-    def link(self) -> str | None:
+    def is_binary(self) -> bool:
+        """Whether this is a Bernoulli or binomial regression, whose predictor precedes its link."""
+        regression = self._problem.observations.regression
+        return regression is not None and isinstance(regression.family, Binomial)
+
+    @property
+    def link(self) -> Link | None:
         """The link of a binary regression, or the one that keeps another mean in its range."""
         if (regression := self._problem.observations.regression) is not None:
-            return regression.family.link.name if isinstance(regression.family, Binomial) else None
+            return regression.family.link if isinstance(regression.family, Binomial) else None
         if distribution(self._rv)[0].name in _COUNTS:
-            return "log"
+            return LINKS["log"]
         return next((_MEAN_LINKS.get(step.name) for step in default_steps(self._rv)), None)
+
+    @property
+    def noise(self) -> list[Any]:
+        """What a regression's new observation needs besides its mean: σ, or any trials."""
+        if self._problem.observations.regression is None:
+            return []
+        return self.parameters[:-1] if self.is_binary else self.parameters[1:]
 
     def on_rows(self, expressions: list[Any], table: Any = None) -> OnRows:
         """Expressions on a table's rows, or on those that were fitted."""
@@ -132,7 +146,7 @@ class Expressions:
         return function
 
     def _as_fitted(self, expression: Any) -> Any:
-        """Keep summaries of the rows, such as the mean in ``x - x.mean()``, at their fitted values."""
+        """Keep summaries of the rows, as in ``x - x.mean()``, at their fitted values."""
         problem = self._problem
         inputs, counts = (
             problem.coordinates.inputs.variables,

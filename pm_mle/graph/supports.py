@@ -62,7 +62,7 @@ def chained_limits(steps: list[Any], rv: Any) -> tuple[Any, Any]:
 
 
 def unstated_limits(rv: Any) -> tuple[Any, Any] | None:
-    """The support of a distribution whose default transform does not state it, where it is known."""
+    """A support that the distribution's default transform does not state, where it is known."""
     op, parameters = distribution(rv)
     if has_dims(rv):
         return None

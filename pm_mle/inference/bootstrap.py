@@ -160,8 +160,8 @@ class Bootstrap:
         Returns
         -------
         pandas.DataFrame
-            ``estimate``, ``std_error``, ``conf_low`` and ``conf_high``, and how many replicates were
-            ``infinite`` or ``missing``.
+            ``estimate``, ``std_error``, ``conf_low`` and ``conf_high``, and how many replicates
+            were ``infinite`` or ``missing``.
         """
         ends = self.confint(var_names, ci_prob=ci_prob, method=method)
         estimates = pd.Series(self._resampler.estimate.values, self.draws.columns)
@@ -197,7 +197,8 @@ class Bootstrap:
     @property
     def _heading(self) -> str:
         counts = ", ".join(f"{count:,} {status}" for status, count in self.counts.items())
-        return f"{self.kind.capitalize()} bootstrap of {len(self.draws):,} replicates: {counts}. 95% percentile intervals."
+        title = f"{self.kind.capitalize()} bootstrap of {len(self.draws):,} replicates"
+        return f"{title}: {counts}. 95% percentile intervals."
 
     def __repr__(self) -> str:
         return f"{self._heading}\n\n{self.summary().rename(printable)}"
@@ -210,7 +211,8 @@ def _quantiles(ordered: Array, levels: Array) -> Array:
     """Interpolated quantiles, infinite if either neighbour is."""
     places = levels * (len(ordered) - 1)
     below, above = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
-    return np.where(np.isinf(below), below, below + (above - below) * (places % 1))
+    between = below + (above - below) * (places % 1)
+    return np.asarray(np.where(np.isinf(below) | (below == above), below, between))
 
 
 def bootstrap(

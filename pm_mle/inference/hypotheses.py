@@ -21,7 +21,7 @@ _UNDEFINED = (np.nan,) * 4
 
 
 def outcome(chi_squared: float, df: float, df_resid: float = np.inf) -> Outcome:
-    """A test from its χ² statistic, which becomes F if the residual degrees of freedom are finite."""
+    """A test from its χ² statistic, which becomes F if ``df_resid`` is finite."""
     if not df > 0:
         return np.nan, df, df_resid, np.nan
     if np.isinf(df_resid):
@@ -79,7 +79,7 @@ def held_at(fitted: Estimate, held: Array, values: Array) -> Estimate:
 
 
 def likelihood_ratio(smaller: Estimate, larger: Estimate, scale: Estimate) -> Outcome:
-    """The test between two nested fits. For least squares, ``scale`` gives the residual variance."""
+    """The test between two nested fits. For least squares, ``scale`` gives the variance."""
     if any(
         each.optimum.trouble in (Kind.NOT_CONVERGED, Kind.UNBOUNDED) for each in (smaller, larger)
     ):

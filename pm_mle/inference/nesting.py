@@ -67,7 +67,7 @@ def require_same_data(named: Mapping[str, Estimate]) -> None:
             for problem in (first, other)
         ]
         counts_of = [family.counts for family in families if isinstance(family, Binomial)]
-        if len(counts_of) == 2 and not np.array_equal(*counts_of):
+        if len(counts_of) == 2 and not np.array_equal(counts_of[0], counts_of[1]):
             raise ArgumentError(
                 f"{both} were fitted to different numbers of trials of {listing(ours)}."
             )
@@ -102,6 +102,7 @@ def _check_pair(restricted: Estimate, full: Estimate, what: str) -> None:
         raise ArgumentError(
             "One fit is penalised and the other is not. Give both the same penalty=."
         )
+    _require_nested_errors(restricted, full)
     if restricted.rank >= full.rank:
         raise ArgumentError(
             "The restricted fit must have fewer parameters than the full one, but it has "
@@ -118,7 +119,7 @@ def _not_nested() -> ArgumentError:
 
 
 def _by_label(restricted: Estimate, full: Estimate) -> tuple[Array, Array]:
-    """The full model's coordinates that the restricted one holds, and a point; absent means zero."""
+    """Which of the full model's coordinates are held, and where; what is absent is zero."""
     coordinates = full.problem.coordinates
     small = restricted.problem
     known = dict(
@@ -171,20 +172,17 @@ def _by_span(restricted: Estimate, full: Estimate) -> Array | None:
     return match.point
 
 
-def _same_weights(restricted: Estimate, full: Estimate) -> bool:
-    families = [
-        each.target.regression.family for each in (restricted, full) if each.target.regression
-    ]
-    weights = [
-        np.ones(1) if f.precision is None else f.precision
-        for f in families
-        if isinstance(f, Squares)
-    ]
-    return (
-        len(weights) < 2
-        or bool(np.allclose(*weights, rtol=1e-12, atol=0))
-        or (restricted.residual is None) != (full.residual is None)
+def _require_nested_errors(restricted: Estimate, full: Estimate) -> None:
+    """Two least-squares fits must weigh rows alike, and the full one may not know more of σ."""
+    small, large = (
+        r.family if (r := each.target.regression) else None for each in (restricted, full)
     )
+    if isinstance(small, Squares) and isinstance(large, Squares):
+        ours, theirs = (1.0 if f.precision is None else f.precision for f in (small, large))
+        ratios = ours / theirs
+        factor = np.mean(ratios) if large.up_to_factor else 1
+        if small.up_to_factor > large.up_to_factor or not np.allclose(ratios, factor, 1e-12, 0):
+            raise _not_nested()
 
 
 def lr_table(restricted: Estimate, full: Estimate) -> pd.DataFrame:
@@ -194,8 +192,6 @@ def lr_table(restricted: Estimate, full: Estimate) -> pd.DataFrame:
             restricted = held_at(full, *_by_label(restricted, full))
         else:
             _by_span(restricted, full)
-            if not _same_weights(restricted, full):
-                raise _not_nested()
             if restricted.loglik > full.loglik + 1e-4 and full.information is not None:
                 raise ArgumentError(
                     "The restricted fit has the higher likelihood. Either the models are not "
@@ -206,35 +202,23 @@ def lr_table(restricted: Estimate, full: Estimate) -> pd.DataFrame:
 
 def score_table(restricted: Estimate, full: Estimate) -> pd.DataFrame:
     _check_pair(restricted, full, "A score test")
-    df, objective = full.rank - restricted.rank, full.target.objective
+    objective, dispersion, df_resid = full.target.objective, full.dispersion, full.df
     with np.errstate(all="ignore"):
         if full.target.penalty is not None:
-            restricted = held_at(full, *_by_label(restricted, full))
-            point = restricted.point
-        elif (spanned := _by_span(restricted, full)) is not None:
-            point = spanned
-        else:
-            point = _by_label(restricted, full)[1]
-        if not _same_weights(restricted, full) or (
-            full.residual is None
-            and restricted.residual is not None
-            and full.target.regression
-            and isinstance(full.target.regression.family, Squares)
-        ):
-            raise _not_nested()
-        if full.residual is not None and restricted.residual is None:
+            point = held_at(full, *_by_label(restricted, full)).point
+        elif full.target.one_scale and not restricted.target.one_scale:
             # σ is among the things tested, so it cannot be left out of the objective.
-            objective, point = full.problem.observations.likelihood, _by_label(restricted, full)[1]
-        least_squares = objective is full.target.objective and full.target.one_scale is not None
-        local = objective.quadratic(point)
-        usable = restricted.optimum.trouble is None and local.finite
-        statistic = np.nan
-        if usable:
+            objective, dispersion, df_resid = full.problem.observations.likelihood, 1.0, np.inf
+            point = _by_label(restricted, full)[1]
+        else:
+            spanned = _by_span(restricted, full)
+            point = _by_label(restricted, full)[1] if spanned is None else spanned
+        local, statistic = objective.quadratic(point), np.nan
+        if restricted.optimum.trouble is None and local.finite:
             spectrum = objective.information(point, local).spectrum(
                 full.problem.coordinates.box.movable
             )
+            # Far from the maximum, an observed information need not be positive.
             if spectrum.values.min() > -1e-9:
-                statistic = np.square(local.gradient @ spectrum.whitening).sum()
-    if least_squares:
-        return tests_table({"score": outcome(statistic / full.dispersion, df, full.df)})
-    return tests_table({"score": outcome(float(statistic), df)})
+                statistic = float(np.square(local.gradient @ spectrum.whitening).sum()) / dispersion
+    return tests_table({"score": outcome(statistic, full.rank - restricted.rank, df_resid)})

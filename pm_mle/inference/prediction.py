@@ -13,7 +13,7 @@ from pm_mle.graph.functions import Function
 from pm_mle.graph.prediction import Expressions
 from pm_mle.inference.wald import delta_errors, quantile, require_probability
 from pm_mle.likelihoods.families import Binomial
-from pm_mle.likelihoods.links import LINKS, Link
+from pm_mle.likelihoods.links import Link
 
 _SIMULATIONS = 4000
 _MAX_SIMULATED = 200_000_000
@@ -27,55 +27,64 @@ def predict(
     require_probability(ci_prob)
     if interval is not None:
         require_choice("interval", interval, ["confidence", "prediction"])
-    parts, regression = Expressions(estimate.problem), estimate.problem.observations.regression
-    link = LINKS.get(parts.link or "")
-    if interval == "prediction" and scale == "link" and link is not None:
+    parts = Expressions(estimate.problem)
+    if interval == "prediction" and scale == "link" and parts.link is not None:
         raise ArgumentError('A prediction interval is for the response. Use scale="response".')
-    binary = regression is not None and isinstance(regression.family, Binomial)
-    # New observations need σ, or the trials, or all the parameters.
-    others = (
-        []
-        if interval != "prediction"
-        else parts.parameters[:-1]
-        if binary
-        else parts.parameters[1:]
-        if regression
-        else []
+    rows = parts.on_rows(
+        [parts.predictor, *(parts.noise if interval == "prediction" else ())], data
     )
-    rows = parts.on_rows([parts.predictor, *others], data)
     columns = ["estimate", "std_error", "conf_low", "conf_high"][: 4 if interval else 2]
     table = np.full((len(rows.kept), len(columns)), np.nan)
-    if not rows.functions:
-        return pd.DataFrame(table, rows.index, columns)
-    with np.errstate(all="ignore"):
-        eta, errors = predictor_values(
-            estimate, rows.functions[0], fitted=data is None, errors=True
-        )
-        if link is not None and not binary:
-            means, eta = eta, link.inverse(eta)
-            errors = errors / link.slope(eta)
-        margins = np.outer([-1, 1], quantile(estimate.df, ci_prob) * errors)
-        found = [eta, errors, *(eta + margins)]
-        if link is not None and scale == "response":
-            ends = link.probability(eta + margins)
-            centre = probabilities(link, eta) if binary else means
-            found = [centre, errors * link.slope(eta), *(ends.clip(0, 1) if binary else ends)]
-            found = [np.where(np.isnan(centre), np.nan, column) for column in found]
-        if interval == "prediction":
-            extra = [function(estimate.unbiased_point) for function in rows.functions[1:]]
-            if regression is None:
-                found[2:] = _simulated_ends(estimate, parts, data, len(eta), ci_prob)
-            elif link is not None:
-                found[2:] = _binomial_ends(
-                    link, eta, errors, extra[0] if extra else np.ones_like(eta), ci_prob
-                )
-            else:
-                found[2:] = eta + np.outer(
-                    [-1, 1], quantile(estimate.df, ci_prob) * np.hypot(errors, extra[0])
-                )
-            found[2:] = [np.where(np.isnan(found[1]), np.nan, end) for end in found[2:]]
-    table[rows.kept] = np.column_stack(found[: len(columns)])
+    if rows.functions:
+        with np.errstate(all="ignore"):
+            values, errors = predictor_values(
+                estimate, rows.functions[0], fitted=data is None, errors=True
+            )
+            found = _confidence(parts, values, errors, quantile(estimate.df, ci_prob), scale)
+            if interval == "prediction":
+                noise = [function(estimate.unbiased_point) for function in rows.functions[1:]]
+                ends = _new_observations(estimate, parts, data, values, errors, noise, ci_prob)
+                found[2:] = np.where(np.isnan(found[1]), np.nan, ends)
+        table[rows.kept] = found[: len(columns)].T
     return pd.DataFrame(table, rows.index, columns)
+
+
+def _confidence(
+    parts: Expressions, values: Array, errors: Array, critical: float, scale: str
+) -> Array:
+    """Rows of estimates, errors and ends. Intervals are symmetric on the scale of the link."""
+    link, eta = parts.link, values
+    if link is not None and not parts.is_binary:
+        eta = link.inverse(values)
+        errors = errors / link.slope(eta)
+    ends = eta + np.outer([-critical, critical], errors)
+    if link is None or scale == "link":
+        return np.vstack([eta, errors, ends])
+    means, ends = probabilities(link, eta) if parts.is_binary else values, link.probability(ends)
+    found = np.vstack(
+        [means, errors * link.slope(eta), ends.clip(0, 1) if parts.is_binary else ends]
+    )
+    return np.where(np.isnan(means), np.nan, found)
+
+
+def _new_observations(
+    estimate: Estimate,
+    parts: Expressions,
+    data: Any,
+    values: Array,
+    errors: Array,
+    noise: list[Array],
+    ci_prob: float,
+) -> list[Array]:
+    """The ends of an interval for a new observation in each row."""
+    if estimate.problem.observations.regression is None:
+        return _simulated_ends(estimate, parts, data, len(values), ci_prob)
+    if parts.link is not None:
+        return _binomial_ends(
+            parts.link, values, errors, noise[0] if noise else np.ones_like(values), ci_prob
+        )
+    margin = quantile(estimate.df, ci_prob) * np.hypot(errors, noise[0])
+    return [values - margin, values + margin]
 
 
 def probabilities(link: Link, eta: Array) -> Array:
@@ -86,13 +95,10 @@ def probabilities(link: Link, eta: Array) -> Array:
 
 def fitted_means(estimate: Estimate) -> Array:
     """The mean, or the probability of a success, of each fitted row."""
-    parts, regression = Expressions(estimate.problem), estimate.problem.observations.regression
-    values = predictor_values(estimate, parts.on_rows([parts.predictor]).functions[0], fitted=True)[
-        0
-    ]
-    if regression is not None and isinstance(regression.family, Binomial):
-        return probabilities(regression.family.link, values)
-    return values
+    parts = Expressions(estimate.problem)
+    (function,) = parts.on_rows([parts.predictor]).functions
+    values, _ = predictor_values(estimate, function, fitted=True)
+    return probabilities(parts.link, values) if parts.link and parts.is_binary else values
 
 
 def predictor_values(

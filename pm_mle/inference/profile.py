@@ -86,54 +86,54 @@ class Profiler:
             self._foothold = np.where(target.box.movable, point, estimate.point)
         return self._foothold
 
+    def _ground(self, index: int) -> tuple[Target, Array, float, float]:
+        """What to minimise for one value, from where, its lowest value, and its unit."""
+        estimate, optimum = self.estimate, self.estimate.optimum
+        target, point, lowest, unit = (
+            estimate.target,
+            estimate.point,
+            optimum.solution.local.value,
+            1.0,
+        )
+        if (scale := target.one_scale) is not None and self.gradients[index, scale.coordinate]:
+            whole = estimate.problem.observations.likelihood
+            target, lowest = (
+                Target(estimate.problem, whole, estimate.problem.coordinates.box),
+                whole.value(point),
+            )
+        elif scale is not None:
+            own = np.arange(len(point)) == scale.coordinate
+            target, unit = replace(target, box=target.box.pin(own, point)), scale.factor(point) ** 2
+        if optimum.remainder is not None and self.own and self.determined[index]:
+            target = optimum.remainder
+        elif optimum.separation is not None or (optimum.approach and not self.determined[index]):
+            point = self._moderate_point()
+        return target, point, lowest, unit
+
     def ridge(self, index: int) -> Ridge:
         estimate, coordinates = self.estimate, self.estimate.problem.coordinates
-        optimum, target, point = estimate.optimum, estimate.target, estimate.point
-        lowest, unit = optimum.solution.local.value, 1.0
-        if (scale := target.one_scale) is not None:
-            unit = scale.factor(point) ** 2
-            own = np.arange(len(point)) == scale.coordinate
-            target = replace(target, box=target.box.pin(own, point))
-            if self.gradients[index, scale.coordinate]:
-                whole = estimate.problem.observations.likelihood
-                target, lowest, unit = (
-                    Target(estimate.problem, whole, coordinates.box),
-                    whole.value(point),
-                    1.0,
-                )
-        if optimum.trouble is not None and not self.determined[index]:
-            point = self._moderate_point()
-        elif optimum.remainder is not None and self.own:
-            target = optimum.remainder
-        elif optimum.trouble is not None:
-            point = self._moderate_point() if optimum.separation is not None else point
+        target, point, lowest, unit = self._ground(index)
         quantity: int | Differentiable = Selection(self.function, slice(index, index + 1))
         limits = (-np.inf, np.inf)
         if self.own:
             limits = coordinates.support.lower[index], coordinates.support.upper[index]
             quantity = next(map(int, np.flatnonzero(coordinates.positions == index)), quantity)
-        value = float(self.function(point)[index])
         assert estimate.model_spread is not None
-        along = self.gradients[index] @ estimate.model_spread
-        error, tangent = float(np.linalg.norm(along)), np.zeros_like(point)
-        if self.determined[index] and error > 0 and point is estimate.point:
-            tangent = estimate.model_spread @ along / error**2
-        elif not self.determined[index] or not error > 0:
-            start = float(self.function(coordinates.start)[index])
-            error = 0.05 * (abs(value) or abs(start) or 1.0)
-        concentrated = target.one_scale is not None and estimate.residual is not None
-        return Ridge(
-            target,
-            quantity,
-            lowest,
-            unit,
-            error,
-            Station(value, 0.0, 0.0, point, tangent),
-            limits,
-            concentrated,
-            optimum.solution.local.noise(estimate.point)
-            / (optimum.solution.local.unit if scale else 1),
+        value, along = (
+            float(self.function(point)[index]),
+            self.gradients[index] @ estimate.model_spread,
         )
+        scale, tangent = float(np.linalg.norm(along)), np.zeros_like(point)
+        if not (self.determined[index] and scale > 0):
+            scale = 0.05 * (
+                abs(value) or abs(float(self.function(coordinates.start)[index])) or 1.0
+            )
+        elif point is estimate.point:
+            tangent = estimate.model_spread @ along / scale**2
+        noise = estimate.optimum.solution.local.noise(estimate.point) / estimate.dispersion
+        concentrated = target.one_scale is not None and estimate.residual is not None
+        base = Station(value, 0.0, 0.0, point, tangent)
+        return Ridge(target, quantity, lowest, unit, scale, base, limits, concentrated, noise)
 
     def ends(self, index: int, ci_prob: float) -> tuple[End, End]:
         estimate = self.estimate
@@ -184,7 +184,10 @@ class Profiler:
         elif failed := list(
             table.index[(table[["status_low", "status_high"]] == Side.FAILED).any(axis=1)]
         ):
-            message = f"The profile of {listing(failed)} could not be followed to an end, which is NaN. Try a bootstrap."
+            message = (
+                f"The profile of {listing(failed)} could not be followed to an end, which is NaN. "
+                "Try a bootstrap."
+            )
             _warn(Finding(Kind.NOT_CONVERGED, tuple(failed), message))
         return table, better
 
@@ -290,7 +293,8 @@ class Profile:
         ]
 
     def __repr__(self) -> str:
-        return f"Profile likelihood, with ends at a deviance of {self.cutoff:.4g}\n\n{self.intervals.rename(printable)}"
+        title = f"Profile likelihood, with ends at a deviance of {self.cutoff:.4g}"
+        return f"{title}\n\n{self.intervals.rename(printable)}"
 
     def _repr_html_(self) -> str:
         return str(self.intervals.to_html(border=0))

@@ -152,7 +152,7 @@ def _traced(estimate: Estimate, symbols: Symbols, function: Callable[..., Any]) 
         single = Function(
             problem.coordinates.inputs, [tensors.setdefault(name, symbols[name])], problem.data
         )
-        return single(estimate.point).reshape(single.shapes[0])[()]  # type: ignore[no-any-return]
+        return single(estimate.point).reshape(single.shapes[0])[()]
 
     def numbers(result: Any) -> Array:
         return np.asarray(

@@ -132,66 +132,46 @@ class _Together:
 
     def _hessians(self, weights: Array) -> Array:
         hessians = np.empty((len(weights), *[self._design.shape[1]] * 2))
-        hessians[:, *self._upper] = hessians[:, *self._upper[::-1]] = weights @ self._pairs
+        hessians[:, *self._upper] = hessians[:, *self._upper[::-1]] = np.nan_to_num(
+            weights @ self._pairs
+        )
         return hessians
 
     def fit(self, replicates: Array) -> tuple[Array, Array]:
         """The natural values, and which replicates they hold for."""
-        fitted, family, count = self._resampler.estimate, self._regression.family, len(replicates)
-        parametric, binary = self._resampler.kind == "parametric", isinstance(family, Binomial)
-        if parametric:
-            family = replace(
-                family,
-                response=replicates,
-                **(
-                    {"trials": np.broadcast_to(family.trials, replicates.shape)}
-                    if isinstance(family, Binomial) and family.trials is not None
-                    else {}
-                ),
-            )
-        shifts, identity = np.zeros((count, self._design.shape[1])), np.eye(self._design.shape[1])
-        replicates = replicates.astype(float, copy=False)
+        fitted, family = self._resampler.estimate, self._regression.family
+        counts: Array | float = replicates.astype(float, copy=False)
+        if self._resampler.kind == "parametric":
+            family, counts = replace(family, response=replicates), 1.0
+        shifts = np.zeros((len(replicates), self._design.shape[1]))
+        # A trace of damping keeps a singular replicate from stopping the rest.
+        damping = 1e-12 * np.eye(shifts.shape[1])
         for iteration in range(_NEWTON_STEPS):
             # Every replicate starts from the same predictor, which one row can stand for.
             eta = self._eta + shifts @ self._design.T if iteration else self._eta[None]
-            terms = family.terms([eta], slice(None))
-            slopes, weights = (
-                terms.slopes[0],
-                np.broadcast_to(
-                    1.0 if terms.weights[0] is None else terms.weights[0], replicates.shape
-                ),
+            losses, (slopes,), (curvatures,) = family.terms([eta], slice(None))
+            weights = np.broadcast_to(
+                counts if curvatures is None else counts * curvatures, replicates.shape
             )
-            if not parametric:
-                slopes, weights = slopes * replicates, weights * replicates
             hessians, gradients = (
-                np.nan_to_num(self._hessians(weights)),
-                np.nan_to_num(slopes @ self._design),
+                self._hessians(weights),
+                np.nan_to_num(counts * slopes @ self._design),
             )
-            # The trace of damping keeps a singular replicate from stopping the rest.
-            steps = np.linalg.solve(hessians + 1e-12 * identity, gradients[..., None])[..., 0]
+            steps = np.linalg.solve(hessians + damping, gradients[..., None])[..., 0]
             shifts -= steps
             distances = np.einsum("ij,ij->i", steps, gradients) / fitted.dispersion
             if iteration and (distances < _NEAR**2).all():
                 break
-        points = fitted.point + shifts @ self._whitening.T
-        box = fitted.problem.coordinates.box
-        solved = (
-            (distances < _NEAR**2)
-            & (np.linalg.eigvalsh(hessians)[:, 0] > 1e-6)
-            & (box.clip(points) == points).all(axis=1)
-        )
-        if binary:
-            # If the rows that are far from certain alone determine every direction, none separates.
-            firm = np.abs(terms.slopes[0]) > np.maximum(FIRM_SLOPE, 1e3 * distances[:, None])
-            if not firm.all():
-                solved &= (
-                    np.linalg.eigvalsh(self._hessians(np.nan_to_num(weights * firm)))[:, 0] > 1e-3
-                )
+        # If the rows that are far from certain determine every direction, none separates.
+        firm = np.abs(slopes) > np.maximum(FIRM_SLOPE, 1e3 * distances[:, None])
+        if isinstance(family, Binomial) and not firm.all():
+            hessians = self._hessians(weights * firm)
+        points, box = fitted.point + shifts @ self._whitening.T, fitted.problem.coordinates.box
+        solved = (distances < _NEAR**2) & (np.linalg.eigvalsh(hessians)[:, 0] > 1e-3)
+        solved &= (box.clip(points) == points).all(axis=1)
         if (scale := fitted.target.one_scale) is not None:
-            counts = np.ones_like(replicates) if parametric else replicates
-            variances = (
-                2 * (terms.losses * counts).sum(axis=1) / (counts.sum(axis=1) - len(identity))
-            )
+            df = np.broadcast_to(counts, losses.shape).sum(axis=1) - shifts.shape[1]
+            variances = 2 * (losses * counts).sum(axis=1) / df
             solved &= variances > 1e-12 * fitted.dispersion
             for index in np.flatnonzero(solved):
                 points[index] = with_factor(scale, box, points[index], np.sqrt(variances[index]))

@@ -63,9 +63,8 @@ def _binomial(family: Binomial, p: Array, kind: str, rng: np.random.Generator) -
     # Work in the nearer tail, where a probability keeps its digits.
     flip = excess > 0
     counts, chance = np.where(flip, trials - successes, successes), np.where(flip, 1 - p, p)
-    scores = _between(
-        *(scipy.stats.binom.logcdf(k, trials, chance) for k in (counts - 1, counts)), rng
-    )
+    law = scipy.stats.binom(trials, chance)
+    scores = _between(law.logcdf(counts - 1), law.logcdf(counts), rng)
     return np.where(flip, -scores, scores)
 
 

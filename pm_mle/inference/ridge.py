@@ -16,6 +16,7 @@ from pm_mle.solver import Solution, Status, minimize
 FEW_ITERATIONS, INNER_ITERATIONS = 8, 150
 # A rise in log-likelihood that rounding error does not explain.
 _BETTER = 1e-4
+_STIFFENINGS = 5
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Station:
     point: Array
     # How the point moves with the value.
     tangent: Array
+    # Whether the quantity can go no further, as a square cannot go below zero.
+    blocked: bool = False
 
     @property
     def root(self) -> float:
@@ -74,21 +77,35 @@ class Ridge:
             return (
                 None if solution is None else (self._pinned(target, solution), solution.converged)
             )
-        # Whatever value a spring lets the quantity settle at, the result lies on the profile.
+        return self._by_spring(self.quantity, value, near, starts, tolerance, limit)
+
+    def _by_spring(
+        self,
+        quantity: Differentiable,
+        value: float,
+        near: Station,
+        starts: list[Array],
+        tolerance: float,
+        limit: int,
+    ) -> tuple[Station, bool] | None:
+        """Whatever value a spring lets the quantity settle at, the result lies on the profile."""
+        step = np.abs(value - near.value)
         width = near.root / abs(near.slope) if near.root and near.slope else np.inf
-        give = 0.03 * min(
-            max(abs(value - self.base.value), 0.1 * self.scale), max(width, abs(value - near.value))
+        give = 0.03 * np.minimum(
+            max(abs(value - self.base.value), 0.1 * self.scale), max(width, step)
         )
-        for _ in range(5):
-            spring = Spring(self.quantity, value + give**2 * near.slope, give / np.sqrt(self.unit))
+        for _ in range(_STIFFENINGS):
+            # Aim past the value by as much as the likelihood will pull back.
+            goal = value + np.clip(give * give * near.slope, -step, step)
+            spring = Spring(quantity, goal, give / np.sqrt(self.unit))
             target = replace(self.target, objective=Penalised(self.target.objective, spring))
             if (solution := _solve(target, starts, tolerance, limit)) is None:
                 return None
             station = self._sprung(target, spring, solution)
-            if abs(station.value - value) < 0.2 * abs(value - near.value) or not solution.converged:
-                break
+            if abs(station.value - value) < 0.2 * step or not solution.converged:
+                return station, solution.converged
             give, starts = give / 10, [solution.point]
-        return station, solution.converged
+        return replace(station, blocked=True), True
 
     def _station(
         self, value: float, loss: float, slope: float, point: Array, tangent: Array

@@ -15,7 +15,7 @@ from pm_mle.likelihoods.families import Terms
 
 
 def term_shapes(problem: Problem) -> list[tuple[int, ...]]:
-    """For each observed variable, the shape of its independent terms, of which there must be some."""
+    """For each observed variable, the shape of its independent terms; it must have some."""
     observations = problem.observations
     shapes = (
         [v.shape for v in observations.responses.values()]

@@ -103,14 +103,7 @@ class Walk:
                 Side.SOLVED,
                 station,
             )
-        progress = self.direction * (station.value - self.near.value)
-        if (
-            miss > 0
-            and self.outer is None
-            and converged
-            and progress < 1e-6 * abs(self.guess - self.near.value)
-        ):
-            # The quantity can go no further, as a square cannot go below zero.
+        if miss > 0 and station.blocked and self.outer is None:
             return End(station.value, Side.BOUND, station)
         self.tolerance, self.stride = float(np.clip(1e-3 * miss**2, 1e-12, 1e-3)), 2 * self.stride
         if miss > 0:

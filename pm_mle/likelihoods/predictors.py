@@ -68,9 +68,8 @@ class Selection:
         return self.whole.jacobian(point)[self.rows]
 
     def pullback(self, point: Array, weights: Array) -> Array:
-        gathered = np.zeros_like(self.whole(point))
-        np.add.at(gathered, self.rows, weights)
-        return self.whole.pullback(point, gathered)
+        count = len(self.whole(point))
+        return self.whole.pullback(point, np.bincount(np.arange(count)[self.rows], weights, count))
 
 
 def widened(matrix: Array, columns: Array, size: int) -> Array:

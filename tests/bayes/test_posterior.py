@@ -99,6 +99,12 @@ def test_other_improper_posteriors(formula, message):
         mle.sample(mle.gaussian(formula, {"x": [1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 3]}))
 
 
+def test_a_prior_on_another_coefficient_does_not_help():
+    data = {"x": [0, 0, 1, 1], "y": [0, 1, 1, 1]}
+    with pytest.raises(mle.ModelError, match=r"improper.*'x'"):
+        mle.sample(mle.bernoulli("y ~ x", data, priors={"Intercept": pm.Normal.dist()}))
+
+
 def test_a_likelihood_that_levels_off_within_reach(rng):
     x = np.linspace(0.1, 2, 8)
     data = {"x": x, "y": 3 * x / (2 + x) + rng.normal(0, 0.2, 8)}

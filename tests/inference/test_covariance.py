@@ -74,10 +74,10 @@ def test_everything_follows_the_clusters(data):
             refused()
 
 
-def test_sorting_the_table_later_does_not_scramble_clusters(data):
+def test_editing_the_table_later_does_not_scramble_clusters(data):
     model = mle.gaussian("y ~ x", data)
     expected = mle.fit(model).cov(clusters=data.firm.to_numpy().copy())
-    data.sort_values("y", inplace=True)
+    data.loc[:, "firm"] = np.sort(data.firm % 7)
     np.testing.assert_allclose(mle.fit(model, clusters="firm").cov(), expected)
 
 

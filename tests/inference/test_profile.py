@@ -21,7 +21,7 @@ C2 = {"x": [0, 1], "y": [5, 10]}
 
 
 def crossing(loglik, top, bracket, nuisance=None, drop=HALF_CHI2):
-    """Where the log-likelihood, maximised over any nuisance parameters, is ``drop`` below ``top``."""
+    """Where the log-likelihood, maximised over any nuisance, is ``drop`` below ``top``."""
 
     def height(value):
         if nuisance is None:

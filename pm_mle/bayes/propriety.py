@@ -1,0 +1,64 @@
+"""Refuses a posterior that flat priors leave improper."""
+
+import numpy as np
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import ModelError, listing
+from pm_mle.core.findings import Kind
+from pm_mle.estimation.checks import find
+from pm_mle.estimation.estimate import Estimate
+from pm_mle.graph.flat_prior import flat_elements
+from pm_mle.inference.profile import Profiler
+from pm_mle.inference.walk import Side
+
+_LEVELLING = (Kind.SEPARATION, Kind.NO_FINITE_MLE, Kind.NOT_IDENTIFIED, Kind.UNBOUNDED)
+# A sampler can be expected to cross the edge of a confidence region of this level.
+_REACHABLE = 1 - 1e-4
+_MAX_PROFILED = 30
+
+
+def refuse_improper(mode: Estimate) -> None:
+    """Raise if the posterior with this mode levels off along a parameter with no proper prior."""
+    problem, coordinates = mode.problem, mode.problem.coordinates
+    flat = [flat_elements(rv, problem.starts[rv].size) for rv in problem.roles.parameters]
+    unconfined = np.isinf(coordinates.support.upper - coordinates.support.lower)
+    endless = np.concatenate(flat) & unconfined & np.isnan(coordinates.fixed)
+    if not endless.any():
+        return
+    if causes := _by_findings(mode, endless) or _by_profiles(mode, endless):
+        raise ModelError(
+            f"The posterior is improper: with flat priors, nothing confines {listing(causes)} "
+            f"({', '.join(dict.fromkeys(causes.values()))}). Give these a proper prior, for "
+            'example with priors="weak".'
+        )
+
+
+def _by_findings(mode: Estimate, endless: Array) -> dict[str, str]:
+    parameters, scale = mode.problem.parameters, mode.target.one_scale
+    causes: dict[str, str] = {}
+    if scale is not None and mode.residual is not None and mode.residual.df < 2:
+        own = endless & (mode.gradients[:, scale.coordinate] != 0)
+        causes |= dict.fromkeys(parameters.named(own), "too few rows")
+    for finding in find(mode):
+        if finding.kind in _LEVELLING:
+            named = (label for label in parameters.named(endless) if label in finding.parameters)
+            causes |= dict.fromkeys(named, finding.kind)
+    return causes
+
+
+def _by_profiles(mode: Estimate, endless: Array) -> dict[str, str]:
+    regression = mode.problem.observations.regression
+    if (
+        (regression and regression.convex)
+        or mode.target.objective.convex
+        or not mode.optimum.regular
+        or len(mode.point) > _MAX_PROFILED
+    ):
+        return {}
+    profiler = Profiler(mode)
+    with np.errstate(all="ignore"):
+        return {
+            profiler.labels[index]: "the likelihood levels off"
+            for index in map(int, np.flatnonzero(endless))
+            if any(end.side is Side.INFINITE for end in profiler.ends(index, _REACHABLE))
+        }

@@ -5,17 +5,19 @@ from collections.abc import Mapping
 import pandas as pd
 
 from pm_mle.core.errors import ArgumentError
-from pm_mle.inference.nesting import criteria_table, lr_table, score_table
+from pm_mle.inference.fit_comparisons import criteria_table, lr_table, score_table
 from pm_mle.result import Fit, estimate_of
 
 
-def lr_test(restricted: Fit, full: Fit) -> pd.DataFrame:
+def lr_test(restricted: Fit, full: Fit, *, nested: bool = False) -> pd.DataFrame:
     """Test a model against a larger one that contains it, by their likelihood ratio.
 
     Parameters
     ----------
     restricted, full
         Fits to the same rows. Penalised fits are compared under the full one's penalty.
+    nested
+        Vouch that the models are nested, where that can be neither confirmed nor ruled out.
 
     Returns
     -------
@@ -23,7 +25,7 @@ def lr_test(restricted: Fit, full: Fit) -> pd.DataFrame:
         One row: ``statistic``, ``df``, ``df_resid`` and ``p_value``. Between two least-squares fits
         the statistic is F, as in R's ``anova``; otherwise it is χ², and ``df_resid`` is infinite.
     """
-    return lr_table(estimate_of(restricted), estimate_of(full))
+    return lr_table(estimate_of(restricted), estimate_of(full), nested)
 
 
 def score_test(restricted: Fit, full: Fit) -> pd.DataFrame:
@@ -32,8 +34,7 @@ def score_test(restricted: Fit, full: Fit) -> pd.DataFrame:
     Parameters
     ----------
     restricted, full
-        Fits to the same rows. Unless both are linear, a parameter of ``full`` that ``restricted``
-        lacks must be zero there; use ``fixed=`` for other values.
+        Fits to the same rows, of which the first is a special case of the second.
 
     Returns
     -------

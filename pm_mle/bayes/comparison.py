@@ -25,6 +25,8 @@ _MAX_PROFILED = 30
 # A shift in standard errors, and a ratio of spreads, that a reader would notice.
 _NOTICEABLE_SHIFT = 0.25
 _NOTICEABLE_RATIO = 1.25
+# The mean of a distribution with one mode lies within √3 standard deviations of it.
+_ELSEWHERE = 2.0
 
 
 def compare_posterior(
@@ -79,7 +81,7 @@ def compare_posterior(
         None if len(estimate.point) <= _MAX_PROFILED else "wald",
     )
     posterior = _statistics(draws[..., chosen], ci_prob).set_axis(wald.index)
-    mode = posterior_mode(problem)
+    mode = posterior_mode(problem, estimate)
     usable = mode is not None and mode.optimum.trouble is None
     modes = mode.values[chosen] if mode is not None and usable else np.nan
     error = wald["std_error"].where(wald["std_error"] > 0)
@@ -131,6 +133,8 @@ def _verdict(row: Any, diverged: int, maximised: bool) -> str:
         return "the MLE has no standard error to compare by"
     # Twice the Monte Carlo error of the mean, in standard errors.
     leeway = 2 * row.sd_ratio / np.sqrt(row.ess_bulk)
+    if abs(row.mean - row.map) > _ELSEWHERE * row.sd:
+        return "the draws lie at another mode"
     if np.isnan(row.map):
         apart = abs(row.mean - row.mle) / row.std_error > _NOTICEABLE_SHIFT + leeway
         causes = ["they differ"] * bool(apart)

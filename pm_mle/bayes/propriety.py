@@ -8,7 +8,7 @@ from pm_mle.core.findings import Kind
 from pm_mle.estimation.checks import find
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.flat_prior import flat_elements
-from pm_mle.inference.profile import Profiler
+from pm_mle.inference.profiler import Profiler
 from pm_mle.inference.walk import Side
 
 _LEVELLING = (Kind.SEPARATION, Kind.NO_FINITE_MLE, Kind.NOT_IDENTIFIED, Kind.UNBOUNDED)

@@ -1,5 +1,6 @@
 """Draws from the posterior."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,18 @@ import xarray as xr
 from pm_mle.bayes.mode import posterior_mode
 from pm_mle.bayes.propriety import refuse_improper
 from pm_mle.core.errors import ModelError, require_choice, require_count
+from pm_mle.core.findings import Finding, FitWarning, Kind
 from pm_mle.estimation.estimate import Estimate
+from pm_mle.estimation.target import make_target
 from pm_mle.graph.copies import as_fitted
 from pm_mle.graph.problem import Problem, read_problem
 from pm_mle.graph.roles import current_model
 from pm_mle.result import Fit, estimate_of
+
+_STARTS = 12
+# In the units of Target.iteration_cost, and of log density.
+_MAX_SEARCHED_COST = 0.01
+_CLOSE_MODE = 7.0
 
 
 def sample(
@@ -71,9 +79,10 @@ def _nuts(
     random_seed: int | None,
     progressbar: bool,
 ) -> xr.DataTree:
-    mode = None if problem is None else posterior_mode(problem)
+    mode = None if problem is None else posterior_mode(problem, starts=_search_size(problem))
     if mode is not None:
         refuse_improper(mode)
+        _warn_of_other_modes(mode)
     options: dict[str, Any] = {}
     if not model.discrete_value_vars:
         options["nuts_sampler"] = "nutpie"
@@ -98,6 +107,28 @@ def _readable(model: pm.Model) -> Problem | None:
         return read_problem(model, potentials="likelihood")
     except ModelError:
         return None
+
+
+def _search_size(problem: Problem) -> int | None:
+    """How many starts to look for other modes from, if they are possible and that is cheap."""
+    regression, target = problem.observations.regression, make_target(problem)
+    linear = regression is not None and problem.observations.functions[0].is_affine
+    return None if linear or target.iteration_cost > _MAX_SEARCHED_COST else _STARTS
+
+
+def _warn_of_other_modes(mode: Estimate) -> None:
+    optimum, value = mode.optimum, mode.optimum.solution.value
+    close = any(
+        r.regular and mode.target.gap(r.solution.value, value) < _CLOSE_MODE for r in optimum.rivals
+    )
+    if close or optimum.mirrored:
+        message = (
+            "The posterior has more than one mode. Every chain starts at the best, so the draws "
+            "may miss the others although R-hat looks good. If the modes are relabellings or "
+            "mirror images, constrain the parameters so that only one is left."
+        )
+        finding = Finding(Kind.MULTIPLE_OPTIMA, tuple(mode.problem.parameters.labels), message)
+        warnings.warn(FitWarning(str(finding), (finding,)), stacklevel=4)
 
 
 def _starts(model: pm.Model, mode: Estimate | None) -> dict[str, Any]:

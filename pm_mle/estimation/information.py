@@ -40,7 +40,8 @@ class Information:
             return np.ones(len(gradients), dtype=bool)
         scaled = gradients / self.scale
         drift = np.linalg.norm(scaled @ self.flat, axis=1)
-        return np.asarray(drift <= max(self.tolerance, tolerance) * np.linalg.norm(scaled, axis=1))
+        allowed = max(self.tolerance, tolerance) * np.linalg.norm(scaled, axis=1)
+        return np.asarray((drift <= allowed) & np.isfinite(drift))
 
     def holding(self, constraints: Array) -> "Information":
         """The information when some linear functions, given as rows, cannot change."""

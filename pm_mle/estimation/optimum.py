@@ -30,6 +30,8 @@ class Optimum:
     edge_rows: int = 0
     # The best of each other maximum that was found.
     rivals: tuple["Optimum", ...] = ()
+    # Whether the same likelihood was found at another point, as after a relabelling.
+    mirrored: bool = False
 
     @property
     def regular(self) -> bool:

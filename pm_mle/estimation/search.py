@@ -52,13 +52,18 @@ def search(
             strict=False,
         ):
             found.append(attempt(target, point, rng))
-    elif not found[0].regular and not cut_short and not is_exact(target, found[0]):
+    if not best_of(target, found).regular and not cut_short and not is_exact(target, found[0]):
         found += (
             _recover(target, found[0], rng)
             if target.warm is None or found[0].solution.status is Status.INVALID_START
             else []
         )
-    elif found[0].regular and target.warm is None and _explains_little(target, found[0].solution):
+    elif (
+        len(found) == 1
+        and found[0].regular
+        and target.warm is None
+        and _explains_little(target, found[0].solution)
+    ):
         # A sensible start keeps its maximum unless another is better beyond doubt.
         others, value = _recover(target, found[0], rng), found[0].solution.value
         if any(o.regular and target.gap(value, o.solution.value) > _CLOSE_RIVAL for o in others):
@@ -66,7 +71,17 @@ def search(
     best = best_of(target, found)
     if best.trouble in (None, Kind.NOT_CONVERGED) and not best.regular and not cut_short:
         best = diagnose(target, best, rng)
-    return replace(best, rivals=_rivals(target, best, found, np.inf if starts else _CLOSE_RIVAL))
+    rivals = _rivals(target, best, found, np.inf if starts else _CLOSE_RIVAL)
+    own = best.solution
+    equals = (
+        o.solution
+        for o in found
+        if best.regular and o.regular and ties(target, o.solution, own.value)
+    )
+    mirrored = any(
+        own.local.curvature.along(other.point - own.point) > own.local.unit for other in equals
+    )
+    return replace(best, rivals=rivals, mirrored=mirrored)
 
 
 def _explains_little(target: Target, solution: Solution) -> bool:

@@ -137,7 +137,8 @@ class Laws:
                 graph = getattr(pm, kind)(
                     drawn(self._roles, self._coordinates, rv), at, warn_rvs=False
                 )
-        except NotImplementedError:
+        except (NotImplementedError, TypeError):
+            # Some of PyMC's distributions have these for one value at a time only.
             raise ModelError(
                 f"This needs the {kind} of {name!r}, which PyMC lacks for {distribution_name(rv)}."
             ) from None
@@ -146,7 +147,17 @@ class Laws:
 
     def below(self, name: str, point: Array) -> tuple[Array, Array]:
         """For each observation, the log probability of a smaller value, and of no larger one."""
-        function, values = self._tail_function(name, "logcdf"), self.responses[name]
+        values = self.responses[name]
+        try:
+            function = self._tail_function(name, "logcdf")
+        except ModelError:
+            if not self.is_discrete(name):
+                raise
+            sums = sum(
+                mass * [v < values.ravel(), v <= values.ravel()]
+                for v, mass in self.outcomes(name, point)
+            )
+            return tuple(np.log(sums))
         (at,) = function.inputs.extras
         less = values - 1 if self.is_discrete(name) else np.nextafter(values, -np.inf)
         return function.given({at: less})(point), function.given({at: values})(point)

@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.moments.means import mean
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.exceptions import UndefinedMomentException
-from pytensor.graph.traversal import ancestors
-from pytensor.tensor.random.op import RandomVariable
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import DataError, ModelError, listing
+from pm_mle.core.recipe import Rows
 from pm_mle.graph.binding import bind, row_counts
 from pm_mle.graph.expressions import distribution, distribution_name, reached, substitute
 from pm_mle.graph.functions import Function
@@ -53,10 +55,17 @@ class Expressions:
         self._problem = problem
         (self._rv,) = problem.roles.observed
         self._shape = problem.observations.responses[self._rv.name].shape
+        self._count = pytensor.shared(np.int64(self._shape[0] if self._shape else 1))
 
     @cached_property
     def _variable(self) -> Any:
-        return drawn(self._problem.roles, self._problem.coordinates, self._rv)
+        """The variable, with as many rows as the shared ``_count`` says."""
+        variable = drawn(self._problem.roles, self._problem.coordinates, self._rv)
+        batch = self._shape[: len(self._shape) - getattr(variable.owner.op, "ndim_supp", 0)]
+        try:
+            return change_dist_size(variable, (self._count, *batch[1:])) if batch else variable
+        except NotImplementedError:
+            return variable
 
     @property
     def parameters(self) -> list[Any]:
@@ -68,10 +77,7 @@ class Expressions:
         """A regression's predictor before its link, or the mean of any other distribution."""
         if self._problem.observations.regression is not None:
             return self._problem.observations.functions[0].outputs[0]
-        variable, node = self._variable, self._variable.owner
-        if isinstance(node.op, RandomVariable):
-            # Without its size, which is that of the fitted rows.
-            variable = node.op.make_node(node.inputs[0], None, *self.parameters).outputs[1]
+        variable = self._variable
         try:
             return mean(variable)
         except (NotImplementedError, UndefinedMomentException):
@@ -115,27 +121,43 @@ class Expressions:
                 fitted_index(problem),
                 np.ones(np.prod(self._shape, dtype=int), dtype=bool),
             )
-        data, rows = bind(problem.roles, problem.data, table, expressions, to_fit=False)
+        expressions, data, rows = self._bound(expressions, table)
         shape = (int(rows.kept.sum()), *self._shape[1:])
-        functions = [
-            self._function(self._as_fitted(e), data, shape) for e in expressions if shape[0]
-        ]
-        return OnRows(
-            functions,
-            _by_element(rows.index, shape),
-            np.repeat(rows.kept, np.prod(shape[1:], dtype=int)),
-        )
+        functions = [self._function(e, data, shape) for e in expressions if shape[0]]
+        kept = np.repeat(rows.kept, np.prod(shape[1:], dtype=int))
+        return OnRows(functions, _by_element(rows.index, shape), kept)
 
     def sampler(self, table: Any = None) -> Sampler:
         """Draws of the observed variable for a table's complete rows, or for the fitted ones."""
-        problem, variable, data = self._problem, self._variable, self._problem.data
+        variables, data = [self._variable], self._problem.data
         if table is not None:
-            data, rows = bind(problem.roles, data, table, self.parameters, to_fit=False)
-            batch = (int(rows.kept.sum()), *self._shape[1:])[
-                : len(self._shape) - variable.owner.op.ndim_supp
-            ]
-            variable = self._as_fitted(change_dist_size(variable, batch))
-        return Sampler(problem.coordinates.inputs, [variable], data)
+            variables, data, _ = self._bound(variables, table)
+        return Sampler(self._problem.coordinates.inputs, variables, data)
+
+    def _bound(self, expressions: list[Any], table: Any) -> tuple[list[Any], Data, Rows]:
+        """Expressions made fit for other rows, and the data that go with them."""
+        problem = self._problem
+        expressions = [self._as_fitted(self._unmasked(expression)) for expression in expressions]
+        data, rows = bind(problem.roles, problem.data, table, expressions, to_fit=False)
+        return expressions, {**data, self._count.container: np.array(rows.kept.sum())}, rows
+
+    def _unmasked(self, expression: Any) -> Any:
+        """Without PyMC's selection of the rows whose response is not missing."""
+        kept = kept_rows(self._problem) if self._problem.roles.imputed else None
+        nodes = () if kept is None else toposort([expression])
+        picks = [
+            node
+            for node in nodes
+            if isinstance(node.op, AdvancedSubtensor)
+            and np.array_equal(getattr(node.inputs[1], "data", None), kept)
+        ]
+        copies = {node.outputs[0]: node.inputs[0] for node in picks}
+        # The lengths change, so each node has to work out its types afresh.
+        for node in toposort([expression]) if copies else ():
+            if node.outputs[0] not in copies and any(source in copies for source in node.inputs):
+                remade = node.op.make_node(*(copies.get(source, source) for source in node.inputs))
+                copies |= dict(zip(node.outputs, remade.outputs, strict=True))
+        return copies.get(expression, expression)
 
     def _function(self, expression: Any, data: Data, shape: tuple[int, ...]) -> Function:
         try:
@@ -159,7 +181,9 @@ class Expressions:
             if variable in seen or node is None or isinstance(node.op, Shape | Shape_i):
                 continue
             seen.add(variable)
-            if "float" in getattr(variable.type, "dtype", "") and not reached([variable], inputs):
+            if "float" in getattr(variable.type, "dtype", "") and not reached(
+                [variable], [*inputs, self._count]
+            ):
                 (value,) = evaluate([variable], problem.data)
                 if counts.isdisjoint(value.shape):
                     frozen[variable] = pt.constant(value)

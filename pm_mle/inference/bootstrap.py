@@ -65,10 +65,9 @@ class Bootstrap:
 
     @property
     def _varies(self) -> Array:
+        """The bootstrap says nothing valid about an estimate that is infinite or on a bound."""
         estimate = self._resampler.estimate
-        return np.asarray(
-            np.isnan(estimate.problem.coordinates.fixed) & np.isfinite(estimate.values)
-        )
+        return np.asarray(estimate.has_error & np.isfinite(estimate.values))
 
     def confint(
         self,
@@ -240,7 +239,8 @@ def bootstrap(
             f"A {kind} bootstrap treats rows as independent, which clusters say they are not. Use "
             'kind="cluster".'
         )
-    if kind == "case":
+    if kind == "case" or estimate.problem.roles.likelihood_potentials:
+        # This refuses a likelihood that has no rows to draw or resample.
         term_count(estimate.problem)
     resampler = Resampler(
         estimate, kind, cluster_codes(estimate, clusters) if kind == "cluster" else None

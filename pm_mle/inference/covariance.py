@@ -66,6 +66,14 @@ def cluster_sums(values: Array, codes: Array) -> Array:
 def _sandwich(estimate: Estimate, kind: str, codes: Array | None) -> Covariance:
     assert estimate.information is not None
     assert estimate.model_spread is not None
+    if (
+        estimate.optimum.solution.local.cornered
+        and estimate.problem.observations.regression is None
+    ):
+        raise ModelError(
+            "A sandwich needs the likelihood's curvature, and this maximum is on a corner, where "
+            'there is none. Use bootstrap(kind="case"), or bootstrap(clusters=...).'
+        )
     scores, df = whitened_scores(estimate), estimate.df
     rows, fitted = len(scores), estimate.rank - (estimate.target.one_scale is not None)
     spare = rows - fitted if rows > fitted else np.nan

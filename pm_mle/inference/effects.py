@@ -10,13 +10,14 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.binding import containers, index_containers, row_counts
-from pm_mle.graph.prediction import Expressions
+from pm_mle.graph.prediction import Expressions, kept_rows
 from pm_mle.inference.prediction import predictor_values
 from pm_mle.inference.wald import delta_errors, delta_table
 from pm_mle.likelihoods.families import Binomial
 
 # As a fraction of a column's standard deviation.
 _STEP = 1e-5
+_ROWS_SCANNED, _GRID, _ZOOMS = 8, 200, 3
 
 # A label, the column's name, two versions of the column, and how far apart they are.
 type Contrast = tuple[str, str, Any, Any, Array | float]
@@ -54,6 +55,12 @@ def marginal_effects(estimate: Estimate, ci_prob: float) -> pd.DataFrame:
     labels, values, gradients = [], [], []
     with np.errstate(all="ignore"):
         for label, name, high, low, widths in _contrasts(columns, as_levels):
+            if np.ndim(widths) and np.ndim(high) == 1 and _jumps(estimate, parts, columns, name):
+                raise ModelError(
+                    f"The mean jumps as {name!r} changes, so its slope says nothing of that "
+                    "column's effect. Make the step a boolean or categorical column of its own, "
+                    "or compare two calls of predict."
+                )
             (up, up_gradient), (down, down_gradient) = (
                 average(name, high, widths),
                 average(name, low, widths),
@@ -73,6 +80,27 @@ def marginal_effects(estimate: Estimate, ci_prob: float) -> pd.DataFrame:
     return delta_table(estimate, np.where(lost, np.nan, values), errors, labels, ci_prob)
 
 
+def _jumps(estimate: Estimate, parts: Expressions, columns: dict[str, Any], name: str) -> bool:
+    """Whether the predictor has a step in a column: a change that zooming in does not shrink."""
+    values = np.asarray(columns[name], dtype=float)
+    rows = np.repeat(np.linspace(0, len(values) - 1, _ROWS_SCANNED).astype(int), _GRID)
+    others = {other: column[rows] for other, column in columns.items()}
+    ends = np.tile([values.min(), values.max()], (_ROWS_SCANNED, 1))
+    largest = []
+    for _ in range(_ZOOMS):
+        grid = np.linspace(*ends.T, _GRID, axis=1)
+        (function,) = parts.on_rows([parts.predictor], others | {name: grid.ravel()}).functions
+        heights = function(estimate.point).reshape(_ROWS_SCANNED, _GRID, -1)
+        changes = np.diff(heights, axis=1)
+        # A step stands out from the slope around it.
+        surprises = np.abs(changes - np.median(changes, axis=1, keepdims=True)).max(axis=2)
+        largest.append(surprises.max(axis=1) - 1e-10 * np.abs(heights).max())
+        if not (largest[-1] > 0).any():
+            return False
+        ends = np.take_along_axis(grid, surprises.argmax(axis=1)[:, None] + [0, 1], axis=1)
+    return bool(((largest[-1] > 0.5 * largest[-2]) & (largest[-1] > 0)).any())
+
+
 def _columns(estimate: Estimate, parts: Expressions) -> tuple[dict[str, Any], dict[str, bool]]:
     """The fitted table, and the columns that f uses, each with whether it holds levels."""
     problem = estimate.problem
@@ -86,8 +114,11 @@ def _columns(estimate: Estimate, parts: Expressions) -> tuple[dict[str, Any], di
         return problem.rows.columns, recipe.covariates
     counts, indices = row_counts(roles, problem.data), index_containers(roles, [parts.predictor])
     used = containers(roles, problem.data, [parts.predictor])
+    kept = kept_rows(problem) if roles.imputed else None
     columns = {
-        name: values for name, values in used.items() if values.ndim and len(values) in counts
+        name: values if kept is None else values[kept]
+        for name, values in used.items()
+        if values.ndim and len(values) in counts
     }
     return columns, {name: name in indices for name in columns}
 

@@ -19,15 +19,20 @@ _ENOUGH = 5
 
 def goodness_of_fit(estimate: Estimate) -> pd.DataFrame:
     """The tests that are valid for this kind of model."""
-    if estimate.information is None or not np.isfinite(estimate.loglik):
+    if (information := estimate.information) is None or not np.isfinite(estimate.loglik):
         raise ModelError(
             "The fit reached no maximum, so it has no goodness of fit. See its findings."
         )
     observations, roles = estimate.problem.observations, estimate.problem.roles
     family = observations.regression.family if observations.regression else None
-    df = observations.count - estimate.rank
 
     def summed(*kinds: str) -> dict[str, Outcome]:
+        df = observations.count - estimate.rank
+        if estimate.optimum.trouble is not None and not isinstance(family, Squares):
+            # Rows that a limit makes certain test nothing, and use up the runaway parameters.
+            means = fitted_means(estimate)
+            certain = (means < 1e-6) | ((means > 1 - 1e-6) & isinstance(family, Binomial))
+            df = int((~certain).sum()) - len(information.whitening.T)
         return {
             kind: outcome(float(np.square(residual_values(estimate, kind)).sum()), df)
             for kind in kinds

@@ -10,8 +10,7 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, require_choice
 from pm_mle.core.findings import Kind
 from pm_mle.estimation.estimate import Estimate, estimate
-from pm_mle.inference.intervals import estimable_values
-from pm_mle.inference.profile import refuse_sandwich
+from pm_mle.inference.profiler import refuse_sandwich
 from pm_mle.inference.quantities import read_hypothesis
 from pm_mle.inference.wald import delta_errors
 
@@ -58,13 +57,10 @@ def _wald_statistic(fitted: Estimate, values: Array, gradients: Array) -> tuple[
 
 def wald_test(fitted: Estimate, hypothesis: str) -> pd.DataFrame:
     quantity = read_hypothesis(fitted, hypothesis)
+    if not quantity.gradients.any(axis=1).all():
+        raise ArgumentError(f"An equation of {hypothesis!r} involves no estimated parameter.")
     with np.errstate(all="ignore"):
-        gradients = quantity.function.full_jacobian(fitted.point)
-        if not gradients.any(axis=1).all():
-            raise ArgumentError(f"An equation of {hypothesis!r} involves no estimated parameter.")
-        statistic, df = _wald_statistic(
-            fitted, estimable_values(fitted, quantity, gradients), gradients
-        )
+        statistic, df = _wald_statistic(fitted, quantity.values, quantity.gradients)
     return tests_table({hypothesis: outcome(statistic, df, fitted.df)})
 
 

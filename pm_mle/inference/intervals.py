@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 from pm_mle.core.arrays import Array
-from pm_mle.core.errors import ArgumentError, listing, require_choice
-from pm_mle.core.findings import Kind
+from pm_mle.core.errors import require_choice
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.inference.profile import Profiler
-from pm_mle.inference.quantities import Quantity, read_quantity
+from pm_mle.inference.profiler import Profiler
+from pm_mle.inference.quantities import read_quantity
 from pm_mle.inference.wald import delta_errors, delta_table, wald_table
 
 _ENDS = ["conf_low", "conf_high"]
@@ -38,40 +37,9 @@ def derived_table(
 ) -> pd.DataFrame:
     """The summary of a function of the parameters."""
     by_profile, quantity = _by_profile(estimate, method), read_quantity(estimate, text)
-    with np.errstate(all="ignore"):
-        gradients = quantity.function.full_jacobian(estimate.point)
-        values = estimable_values(estimate, quantity, gradients)
-        table = delta_table(
-            estimate, values, delta_errors(estimate, gradients), quantity.labels, ci_prob
-        )
+    errors = np.where(quantity.determined, delta_errors(estimate, quantity.gradients), np.nan)
+    table = delta_table(estimate, quantity.values, errors, quantity.labels, ci_prob)
     if by_profile:
-        profiler = Profiler(estimate, quantity.function, quantity.labels)
-        profiler.values = values
-        table[_ENDS] = profiler.intervals(range(len(values)), ci_prob)[0][_ENDS].to_numpy()
+        found, _ = Profiler(estimate, quantity).intervals(range(len(table)), ci_prob)
+        table[_ENDS] = found[_ENDS].to_numpy()
     return table
-
-
-def estimable_values(estimate: Estimate, quantity: Quantity, gradients: Array) -> Array:
-    """A quantity's values, or their limits; an error if it differs from one maximum to another."""
-    function, trouble = quantity.function, estimate.optimum.trouble
-    values, lost = function(estimate.point).copy(), ~estimate.determines(gradients)
-    if (
-        lost.any()
-        and trouble in (Kind.SEPARATION, Kind.NO_FINITE_MLE)
-        and estimate.problem.coordinates.direct
-    ):
-        separation = estimate.optimum.separation
-        if separation is not None and function.is_affine:
-            values[lost] = separation.limits(
-                gradients[lost][:, estimate.problem.observations.functions[0].columns]
-            )
-        else:
-            values[lost] = function(estimate.values[estimate.problem.coordinates.positions])[lost]
-        # Where the limit depends on the path there is no estimate, but the profile still holds.
-        return values
-    if lost.any():
-        raise ArgumentError(
-            f"{listing(np.array(quantity.labels)[lost])} is not estimable: it changes along a "
-            "direction in which the likelihood is flat. The fit's findings name that direction."
-        )
-    return values

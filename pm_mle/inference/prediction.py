@@ -40,7 +40,7 @@ def predict(
             values, errors = predictor_values(
                 estimate, rows.functions[0], fitted=data is None, errors=True
             )
-            found = _confidence(parts, values, errors, quantile(estimate.df, ci_prob), scale)
+            found = _confidence(parts, values, errors, quantile(estimate, ci_prob), scale)
             if interval == "prediction":
                 noise = [function(estimate.unbiased_point) for function in rows.functions[1:]]
                 ends = _new_observations(estimate, parts, data, values, errors, noise, ci_prob)
@@ -83,7 +83,7 @@ def _new_observations(
         return _binomial_ends(
             parts.link, values, errors, noise[0] if noise else np.ones_like(values), ci_prob
         )
-    margin = quantile(estimate.df, ci_prob) * np.hypot(errors, noise[0])
+    margin = quantile(estimate, ci_prob) * np.hypot(errors, noise[0])
     return [values - margin, values + margin]
 
 

@@ -14,7 +14,8 @@ from pytensor.graph.basic import Variable
 
 from pm_mle.builders.arithmetic import parse, to_graph, value_names
 from pm_mle.core.arrays import Array
-from pm_mle.core.errors import ArgumentError, FormulaError, suggestion
+from pm_mle.core.errors import ArgumentError, FormulaError, listing, suggestion
+from pm_mle.core.findings import Kind
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.functions import Function
 from pm_mle.graph.initial import label_variable
@@ -24,10 +25,14 @@ from pm_mle.graph.quantities import Symbols
 
 @dataclass(frozen=True)
 class Quantity:
-    """A labelled vector of functions of the solver's point."""
+    """A labelled vector of functions of the solver's point, as they stand at an estimate."""
 
     function: Function
     labels: tuple[str, ...]
+    values: Array
+    gradients: Array
+    # Which values are finite and the same at every maximum.
+    determined: Array
 
 
 def read_quantity(estimate: Estimate, quantity: str | Callable[..., Any]) -> Quantity:
@@ -84,7 +89,45 @@ def _quantity(estimate: Estimate, names: list[str], graphs: list[Any]) -> Quanti
         own.get(name) or label_variable(problem.roles.model, name, shape)
         for name, shape in zip(names, function.shapes, strict=True)
     )
-    return Quantity(function, tuple(label for variable in variables for label in variable.labels))
+    labels = tuple(label for variable in variables for label in variable.labels)
+    with np.errstate(all="ignore"):
+        point = _typical_point(estimate)
+        values, gradients = function(point).copy(), function.full_jacobian(point)
+        determined = estimate.determines(gradients)
+        if (
+            not determined.all()
+            and estimate.information is not None
+            and not estimate.information.regular
+        ):
+            values[~determined] = _limits(
+                estimate, function, gradients, np.array(labels)[~determined]
+            )[~determined]
+    return Quantity(function, labels, values, gradients, determined & np.isfinite(values))
+
+
+def _typical_point(estimate: Estimate) -> Array:
+    """The point, moved along any straight ridge to where no value is special, as zero is."""
+    information = estimate.information
+    if information is None or information.regular or not estimate.target.objective.convex:
+        return estimate.point
+    shares = np.random.default_rng(0).uniform(1, 2, information.flat.shape[1])
+    return np.asarray(
+        estimate.point
+        + information.flat @ shares * np.sqrt(estimate.dispersion or 1) / information.scale
+    )
+
+
+def _limits(estimate: Estimate, function: Function, gradients: Array, labels: Array) -> Array:
+    """What a function tends to in a runaway; NaN if that depends on the path."""
+    coordinates, separation = estimate.problem.coordinates, estimate.optimum.separation
+    if estimate.optimum.trouble not in (Kind.SEPARATION, Kind.NO_FINITE_MLE):
+        raise ArgumentError(
+            f"{listing(labels)} is not estimable: it changes along a direction in which the "
+            "likelihood is flat. The fit's findings name that direction."
+        )
+    if separation is not None and function.is_affine:
+        return separation.limits(gradients[:, estimate.problem.observations.functions[0].columns])
+    return function(coordinates.point_at(estimate.values))
 
 
 def _quoted(text: str, symbols: Symbols) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from pm_mle.core.arrays import Array
 from pm_mle.estimation.attempt import past_stall, settled_at_bounds
 from pm_mle.estimation.linear import solve_linear
+from pm_mle.estimation.starts import Restarts
 from pm_mle.estimation.target import Target
 from pm_mle.likelihoods.families import Binomial
 from pm_mle.likelihoods.penalties import Penalised, Spring
@@ -17,6 +18,9 @@ FEW_ITERATIONS, INNER_ITERATIONS = 8, 150
 # A rise in log-likelihood that rounding error does not explain.
 _BETTER = 1e-4
 _STIFFENINGS = 5
+_SCREENED = 24
+# In the units of Target.iteration_cost.
+MAX_SEARCHED_COST = 0.02
 
 
 @dataclass(frozen=True)
@@ -56,12 +60,19 @@ class Ridge:
     concentrated: bool
     # The rounding error of a drop.
     noise: float
+    # Other starts that may lead to a higher branch.
+    alternatives: tuple[Array, ...]
 
     def _drop(self, value: float) -> float:
         return (
             self.target.gap(value, self.lowest)
             if self.concentrated
             else (value - self.lowest) / self.unit
+        )
+
+    def value_at(self, point: Array) -> float:
+        return float(
+            point[self.quantity] if isinstance(self.quantity, int) else self.quantity(point)[0]
         )
 
     def at(
@@ -99,6 +110,7 @@ class Ridge:
             goal = value + np.clip(give * give * near.slope, -step, step)
             spring = Spring(quantity, goal, give / np.sqrt(self.unit))
             target = replace(self.target, objective=Penalised(self.target.objective, spring))
+            starts = sorted(map(target.box.clip, starts), key=target.objective.value)
             if (solution := _solve(target, starts, tolerance, limit)) is None:
                 return None
             station = self._sprung(target, spring, solution)
@@ -126,7 +138,7 @@ class Ridge:
             if solution.converged and not local.cornered
             else 0
         )
-        value = float(point[self.quantity])  # type: ignore[index]
+        value = self.value_at(point)
         return self._station(
             value,
             max(local.value - undone, 0) if self.concentrated else local.value - undone,
@@ -144,6 +156,36 @@ class Ridge:
         return self._station(
             float(spring.quantity(point)[0]), loss, float(gradient @ tangent), point, tangent
         )
+
+    def other_branch(self, station: Station) -> Station | None:
+        """The best station at the same value that other starts lead to."""
+        target = self.target
+        if isinstance(self.quantity, int):
+            target = replace(
+                target,
+                box=target.box.pin(np.arange(len(station.point)) == self.quantity, station.point),
+            )
+        else:
+            spring = Spring(
+                self.quantity,
+                station.value,
+                0.1 * abs(station.value - self.base.value) / np.sqrt(self.unit),
+            )
+            target = replace(target, objective=Penalised(target.objective, spring))
+        if not target.width or target.iteration_cost > MAX_SEARCHED_COST:
+            return None
+        screened = sorted(
+            Restarts(target, np.random.default_rng(0)).points(_SCREENED), key=lambda pair: pair[0]
+        )
+        found = []
+        for start in (*self.alternatives, *(point for _, point in screened[:2])):
+            rough = minimize(target.objective, start, target.box, 20, tolerance=1e-4)
+            if self._drop(rough.value) < station.drop - 1e-3:
+                near = replace(
+                    station, value=self.base.value, point=rough.point, tangent=0 * rough.point
+                )
+                found.append(self.at(station.value, near, 1e-8))
+        return min((pair[0] for pair in found if pair), key=lambda each: each.drop, default=None)
 
     def better(self, station: Station, direction: int) -> Station | None:
         """A higher maximum, if the station is on one's slopes: it is above, or climbing again."""
@@ -178,7 +220,10 @@ def _solve(target: Target, starts: list[Array], tolerance: float, limit: int) ->
                 target, target.box.clip(target.problem.coordinates.start), solution
             )
         if solution.status is Status.STALLED:
-            solution = past_stall(target, solution, limit)
+            solution = past_stall(target, solution, INNER_ITERATIONS)
+        if solution.local.roughness:
+            # A nuisance parameter has run as far as rounding error lets it.
+            return replace(solution, status=Status.CONVERGED)
         if solution.converged or (limit < INNER_ITERATIONS and np.isfinite(solution.value)):
             return solution
         solutions.append(solution)

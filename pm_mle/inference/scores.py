@@ -78,6 +78,9 @@ def leverages(estimate: Estimate) -> Array:
         weight = 1 if terms.weights[0] is None else terms.weights[0]
         return np.asarray(np.nan_to_num(weight * np.square(jacobians[0]).sum(axis=1)))
     assert estimate.model_spread is not None
+    if estimate.optimum.solution.local.cornered:
+        # The information there is the scores' own.
+        return np.asarray(np.square(whitened_scores(estimate)).sum(axis=1))
     laws, step = estimate.problem.laws, 1e-4
     terms_at, total = laws.terms(laws.responses), np.zeros(term_count(estimate.problem))
     for direction in estimate.model_spread.T:

@@ -30,16 +30,16 @@ def standard_errors(estimate: Estimate) -> Array:
     return np.asarray(np.linalg.norm(covariance_root(estimate), axis=1))
 
 
-def quantile(df: float, ci_prob: float) -> float:
-    """The two-sided critical value of t, or of the normal distribution if ``df`` is infinite."""
-    tail = (1 - ci_prob) / 2
+def quantile(estimate: Estimate, ci_prob: float) -> float:
+    """The two-sided critical value of t or z. An exact fit has none, though its errors are zero."""
+    tail, df = (1 - ci_prob) / 2, estimate.df if estimate.dispersion else np.nan
     return float(-special.ndtri(tail) if np.isinf(df) else -special.stdtrit(df, tail))
 
 
 def wald_interval(estimate: Estimate, errors: Array, ci_prob: float) -> Array:
     """Lower and upper ends (rows), cut at the support."""
     problem, values = estimate.problem, estimate.values
-    reach = np.outer([-1, 1], quantile(estimate.df, ci_prob) * errors)
+    reach = np.outer([-1, 1], quantile(estimate, ci_prob) * errors)
     scales = problem.own_scales
     with np.errstate(all="ignore"):
         ends = np.select(
@@ -73,10 +73,12 @@ def delta_errors(estimate: Estimate, gradients: Array, tolerance: float = 0.0) -
     """Standard errors of functions, given as rows of gradients; NaN for those not determined."""
     if estimate.spread is None:
         return np.full(len(gradients), np.nan)
-    errors = np.linalg.norm(gradients @ estimate.spread, axis=1)
+    with np.errstate(all="ignore"):
+        errors = np.linalg.norm(gradients @ estimate.spread, axis=1)
+        determined = estimate.determines(gradients, tolerance)
     # A function of nothing but values on their bounds has no error, rather than one of zero.
     held = (errors == 0) & gradients.any(axis=1) & (estimate.dispersion > 0)
-    return np.where(estimate.determines(gradients, tolerance) & ~held, errors, np.nan)
+    return np.where(determined & ~held, errors, np.nan)
 
 
 def delta_table(
@@ -86,7 +88,7 @@ def delta_table(
     require_probability(ci_prob)
     with np.errstate(all="ignore"):
         statistic = np.where(errors > 0, values / errors, np.nan)
-        margin = quantile(estimate.df, ci_prob) * errors
+        margin = quantile(estimate, ci_prob) * errors
     far = -np.abs(statistic)
     columns = {
         "estimate": values,

@@ -25,9 +25,9 @@ def round_corners(objective: Objective, box: Box, stalled: Solution, max_iter: i
     cuts = [(point, local.value, local.gradient)]
     caution = 1.0
     with np.errstate(all="ignore"):
+        scale = np.sqrt(local.unit) / _reaches(objective, box, point, local)
         for iteration in range(max_iter):
-            slopes = np.abs([cut[2] for cut in cuts]).max(axis=0) / np.sqrt(local.unit)
-            whitening = _metric(local, box, slopes)
+            whitening = _metric(local, box, scale)
             step, promised = _step(cuts, point, local, box, whitening)
             if promised <= _TOLERANCE * local.unit + local.noise(point) and iteration:
                 cornered = replace(local, cornered=True)
@@ -55,9 +55,28 @@ def round_corners(objective: Objective, box: Box, stalled: Solution, max_iter: i
     return replace(stalled, point=point, local=local)
 
 
-def _metric(local: Quadratic, box: Box, slopes: Array) -> Array:
+def _reaches(objective: Objective, box: Box, point: Array, local: Quadratic) -> Array:
+    """Roughly how far each coordinate must move to change the value by one unit.
+
+    Between corners there may be no curvature to say so, and no slope either.
+    """
+    reaches = np.full(len(point), np.inf)
+    for index in np.flatnonzero(box.movable):
+        own = np.arange(len(point)) == index
+        # Bisection on the exponent.
+        low, high = -16.0, 16.0
+        while high - low > 0.5:
+            middle = (low + high) / 2
+            shift = own * (abs(point[index]) or 1) * 10**middle
+            rise = max(objective.value(box.clip(point + s)) for s in (shift, -shift)) - local.value
+            low, high = (low, middle) if rise > local.unit else (middle, high)
+        reaches[index] = (abs(point[index]) or 1) * 10**high
+    return reaches
+
+
+def _metric(local: Quadratic, box: Box, scale: Array) -> Array:
     """Directions of unit curvature, with a curvature made up for those that have none."""
-    spectrum = local.curvature.spectrum(box.movable, np.maximum(local.curvature.norms, slopes))
+    spectrum = local.curvature.spectrum(box.movable, np.maximum(local.curvature.norms, scale))
     values = np.where(spectrum.firm, spectrum.values, np.maximum(np.abs(spectrum.values), 1))
     return np.asarray(spectrum.directions / np.sqrt(values))
 

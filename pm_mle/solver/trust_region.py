@@ -18,7 +18,7 @@ _TOLERANCE_PER_TERM = 1e-18
 # Nearer than this, values are too noisy to judge a step, and the distance itself judges it.
 _ENDGAME = 1e-6
 # Near enough to count as converged when rounding error prevents further progress.
-_ACCEPTABLE = 1e-8
+_ACCEPTABLE, _LOOSELY_ACCEPTABLE = 1e-8, 1e-4
 # A remembered scale larger than this many times the present one would look like a flat direction.
 _MEMORY = 1e4
 # Differencing the Hessian costs one gradient for each coordinate.
@@ -110,7 +110,8 @@ class _Search:
         return bool(decrement * min(np.divide(decrement, previous), 1) ** steps > self._wanted())
 
     def _acceptable(self) -> float:
-        return _ACCEPTABLE * self.local.unit + (8 * self.local.blur(self.point)) ** 2
+        acceptable = _LOOSELY_ACCEPTABLE if self.tolerance else _ACCEPTABLE
+        return acceptable * self.local.unit + (8 * self.local.blur(self.point)) ** 2
 
     def _own_scale(self) -> Array:
         # Where the curvature has underflowed, the slope still tells a coordinate's size.

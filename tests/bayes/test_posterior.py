@@ -143,3 +143,14 @@ def test_d5_a_bad_sample_supports_no_conclusion(fault, rng):
     verdict = mle.compare_posterior(mle.fit(normal_mean(1)), idata).verdict["mu"]
     assert verdict.startswith("the sampler cannot be trusted")
     assert fault in verdict
+
+
+def test_mirror_modes_are_announced_and_not_blamed_on_the_prior():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("m", 0, 2) ** 2, 1, observed=[4, 4.5, 3.5])
+    with pytest.warns(mle.FitWarning, match="more than one mode"):
+        idata = mle.sample(model, random_seed=0, progressbar=False)
+    drawn = np.sign(idata["posterior"]["m"].mean().item())
+    for side, verdict in ((drawn, "they agree"), (-drawn, "the draws lie at another mode")):
+        row = mle.compare_posterior(mle.fit(model, initvals={"m": side}), idata).loc["m"]
+        assert (abs(row.prior_shift) < 0.1, row.verdict) == (True, verdict)

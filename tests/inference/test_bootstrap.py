@@ -146,3 +146,18 @@ def test_workers_do_not_change_the_result(rng):
 def test_bad_requests(options, message):
     with pytest.raises(mle.ArgumentError, match=message):
         mle.fit(mle.bernoulli("low ~ age", table("birthwt"))).bootstrap(**options)
+
+
+def test_an_estimate_on_its_bound_has_no_bootstrap_interval():
+    with pm.Model():
+        pm.Binomial("y", 10, pm.Uniform("p"), observed=0)
+        with pytest.warns(mle.FitWarning):
+            fit = mle.fit()
+    assert fit.bootstrap(5).summary().loc["p", ["std_error", "conf_low", "conf_high"]].isna().all()
+
+
+def test_a_potential_cannot_be_resampled():
+    with pm.Model():
+        pm.Potential("data", -(pm.Flat("mu") ** 2))
+        with pytest.raises(mle.ModelError, match="Potential"):
+            mle.fit(potentials="likelihood").bootstrap()

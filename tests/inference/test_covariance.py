@@ -183,3 +183,14 @@ def test_a_joint_density_has_no_independent_terms(rng):
     for refused in (lambda: fit.cov("hc0"), fit.influence, lambda: fit.bootstrap(kind="case")):
         with pytest.raises(mle.ModelError, match="independent"):
             refused()
+
+
+def test_a_corner_has_leverages_but_no_sandwich(data):
+    with pm.Model():
+        pm.Laplace(
+            "y", pm.Flat("a") + pm.Flat("b") * data.x.to_numpy(), pm.HalfFlat("s"), observed=data.y
+        )
+        fit = mle.fit()
+    assert fit.influence().leverage.sum() == pytest.approx(3)
+    with pytest.raises(mle.ModelError, match="corner"):
+        fit.cov("hc0")

@@ -105,7 +105,8 @@ def test_the_score_test_of_a_modelled_sigma_is_breusch_pagans():
     residuals = smf.ols("bwt ~ lwt", BIRTHS).fit().resid
     expected = sm.stats.het_breuschpagan(residuals, sm.add_constant(BIRTHS.age), robust=False)
     assert found.statistic.item() == pytest.approx(expected[0])
-    assert mle.lr_test(linear("bwt ~ lwt"), mle.fit(model)).df.item() == 1
+    plain = mle.score_test(linear("bwt ~ lwt"), mle.fit(model))
+    assert plain.statistic.item() == pytest.approx(expected[0])
 
 
 def test_penalised_fits_are_compared_under_the_full_penalty():
@@ -228,3 +229,47 @@ def test_goodness_of_any_distribution(rng):
     assert found.statistic.item() == pytest.approx(
         stats.kstest(y, stats.expon(scale=y.mean()).cdf).statistic
     )
+
+
+def count_fit(columns, family=pm.Poisson, **extra):
+    with pm.Model():
+        mean = pm.math.exp(
+            pm.Flat("a") + sum(pm.Flat(f"b_{name}") * BIRTHS[name].to_numpy() for name in columns)
+        )
+        family(
+            "y",
+            mu=mean,
+            **{name: declare(name) for name, declare in extra.items()},
+            observed=BIRTHS.ftv,
+        )
+        return mle.fit()
+
+
+def test_nesting_is_checked_for_any_model():
+    small = count_fit(["age"])
+    for large in (
+        count_fit(["age", "lwt"]),
+        count_fit(["age"], pm.NegativeBinomial, alpha=pm.HalfFlat),
+    ):
+        assert mle.lr_test(small, large).statistic.item() == pytest.approx(
+            2 * (large.loglik - small.loglik)
+        )
+    pairs = [
+        (count_fit(["ht"]), count_fit(["age", "lwt"])),
+        (linear("bwt ~ age"), linear("bwt ~ lwt", sigma="~ ht")),
+    ]
+    for pair in pairs:
+        with pytest.raises(mle.ArgumentError, match="nested=True"):
+            mle.lr_test(*pair)
+        assert mle.lr_test(*pair, nested=True).df.item() == 1
+
+
+def test_rows_that_a_limit_makes_certain_are_not_degrees_of_freedom():
+    with pm.Model():
+        pm.Poisson(
+            "y",
+            pm.math.exp(pm.Flat("a", shape=2))[[0, 0, 0, 1, 1, 1]],
+            observed=[0, 0, 0, 5, 9, 13],
+        )
+        found = quiet_fit().goodness_of_fit()
+    assert found.p_value["pearson"] == pytest.approx(stats.chisquare([5, 9, 13]).pvalue)

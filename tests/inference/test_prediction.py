@@ -186,3 +186,57 @@ def test_simulations_have_the_fitted_means_and_spreads(build):
     assert (scores.mean(), scores.std()) == pytest.approx((0, 1), abs=0.01)
     assert fit.simulate(2, random_seed=1).equals(fit.simulate(2, random_seed=1))
     assert not fit.simulate(2).equals(fit.simulate(2))
+
+
+@pytest.mark.parametrize(
+    "term", ["I(age >= 25)", "I(age > 24.5)", "np.floor(age / 10)", "age + I(age > 24.5)"]
+)
+def test_a_step_has_no_marginal_effect(term):
+    with pytest.raises(mle.ModelError, match="jumps as 'age'"):
+        mle.fit(mle.gaussian(f"bwt ~ lwt + {term}", BIRTHS)).marginal_effects()
+
+
+def test_a_hinge_has_one():
+    fit = mle.fit(mle.gaussian("bwt ~ maximum(age - 24.5, 0)", BIRTHS))
+    assert fit.marginal_effects().estimate.item() == pytest.approx(
+        fit.params.iloc[1] * (BIRTHS.age > 24.5).mean()
+    )
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+def test_missing_responses_do_not_stand_in_the_way():
+    counts = BIRTHS.ftv.where(BIRTHS.index % 7 > 0)
+    with pm.Model():
+        pm.Poisson(
+            "y", pt.exp(pm.Flat("a") + pm.Flat("b") * pm.Data("age", BIRTHS.age)), observed=counts
+        )
+        fit = mle.fit()
+    peer = smf.poisson("ftv ~ age", BIRTHS.assign(ftv=counts)).fit(disp=0)
+    np.testing.assert_allclose(fit.predict(BIRTHS[:3]).estimate, peer.predict(BIRTHS[:3]))
+    assert fit.marginal_effects().estimate.item() == pytest.approx(peer.get_margeff().margeff[0])
+
+
+def test_new_rows_of_a_mixture():
+    with pm.Model():
+        mean = pt.exp(pm.Flat("a") + pm.Flat("b") * pm.Data("age", BIRTHS.age))
+        pm.ZeroInflatedPoisson("y", pm.Beta("psi", 1, 1), mean, observed=BIRTHS.ftv)
+        fit = mle.fit()
+    a, b, psi = fit.params
+    found = fit.predict({"age": [20, 30]}, interval="prediction")
+    np.testing.assert_allclose(found.estimate, psi * np.exp(a + b * np.array([20, 30])))
+    assert list(found.conf_low) == [0, 0]
+
+
+def test_quantile_residuals_without_a_distribution_function(rng):
+    y = rng.binomial(12, rng.beta(2, 3, 60))
+    with pm.Model():
+        pm.BetaBinomial("y", n=12, alpha=pm.HalfFlat("a"), beta=pm.HalfFlat("b"), observed=y)
+        fit = mle.fit()
+    levels, law = stats.norm.cdf(fit.residuals("quantile")), stats.betabinom(12, *fit.params)
+    assert ((law.cdf(y - 1) < levels) & (levels < law.cdf(y))).all()
+
+
+def test_an_exact_fit_has_no_intervals():
+    fit = quiet_fit(mle.gaussian("y ~ x", {"x": [1, 2, 3], "y": [2, 4, 6]}))
+    for found in (fit.predict(interval="prediction"), fit.summary(), fit.confint()):
+        assert found[["conf_low", "conf_high"]].isna().all(axis=None)

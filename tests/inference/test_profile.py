@@ -312,3 +312,66 @@ def test_any_string_gives_a_table_or_an_error(tokens):
         except mle.Error as error:
             message = str(error)
             assert message
+
+
+def test_a_count_of_zero_has_an_upper_end():
+    with pm.Model():
+        pm.Poisson("y", pt.exp(pm.Normal("a")), observed=[0] * 5)
+        assert ends(quiet_fit().confint()) == pytest.approx([-np.inf, np.log(HALF_CHI2 / 5)])
+
+
+def test_a_reciprocal_whose_denominator_may_be_zero():
+    fit = mle.fit(mle.gaussian("y ~ 1", {"y": [-1, 0.5, 1, -0.3, 0.8, 0.2]}))
+    assert ends(fit.derived("1 / Intercept")) == pytest.approx(
+        [1 / fit.confint().conf_high["Intercept"], np.inf]
+    )
+
+
+def test_the_reciprocal_of_an_infinite_estimate():
+    fit = quiet_fit(mle.bernoulli("y ~ x", C2, trials=10))
+    row = fit.derived("1 / x").iloc[0]
+    assert (row.estimate, row.conf_high) == (0, pytest.approx(1 / fit.confint("x").conf_low.item()))
+    assert row.conf_low == pytest.approx(0, abs=1e-3)
+
+
+def test_the_log_of_an_estimate_on_its_bound():
+    found = probability_fit(0, 10).derived("log(p)")
+    assert ends(found) == pytest.approx([-np.inf, np.log(1 - np.exp(-HALF_CHI2 / 10))])
+
+
+def test_a_square_is_not_estimable_just_because_it_is_zero():
+    fit = quiet_fit(mle.gaussian("y ~ x + z", LINE | {"z": LINE["x"]}))
+    with pytest.raises(mle.ArgumentError, match="not estimable"):
+        fit.derived("(x - z)**2")
+
+
+def test_an_end_is_on_the_best_branch():
+    """Expected value: the two linear parameters solved exactly, over a fine grid of the third."""
+    rng = np.random.default_rng(13)
+    x = np.linspace(0.1, 4, rng.choice([10, 16, 30]))
+    y = 2 * np.exp(-x) + 1 + rng.normal(size=len(x)) * rng.choice([0.1, 0.3])
+    fit = mle.fit(
+        mle.gaussian("y ~ a * exp(-b * x) + c", {"x": x, "y": y}, params={"a": 2, "b": 1, "c": 1})
+    )
+    profile = fit.profile("a")
+    curves = profile.intervals.conf_high["a"] * np.exp(-np.outer(np.geomspace(1e-3, 30, 20_000), x))
+    assert len(x) * np.log((y - curves).var(axis=1).min() / fit.loss) == pytest.approx(
+        profile.cutoff, rel=1e-4
+    )
+
+
+def test_a_first_step_across_a_pole_does_not_narrow_the_interval():
+    """Expected value: the linear parameter solved exactly, over a fine grid of the other."""
+    rng = np.random.default_rng(16)
+    x = np.linspace(0.1, 4, rng.choice([10, 16, 30]))
+    y = 2 * x / (1 + x) + 1 + rng.normal(size=len(x)) * rng.choice([0.1, 0.3])
+    fit = mle.fit(
+        mle.gaussian("y ~ a * x / (b + x) + c", {"x": x, "y": y}, params={"a": 2, "b": 1, "c": 1})
+    )
+    profile = fit.profile("c")
+    excess, curves = (
+        y - profile.intervals.conf_low["c"],
+        x / np.add.outer(np.geomspace(1e-5, 1e3, 20_000), x),
+    )
+    least = excess @ excess - ((curves @ excess) ** 2 / (curves**2).sum(axis=1)).max()
+    assert len(x) * np.log(least / len(x) / fit.loss) == pytest.approx(profile.cutoff, rel=1e-4)

@@ -77,3 +77,17 @@ def test_a_maximum_on_a_cliff_is_never_called_converged():
         fit = quiet_fit()
     assert kinds(fit) == ["not_converged"]
     assert fit.params["top"] == pytest.approx(3)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_profile_ends_of_a_laplace_regression(seed):
+    """With the slope held, the intercept is a median and the scale a mean absolute deviation."""
+    rng = np.random.default_rng(seed)
+    x = np.linspace(0.1, 4, 30)
+    y = x + rng.standard_t(3, 30)
+    with pm.Model():
+        pm.Laplace("y", pm.Flat("a") + pm.Flat("b") * x, pm.HalfFlat("s"), observed=y)
+        fit = quiet_fit()
+    for slope in fit.confint("b").iloc[0]:
+        scale = np.abs(y - slope * x - np.median(y - slope * x)).mean()
+        assert 60 * np.log(scale / fit.params["s"]) == pytest.approx(3.841459, rel=1e-4)

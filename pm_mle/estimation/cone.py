@@ -14,6 +14,7 @@ from pm_mle.core.arrays import Array, map_blocks
 
 # The most violated rows that one pass over the data adds, for each dimension.
 _ADDED_PER_DIMENSION = 5
+_PEELINGS = 4
 
 
 def strict_direction(rows: Array, tolerance: float) -> tuple[Array | None, Array]:
@@ -29,6 +30,22 @@ def strict_direction(rows: Array, tolerance: float) -> tuple[Array | None, Array
         if (rows @ direction).min() > tolerance:
             return direction, support
     return None, weights > 1e-6 * weights.max()
+
+
+def cancelling(rows: Array, tolerance: float) -> Array:
+    """As many unit rows as can quickly be shown to cancel, each with a weight of one or more."""
+    chosen = np.ones(len(rows), dtype=bool)
+    for _ in range(_PEELINGS):
+        part = rows[chosen]
+        if not len(part):
+            break
+        weights = 1 + nnls(part.T, -part.sum(axis=0), maxiter=30 * len(part) + 100)[0]
+        # What is left over is a direction that harms no row. Set aside those that it helps.
+        left = weights @ part
+        if np.linalg.norm(left) <= tolerance:
+            return chosen
+        chosen[chosen] = part @ left <= 1e-8 * np.linalg.norm(left)
+    return np.zeros_like(chosen)
 
 
 def violations(rows: Array, directions: Array, tolerance: float) -> list[Array]:

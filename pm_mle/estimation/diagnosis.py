@@ -30,7 +30,10 @@ def diagnose(target: Target, optimum: Optimum, rng: np.random.Generator) -> Opti
     solution = optimum.solution
     if solution.status is Status.INVALID_START or is_exact(target, optimum):
         return optimum
-    if target.width > _ALWAYS_DIAGNOSED and target.iteration_cost > _MAX_ITERATION_COST:
+    unfinished = solution.status is Status.ITERATION_LIMIT
+    if target.width > _ALWAYS_DIAGNOSED and (
+        unfinished or target.iteration_cost > _MAX_ITERATION_COST
+    ):
         # A ridge cannot be told from a runaway at this size, so neither is claimed.
         status = Status.LEVEL if solution.converged else solution.status
         return Optimum(replace(solution, status=status), None, Kind.NOT_CONVERGED)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pm_mle.core.arrays import EPS, Array, map_blocks
-from pm_mle.estimation.cone import Cone, strict_direction, violations
+from pm_mle.estimation.cone import Cone, cancelling, strict_direction, violations
 from pm_mle.likelihoods.families import Binomial
 from pm_mle.likelihoods.predictors import Linear
 from pm_mle.solver import Box
@@ -110,6 +110,12 @@ def find_separation(family: Binomial, linear: Linear, box: Box) -> Separation | 
         )
         if direction is None:
             # Rows that cancel can never be separated, so every direction must leave them alone.
+            # With many levels, each answer names only a pair of them.
+            support = (
+                support | cancelling(pool, tolerance)
+                if support.sum() < span.shape[1] / 2
+                else support
+            )
             span, rows = _without(span, pool[support], tolerance), None
             continue
         if rows is None:

@@ -6,12 +6,14 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
+from pymc.distributions.continuous import HalfFlatRV
 from pymc.initial_point import make_initial_point_expression
+from pytensor.tensor.variable import TensorVariable
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.parameters import Parameters, Variable
-from pm_mle.graph.expressions import substitute
-from pm_mle.graph.flat_prior import is_flat
+from pm_mle.graph.expressions import distribution, substitute
+from pm_mle.graph.flat_prior import FlatPriorRV, is_flat
 from pm_mle.graph.program import Data, evaluate, without_compiler
 from pm_mle.graph.roles import Roles
 
@@ -38,7 +40,27 @@ def _values(
 
 def starting_values(roles: Roles, data: Data) -> dict[Any, Array]:
     """Each free variable's ``initval``, or else the centre of its prior."""
-    return _values(roles, roles.model.rvs_to_initial_values, data, np.random.default_rng(0))
+    given = roles.model.rvs_to_initial_values
+    stated = {rv: _stated_start(rv, given[rv]) for rv in roles.model.free_RVs}
+    found = {rv: start for rv, start in stated.items() if start is not None}
+    # PyMC's general way builds and rewrites a graph, a large share of a small fit's time.
+    return (
+        found
+        if len(found) == len(stated)
+        else _values(roles, given, data, np.random.default_rng(0))
+    )
+
+
+def _stated_start(rv: Any, initval: Any) -> Array | None:
+    """A scalar's start, if it can simply be read off."""
+    op, parameters = distribution(rv)
+    if rv.type.ndim or isinstance(initval, str | TensorVariable):
+        return None
+    if initval is None and isinstance(op, FlatPriorRV):
+        initval = getattr(parameters[0], "data", None)
+    elif initval is None and is_flat(rv):
+        initval = 1.0 if isinstance(op, HalfFlatRV) else 0.0
+    return None if initval is None else np.asarray(initval)
 
 
 def prior_draw(roles: Roles, data: Data, rng: np.random.Generator) -> Array:

@@ -143,13 +143,11 @@ class Expressions:
 
     def _unmasked(self, expression: Any) -> Any:
         """Without PyMC's selection of the rows whose response is not missing."""
-        kept = kept_rows(self._problem) if self._problem.roles.imputed else None
-        nodes = () if kept is None else toposort([expression])
+        if not self._problem.roles.imputed or (kept := kept_rows(self._problem)) is None:
+            return expression
+        nodes = (node for node in toposort([expression]) if isinstance(node.op, AdvancedSubtensor))
         picks = [
-            node
-            for node in nodes
-            if isinstance(node.op, AdvancedSubtensor)
-            and np.array_equal(getattr(node.inputs[1], "data", None), kept)
+            node for node in nodes if np.array_equal(getattr(node.inputs[1], "data", ()), kept)
         ]
         copies = {node.outputs[0]: node.inputs[0] for node in picks}
         # The lengths change, so each node has to work out its types afresh.

@@ -88,7 +88,7 @@ def _jumps(estimate: Estimate, parts: Expressions, columns: dict[str, Any], name
     ends = np.tile([values.min(), values.max()], (_ROWS_SCANNED, 1))
     largest = []
     for _ in range(_ZOOMS):
-        grid = np.linspace(*ends.T, _GRID, axis=1)
+        grid = np.linspace(ends[:, 0], ends[:, 1], _GRID, axis=1)
         (function,) = parts.on_rows([parts.predictor], others | {name: grid.ravel()}).functions
         heights = function(estimate.point).reshape(_ROWS_SCANNED, _GRID, -1)
         changes = np.diff(heights, axis=1)
@@ -97,7 +97,7 @@ def _jumps(estimate: Estimate, parts: Expressions, columns: dict[str, Any], name
         largest.append(surprises.max(axis=1) - 1e-10 * np.abs(heights).max())
         if not (largest[-1] > 0).any():
             return False
-        ends = np.take_along_axis(grid, surprises.argmax(axis=1)[:, None] + [0, 1], axis=1)
+        ends = np.take_along_axis(grid, np.add.outer(surprises.argmax(axis=1), [0, 1]), axis=1)
     return bool(((largest[-1] > 0.5 * largest[-2]) & (largest[-1] > 0)).any())
 
 

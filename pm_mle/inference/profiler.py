@@ -107,7 +107,7 @@ class Profiler:
         elif optimum.separation is not None or (optimum.approach and not self.determined[index]):
             point = self._moderate_point()
         elif not np.isfinite(self.values[index]) and not self.own:
-            # A quantity that is infinite on a bound, as log(p) is, has to be walked from just inside.
+            # A quantity that is infinite on a bound, as log(p) is, is walked from just inside.
             point = np.where(target.box.inside(point), point, point + 1e-4 * (target.start - point))
         return target, point, lowest, unit
 

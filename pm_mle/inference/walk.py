@@ -55,7 +55,7 @@ class Walk:
         self.guess = ridge.base.value + direction * self.goal * ridge.scale
         self.stride, self.tolerance = np.inf, 1e-3
         self.level = self.setbacks = self.refusals = 0
-        # Whether the profile has fallen and then levelled off. Past that, overflow looks like a wall.
+        # Whether the profile has fallen and levelled off. Past that, overflow looks like a wall.
         self.plateau = False
 
     def beyond(self, end: End, known: Iterable[Array], *, search: bool) -> End:

@@ -16,7 +16,7 @@ from pm_mle.solver import Curvature, Quadratic
 _MAX_GRAM_CONDITION = 1e7
 # Up to this many cells in the Jacobian, QR costs too little to be worth avoiding.
 _ALWAYS_QR_CELLS = 4_000
-# With more coordinates than this, decomposing a root costs too much to do at every step.
+# With more coordinates than this, decomposing a root costs too much for every step of a curve.
 _MAX_QR_WIDTH = 400
 # With more coordinates than this, a gradient is cheaper without the Jacobian.
 _MAX_FORWARD_WIDTH = 60
@@ -113,7 +113,8 @@ class Regression:
 
     def information(self, point: Array, local: Quadratic) -> Curvature:
         """The expected information, given the expansion that the solver ended with."""
-        if isinstance(self.family, Binomial) and self.family.link.name != "logit":
+        differs = isinstance(self.family, Binomial) and self.family.link.name != "logit"
+        if differs or (self._width > _MAX_QR_WIDTH and not self.convex):
             return self.quadratic(point, expected=True).curvature
         return local.curvature
 
@@ -129,7 +130,9 @@ class Regression:
             for predictor, grams in zip(self.predictors, sums.pieces, strict=True):
                 matrix[np.ix_(predictor.columns, predictor.columns)] += sum(grams)
             curvature = Curvature(matrix)
-            if not curvature.finite or self._width > _MAX_QR_WIDTH:
+            if not curvature.finite or (
+                self._width > _MAX_QR_WIDTH and not self.convex and not expected
+            ):
                 return sums, curvature
             values = curvature.spectrum(curvature.norms > 0).values
             if not len(values) or values[-1] < _MAX_GRAM_CONDITION * values[0]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from pm_mle.core.findings import Finding, Kind
+from pm_mle.core.findings import Finding
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.criteria import criterion, loss, observation_count
 from pm_mle.inference.wald import wald_table
@@ -117,7 +117,7 @@ def _assumptions(estimate: Estimate) -> list[str]:
         rv.name for rv in roles.model.free_RVs if rv not in (*roles.parameters, *roles.imputed)
     ]:
         notes.append(f"Not in the likelihood, so not estimated: {', '.join(unused)}")
-    if estimate.optimum.trouble is not Kind.NOT_CONVERGED and estimate.has_error.any():
+    if estimate.has_error.any() and estimate.dispersion > 0:
         notes.append(
             f"Standard errors from {_source(estimate)}; 95% Wald intervals by "
             f"{_reference(estimate)}"

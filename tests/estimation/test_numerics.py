@@ -190,3 +190,17 @@ def test_a_wide_regular_model_converges(rng):
 def test_the_same_call_gives_the_same_fit():
     first, second = (quiet_fit(neural_network.build(2)).params for _ in range(2))
     np.testing.assert_array_equal(first, second)
+
+
+def test_a_wide_ill_conditioned_design_is_still_identified(rng):
+    data = {
+        "g": np.arange(1500) % 420,
+        "year": rng.uniform(2015, 2020, 1500),
+        "y": rng.normal(size=1500),
+    }
+    fit = mle.fit(mle.gaussian("y ~ year + I(year**2) + C(g)", data))
+    t = data["year"] - 2017
+    centred = sm.OLS(data["y"], np.column_stack([t**2, t, np.eye(420)[data["g"]]])).fit()
+    assert list(fit.summary("I(year ** 2)").iloc[0, :2]) == pytest.approx(
+        [centred.params[0], centred.bse[0]]
+    )

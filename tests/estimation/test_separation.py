@@ -175,3 +175,12 @@ def test_a_response_of_one_value():
     assert quiet_fit(mle.bernoulli("y ~ 1", {"y": [0, 0, 0]})).params["Intercept"] == -np.inf
     firth = mle.fit(mle.bernoulli("y ~ 1", {"y": [0, 0, 0]}), penalty="firth")
     assert firth.params["Intercept"] == pytest.approx(logit(0.5 / 4))
+
+
+def test_the_empty_levels_of_a_large_factor(rng):
+    group, x = rng.integers(0, 120, 3000), rng.normal(size=3000)
+    y = rng.random(3000) < expit(x - 2.5)
+    empty = np.bincount(group, y) == 0
+    fit = quiet_fit(mle.bernoulli("y ~ 0 + C(g) + x", {"g": group, "x": x, "y": y}))
+    assert empty.any()
+    np.testing.assert_array_equal(fit.params[:-1] == -np.inf, empty)

@@ -214,6 +214,16 @@ class Profiler:
                 End(value, Side.BOUND if value in bounds else Side.SOLVED) for value in values
             )
             return low, high
+        box = estimate.target.box
+        unconfined = np.isinf([box.lower, box.upper])[:, box.movable].all()
+        if (
+            estimate.target.objective.convex
+            and unconfined
+            and np.isnan(self.values[index])
+            and self.function.is_affine
+        ):
+            # On a straight ridge, or with either sign separating, every value attains the maximum.
+            return End(-np.inf, Side.INFINITE), End(np.inf, Side.INFINITE)
         ridge, drop = self.ridge(index), threshold(estimate, ci_prob)
         low, high = (
             End(direction * np.inf, Side.INFINITE, ridge.base)

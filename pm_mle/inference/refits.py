@@ -144,8 +144,7 @@ class _Together:
         if self._resampler.kind == "parametric":
             family, counts = replace(family, response=replicates), 1.0
         shifts = np.zeros((len(replicates), self._design.shape[1]))
-        # A trace of damping keeps a singular replicate from stopping the rest.
-        damping = 1e-12 * np.eye(shifts.shape[1])
+        identity = np.eye(shifts.shape[1])
         for iteration in range(_NEWTON_STEPS):
             # Every replicate starts from the same predictor, which one row can stand for.
             eta = self._eta + shifts @ self._design.T if iteration else self._eta[None]
@@ -157,6 +156,8 @@ class _Together:
                 self._hessians(weights),
                 np.nan_to_num(counts * slopes @ self._design),
             )
+            # A little damping keeps a singular or diverged replicate from stopping the rest.
+            damping = 1e-12 * (1 + np.einsum("ijj->i", hessians))[:, None, None] * identity
             steps = np.linalg.solve(hessians + damping, gradients[..., None])[..., 0]
             shifts -= steps
             distances = np.einsum("ij,ij->i", steps, gradients) / fitted.dispersion

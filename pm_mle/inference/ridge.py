@@ -9,7 +9,6 @@ from pm_mle.estimation.attempt import past_stall, settled_at_bounds
 from pm_mle.estimation.linear import solve_linear
 from pm_mle.estimation.starts import Restarts
 from pm_mle.estimation.target import Target
-from pm_mle.likelihoods.families import Binomial
 from pm_mle.likelihoods.penalties import Penalised, Spring
 from pm_mle.likelihoods.predictors import Differentiable
 from pm_mle.solver import Solution, Status, minimize
@@ -189,10 +188,8 @@ class Ridge:
 
     def better(self, station: Station, direction: int) -> Station | None:
         """A higher maximum, if the station is on one's slopes: it is above, or climbing again."""
-        if station.drop < -_BETTER:
-            return station
-        distance = abs(station.value - self.base.value)
-        if self.target.objective.convex or direction * station.slope * distance > -_BETTER:
+        climbing = direction * station.slope * abs(station.value - self.base.value) < -_BETTER
+        if self.target.objective.convex or not (climbing or station.drop < -_BETTER):
             return None
         free = minimize(self.target.objective, station.point, self.target.box, 50, tolerance=1e-6)
         drop = self._drop(free.value)
@@ -205,20 +202,20 @@ class Ridge:
 
 def _solve(target: Target, starts: list[Array], tolerance: float, limit: int) -> Solution | None:
     """Minimise from the first start that works."""
+    if (regression := target.regression) is not None and regression.convex:
+        quick = minimize(regression, starts[0], target.box, 2 * FEW_ITERATIONS, tolerance=tolerance)
+        if quick.converged:
+            return quick
+        # The whole method needs no start, and knows about separation and the edges of a link.
+        solution = solve_linear(replace(target, warm=quick.point), regression).solution
+        if np.isfinite(solution.value):
+            return solution
     solutions = []
-    regression = target.regression
-    edged = (
-        regression
-        and regression.convex
-        and isinstance(regression.family, Binomial)
-        and regression.family.link.has_edge
-    )
-    for start in starts[: 1 if edged else None]:
+    for start in starts:
         solution = minimize(target.objective, start, target.box, limit, tolerance=tolerance)
-        if not target.objective.convex:
-            solution = settled_at_bounds(
-                target, target.box.clip(target.problem.coordinates.start), solution
-            )
+        solution = settled_at_bounds(
+            target, target.box.clip(target.problem.coordinates.start), solution
+        )
         if solution.status is Status.STALLED:
             solution = past_stall(target, solution, INNER_ITERATIONS)
         if solution.local.roughness:
@@ -228,8 +225,4 @@ def _solve(target: Target, starts: list[Array], tolerance: float, limit: int) ->
             return solution
         solutions.append(solution)
     best = min(solutions, key=lambda solution: solution.value)
-    if regression is not None and regression.convex:
-        optimum = solve_linear(replace(target, warm=best.point), regression)
-        if optimum.separation is None and optimum.solution.converged:
-            return optimum.solution
     return best if np.isfinite(best.value) else None

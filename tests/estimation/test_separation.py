@@ -184,3 +184,13 @@ def test_the_empty_levels_of_a_large_factor(rng):
     fit = quiet_fit(mle.bernoulli("y ~ 0 + C(g) + x", {"g": group, "x": x, "y": y}))
     assert empty.any()
     np.testing.assert_array_equal(fit.params[:-1] == -np.inf, empty)
+
+
+@settings(max_examples=60)
+@given(small_designs(), st.sampled_from(["logit", "cloglog"]))
+def test_an_interval_is_open_just_where_the_estimate_may_run(design, link):
+    fit = fit_design(*design[1:], link)
+    ends, values = fit.confint(), fit.params
+    assert ends.notna().all(axis=None)
+    np.testing.assert_array_equal(ends.conf_low == -np.inf, values.isna() | (values == -np.inf))
+    np.testing.assert_array_equal(ends.conf_high == np.inf, values.isna() | (values == np.inf))

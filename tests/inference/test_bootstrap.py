@@ -101,6 +101,17 @@ def test_separated_replicates_are_counted_and_kept():
     assert f"{separated} separation" in repr(result)
 
 
+def test_a_diverging_replicate_does_not_stop_its_batch():
+    """Separation is a property of the rows, so every link must find it in the same replicates."""
+    rng = np.random.default_rng(1)
+    a, b = rng.normal(size=(15, 2)).T
+    data = {"a": a, "b": b, "y": rng.binomial(1, 1 / (1 + np.exp(-a - b)))}
+    fits = [mle.fit(mle.bernoulli("y ~ a + b", data, link=link)) for link in ("logit", "cloglog")]
+    with pytest.warns(mle.FitWarning, match="separation"):
+        logit, cloglog = (fit.bootstrap(64, kind="case", random_seed=1) for fit in fits)
+    assert list(cloglog.status) == list(logit.status)
+
+
 def test_a_level_that_a_replicate_lacks_is_missing_there():
     fit = mle.fit(mle.gaussian("y ~ g", {"g": list("aaaaaaaabb"), "y": np.arange(10.0)}))
     with pytest.warns(mle.FitWarning, match="not_identified"):

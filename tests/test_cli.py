@@ -20,6 +20,8 @@ def test_the_installed_command_compares_with_the_posterior():
     # R's estimate of the slope, in the summary and in the comparison.
     assert output.count("-0.23216") == 2
     assert "verdict" in output
+    # The two coefficients have a correlation of -0.997, which the sampler must cope with.
+    assert "cannot be trusted" not in output
 
 
 def test_exit_codes_tell_fits_apart(capsys):

@@ -85,7 +85,8 @@ def _nuts(
         _warn_of_other_modes(mode)
     options: dict[str, Any] = {}
     if not model.discrete_value_vars:
-        options["nuts_sampler"] = "nutpie"
+        # A diagonal mass matrix mixes badly on correlated coefficients, as of uncentred columns.
+        options |= {"nuts_sampler": "nutpie", "nuts": {"adaptation": "low_rank"}}
         if starts := _starts(model, mode):
             # PyMC's jitter of ±1 ignores the parameters' units, and can land far from the mode.
             jittered = {rv for rv in model.free_RVs if rv.name not in starts}

@@ -18,7 +18,7 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, require_choice, require_count
 from pm_mle.core.findings import Finding, FitWarning, Kind
 from pm_mle.core.progress import progress
-from pm_mle.core.text import printable
+from pm_mle.core.text import printable, untypeset
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.covariance import cluster_codes, cluster_sums
 from pm_mle.inference.refits import OK, batch_size, refit, refit_packed
@@ -203,7 +203,7 @@ class Bootstrap:
         return f"{self._heading}\n\n{self.summary().rename(printable)}"
 
     def _repr_html_(self) -> str:
-        return f"<p>{self._heading}</p>{self.summary().to_html(border=0)}"
+        return untypeset(f"<p>{self._heading}</p>{self.summary().to_html(border=0)}")
 
 
 def _quantiles(ordered: Array, levels: Array) -> Array:

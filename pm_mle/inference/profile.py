@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pm_mle.core.arrays import Array
-from pm_mle.core.text import printable
+from pm_mle.core.text import printable, untypeset
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.profiler import Profiler, threshold
 
@@ -58,7 +58,7 @@ class Profile:
         return f"{title}\n\n{self.intervals.rename(printable)}"
 
     def _repr_html_(self) -> str:
-        return str(self.intervals.to_html(border=0))
+        return untypeset(self.intervals.to_html(border=0))
 
 
 def profile(estimate: Estimate, chosen: Array, ci_prob: float) -> Profile:

@@ -2,11 +2,10 @@
 
 from html import escape
 
+from pm_mle.core.text import untypeset
 from pm_mle.reporting.overview import Overview
 
 _FINDING_STYLE = "border-left: 4px solid #d9822b; padding: 0.3em 0.7em; margin: 0.5em 0"
-# Notebooks typeset text between dollar signs unless one of these classes says not to.
-_NO_MATH = "tex2jax_ignore mathjax_ignore"
 
 
 def as_html(overview: Overview) -> str:
@@ -19,8 +18,8 @@ def as_html(overview: Overview) -> str:
         for name, value in overview.statistics.items()
     )
     notes = "<br>".join(map(escape, overview.notes))
-    return (
-        f'<div class="{_NO_MATH}" style="max-width: 60em"><p><b>{escape(overview.title)}</b></p>'
+    return untypeset(
+        f'<div style="max-width: 60em"><p><b>{escape(overview.title)}</b></p>'
         f'{findings}<div style="overflow-x: auto">{overview.table.to_html(border=0)}</div>'
         f'<p>{statistics}</p><p style="opacity: 0.75">{notes}</p></div>'
     )

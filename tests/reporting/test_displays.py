@@ -38,6 +38,13 @@ def test_findings_come_before_the_table_and_data_stay_text():
     assert "\x1b" not in str(fit)
 
 
+def test_notebooks_do_not_typeset_labels(rng):
+    fit = mle.fit(mle.gaussian("y ~ g", {"g": ["$1-$2", "$2-$5"] * 5, "y": rng.normal(size=10)}))
+    for shown in (fit, fit.profile(), fit.bootstrap(20, random_seed=1)):
+        assert shown._repr_html_().startswith('<div class="tex2jax_ignore mathjax_ignore">')
+        assert "g[T.$2-$5]" in shown._repr_html_()
+
+
 def test_summary_selects_and_exponentiates(fit):
     plain = fit.summary(["age", "beta[Intercept]"], ci_prob=0.5)
     assert list(plain.index) == ["age", "Intercept"]

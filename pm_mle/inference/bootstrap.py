@@ -93,9 +93,8 @@ class Bootstrap:
             With the columns ``conf_low`` and ``conf_high``.
         """
         require_probability(ci_prob)
-        require_choice(
-            "method", method.lower() if isinstance(method, str) else method, ["percentile", "bca"]
-        )
+        method = method.lower() if isinstance(method, str) else method
+        require_choice("method", method, ["percentile", "bca"])
         estimate = self._resampler.estimate
         chosen = estimate.problem.parameters.select(var_names)
         centres, ends = estimate.problem.coordinates.natural(estimate.unbiased_point), []
@@ -103,7 +102,7 @@ class Bootstrap:
             values = np.sort(self.draws.iloc[:, index].dropna())
             levels = np.array([1 - ci_prob, 1 + ci_prob]) / 2
             with np.errstate(all="ignore"):
-                if method != "percentile" and len(values):
+                if method == "bca" and len(values):
                     bias = special.ndtri(
                         ((values < centres[index]).mean() + (values <= centres[index]).mean()) / 2
                     )

@@ -77,7 +77,7 @@ def test_a_parametric_bootstrap_of_a_line_has_lms_errors(rng):
 def test_case_intervals_equal_scipys(rng):
     y = rng.lognormal(size=40)
     result = mle.fit(mle.gaussian("y ~ 1", {"y": y})).bootstrap(20_000, kind="case", random_seed=1)
-    for method in ("percentile", "BCa"):
+    for method in ("percentile", "Percentile", "BCa"):
         peer = stats.bootstrap([y], np.mean, n_resamples=100_000, method=method, rng=rng)
         np.testing.assert_allclose(
             result.confint("Intercept", method=method).iloc[0], peer.confidence_interval, rtol=0.015

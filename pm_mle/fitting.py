@@ -1,14 +1,12 @@
 """`fit`: from a model to its maximum likelihood estimate."""
 
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pymc as pm
 
 from pm_mle.core.errors import checked_seed, require_count
-from pm_mle.core.findings import FitWarning, Kind
-from pm_mle.core.text import printable
+from pm_mle.core.findings import Kind, warn
 from pm_mle.estimation.checks import find
 from pm_mle.estimation.estimate import estimate
 from pm_mle.estimation.target import make_target
@@ -99,6 +97,5 @@ def fit(
     )
     found = with_covariance(found, cov_type, clusters)
     findings = find(found)
-    if grave := tuple(finding for finding in findings if finding.kind is not Kind.ROWS_DROPPED):
-        warnings.warn(FitWarning("\n".join(map(printable, grave)), grave), stacklevel=2)
+    warn(*(finding for finding in findings if finding.kind is not Kind.ROWS_DROPPED))
     return Fit(found, findings)

@@ -5,7 +5,6 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -95,7 +94,7 @@ class Fit:
     @property
     def aic(self) -> float:
         """Akaike's information criterion."""
-        return criteria.criterion(self._estimate, 2)
+        return criteria.aic(self._estimate)
 
     @property
     def aicc(self) -> float:
@@ -105,7 +104,7 @@ class Fit:
     @property
     def bic(self) -> float:
         """The Bayesian information criterion."""
-        return criteria.criterion(self._estimate, np.log(self.nobs))
+        return criteria.bic(self._estimate)
 
     @property
     def loss(self) -> float:

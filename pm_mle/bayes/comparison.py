@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pm_mle.bayes.draws import another_model, parameter_draws
+from pm_mle.bayes.draws import another_model, group_of, parameter_draws
 from pm_mle.bayes.mode import posterior_mode
 from pm_mle.bayes.provenance import sampled_from
 from pm_mle.core.errors import ArgumentError
@@ -97,7 +97,7 @@ def compare_posterior(
             **posterior[["ess_bulk", "r_hat"]],
         }
     )
-    stats = idata["sample_stats"].dataset if "sample_stats" in idata.children else xr.Dataset()
+    stats = group_of(idata, "sample_stats")
     diverged = int(stats["diverging"].sum()) if "diverging" in stats else 0
     table["verdict"] = [
         _verdict(row, diverged, estimate.information is not None) for row in table.itertuples()

@@ -29,6 +29,11 @@ def parameter_draws(problem: Problem, idata: Any) -> Array:
     return draws
 
 
+def group_of(idata: xr.DataTree, name: str) -> xr.Dataset:
+    """One group of a posterior; empty if it has none of that name."""
+    return idata[name].dataset if name in idata.children else xr.Dataset()
+
+
 def another_model(what: str) -> ArgumentError:
     return ArgumentError(
         f"The posterior is not of this fit's model and data: {what}. mle.sample(fit) draws one "
@@ -57,7 +62,7 @@ def _require_same_data(problem: Problem, idata: xr.DataTree) -> None:
         ("observed_data", problem.observations.responses),
         ("constant_data", containers),
     ):
-        stored = idata[group].dataset if group in idata.children else xr.Dataset()
+        stored = group_of(idata, group)
         if group == "observed_data" and stored.data_vars and set(stored.data_vars) != set(own):
             raise another_model(f"it observes {listing(stored.data_vars)}, not {listing(own)}")
         for name, values in own.items():

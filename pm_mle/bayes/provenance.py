@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pm_mle.bayes.draws import group_of
 from pm_mle.graph.copies import as_fitted
 from pm_mle.graph.expressions import placeholder, substitute
 from pm_mle.graph.problem import Problem
@@ -18,7 +19,7 @@ def sampled_from(problem: Problem, idata: xr.DataTree) -> bool:
 
     Draws that record none, or that lack some variable, cannot be checked and pass.
     """
-    stats = idata["sample_stats"].dataset if "sample_stats" in idata.children else xr.Dataset()
+    stats = group_of(idata, "sample_stats")
     recorded = next((stats[name] for name in ("lp", "logp") if name in stats), None)
     model, posterior = as_fitted(problem), idata["posterior"].dataset
     # In a compound step, the density is recorded before the other variables move.

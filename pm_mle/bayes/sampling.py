@@ -1,6 +1,5 @@
 """Draws from the posterior."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import xarray as xr
 from pm_mle.bayes.mode import posterior_mode
 from pm_mle.bayes.propriety import refuse_improper
 from pm_mle.core.errors import ModelError, require_choice, require_count
-from pm_mle.core.findings import Finding, FitWarning, Kind
+from pm_mle.core.findings import Finding, Kind, warn
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.estimation.target import make_target
 from pm_mle.graph.copies import as_fitted
@@ -128,8 +127,7 @@ def _warn_of_other_modes(mode: Estimate) -> None:
             "may miss the others although R-hat looks good. If the modes are relabellings or "
             "mirror images, constrain the parameters so that only one is left."
         )
-        finding = Finding(Kind.MULTIPLE_OPTIMA, tuple(mode.problem.parameters.labels), message)
-        warnings.warn(FitWarning(str(finding), (finding,)), stacklevel=4)
+        warn(Finding(Kind.MULTIPLE_OPTIMA, tuple(mode.problem.parameters.labels), message))
 
 
 def _starts(model: pm.Model, mode: Estimate | None) -> dict[str, Any]:

@@ -68,18 +68,18 @@ class TableRecipe:
         table, rows = table.complete(columns, allow_none=needed is not None)
         if not rows.kept.any():
             return rows
-        for name, piece in pieces.items() if needed is not None else ():
-            if isinstance(piece, Design):
-                piece.require_rowwise(self.rows.columns, self.rows.arrays[name])
+        designs = {name: piece for name, piece in pieces.items() if isinstance(piece, Design)}
+        if needed is not None:
+            for name, design in designs.items():
+                design.require_rowwise(self.rows.columns, self.rows.arrays[name])
         arrays = {name: piece(table) for name, piece in pieces.items()}
         notes = tuple(note for piece in pieces.values() for note in getattr(piece, "notes", ()))
-        # Marginal effects need the columns themselves. Most are in a design matrix already.
         kept: dict[str, Any] = {}
-        for name, piece in pieces.items() if needed is None else ():
-            if isinstance(piece, Design):
-                kept |= piece.unchanged_columns(arrays[name])
-        for name in columns if needed is None else ():
-            kept[name] = kept[name] if name in kept else table.column(name).copy()
+        if needed is None:
+            # Marginal effects need the columns themselves. Most are in a design matrix already.
+            for name, design in designs.items():
+                kept |= design.unchanged_columns(arrays[name])
+            kept |= {n: table.column(n).copy() for n in dict.fromkeys(columns) if n not in kept}
         return replace(rows, arrays=arrays, notes=tuple(dict.fromkeys(notes)), columns=kept)
 
     def declare(self, model: Any, table: Table, dim: str) -> None:

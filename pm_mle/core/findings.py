@@ -1,7 +1,14 @@
 """Statistical trouble, as data."""
 
+import os
+import warnings
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
+
+from pm_mle.core.text import printable
+
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 class Kind(StrEnum):
@@ -52,3 +59,10 @@ class FitWarning(UserWarning):
     def __init__(self, message: str, findings: tuple[Finding, ...] = ()) -> None:
         super().__init__(message)
         self.findings = findings
+
+
+def warn(*findings: Finding) -> None:
+    """Emit one warning for any findings, at the user's own line."""
+    if findings:
+        warning = FitWarning("\n".join(map(printable, findings)), findings)
+        warnings.warn(warning, stacklevel=2, skip_file_prefixes=(_PACKAGE,))

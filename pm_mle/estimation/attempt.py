@@ -139,7 +139,7 @@ def settled_at_bounds(target: Target, start: Array, solution: Solution) -> Solut
     return solution
 
 
-def is_exact(target: Target, optimum: Optimum) -> bool:
+def is_exact(optimum: Optimum) -> bool:
     """Whether a sum of squares is zero to rounding error, so that nothing can improve on it."""
     local = optimum.solution.local
     return bool(

@@ -28,7 +28,7 @@ _MAX_ITERATION_COST = 0.5
 def diagnose(target: Target, optimum: Optimum, rng: np.random.Generator) -> Optimum:
     """Find out whether an irregular end is a ridge, a runaway, or a plateau with a way off."""
     solution = optimum.solution
-    if solution.status is Status.INVALID_START or is_exact(target, optimum):
+    if solution.status is Status.INVALID_START or is_exact(optimum):
         return optimum
     unfinished = solution.status is Status.ITERATION_LIMIT
     if target.width > _ALWAYS_DIAGNOSED and (

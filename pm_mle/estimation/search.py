@@ -52,7 +52,7 @@ def search(
             strict=False,
         ):
             found.append(attempt(target, point, rng))
-    if not best_of(target, found).regular and not cut_short and not is_exact(target, found[0]):
+    if not best_of(target, found).regular and not cut_short and not is_exact(found[0]):
         found += (
             _recover(target, found[0], rng)
             if target.warm is None or found[0].solution.status is Status.INVALID_START

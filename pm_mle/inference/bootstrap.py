@@ -1,6 +1,5 @@
 """The bootstrap, and the intervals that follow from its replicates."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import Executor
@@ -16,7 +15,7 @@ from scipy import special
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, require_choice, require_count
-from pm_mle.core.findings import Finding, FitWarning, Kind
+from pm_mle.core.findings import Finding, Kind, warn
 from pm_mle.core.progress import progress
 from pm_mle.core.text import printable, untypeset
 from pm_mle.estimation.estimate import Estimate
@@ -280,6 +279,5 @@ def bootstrap(
         for name, count in result.counts.items()
         if name != OK
     )
-    if findings:
-        warnings.warn(FitWarning("\n".join(map(str, findings)), findings), stacklevel=3)
+    warn(*findings)
     return result

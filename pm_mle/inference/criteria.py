@@ -17,17 +17,25 @@ def observation_count(estimate: Estimate) -> float:
     return np.nan if problem.roles.likelihood_potentials else problem.observations.count
 
 
-def criterion(estimate: Estimate, per_parameter: float) -> float:
+def _criterion(estimate: Estimate, per_parameter: float) -> float:
     """-2 log L plus a cost for each parameter; NaN unless L is the likelihood's finite supremum."""
     if estimate.target.penalty or estimate.optimum.trouble in (Kind.UNBOUNDED, Kind.NOT_CONVERGED):
         return np.nan
     return float(-2 * estimate.loglik + per_parameter * estimate.rank)
 
 
+def aic(estimate: Estimate) -> float:
+    return _criterion(estimate, 2)
+
+
+def bic(estimate: Estimate) -> float:
+    return _criterion(estimate, np.log(observation_count(estimate)))
+
+
 def corrected_aic(estimate: Estimate) -> float:
     count = observation_count(estimate)
     spare = count - estimate.rank - 1
-    return criterion(estimate, 2 * count / spare) if spare > 0 else np.nan
+    return _criterion(estimate, 2 * count / spare) if spare > 0 else np.nan
 
 
 def loss(estimate: Estimate) -> float:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from pm_mle.core.errors import ArgumentError, listing
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.inference.criteria import corrected_aic, criterion, observation_count
+from pm_mle.inference.criteria import aic, bic, corrected_aic
 from pm_mle.inference.hypotheses import held_at, likelihood_ratio, outcome, tests_table
 from pm_mle.inference.nesting import by_label, embed, not_nested, require_nested_errors
 from pm_mle.inference.profiler import refuse_sandwich
@@ -74,16 +74,7 @@ def require_same_data(named: Mapping[str, Estimate]) -> None:
 def criteria_table(named: Mapping[str, Estimate]) -> pd.DataFrame:
     require_same_data(named)
     table = pd.DataFrame(
-        [
-            (
-                e.loglik,
-                e.rank,
-                criterion(e, 2),
-                corrected_aic(e),
-                criterion(e, np.log(observation_count(e))),
-            )
-            for e in named.values()
-        ],
+        [(e.loglik, e.rank, aic(e), corrected_aic(e), bic(e)) for e in named.values()],
         list(named),
         ["loglik", "n_params", "aic", "aicc", "bic"],
     )

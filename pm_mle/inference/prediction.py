@@ -110,9 +110,7 @@ def predictor_values(
     if separation is not None and fitted:
         values = np.where(separation.sides == 0, values, np.copysign(np.inf, separation.sides))
     settled = fitted and not estimate.optimum.approach
-    if estimate.information is None or not (
-        errors or not (settled or estimate.information.regular)
-    ):
+    if estimate.information is None or (not errors and (settled or estimate.information.regular)):
         return values, spread
     gradients = function.full_jacobian(estimate.point)
     spread = delta_errors(estimate, gradients)

@@ -1,15 +1,15 @@
 """Profiles the values of a fit: intervals whose ends are solved for, and curves."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, listing
-from pm_mle.core.findings import Finding, FitWarning, Kind
+from pm_mle.core.findings import Finding, Kind, warn
 from pm_mle.estimation.attempt import attempt
 from pm_mle.estimation.estimate import Estimate, complete
 from pm_mle.estimation.target import Target
@@ -60,7 +60,6 @@ class Profiler:
         self.usable = (
             estimate.information is not None and estimate.optimum.trouble is not Kind.UNBOUNDED
         )
-        self._foothold: Array | None = None
         self._parameters: Profiler | None = None
         self._walks: dict[tuple[int, float], tuple[End, End]] = {}
 
@@ -72,17 +71,16 @@ class Profiler:
             and np.flatnonzero(gradient).tolist() == [scale.coordinate]
         )
 
+    @cached_property
     def _moderate_point(self) -> Array:
         """A point almost as good as the limit of a runaway, and near enough to walk back from."""
-        if self._foothold is None:
-            estimate, target = self.estimate, self.estimate.target
-            if estimate.optimum.separation is not None:
-                origin = np.zeros_like(estimate.point)
-                point = minimize(target.objective, origin, target.box, 200, tolerance=1e-3).point
-            else:
-                point = estimate.optimum.approach[2]
-            self._foothold = np.where(target.box.movable, point, estimate.point)
-        return self._foothold
+        estimate, target = self.estimate, self.estimate.target
+        if estimate.optimum.separation is not None:
+            origin = np.zeros_like(estimate.point)
+            point = minimize(target.objective, origin, target.box, 200, tolerance=1e-3).point
+        else:
+            point = estimate.optimum.approach[2]
+        return np.where(target.box.movable, point, estimate.point)
 
     def _ground(self, index: int) -> tuple[Target, Array, float, float]:
         """What to minimise for one value, from where, its lowest value, and its unit."""
@@ -105,7 +103,7 @@ class Profiler:
         if optimum.remainder is not None and self.own and self.determined[index]:
             target = optimum.remainder
         elif optimum.separation is not None or (optimum.approach and not self.determined[index]):
-            point = self._moderate_point()
+            point = self._moderate_point
         elif not np.isfinite(self.values[index]) and not self.own:
             # A quantity that is infinite on a bound, as log(p) is, is walked from just inside.
             point = np.where(target.box.inside(point), point, point + 1e-4 * (target.start - point))
@@ -256,7 +254,7 @@ class Profiler:
                 f"The profile of {listing(failed)} could not be followed to an end, which is NaN. "
                 "Try a bootstrap."
             )
-            _warn(Finding(Kind.NOT_CONVERGED, tuple(failed), message))
+            warn(Finding(Kind.NOT_CONVERGED, tuple(failed), message))
         return table, better
 
     def _better(self, ends: list[End]) -> Estimate | None:
@@ -296,14 +294,6 @@ class Profiler:
         return sorted(points)
 
 
-def _warn(finding: Finding) -> None:
-    warnings.warn(
-        FitWarning(str(finding), (finding,)),
-        skip_file_prefixes=(__file__.rpartition("inference")[0],),
-        stacklevel=2,
-    )
-
-
 def _warn_better(estimate: Estimate, better: Estimate) -> None:
     labels = estimate.problem.parameters.labels
     values = estimate.problem.coordinates.natural(better.point)
@@ -315,4 +305,4 @@ def _warn_better(estimate: Estimate, better: Estimate) -> None:
         f"fit's {estimate.loglik:.6g}), so the intervals are NaN. Fit again with "
         f"initvals={{{shown}{', …' * (len(labels) > 8)}}}, or with starts=."
     )
-    _warn(Finding(Kind.MULTIPLE_OPTIMA, tuple(labels), message))
+    warn(Finding(Kind.MULTIPLE_OPTIMA, tuple(labels), message))

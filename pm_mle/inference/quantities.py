@@ -142,13 +142,17 @@ def _quoted(text: str, symbols: Symbols) -> str:
     )
 
 
+def _require_symbol(name: str, symbols: Symbols) -> None:
+    if name not in symbols:
+        raise ArgumentError(
+            f"{name!r} is not a parameter or a Deterministic. {suggestion(name, symbols)}"
+        )
+
+
 def _graph(tree: ast.expr, symbols: Symbols) -> Any:
     names = [name for name in value_names(tree) if name != "pi" or name in symbols]
     for name in names:
-        if name not in symbols:
-            raise ArgumentError(
-                f"{name!r} is not a parameter or a Deterministic. {suggestion(name, symbols)}"
-            )
+        _require_symbol(name, symbols)
     try:
         return to_graph(tree, {name: symbols[name] for name in names})
     except FormulaError:
@@ -188,10 +192,7 @@ def _traced(estimate: Estimate, symbols: Symbols, function: Callable[..., Any]) 
         )
 
     def value_of(name: str) -> Array:
-        if name not in symbols:
-            raise ArgumentError(
-                f"{name!r} is not a parameter or a Deterministic. {suggestion(name, symbols)}"
-            )
+        _require_symbol(name, symbols)
         single = Function(
             problem.coordinates.inputs, [tensors.setdefault(name, symbols[name])], problem.data
         )

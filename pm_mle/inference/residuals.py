@@ -92,9 +92,8 @@ def _general(estimate: Estimate, kind: str, rng: np.random.Generator) -> Array:
     if family == "poisson":
         half = special.kl_div(counts, means)
     elif family == "negative_binomial":
-        size = (
-            Expressions(problem).on_rows([Expressions(problem).parameters[0]]).functions[0](point)
-        )
+        parts = Expressions(problem)
+        size = parts.on_rows(parts.parameters[:1]).functions[0](point)
         half = special.rel_entr(counts, means) - special.rel_entr(counts + size, means + size)
     else:
         raise ModelError(

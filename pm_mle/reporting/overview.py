@@ -7,7 +7,7 @@ import pandas as pd
 
 from pm_mle.core.findings import Finding
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.inference.criteria import criterion, loss, observation_count
+from pm_mle.inference.criteria import aic, bic, loss, observation_count
 from pm_mle.inference.wald import wald_table
 from pm_mle.likelihoods.families import Binomial, Squares
 
@@ -82,8 +82,8 @@ def _statistics(estimate: Estimate) -> dict[str, str]:
         "observations": "-" if np.isnan(count) else f"{count:,}",
         "parameters": f"{estimate.rank:,}",
         "log-likelihood": number(estimate.loglik, 7),
-        "AIC": number(criterion(estimate, 2), 7),
-        "BIC": number(criterion(estimate, np.log(count)), 7),
+        "AIC": number(aic(estimate), 7),
+        "BIC": number(bic(estimate), 7),
     }
     if isinstance(squares, Squares):
         weighted = squares.precision is not None and np.ptp(squares.precision) > 0

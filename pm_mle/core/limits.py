@@ -1,0 +1,41 @@
+"""Sizes far beyond real use, past which a request is refused before anything is allocated."""
+
+from pm_mle.core.errors import ArgumentError, DataError, require_count
+
+MAX_COEFFICIENTS = 10_000
+MAX_DESIGN_CELLS = 2_000_000_000
+MAX_FORMULA_LENGTH = 100_000
+MAX_NESTING = 50
+MAX_DRAWS = 10_000_000
+MAX_DRAWN_VALUES = 1_000_000_000
+
+
+def _gigabytes(numbers: int) -> str:
+    return f"{8 * numbers / 1e9:,.0f} GB"
+
+
+def require_draws(name: str, count: int, values_each: int = 1, *, least: int = 1) -> None:
+    """Raise unless ``count`` is a whole number of draws that fit, at ``values_each`` apiece."""
+    require_count(name, count, least)
+    if count > MAX_DRAWS:
+        raise ArgumentError(f"{name} is {count:,}, and the limit is {MAX_DRAWS:,}.")
+    if (values := int(count) * int(values_each)) > MAX_DRAWN_VALUES:
+        raise ArgumentError(
+            f"{name} is {count:,}, and at {values_each:,} values each that takes "
+            f"{_gigabytes(values)}. The limit is {MAX_DRAWN_VALUES:,} values, so ask for at most "
+            f"{MAX_DRAWN_VALUES // values_each:,} at a time."
+        )
+
+
+def require_design(rows: int, coefficients: int, cause: str) -> None:
+    """Raise if a design matrix would be too large. ``cause`` is a sentence that says why it is."""
+    if coefficients > MAX_COEFFICIENTS:
+        raise DataError(
+            f"The formula needs {coefficients:,} coefficients, and the limit is "
+            f"{MAX_COEFFICIENTS:,}. {cause}".strip()
+        )
+    if (cells := rows * coefficients) > MAX_DESIGN_CELLS:
+        raise DataError(
+            f"A design of {rows:,} rows and {coefficients:,} coefficients takes "
+            f"{_gigabytes(cells)}, and the limit is {MAX_DESIGN_CELLS:,} cells. {cause}".strip()
+        )

@@ -1,12 +1,13 @@
 """`fit`: from a model to its maximum likelihood estimate."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import pymc as pm
 
 from pm_mle.core.errors import checked_seed, require_count
 from pm_mle.core.findings import Kind, warn
+from pm_mle.core.options import plain_options
 from pm_mle.estimation.checks import find
 from pm_mle.estimation.estimate import estimate
 from pm_mle.estimation.target import make_target
@@ -86,6 +87,8 @@ def fit(
         if count is not None:
             require_count(name, count)
     check_request(cov_type, clusters)
+    # These are read twice: to fit, and for the record.
+    latent, penalty = (list(v) if isinstance(v, Iterator) else v for v in (latent, penalty))
     problem = read_problem(
         model, data=data, initvals=initvals, fixed=fixed, potentials=potentials, latent=latent
     )
@@ -98,4 +101,17 @@ def fit(
     found = with_covariance(found, cov_type, clusters)
     findings = find(found)
     warn(*(finding for finding in findings if finding.kind is not Kind.ROWS_DROPPED))
-    return Fit(found, findings)
+    options = plain_options(
+        data,
+        clusters,
+        initvals=initvals,
+        fixed=fixed,
+        potentials=potentials,
+        latent=latent,
+        penalty=penalty,
+        cov_type=cov_type,
+        starts=starts,
+        max_iter=max_iter,
+        random_seed=random_seed,
+    )
+    return Fit(found, findings, options)

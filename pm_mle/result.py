@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ import xarray as xr
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, checked_seed
 from pm_mle.core.findings import NO_OPTIMUM, Finding
+from pm_mle.core.options import Options
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference import criteria, hypotheses, prediction, wald
 from pm_mle.inference.bootstrap import Bootstrap, bootstrap
@@ -22,8 +24,9 @@ from pm_mle.inference.profile import Profile, profile
 from pm_mle.inference.resampling import simulate
 from pm_mle.inference.residuals import influence, residuals
 from pm_mle.reporting.datatree import as_datatree
+from pm_mle.reporting.description import Description, describe
 from pm_mle.reporting.html import as_html
-from pm_mle.reporting.overview import overview
+from pm_mle.reporting.overview import Overview, overview
 from pm_mle.reporting.text import as_text
 
 type Names = str | Iterable[str] | None
@@ -41,6 +44,7 @@ class Fit:
 
     _estimate: Estimate
     findings: tuple[Finding, ...]
+    _options: Options
 
     @property
     def _labels(self) -> list[str]:
@@ -363,14 +367,33 @@ class Fit:
         return as_datatree(self._estimate, self.findings, statistics)
 
     def __repr__(self) -> str:
-        return as_text(overview(self._estimate, self.findings))
+        return as_text(overview_of(self))
 
     def _repr_html_(self) -> str:
-        return as_html(overview(self._estimate, self.findings))
+        return as_html(overview_of(self))
+
+
+def _checked(fit: Fit) -> Fit:
+    if not isinstance(fit, Fit):
+        raise ArgumentError(f"Expected the result of mle.fit, not a {type(fit).__name__}.")
+    return fit
 
 
 def estimate_of(fit: Fit) -> Estimate:
     """What lies behind a fit, for the functions that take one."""
-    if not isinstance(fit, Fit):
-        raise ArgumentError(f"Expected the result of mle.fit, not a {type(fit).__name__}.")
-    return fit._estimate
+    return _checked(fit)._estimate
+
+
+def overview_of(fit: Fit) -> Overview:
+    """What the displays of a fit say."""
+    return overview(estimate_of(fit), fit.findings)
+
+
+def options_of(fit: Fit) -> Options:
+    """The arguments that ``fit`` was given; a table or a list of clusters shows as True."""
+    return deepcopy(_checked(fit)._options)
+
+
+def description_of(fit: Fit) -> Description:
+    """The model of a fit, in words and notation."""
+    return describe(estimate_of(fit))

@@ -4,6 +4,7 @@ import ast
 import keyword
 import operator
 import re
+import warnings
 from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any
@@ -13,6 +14,7 @@ import pytensor.tensor as pt
 from pymc.math import invprobit
 
 from pm_mle.core.errors import FormulaError, suggestion
+from pm_mle.core.limits import MAX_CHAINED_OPERATIONS, require_formula
 
 _SAME_NAME = (
     "abs arccos arccosh arcsin arcsinh arctan arctanh cos cosh erf erfc exp expm1 gammaln log "
@@ -52,11 +54,16 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Eq: pt.eq,
     ast.NotEq: pt.neq,
 }
+_TOO_DEEP = (
+    f"The formula chains more than {MAX_CHAINED_OPERATIONS} operations, which is the limit. Use a "
+    "callable instead."
+)
 _TOKEN = re.compile(r"`([^`]*)`|'[^']*'|\"[^\"]*\"|(?<![\w.])[^\W\d]\w*|\^")
 
 
 def parse(text: str, *, caret_is_power: bool = True) -> ast.expr:
     """A syntax tree whose names are as written, even in backticks or as keywords (``lambda``)."""
+    require_formula(text)
     written: list[str] = []
 
     def protect(token: re.Match[str]) -> str:
@@ -64,24 +71,43 @@ def parse(text: str, *, caret_is_power: bool = True) -> ast.expr:
             return "**" if caret_is_power else "^"
         # Python would fold µ into μ, and refuse `yield` as a name.
         reserved = keyword.iskeyword(token[0]) and caret_is_power
-        if token[1] is None and (token[0][0] in "'\"" or (token[0].isascii() and not reserved)):
+        plain = token[0].isascii() and not reserved and not token[0].startswith("__name")
+        if token[1] is None and (token[0][0] in "'\"" or plain):
             return token[0]
         written.append(token[0] if token[1] is None else token[1])
         return f"__name{len(written) - 1}__"
 
+    source = _TOKEN.sub(protect, " ".join(text.splitlines())).strip()
+    if "#" in _TOKEN.sub("", source):
+        raise _unreadable(text, "# would hide the rest of it")
     try:
-        tree = ast.parse(_TOKEN.sub(protect, " ".join(text.splitlines())).strip(), mode="eval").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        reason = getattr(error, "msg", "it is nested too deeply")
-        raise FormulaError(
-            f"Cannot read {text.strip()!r}: {reason}. Put a name that has spaces or signs in "
-            "`backticks`."
-        ) from None
+        with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+            tree = ast.parse(source, mode="eval").body
+    except (SyntaxError, ValueError) as error:
+        raise _unreadable(text, getattr(error, "msg", "it has an invalid character")) from None
+    except (RecursionError, MemoryError):
+        raise FormulaError(_TOO_DEEP) from None
+    _require_shallow(tree)
     names = {f"__name{index}__": name for index, name in enumerate(written)}
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
             node.id = names.get(node.id, node.id)
     return tree
+
+
+def _unreadable(text: str, reason: str) -> FormulaError:
+    return FormulaError(
+        f"Cannot read {text.strip()!r}: {reason}. Put a name that has spaces or signs in "
+        "`backticks`."
+    )
+
+
+def _require_shallow(tree: ast.expr) -> None:
+    level: list[ast.AST] = [tree]
+    for _ in range(MAX_CHAINED_OPERATIONS + 2):
+        if not (level := [child for node in level for child in ast.iter_child_nodes(node)]):
+            return
+    raise FormulaError(_TOO_DEEP)
 
 
 def value_names(tree: ast.expr) -> list[str]:
@@ -102,7 +128,7 @@ def to_graph(tree: ast.expr, values: Mapping[str, Any]) -> Any:
     try:
         return _graph(tree, values)
     except RecursionError:
-        raise FormulaError("The formula is nested too deeply. Use a callable instead.") from None
+        raise FormulaError(_TOO_DEEP) from None
 
 
 def _graph(node: ast.expr, values: Mapping[str, Any]) -> Any:
@@ -140,6 +166,7 @@ def _graph(node: ast.expr, values: Mapping[str, Any]) -> Any:
 
 def split_formula(formula: str) -> tuple[str, str]:
     """The two sides of ``response ~ predictor``."""
+    require_formula(formula)
     sides = re.fullmatch(r"((?:`[^`]*`|[^`~])*)~(.*)", formula, flags=re.DOTALL)
     if sides is None or not sides[2].strip():
         raise FormulaError(f"A formula has the form 'y ~ x', which {formula!r} does not.")

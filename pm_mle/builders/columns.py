@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
@@ -12,6 +13,7 @@ import pytensor.tensor as pt
 from pm_mle.builders.arithmetic import parse, to_graph, value_names
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, DataError, FormulaError, listing
+from pm_mle.core.spelling import first_stray, fold
 from pm_mle.core.table import Table
 from pm_mle.graph.program import evaluate
 
@@ -48,7 +50,7 @@ class Numbers:
         else:
             tree = parse(source)
             self.columns = [n for n in value_names(tree) if n != "pi" or n in table.names]
-            self._tree = None if isinstance(tree, ast.Name) else tree
+            self._tree = None if isinstance(tree, ast.Name) and self.columns else tree
             if source.startswith("cbind("):
                 raise FormulaError(
                     "Name the successes on the left of ~, and pass the totals as trials=."
@@ -118,8 +120,12 @@ class Outcomes:
 
     def _recode(self, column: Any, table: Table) -> Array:
         if self._codes is None:
+            # Among zeros and ones, a stray "n.d." would otherwise count as a failure.
+            many = self._response.is_column and len(column.categories) > 2
+            if many and first_stray(column) is not None and (doubt := table.doubt(self.columns[0])):
+                raise DataError(doubt)
             self._codes = self._learn(column)
-        codes = np.array([self._codes.get(_fold(level), -1) for level in column.categories])[
+        codes = np.array([self._codes.get(fold(level), -1) for level in column.categories])[
             column.codes
         ]
         demand = (
@@ -131,7 +137,7 @@ class Outcomes:
     def _learn(self, column: Any) -> dict[Any, int]:
         name, seen = repr(self._response.source), list(column.remove_unused_categories().categories)
         levels = list(column.categories) if len(column.categories) == 2 else seen
-        folded = dict.fromkeys(map(_fold, levels))
+        folded = dict.fromkeys(map(fold, levels))
         words = next((pair for pair in _BINARY_WORDS if folded.keys() <= set(pair)), ())
         if len(folded) < len(levels) and not words:
             raise DataError(
@@ -144,14 +150,18 @@ class Outcomes:
                     f"success={levels[0]!r}."
                 )
             self._success = words[1] if words else levels[1]
-        if _fold(self._success) not in (*folded, *words):
+        if isinstance(self._success, str) and column.categories.dtype.kind in "fiub":
+            self._success = _as_number(self._success)
+        if fold(self._success) not in (*folded, *words):
             raise ArgumentError(
                 f"success={self._success!r} is not a level of {name}, which has {listing(levels)}."
             )
-        return {level: int(level == _fold(self._success)) for level in (*folded, *words)}
+        return {level: int(level == fold(self._success)) for level in (*folded, *words)}
 
 
-def _fold(level: Any) -> str:
-    if isinstance(level, Real | np.bool_):
-        return f"{float(level):.17g}"
-    return "".join(str(level).split()).casefold()
+def _as_number(level: str) -> Any:
+    """A numeric level that was given as text, as on the command line."""
+    with suppress(ValueError):
+        number = float(level)
+        return int(number) if number.is_integer() else number
+    return {"false": False, "true": True}.get(fold(level), level)

@@ -3,6 +3,8 @@
 import ast
 import re
 import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,16 @@ from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.transforms import TRANSFORMS
 
 from pm_mle.builders.arithmetic import parse, value_names
+from pm_mle.builders.expansion import PARSER, term_widths
+from pm_mle.builders.factors import (
+    in_formula,
+    refuse_a_level_for_each_row,
+    refuse_numbers_as_text,
+    refuse_twin_levels,
+)
 from pm_mle.core.arrays import Array, stack_columns
 from pm_mle.core.errors import DataError, FormulaError, listing
+from pm_mle.core.limits import require_design
 from pm_mle.core.recipe import Term
 from pm_mle.core.table import Table
 
@@ -30,13 +40,21 @@ _QUOTED = re.compile(r"`[^`]*`|'[^']*'|\"[^\"]*\"")
 class Design:
     """Learns its levels and knots from the first table that it reads, and keeps them."""
 
-    def __init__(self, text: str, table: Table, exclude: list[str]) -> None:
+    def __init__(
+        self, text: str, table: Table, exclude: list[str], may_saturate: Callable[[], bool] = bool
+    ) -> None:
         _refuse_misreadings(text)
+        _refuse_unquoted_names(text, table)
+        self._may_saturate = may_saturate
         available = [name for name in table.names if name not in exclude]
         try:
-            formula = Formula(text, _context={"__formulaic_variables_available__": available})
-        except (FormulaicError, SyntaxError, ValueError, AttributeError) as error:
-            # formulaic raises AttributeError for brackets that do not match.
+            formula = Formula(
+                text, _parser=PARSER, _context={"__formulaic_variables_available__": available}
+            )
+        except FormulaError:
+            raise
+        except Exception as error:
+            # formulaic raises errors of many kinds, such as AttributeError for unmatched brackets.
             raise FormulaError(f"Cannot read the formula {text!r}: {_first_line(error)}") from None
         if not isinstance(formula, SimpleFormula) or not len(formula):
             raise FormulaError(f"{text!r} must be one sum of terms, with at least one term.")
@@ -82,10 +100,15 @@ class Design:
         if not self.terms:
             self._floats = [name for name in self.columns if table.column(name).dtype == float]
         if self._spec is None and (plain := self._plain_columns(table)) is not None:
+            require_design(len(table), len(plain), "")
             self.terms = list(plain)
             return stack_columns(list(plain.values()), len(table))
         frame = self._materialise(table)
-        matrix = stack_columns([frame[term].to_numpy() for term in self.terms], len(table))
+        columns = [frame[term].to_numpy() for term in self.terms]
+        for term, column in zip(self.terms, columns, strict=True):
+            if column.dtype.kind not in "fiub" or column.ndim != 1:
+                raise FormulaError(f"The term {term!r} must give one real number for each row.")
+        matrix = stack_columns(columns, len(table))
         for index in np.flatnonzero(~np.isfinite(matrix.sum(axis=0))):
             column = matrix[:, index]
             table.require(
@@ -135,14 +158,20 @@ class Design:
             index=range(len(table)),
             copy=False,
         )
-        if self._spec is not None:
+        if self._spec is None:
+            self._require_size(self._checked_levels(frame, table), len(table))
+        else:
             self._require_known_levels(frame, table)
+            require_design(len(table), len(self.terms), "Pass the rows in parts.")
         spec = self._spec or ModelSpec(self._formula, na_action="ignore")
         try:
             with warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("error", DataMismatchWarning)
                 matrix = spec.get_model_matrix(frame, context=_CONTEXT)
         except (FormulaicError, DataMismatchWarning, ValueError, TypeError) as error:
+            for name in self.columns:
+                if not self._only_levels(name) and (doubt := table.doubt(name)):
+                    raise DataError(doubt) from error
             kind = FormulaError if self._spec is None else DataError
             raise kind(f"Cannot apply the formula to the data: {_first_line(error)}") from error
         if self._spec is None:
@@ -151,7 +180,9 @@ class Design:
         return matrix
 
     def _prepared(self, table: Table, name: str) -> Any:
-        column = table.column(name)
+        fitted = self._fitted_levels(name)
+        as_written = fitted is not None or self._only_levels(name)
+        column = table.levels(name, fitted) if as_written else table.column(name)
         if isinstance(column, pd.Categorical):
             return column.remove_unused_categories()
         column = table.numbers(name)
@@ -165,6 +196,50 @@ class Design:
             column.dtype.kind == "f" and (column % 1 == 0).all() and np.abs(column).max() < 2**53
         )
         return column.astype(np.int64) if whole else column
+
+    def _only_levels(self, name: str) -> bool:
+        """Whether a column enters through ``C()`` and in no other way."""
+        return all(
+            expr.startswith("C(") and _is_bare(expr, used)
+            for expr, used in self._factors.items()
+            if name in used
+        )
+
+    def _fitted_levels(self, name: str) -> list[Any] | None:
+        levels = self._levels() if self._spec is not None else {}
+        own = (e for e in levels if self._factors.get(e) == [name] and _is_bare(e, [name]))
+        return next((levels[expr] for expr in own), None)
+
+    def _checked_levels(self, frame: pd.DataFrame, table: Table) -> dict[str, int]:
+        """The number of levels of each factor that is a column, once it is known to be meant."""
+        counts = {}
+        for expr, used in self._factors.items():
+            in_c = expr.startswith("C(")
+            if not _is_bare(expr, used):
+                if in_c:
+                    counts[expr] = _distinct_values(expr, frame)
+                for name in used:
+                    # A term such as C(g.str.lower()) is the user's own remedy.
+                    if frame[name].dtype == "category" and ".str." not in expr:
+                        refuse_twin_levels(table, name, frame[name].array)
+                continue
+            name = used[0]
+            if not in_c and frame[name].dtype != "category":
+                continue
+            column = pd.Categorical(frame[name])
+            counts[expr] = len(column.categories)
+            if not in_c:
+                refuse_numbers_as_text(table, name)
+            if not re.search(r",\s*levels\s*=", expr):
+                if not self._may_saturate():
+                    refuse_a_level_for_each_row(name, counts[expr], len(table), in_c=in_c)
+                refuse_twin_levels(table, name, column)
+        return counts
+
+    def _require_size(self, levels: dict[str, int], rows: int) -> None:
+        widths = term_widths(self._formula, levels)
+        widest = max(widths, key=widths.__getitem__)
+        require_design(rows, sum(widths.values()), f"The term {widest!r} has {widths[widest]:,}.")
 
     def _levels(self) -> dict[str, list[Any]]:
         states = {expr: state for expr, (_, state) in self._spec.encoder_state.items()}
@@ -202,8 +277,27 @@ class Design:
 
 
 def _is_bare(expr: str, used: list[str]) -> bool:
-    """Whether a factor is one column, perhaps in ``C()``."""
-    return len(used) == 1 and bool(re.fullmatch(rf"(C\()?`?{re.escape(used[0])}`?([,)].*)?", expr))
+    """Whether a factor is one column, perhaps in ``C()``, ``I()`` or ``Q()``."""
+    if len(used) != 1:
+        return False
+    name = rf"[`'\"]?{re.escape(used[0])}[`'\"]?"
+    column = rf"(?:{name}|[IQ]\({name}\))"
+    return re.fullmatch(rf"{column}|C\({column}[,)].*", expr) is not None
+
+
+def _distinct_values(expr: str, frame: pd.DataFrame) -> int:
+    """The levels of a factor such as ``C(x > 0)``, counted without making their columns."""
+    counts = [1]
+
+    def counted(values: Any, *contrasts: Any, **options: Any) -> Array:
+        counts.append(pd.Series(values).nunique())
+        return np.zeros(len(frame))
+
+    # What fails here fails again, with a message, when the matrix is made.
+    with suppress(FormulaicError, ValueError, TypeError), np.errstate(all="ignore"):
+        spec = ModelSpec(Formula([expr]), na_action="ignore")
+        spec.get_model_matrix(frame, context=_CONTEXT | {"C": counted})
+    return max(counts)
 
 
 def _first_line(error: Exception) -> str:
@@ -241,13 +335,28 @@ def _columns_of(factor: Any, table: Table) -> list[str]:
     ] + quoted
 
 
+def _refuse_unquoted_names(text: str, table: Table) -> None:
+    """Refuse a name such as ``pre-post`` or ``dose (mg)`` that would be read as several terms."""
+    outside = _QUOTED.sub("``", text)
+    for name in table.names:
+        words = re.findall(r"[^\W\d][\w.]*", name)
+        if name not in outside or not words or re.fullmatch(r"[\w.]+", name):
+            continue
+        known = (word in table.names or word in TRANSFORMS or word in _CONTEXT for word in words)
+        if not all(known) and re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", outside):
+            raise FormulaError(
+                f"The name of the column {name!r} has spaces or signs, so the formula must have "
+                f"it in backticks: {in_formula(name)}."
+            )
+
+
 def _refuse_misreadings(text: str) -> None:
     """Refuse what formulaic would read, silently, as another model."""
     masked = _QUOTED.sub(lambda match: "_" * len(match[0]), text)
     # Blank out the insides of calls and braces, where operators are Python's.
     depth, outer = 0, []
     for index, character in enumerate(masked):
-        opens_call = character == "(" and re.search(r"[\w\]]$", masked[:index]) is not None
+        opens_call = character == "(" and bool(re.match(r"[\w\]]", masked[index - 1 : index]))
         inside = depth > 0 or opens_call or character == "{"
         depth += (character in "({") - (character in ")}") if inside else 0
         outer.append("_" if inside else character)
@@ -258,7 +367,7 @@ def _refuse_misreadings(text: str) -> None:
             "group a fixed effect."
         )
     if power := re.search(
-        r"(\(\s*[\w.]+\s*\)|[\w.]*\w)\s*(?:\^|\*\*)\s*(\S*?)(?=[\s+)]|$)", masked
+        r"(\(\s*[\w.]+\s*\)|(?<![\w.])[\w.]*\w)\s*(?:\^|\*\*)\s*(\S*?)(?=[\s+)]|$)", masked
     ):
         base = text[slice(*power.span(1))]
         raise FormulaError(

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -36,6 +37,13 @@ class Mean(Protocol):
         """Declare the parameters and return the predictor. Weak priors use its typical size."""
 
 
+def _rows_have_known_errors(recipe: TableRecipe) -> bool:
+    """Whether there are trials or a known σ, with which a coefficient for each row makes sense."""
+    return any(
+        getattr(piece, "role", "") in ("trials", "sigma") for piece in recipe._pieces.values()
+    )
+
+
 class LinearMean:
     """A design matrix times one vector of coefficients."""
 
@@ -49,7 +57,8 @@ class LinearMean:
         of_sigma: bool = False,
     ) -> None:
         prefix = "sigma_" if of_sigma else ""
-        self._design, self._bare = Design(text, table, exclude), not of_sigma
+        self._design = Design(text, table, exclude, partial(_rows_have_known_errors, recipe))
+        self._bare = not of_sigma
         self._name = recipe.name("log_sigma" if of_sigma else "beta")
         self._dim = recipe.name(f"{prefix}term")
         self._data = recipe.add(f"{prefix}design", self._design, for_mean=not of_sigma)

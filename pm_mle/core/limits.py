@@ -1,11 +1,15 @@
 """Sizes far beyond real use, past which a request is refused before anything is allocated."""
 
-from pm_mle.core.errors import ArgumentError, DataError, require_count
+import re
+from itertools import accumulate
+
+from pm_mle.core.errors import ArgumentError, DataError, FormulaError, require_count
 
 MAX_COEFFICIENTS = 10_000
 MAX_DESIGN_CELLS = 2_000_000_000
 MAX_FORMULA_LENGTH = 100_000
 MAX_NESTING = 50
+MAX_CHAINED_OPERATIONS = 500
 MAX_DRAWS = 10_000_000
 MAX_DRAWN_VALUES = 1_000_000_000
 
@@ -24,6 +28,20 @@ def require_draws(name: str, count: int, values_each: int = 1, *, least: int = 1
             f"{name} is {count:,}, and at {values_each:,} values each that takes "
             f"{_gigabytes(values)}. The limit is {MAX_DRAWN_VALUES:,} values, so ask for at most "
             f"{MAX_DRAWN_VALUES // values_each:,} at a time."
+        )
+
+
+def require_formula(text: str) -> None:
+    """Raise if a formula or a hypothesis is too long, or its brackets are nested too deeply."""
+    if len(text) > MAX_FORMULA_LENGTH:
+        raise FormulaError(
+            f"The formula has {len(text):,} characters, and the limit is {MAX_FORMULA_LENGTH:,}."
+        )
+    brackets = re.findall(r"`[^`]*`|([(\[{])|([)\]}])", text)
+    depth = max(accumulate(len(opens) - len(closes) for opens, closes in brackets), default=0)
+    if depth > MAX_NESTING:
+        raise FormulaError(
+            f"The formula's brackets are nested {depth:,} deep, and the limit is {MAX_NESTING}."
         )
 
 

@@ -1,6 +1,7 @@
 """Reads any supported table as columns of numbers or of categories."""
 
-from collections.abc import Iterable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import narwhals as nw
@@ -10,9 +11,30 @@ import pandas as pd
 from pm_mle.core.arrays import Array, map_blocks
 from pm_mle.core.errors import DataError, listing, suggestion
 from pm_mle.core.recipe import Rows
+from pm_mle.core.spelling import first_stray, is_mostly_numbers
 
 # Numbers and booleans are arrays, with NaN where missing; anything else is a pd.Categorical.
 type Column = Any
+
+
+class Cells(ABC):
+    """A table with no types, such as a CSV file, in which a column's use decides how it is read."""
+
+    names: list[str]
+    # The numbers by which the user finds the rows.
+    index: Any
+
+    @abstractmethod
+    def __getitem__(self, name: str) -> Column:
+        """Numbers if every cell is beyond doubt one, and otherwise categories."""
+
+    @abstractmethod
+    def levels(self, name: str, fitted: Sequence[Any] | None) -> Column:
+        """A column that is used as levels, spelt like those of a fit if there is one."""
+
+    @abstractmethod
+    def doubt(self, name: str) -> str | None:
+        """Why a column that looks like numbers was not read as such, and what settles it."""
 
 
 class Table:
@@ -22,7 +44,13 @@ class Table:
         self._columns: dict[str, Column] = {}
         self.index: Any = None
         self._source: Any
-        if isinstance(data, pd.DataFrame):
+        # The columns that were categories to begin with, rather than text.
+        self._declared: set[str] = set()
+        # The table whose complete rows these are, and which rows they are.
+        self._whole: tuple[Table, Array] | None = None
+        if isinstance(data, Cells):
+            self._source, names, self.index = data, data.names, data.index
+        elif isinstance(data, pd.DataFrame):
             # Shallow copies keep the rows in order, even if the user then sorts the table in place.
             self._source, names, self.index = data.copy(deep=False), list(data.columns), data.index
         elif isinstance(data, Mapping):
@@ -53,7 +81,10 @@ class Table:
                 raise DataError(
                     f"The data have several columns named {name!r}. Rename or drop one."
                 )
-            column = _convert(self._source[name], name)
+            values = _unwrapped(self._source[name])
+            if isinstance(getattr(values, "dtype", None), pd.CategoricalDtype):
+                self._declared.add(name)
+            column = _convert(values, name)
             self._align(name, len(column))
             self._columns[name] = column
         return self._columns[name]
@@ -78,7 +109,8 @@ class Table:
         if isinstance(column, pd.Categorical):
             if column.categories.dtype.kind not in "fiub":
                 raise DataError(
-                    f"Column {name!r} must hold numbers here, but it has "
+                    self.doubt(name)
+                    or f"Column {name!r} must hold numbers here, but it has "
                     f"{listing(column.categories, 4)}."
                 )
             column = np.asarray(column, dtype=float)
@@ -88,8 +120,42 @@ class Table:
             )
         return np.asarray(column)
 
+    def doubt(self, name: str) -> str | None:
+        """Sentences on a column that holds numbers as text; None for any other column."""
+        if self._whole is not None:
+            return self._whole[0].doubt(name)
+        column = self.column(name)
+        if isinstance(self._source, Cells):
+            return self._source.doubt(name)
+        if (
+            not isinstance(column, pd.Categorical)
+            or name in self._declared
+            or not is_mostly_numbers(column)
+        ):
+            return None
+        if (stray := first_stray(column)) is None:
+            return (
+                f"Column {name!r} holds numbers as text, such as "
+                f"{listing(map(str, column.categories[:2]))}. Convert it, as with pd.to_numeric."
+            )
+        return (
+            f"Column {name!r} is mostly numbers, but {self.row(stray)} has the text "
+            f"{str(column[stray])!r}. Correct such cells or make them missing, and convert the "
+            "column to numbers."
+        )
+
+    def levels(self, name: str, fitted: Sequence[Any] | None = None) -> Column:
+        """A column that is used as levels, for which a file's ``01`` is not the number 1."""
+        whole, kept = self._whole or (self, slice(None))
+        column = self.column(name)
+        if isinstance(whole._source, Cells):
+            return whole._source.levels(name, fitted)[kept]
+        return column
+
     def labels(self, name: str) -> Any:
         """A column whose values only have to be told apart, so that dates will do."""
+        if isinstance(self._source, Cells):
+            return self.levels(name)
         values = self._source[name]
         return values.to_list() if isinstance(values, nw.Series) else values
 
@@ -136,15 +202,19 @@ class Table:
             )
         table = Table({})
         table.names, table.index = list(columns), self.index[kept] if missing else self.index
+        table._whole = self, kept
         table._columns = {n: c[kept] for n, c in columns.items()} if missing else columns
         return table, Rows({}, self.index, kept, missing, source=self)
 
 
-def _convert(values: Any, name: str) -> Column:
+def _unwrapped(values: Any) -> Any:
+    """Another library's column as one of NumPy or pandas."""
     if not isinstance(values, pd.Series | np.ndarray):
         values = nw.from_native(values, series_only=True, pass_through=True)
-    if isinstance(values, nw.Series):
-        values = _from_narwhals(values)
+    return _from_narwhals(values) if isinstance(values, nw.Series) else values
+
+
+def _convert(values: Any, name: str) -> Column:
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(
             values.astype(float if values.dtype.kind in "fiub" else object), np.nan
@@ -163,18 +233,27 @@ def _convert(values: Any, name: str) -> Column:
         series = series.convert_dtypes()
         if pd.api.types.infer_dtype(series) in ("decimal", "empty"):
             series = pd.to_numeric(series)
-    if series.dtype.kind in "mMc":
+    if series.dtype.kind in "mMc" or _holds_dates(series):
         raise DataError(
             f"Column {name!r} holds dates, durations or complex numbers, whose unit cannot be "
             "guessed. Convert it to plain numbers, such as days since a start."
         )
     if series.dtype.kind not in "fiub" or isinstance(series.dtype, pd.CategoricalDtype):
-        return pd.Categorical(series)
+        try:
+            return pd.Categorical(series)
+        except (TypeError, NotImplementedError):
+            raise DataError(f"Column {name!r} must hold one number or label in each row.") from None
     if series.dtype == np.float64:
         return series.to_numpy()
     if series.dtype.kind == "f" or series.hasnans:
         return series.to_numpy(dtype=float, na_value=np.nan)
     return series.to_numpy(dtype=bool if series.dtype.kind == "b" else np.int64)
+
+
+def _holds_dates(series: pd.Series) -> bool:
+    """Whether a column holds dates as objects, which would otherwise become levels."""
+    kinds = ("date", "datetime", "time", "timedelta")
+    return series.dtype.kind == "O" and pd.api.types.infer_dtype(series) in kinds
 
 
 def _from_narwhals(series: Any) -> Any:
@@ -185,4 +264,6 @@ def _from_narwhals(series: Any) -> Any:
         return pd.Categorical(series.to_list(), series.dtype.categories, ordered=True)
     if series.implementation.is_pyarrow() and nw.is_ordered_categorical(series):
         return series.to_native().to_pandas()
+    if series.dtype == nw.Categorical:
+        return pd.Categorical(series.to_list())
     return pd.Series(series.to_numpy() if series.dtype.is_temporal() else series.to_list())

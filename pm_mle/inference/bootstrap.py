@@ -14,8 +14,9 @@ import xarray as xr
 from scipy import special
 
 from pm_mle.core.arrays import Array
-from pm_mle.core.errors import ArgumentError, require_choice, require_count
+from pm_mle.core.errors import ArgumentError, require_choice
 from pm_mle.core.findings import Finding, Kind, warn
+from pm_mle.core.limits import require_draws
 from pm_mle.core.progress import progress
 from pm_mle.core.text import printable, untypeset
 from pm_mle.estimation.estimate import Estimate
@@ -221,7 +222,7 @@ def bootstrap(
     executor: Executor | None,
     progressbar: bool,
 ) -> Bootstrap:
-    require_count("draws", draws, least=2)
+    require_draws("draws", draws, len(estimate.values), least=2)
     require_fitted(estimate, "bootstrap")
     if executor is not None and not hasattr(executor, "submit"):
         raise ArgumentError(

@@ -16,6 +16,7 @@ from pm_mle.builders.arithmetic import parse, to_graph, value_names
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, FormulaError, listing, suggestion
 from pm_mle.core.findings import Kind
+from pm_mle.core.limits import require_formula
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.functions import Function
 from pm_mle.graph.initial import label_variable
@@ -72,7 +73,10 @@ def read_hypothesis(estimate: Estimate, text: str) -> Quantity:
                 f"A hypothesis is a list of equations such as 'a = b, c = 0', and {text!r} is not."
             )
         sides = [_graph(side, symbols) for side in (equation.left, *equation.comparators)]
-        differences += [side - sides[-1] for side in sides[:-1]]
+        try:
+            differences += [side - sides[-1] for side in sides[:-1]]
+        except ValueError as error:
+            raise FormulaError(f"The shapes in {text!r} do not match: {error}") from error
     if not differences:
         raise FormulaError("The hypothesis has no equation.")
     return _quantity(estimate, [text] * len(differences), differences)
@@ -132,6 +136,7 @@ def _limits(estimate: Estimate, function: Function, gradients: Array, labels: Ar
 
 def _quoted(text: str, symbols: Symbols) -> str:
     """Put labels such as ``race[T.white]`` or ``a:b`` in backticks, however they are spaced."""
+    require_formula(text)
     squeezed = "".join(text.split())
     labels = [s for s in symbols if not s.isidentifier() and "".join(s.split()) in squeezed]
     labels.sort(key=len, reverse=True)
@@ -158,7 +163,7 @@ def _graph(tree: ast.expr, symbols: Symbols) -> Any:
     except FormulaError:
         raise
     except ValueError as error:
-        raise FormulaError(f"The shapes in {ast.unparse(tree)!r} do not match: {error}") from error
+        raise FormulaError(f"The shapes of {listing(names)} do not match: {error}") from error
 
 
 class _Lookup:

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from pm_mle.core.arrays import Array
-from pm_mle.core.errors import ModelError, require_count
+from pm_mle.core.errors import ModelError
+from pm_mle.core.limits import require_draws
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.observations import Observations
 from pm_mle.graph.prediction import fitted_index
@@ -100,8 +101,8 @@ def require_fitted(estimate: Estimate, what: str) -> None:
 
 def simulate(estimate: Estimate, draws: int, random_seed: int | None) -> pd.DataFrame:
     """New responses for the fitted rows, with a column for each draw."""
-    require_count("draws", draws)
     problem = estimate.problem
+    require_draws("draws", draws, sum(y.size for y in problem.observations.responses.values()))
     with np.errstate(all="ignore"):
         values = Resampler(estimate, "parametric").draw(draws, np.random.default_rng(random_seed))
     discrete = all("float" not in rv.type.dtype for rv in problem.roles.observed)

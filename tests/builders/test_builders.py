@@ -131,6 +131,8 @@ def test_the_loss_of_counts_is_per_trial():
         (["a", "b", "c", "b"], "a"),
         ([2, 1, 1, 1], 2),
         ([0, 1, 1, 1], 0),
+        ([2, 1, 1, 1], "02"),
+        ([False, True, True, True], "FALSE"),
     ],
 )
 def test_which_level_is_a_success(values, success):
@@ -330,6 +332,7 @@ def test_a_model_keeps_its_own_copy_of_the_table(rng):
         ("y ~ x + offset(w)", {}, "offset="),
         ("y ~ y + x", {}, "both sides"),
         ("y ~ x +", {}, "Cannot read"),
+        ("y ~ where(x)", {}, "one real number"),
         ("y ~ nope(x)", {}, "nope"),
         ("y + x", {}, "form 'y ~ x'"),
         ("~ x", {}, "Name the response"),

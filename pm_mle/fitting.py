@@ -10,7 +10,7 @@ from pm_mle.core.findings import Kind, warn
 from pm_mle.core.options import plain_options
 from pm_mle.estimation.checks import find
 from pm_mle.estimation.estimate import estimate
-from pm_mle.estimation.target import make_target
+from pm_mle.estimation.target import Target, make_target
 from pm_mle.graph.problem import read_problem
 from pm_mle.inference.covariance import check_request, with_covariance
 from pm_mle.result import Fit
@@ -89,29 +89,33 @@ def fit(
     check_request(cov_type, clusters)
     # These are read twice: to fit, and for the record.
     latent, penalty = (list(v) if isinstance(v, Iterator) else v for v in (latent, penalty))
-    problem = read_problem(
-        model, data=data, initvals=initvals, fixed=fixed, potentials=potentials, latent=latent
-    )
-    found = estimate(
-        make_target(problem, penalty, max_iter),
-        starts,
-        checked_seed(random_seed),
-        progressbar=progressbar,
-    )
+    posed = {
+        "initvals": initvals,
+        "fixed": fixed,
+        "potentials": potentials,
+        "latent": latent,
+        "penalty": penalty,
+        "max_iter": max_iter,
+    }
+    target = pose(model, data, posed)
+    found = estimate(target, starts, checked_seed(random_seed), progressbar=progressbar)
     found = with_covariance(found, cov_type, clusters)
     findings = find(found)
     warn(*(finding for finding in findings if finding.kind is not Kind.ROWS_DROPPED))
     options = plain_options(
-        data,
-        clusters,
-        initvals=initvals,
-        fixed=fixed,
-        potentials=potentials,
-        latent=latent,
-        penalty=penalty,
-        cov_type=cov_type,
-        starts=starts,
-        max_iter=max_iter,
-        random_seed=random_seed,
+        data, clusters, **posed, cov_type=cov_type, starts=starts, random_seed=random_seed
     )
     return Fit(found, findings, options)
+
+
+def pose(model: pm.Model | None, data: Any, options: Mapping[str, Any]) -> Target:
+    """What `fit` maximises, given its arguments. A saved fit may lack the newer ones."""
+    problem = read_problem(
+        model,
+        data=data,
+        initvals=options.get("initvals"),
+        fixed=options.get("fixed"),
+        potentials=options.get("potentials"),
+        latent=options.get("latent"),
+    )
+    return make_target(problem, options.get("penalty"), options.get("max_iter"))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 import xarray as xr
@@ -13,20 +13,23 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, checked_seed
 from pm_mle.core.findings import NO_OPTIMUM, Finding
 from pm_mle.core.options import Options
+from pm_mle.core.parameters import Parameters
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference import criteria, hypotheses, prediction, wald
+from pm_mle.inference.approximation import Fitted, approximate, covariance_root
 from pm_mle.inference.bootstrap import Bootstrap, bootstrap
 from pm_mle.inference.covariance import with_covariance
 from pm_mle.inference.effects import marginal_effects
 from pm_mle.inference.goodness import goodness_of_fit
-from pm_mle.inference.intervals import derived_table, parameter_table
+from pm_mle.inference.intervals import derived_table, means_profile, parameter_table
 from pm_mle.inference.profile import Profile, profile
 from pm_mle.inference.resampling import simulate
 from pm_mle.inference.residuals import influence, residuals
 from pm_mle.reporting.datatree import as_datatree
-from pm_mle.reporting.description import Description, describe
+from pm_mle.reporting.description import Description
 from pm_mle.reporting.html import as_html
 from pm_mle.reporting.overview import Overview, overview
+from pm_mle.reporting.record import FACTS, Record, Saved
 from pm_mle.reporting.text import as_text
 
 type Names = str | Iterable[str] | None
@@ -42,26 +45,56 @@ class Fit:
         What a reader has to know, the gravest first. A healthy fit has none.
     """
 
-    _estimate: Estimate
+    # None for a fit that was loaded without its model.
+    _found: Estimate | None
     findings: tuple[Finding, ...]
     _options: Options
+    # Set for a loaded fit, which answers from its record wherever that has the answer.
+    _saved: Saved | None = None
+
+    @property
+    def _estimate(self) -> Estimate:
+        if self._found is None:
+            assert self._saved is not None
+            raise self._saved.needs_model("This")
+        return self._found
+
+    @property
+    def _record(self) -> Record | None:
+        return self._saved.record if self._saved else None
+
+    @property
+    def _fitted(self) -> Fitted:
+        return self._record.approximation if self._record else self._estimate
+
+    @property
+    def _parameters(self) -> Parameters:
+        return (self._record.approximation if self._record else self._estimate.problem).parameters
 
     @property
     def _labels(self) -> list[str]:
-        return self._estimate.problem.parameters.labels
+        return self._parameters.labels
 
     def _select(self, var_names: Names) -> Array:
-        return self._estimate.problem.parameters.select(var_names)
+        return self._parameters.select(var_names)
+
+    def _fact(self, name: str) -> Any:
+        """One of `FACTS`. A file from an earlier release may lack it."""
+        if self._record and name in self._record.facts:
+            return deepcopy(self._record.facts[name])
+        if self._found is None and self._record and name in self._record.refusals:
+            raise ArgumentError(self._record.refusals[name])
+        return FACTS[name](self._estimate)
 
     @property
     def params(self) -> pd.Series:
         """The estimates by label, on the natural scale; ±inf or NaN where a finding says so."""
-        return pd.Series(self._estimate.values, self._labels, name="estimate", copy=True)
+        return pd.Series(self._fitted.values, self._labels, name="estimate", copy=True)
 
     @property
     def std_errors(self) -> pd.Series:
         """The standard errors by label; NaN for a parameter that is fixed or has none."""
-        return pd.Series(wald.standard_errors(self._estimate), self._labels, name="std_error")
+        return pd.Series(wald.standard_errors(self._fitted), self._labels, name="std_error")
 
     @property
     def point(self) -> dict[str, Array]:
@@ -70,10 +103,7 @@ class Fit:
         They are the estimates unless a finding says otherwise. Then they are one point of many,
         such as one set of a network's weights.
         """
-        problem = self._estimate.problem
-        return problem.parameters.unflatten(
-            problem.coordinates.natural(self._estimate.point).copy()
-        )
+        return self._parameters.unflatten(self._fact("point"))
 
     @property
     def converged(self) -> bool:
@@ -83,32 +113,32 @@ class Fit:
     @property
     def loglik(self) -> float:
         """The log-likelihood, with its constants and without any penalty."""
-        return float(self._estimate.loglik)
+        return float(self._fact("loglik"))
 
     @property
     def nobs(self) -> float:
         """The number of observed scalars; NaN if the likelihood includes a Potential."""
-        return criteria.observation_count(self._estimate)
+        return cast(float, self._fact("nobs"))
 
     @property
     def n_params(self) -> int:
         """The number of free dimensions that the data determine, σ included."""
-        return self._estimate.rank
+        return int(self._fact("n_params"))
 
     @property
     def aic(self) -> float:
         """Akaike's information criterion."""
-        return criteria.aic(self._estimate)
+        return float(self._fact("aic"))
 
     @property
     def aicc(self) -> float:
         """AIC with the correction for small samples."""
-        return criteria.corrected_aic(self._estimate)
+        return float(self._fact("aicc"))
 
     @property
     def bic(self) -> float:
         """The Bayesian information criterion."""
-        return criteria.bic(self._estimate)
+        return float(self._fact("bic"))
 
     @property
     def loss(self) -> float:
@@ -117,7 +147,13 @@ class Fit:
         That is the mean squared error, as a weighted mean if σ_i differ by known factors; or the
         mean cross-entropy per trial, in nats; or else the mean negative log-likelihood.
         """
-        return criteria.loss(self._estimate)
+        return float(self._fact("loss"))
+
+    @property
+    def idata(self) -> xr.DataTree | None:
+        """For a fit from `load`, the posterior that was saved with it; otherwise None."""
+        posterior = self._saved.posterior if self._saved else None
+        return None if posterior is None else posterior.copy(deep=True)
 
     def loglik_at(self, values: Mapping[str, Any] | pd.Series) -> float:
         """Compute the log-likelihood at other parameter values.
@@ -142,7 +178,10 @@ class Fit:
         cov_type, clusters
             As in `fit`; by default the fit's own.
         """
-        root = wald.covariance_root(with_covariance(self._estimate, cov_type, clusters))
+        if cov_type is None and clusters is None:
+            root = covariance_root(self._fitted)
+        else:
+            root = covariance_root(with_covariance(self._estimate, cov_type, clusters))
         return pd.DataFrame(root @ root.T, self._labels, self._labels)
 
     def summary(
@@ -171,7 +210,12 @@ class Fit:
         pandas.DataFrame
             ``estimate``, ``std_error``, ``statistic``, ``p_value``, ``conf_low`` and ``conf_high``.
         """
-        table = parameter_table(self._estimate, self._select(var_names), ci_prob, method)
+        fitted = self._fitted
+        if means_profile(fitted, method):
+            if self._found is None and self._saved is not None:
+                raise self._saved.needs_model('A profile interval, unlike method="wald",')
+            fitted = self._estimate
+        table = parameter_table(fitted, self._select(var_names), ci_prob, method)
         return wald.exponentiated(table) if exponentiate else table
 
     def confint(
@@ -272,6 +316,8 @@ class Fit:
             One row: ``statistic``, ``df``, ``df_resid`` and ``p_value``. The statistic is F if
             ``df_resid`` is finite, and χ² otherwise.
         """
+        if self._found is None and self._record:
+            return self._record.tangent.wald_test(self._record.approximation, hypothesis)
         return hypotheses.wald_test(self._estimate, hypothesis)
 
     def term_tests(self, *, method: str | None = None) -> pd.DataFrame:
@@ -287,6 +333,8 @@ class Fit:
         pandas.DataFrame
             `wald_test`'s columns, with a row for each term.
         """
+        if method == "wald" or (method is None and self._fitted.robust):
+            return self._fact("wald_term_tests")
         return hypotheses.term_tests(self._estimate, method)
 
     def goodness_of_fit(self) -> pd.DataFrame:
@@ -362,9 +410,11 @@ class Fit:
         """
         names = ("loglik", "aic", "aicc", "bic", "nobs", "n_params", "loss")
         statistics = {name: getattr(self, name) for name in names} | {
-            "converged": int(self.converged)
+            "converged": int(self.converged),
+            "penalty": self._fact("penalty") or "none",
         }
-        return as_datatree(self._estimate, self.findings, statistics)
+        observed = self._fact("observed")
+        return as_datatree(approximate(self._fitted), observed, self.findings, statistics)
 
     def __repr__(self) -> str:
         return as_text(overview_of(self))
@@ -386,7 +436,8 @@ def estimate_of(fit: Fit) -> Estimate:
 
 def overview_of(fit: Fit) -> Overview:
     """What the displays of a fit say."""
-    return overview(estimate_of(fit), fit.findings)
+    record = _checked(fit)._record
+    return record.overview(fit.findings) if record else overview(fit._estimate, fit.findings)
 
 
 def options_of(fit: Fit) -> Options:
@@ -396,4 +447,14 @@ def options_of(fit: Fit) -> Options:
 
 def description_of(fit: Fit) -> Description:
     """The model of a fit, in words and notation."""
-    return describe(estimate_of(fit))
+    return Description(**_checked(fit)._fact("description"))
+
+
+def saved_of(fit: Fit) -> Saved | None:
+    """What a loaded fit's file held; None for any other fit."""
+    return _checked(fit)._saved
+
+
+def has_model(fit: Fit) -> bool:
+    """False for a fit that was loaded without its model."""
+    return _checked(fit)._found is not None

@@ -15,6 +15,7 @@ from pm_mle.builders.means import ArithmeticMean, CallableMean, LinearMean, Mean
 from pm_mle.builders.priors import Priors
 from pm_mle.builders.recipe import TableRecipe
 from pm_mle.core.errors import ArgumentError, DataError, FormulaError, listing, require_choice
+from pm_mle.core.recipe import Call
 from pm_mle.core.table import Table
 
 # Each link's inverse, and the centre and spread of a typical predictor, for weak priors.
@@ -75,6 +76,7 @@ def gaussian(
     >>> model = gaussian("y ~ x", {"x": [1, 2, 3, 4], "y": [1.9, 4.2, 5.8, 8.1]})
     """
     draft = _Draft(f, data, response, params, offset, priors)
+    draft.record("gaussian", sigma=sigma, weights=weights)
     table, recipe = draft.table, draft.recipe
     observed = recipe.add(f"{draft.name}_data", draft.response)
     weighting = (
@@ -147,6 +149,7 @@ def bernoulli(
     >>> model = bernoulli("y ~ x", {"x": [1, 2, 3, 4, 5], "y": [0, 1, 0, 1, 1]}, priors="weak")
     """
     draft = _Draft(f, data, response, params, offset, priors)
+    draft.record("bernoulli", link=link, trials=trials, success=success)
     if link is None and params is not None:
         raise ArgumentError(
             'A nonlinear f must name its link: link="identity" if f is the probability itself, '
@@ -176,6 +179,13 @@ class _Draft:
         self.table = table = Table(data)
         self.priors = Priors(priors)
         _check_params(params)
+        self._arguments = {
+            "f": f,
+            "response": response,
+            "params": None if params is None else dict(params),
+            "offset": offset,
+            "priors": dict(priors) if isinstance(priors, Mapping) else priors,
+        }
         if callable(f):
             if params is None or response is None:
                 raise ArgumentError("A callable f needs params= and response=.")
@@ -206,6 +216,11 @@ class _Draft:
         self.offset = (
             None if offset is None else recipe.add("offset", Numbers("offset", offset, table))
         )
+
+    def record(self, builder: str, **own: Any) -> None:
+        """Keep a call with a formula, so that a saved fit can repeat it."""
+        if not callable(self._arguments["f"]):
+            self.recipe.call = Call(builder, self._arguments | own)
 
     def open(self) -> pm.Model:
         """A new model that holds the data."""

@@ -7,8 +7,9 @@ from typing import Any, Protocol
 import pytensor
 
 from pm_mle.builders.design import Design
+from pm_mle.builders.vetting import only_listed_terms, vet
 from pm_mle.core.arrays import Array
-from pm_mle.core.recipe import RECIPE_TAG, Rows, Term
+from pm_mle.core.recipe import RECIPE_TAG, Call, Rows, Term
 from pm_mle.core.table import Table
 
 
@@ -28,8 +29,10 @@ class TableRecipe:
 
     def __init__(self, description: str, reserved: Iterable[str]) -> None:
         self.description = description
+        self.call: Call | None = None
         self.coefficients: str | None = None
         self.parameters: tuple[str, ...] = ()
+        self.variables: frozenset[str] = frozenset()
         self._taken = set(reserved)
         self._pieces: dict[str, Piece] = {}
         self._of_mean: list[Any] = []
@@ -46,6 +49,8 @@ class TableRecipe:
         """Add a piece, and return the name of its data container."""
         name = self.name(wanted)
         self._pieces[name] = piece
+        if isinstance(piece, Design):
+            vet(piece._formula, piece.columns)
         if for_mean:
             self._of_mean.append(piece)
         return name
@@ -58,6 +63,12 @@ class TableRecipe:
     @property
     def covariates(self) -> dict[str, bool]:
         return {name: piece.uses_levels(name) for piece in self._of_mean for name in piece.columns}
+
+    def require_listed_terms(self) -> None:
+        with only_listed_terms():
+            for piece in self._pieces.values():
+                if isinstance(piece, Design):
+                    vet(piece._formula, piece.columns)
 
     def read(self, data: Any, needed: Collection[str] | None) -> Rows:
         table = data if isinstance(data, Table) else Table(data)
@@ -79,7 +90,9 @@ class TableRecipe:
             # Marginal effects need the columns themselves. Most are in a design matrix already.
             for name, design in designs.items():
                 kept |= design.unchanged_columns(arrays[name])
-            kept |= {n: table.column(n).copy() for n in dict.fromkeys(columns) if n not in kept}
+            for name in dict.fromkeys(n for n in columns if n not in kept):
+                levels = any(name in d.columns and d._only_levels(name) for d in designs.values())
+                kept[name] = (table.levels(name) if levels else table.column(name)).copy()
         return replace(rows, arrays=arrays, notes=tuple(dict.fromkeys(notes)), columns=kept)
 
     def declare(self, model: Any, table: Table, dim: str) -> None:
@@ -93,4 +106,5 @@ class TableRecipe:
 
     def attach(self, model: Any, observed: Any) -> None:
         self.parameters = tuple(rv.name for rv in model.free_RVs)
+        self.variables = frozenset(model.named_vars)
         setattr(observed.tag, RECIPE_TAG, self)

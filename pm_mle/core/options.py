@@ -1,6 +1,6 @@
 """The arguments of ``fit`` as plain data, for reports and files."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -21,18 +21,18 @@ def plain_options(data: Any, clusters: Any, **others: Any) -> Options:
 
 
 def _plain(value: Any) -> Any:
-    if value is None or isinstance(value, str):
-        return value
-    if isinstance(value, Mapping) or hasattr(value, "items"):
-        return {str(getattr(key, "name", key)): _plain(each) for key, each in value.items()}
-    if hasattr(value, "owner"):
-        return value.name
-    if isinstance(value, Iterable) and not hasattr(value, "__array__"):
-        return [_plain(each) for each in value]
-    array = np.asarray(value)
-    return (array if array.dtype.kind in "biufU" else _by_element(array)).tolist()
+    if hasattr(value, "items"):
+        return {str(getattr(key, "name", key)): _leaf(each) for key, each in value.items()}
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return [_leaf(each) for each in value]
+    return _leaf(value)
 
 
-def _by_element(array: Any) -> Any:
-    """An array of objects holds names, or numbers such as fractions."""
-    return array if all(isinstance(each, str) for each in array.flat) else array.astype(float)
+def _leaf(value: Any) -> Any:
+    """A name, or numbers in nested lists."""
+    if value is None or isinstance(value, str | int | np.integer):
+        return value.item() if isinstance(value, np.generic) else value
+    try:
+        return np.asarray(value, dtype=float).tolist()
+    except (TypeError, ValueError):
+        return str(getattr(value, "name", value))

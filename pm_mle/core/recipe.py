@@ -34,6 +34,14 @@ class Term:
     places: tuple[int, ...]
 
 
+@dataclass(frozen=True)
+class Call:
+    """How a builder was called with a formula: its name, and its arguments other than the data."""
+
+    builder: str
+    arguments: dict[str, Any]
+
+
 class Recipe(Protocol):
     """A builder's way from a table to its model's data."""
 
@@ -46,6 +54,10 @@ class Recipe(Protocol):
         """The formula, or the callable's signature."""
 
     @property
+    def call(self) -> Call | None:
+        """The call that would build the model again from its table; None for a callable."""
+
+    @property
     def coefficients(self) -> str | None:
         """The vector whose elements go by their column names."""
 
@@ -54,12 +66,19 @@ class Recipe(Protocol):
         """The builder's own variables, which are never latent."""
 
     @property
+    def variables(self) -> frozenset[str]:
+        """The names of all that the builder put in the model."""
+
+    @property
     def terms(self) -> dict[str, Term]:
         """A linear formula's terms, without the intercept."""
 
     @property
     def covariates(self) -> dict[str, bool]:
         """The columns that f uses, each with whether it is used as levels."""
+
+    def require_listed_terms(self) -> None:
+        """Raise if the formula has a term that would not be rebuilt from a file."""
 
     def read(self, data: Any, needed: Collection[str] | None) -> Rows:
         """Read another table with the same levels and knots.

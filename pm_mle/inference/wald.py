@@ -8,8 +8,9 @@ from scipy import special
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError
-from pm_mle.estimation.estimate import Estimate
-from pm_mle.estimation.scale import with_factor
+from pm_mle.inference.approximation import Approximation, Fitted, approximate
+from pm_mle.inference.approximation import covariance_root as covariance_root
+from pm_mle.inference.sigma import sigma_points as sigma_points
 
 
 def require_probability(ci_prob: float) -> None:
@@ -17,30 +18,20 @@ def require_probability(ci_prob: float) -> None:
         raise ArgumentError(f"ci_prob must lie between 0 and 1, as 0.95 does, not {ci_prob!r}.")
 
 
-def covariance_root(estimate: Estimate) -> Array:
-    """A root of the natural values' covariance, with NaN rows for those that have no error."""
-    if estimate.spread is None:
-        return np.full((len(estimate.values), 1), np.nan)
-    root = estimate.problem.coordinates.carry(estimate.point, estimate.spread)
-    root = root if root.size else np.zeros((len(root), 1))
-    return np.where(estimate.has_error[:, None], root, np.nan)
-
-
-def standard_errors(estimate: Estimate) -> Array:
+def standard_errors(estimate: Fitted) -> Array:
     return np.asarray(np.linalg.norm(covariance_root(estimate), axis=1))
 
 
-def quantile(estimate: Estimate, ci_prob: float) -> float:
+def quantile(estimate: Fitted, ci_prob: float) -> float:
     """The two-sided critical value of t or z. An exact fit has none, though its errors are zero."""
     tail, df = (1 - ci_prob) / 2, estimate.df if estimate.dispersion else np.nan
     return float(-special.ndtri(tail) if np.isinf(df) else -special.stdtrit(df, tail))
 
 
-def wald_interval(estimate: Estimate, errors: Array, ci_prob: float) -> Array:
+def wald_interval(estimate: Approximation, errors: Array, ci_prob: float) -> Array:
     """Lower and upper ends (rows), cut at the support."""
-    problem, values = estimate.problem, estimate.values
+    values, scales = estimate.values, estimate.own_scales
     reach = np.outer([-1, 1], quantile(estimate, ci_prob) * errors)
-    scales = problem.own_scales
     with np.errstate(all="ignore"):
         ends = np.select(
             [(scales == "log") & (values > 0), scales == "logit"],
@@ -50,26 +41,12 @@ def wald_interval(estimate: Estimate, errors: Array, ci_prob: float) -> Array:
             ],
             values + reach,
         )
-    scale, residual = estimate.target.one_scale, estimate.residual
-    if scale and residual and residual.variance > 0 and not estimate.robust:
-        exact = [problem.coordinates.natural(point) for point in sigma_points(estimate, ci_prob)]
-        own = (estimate.gradients[:, scale.coordinate] != 0) & ~np.isnan(errors)
-        ends[:, own] = np.sort(exact, axis=0)[:, own]
-    return problem.coordinates.support.clip(ends)
+    if estimate.sigma is not None:
+        ends[:, estimate.sigma.places] = np.sort(estimate.sigma.ends(ci_prob), axis=0)
+    return estimate.support.clip(ends)
 
 
-def sigma_points(estimate: Estimate, ci_prob: float) -> list[Array]:
-    """The points at which a least-squares fit's σ is at the ends of its χ² interval."""
-    scale, residual, tail = estimate.target.one_scale, estimate.residual, (1 - ci_prob) / 2
-    assert scale is not None
-    assert residual is not None
-    factors = np.sqrt(residual.sum_of_squares / special.chdtri(residual.df, [tail, 1 - tail]))
-    return [
-        with_factor(scale, estimate.problem.coordinates.box, estimate.point, f) for f in factors
-    ]
-
-
-def delta_errors(estimate: Estimate, gradients: Array, tolerance: float = 0.0) -> Array:
+def delta_errors(estimate: Fitted, gradients: Array, tolerance: float = 0.0) -> Array:
     """Standard errors of functions, given as rows of gradients; NaN for those not determined."""
     if estimate.spread is None:
         return np.full(len(gradients), np.nan)
@@ -82,7 +59,7 @@ def delta_errors(estimate: Estimate, gradients: Array, tolerance: float = 0.0) -
 
 
 def delta_table(
-    estimate: Estimate, values: Array, errors: Array, labels: Sequence[str], ci_prob: float
+    estimate: Fitted, values: Array, errors: Array, labels: Sequence[str], ci_prob: float
 ) -> pd.DataFrame:
     """Values with their errors, tests of zero and symmetric intervals."""
     require_probability(ci_prob)
@@ -102,13 +79,12 @@ def delta_table(
     return pd.DataFrame(columns, list(labels))
 
 
-def wald_table(estimate: Estimate, ci_prob: float) -> pd.DataFrame:
+def wald_table(fitted: Fitted, ci_prob: float) -> pd.DataFrame:
     """Each parameter's estimate, error, test of zero and interval."""
-    problem, values, errors = estimate.problem, estimate.values, standard_errors(estimate)
-    table = delta_table(estimate, values, errors, problem.parameters.labels, ci_prob)
-    zero_possible = problem.coordinates.support.inside(np.zeros_like(values)) & (
-        problem.own_scales == ""
-    )
+    estimate = approximate(fitted)
+    values, errors = estimate.values, standard_errors(estimate)
+    table = delta_table(estimate, values, errors, estimate.parameters.labels, ci_prob)
+    zero_possible = estimate.support.inside(np.zeros_like(values)) & (estimate.own_scales == "")
     table.loc[~zero_possible, ["statistic", "p_value"]] = np.nan
     table["conf_low"], table["conf_high"] = wald_interval(estimate, errors, ci_prob)
     return table

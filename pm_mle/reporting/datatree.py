@@ -9,45 +9,62 @@ import xarray as xr
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.findings import Finding
+from pm_mle.core.parameters import Parameters
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.inference.wald import covariance_root, standard_errors
+from pm_mle.inference.approximation import Approximation
+from pm_mle.inference.wald import standard_errors
+
+# Each response's dimensions and values.
+type Observed = dict[str, tuple[list[str], Array]]
 
 
-def _by_variable(estimate: Estimate, flat: Array) -> xr.Dataset:
-    parameters = estimate.problem.parameters
+def _by_variable(parameters: Parameters, flat: Array) -> xr.Dataset:
     values = parameters.unflatten(flat.copy())
     return xr.Dataset(
         {
             v.name: xr.DataArray(
                 values[v.name],
-                {dim: list(labels) for dim, labels in v.coords.items()},
-                list(v.coords),
+                {_dimension(dim): _coordinate(labels) for dim, labels in v.coords.items()},
+                list(map(_dimension, v.coords)),
             )
             for v in parameters.variables
         }
     )
 
 
-def _observed(estimate: Estimate) -> xr.Dataset:
+def _dimension(name: str) -> str:
+    """PyMC allows a slash in the name of a dimension, and a DataTree does not."""
+    return name.replace("/", "_")
+
+
+def _coordinate(labels: tuple[Any, ...]) -> Any:
+    """NumPy would read the labels of a MultiIndex as the rows of a matrix."""
+    nested = any(isinstance(label, tuple) for label in labels)
+    return np.fromiter(labels, dtype=object) if nested else list(labels)
+
+
+def observed_data(estimate: Estimate) -> Observed:
     dims = estimate.problem.roles.model.named_vars_to_dims
-    return xr.Dataset(
-        {
-            name: (
-                [
-                    d or f"{name}_dim_{i}"
-                    for i, d in enumerate(dims.get(name) or [None] * values.ndim)
-                ],
-                values.copy(),
-            )
-            for name, values in estimate.problem.observations.responses.items()
-        }
-    )
+    return {
+        name: (
+            [
+                _dimension(d or f"{name}_dim_{i}")
+                for i, d in enumerate(dims.get(name) or [None] * values.ndim)
+            ],
+            values,
+        )
+        for name, values in estimate.problem.observations.responses.items()
+    }
 
 
 def as_datatree(
-    estimate: Estimate, findings: tuple[Finding, ...], statistics: Mapping[str, Any]
+    estimate: Approximation,
+    observed: Observed,
+    findings: tuple[Finding, ...],
+    statistics: Mapping[str, Any],
 ) -> xr.DataTree:
-    labels, root = estimate.problem.parameters.labels, covariance_root(estimate)
+    parameters, root = estimate.parameters, estimate.root
+    labels = parameters.labels
     found = {
         "kind": [str(finding.kind) for finding in findings],
         "parameters": [", ".join(finding.parameters) for finding in findings],
@@ -55,20 +72,21 @@ def as_datatree(
     }
     attrs = {
         **statistics,
-        "penalty": estimate.target.penalty or "none",
         "inference_library": "pm_mle",
         "inference_library_version": version("pm-mle"),
     }
     return xr.DataTree.from_dict(
         {
             "/": xr.Dataset(attrs=attrs),
-            "estimate": _by_variable(estimate, estimate.values),
-            "std_error": _by_variable(estimate, standard_errors(estimate)),
+            "estimate": _by_variable(parameters, estimate.values),
+            "std_error": _by_variable(parameters, standard_errors(estimate)),
             "covariance": xr.Dataset(
                 {"covariance": (("row", "column"), root @ root.T)},
                 {"row": labels, "column": labels},
             ),
-            "observed_data": _observed(estimate),
+            "observed_data": xr.Dataset(
+                {name: (dims, values.copy()) for name, (dims, values) in observed.items()}
+            ),
             "findings": xr.Dataset(
                 {name: ("finding", np.array(texts, dtype=str)) for name, texts in found.items()}
             ),

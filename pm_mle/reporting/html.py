@@ -14,7 +14,7 @@ def as_html(overview: Overview) -> str:
         for finding in overview.findings
     )
     statistics = " · ".join(
-        f'<span style="white-space: nowrap">{name} <b>{value}</b></span>'
+        f'<span style="white-space: nowrap">{escape(name)} <b>{escape(value)}</b></span>'
         for name, value in overview.statistics.items()
     )
     notes = "<br>".join(map(escape, overview.notes))

@@ -7,6 +7,7 @@ import pandas as pd
 
 from pm_mle.core.findings import Finding
 from pm_mle.estimation.estimate import Estimate
+from pm_mle.inference.approximation import Fitted
 from pm_mle.inference.criteria import aic, bic, loss, observation_count
 from pm_mle.inference.wald import wald_table
 from pm_mle.likelihoods.families import Binomial, Squares
@@ -62,16 +63,18 @@ def overview(estimate: Estimate, findings: tuple[Finding, ...]) -> Overview:
     subject = recipe.description if recipe else ", ".join(problem.observations.responses)
     method = "Maximum likelihood" if penalty is None else "Penalised likelihood"
     title = f"{method}: {subject} ({problem.observations.description})"
-    table = wald_table(estimate, 0.95)
+    table = estimates_table(estimate)
     notes = [
         *(problem.rows.notes if problem.rows else _successes(estimate)),
         *_assumptions(estimate),
     ]
-    if len(table) > MAX_ROWS:
-        notes.insert(
-            0, f"The first {MAX_ROWS} of {len(table):,} parameters; summary() has them all"
-        )
-    return Overview(title, findings, formatted(table), _statistics(estimate), notes)
+    if (count := len(estimate.values)) > MAX_ROWS:
+        notes.insert(0, f"The first {MAX_ROWS} of {count:,} parameters; summary() has them all")
+    return Overview(title, findings, table, _statistics(estimate), notes)
+
+
+def estimates_table(fitted: Fitted) -> pd.DataFrame:
+    return formatted(wald_table(fitted, 0.95))
 
 
 def _statistics(estimate: Estimate) -> dict[str, str]:

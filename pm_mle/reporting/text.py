@@ -37,7 +37,8 @@ def _wrapped(text: object, first: str = "") -> str:
 
 def as_text(overview: Overview) -> str:
     statistics = [
-        f"{name} {value}".replace(" ", "\0") for name, value in overview.statistics.items()
+        printable(f"{name} {value}").replace(" ", "\0")
+        for name, value in overview.statistics.items()
     ]
     blocks = [
         _wrapped(overview.title),

@@ -1,0 +1,119 @@
+"""The χ² interval of a least-squares fit's σ, on whatever scale the model declares it."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy import special
+from scipy.interpolate import CubicSpline
+
+from pm_mle.core.arrays import Array
+from pm_mle.estimation.estimate import Estimate, Residual
+from pm_mle.estimation.scale import with_factor
+
+# A curve is tabulated out to this level, and refined until it is this close or this long.
+_WIDEST_LEVEL = 1 - 1e-9
+_CLOSE_ENOUGH = 1e-9
+_MAX_NODES = 257
+
+
+class SigmaInterval(Protocol):
+    """The interval of σ, carried to the natural values that depend on σ."""
+
+    @property
+    def places(self) -> Array: ...
+
+    def ends(self, ci_prob: float) -> Array:
+        """Those values (columns) at each end of the interval."""
+
+
+@dataclass(frozen=True)
+class ModelledSigma:
+    """A `SigmaInterval` that asks the model."""
+
+    estimate: Estimate
+    places: Array
+
+    def ends(self, ci_prob: float) -> Array:
+        return self._naturals(sigma_points(self.estimate, ci_prob))
+
+    def _naturals(self, points: list[Array]) -> Array:
+        natural = self.estimate.problem.coordinates.natural
+        return np.array([natural(point)[self.places] for point in points])
+
+    def _reached(self, log_factors: Array) -> tuple[Array, Array]:
+        """The nearest log factors that σ's support allows, in order, and the values there."""
+        scale, points = self.estimate.target.one_scale, _at(self.estimate, np.exp(log_factors))
+        assert scale is not None
+        reached, first = np.unique(np.log([scale.factor(p) for p in points]), return_index=True)
+        return reached, self._naturals(points)[first]
+
+    def tabulated(self) -> "TabulatedSigma":
+        """The same interval, in a form that needs no model."""
+        residual = self.estimate.residual
+        assert residual is not None
+        low, high = self._reached(np.log(_factors(residual, _WIDEST_LEVEL)))[0][[0, -1]]
+        nodes, values = self._reached(np.linspace(low, high, 3))
+        count = 3
+        while True:
+            count = 2 * count - 1
+            finer, exact = self._reached(np.linspace(low, high, count))
+            misses = []
+            for logarithmic in (True, False):
+                curve = TabulatedSigma(self.places, residual, nodes, values, logarithmic)
+                misses.append(np.nan_to_num(np.abs(curve.at(finer) - exact), nan=np.inf))
+            nodes, values = finer, exact
+            # Far out, a value may be near zero; what counts is the error beside σ's own spread.
+            sizes = np.abs(exact) + np.abs(np.gradient(exact, finer, axis=0))
+            errors = [np.max(miss / sizes.clip(1e-300)) for miss in misses]
+            if min(errors) < _CLOSE_ENOUGH or count >= _MAX_NODES:
+                return TabulatedSigma(self.places, residual, nodes, values, errors[0] <= errors[1])
+
+
+@dataclass(frozen=True)
+class TabulatedSigma:
+    """A `SigmaInterval` by a spline, which is exact for an SD, a variance, a precision or a log."""
+
+    places: Array
+    residual: Residual
+    log_factors: Array
+    values: Array
+    # Whether the spline runs through the logs of the values.
+    logarithmic: bool
+
+    def ends(self, ci_prob: float) -> Array:
+        return self.at(np.log(_factors(self.residual, ci_prob)))
+
+    def at(self, log_factors: Array) -> Array:
+        if not self.logarithmic:
+            return np.asarray(CubicSpline(self.log_factors, self.values)(log_factors))
+        if not (self.values > 0).all():
+            return np.full((len(log_factors), len(self.places)), np.nan)
+        return np.asarray(np.exp(CubicSpline(self.log_factors, np.log(self.values))(log_factors)))
+
+
+def modelled_sigma(estimate: Estimate) -> ModelledSigma | None:
+    """The interval of a fit's σ; None if Wald's applies to it."""
+    scale, residual = estimate.target.one_scale, estimate.residual
+    if not (scale and residual and residual.variance > 0) or estimate.robust:
+        return None
+    own = (estimate.gradients[:, scale.coordinate] != 0) & estimate.has_error
+    return ModelledSigma(estimate, np.flatnonzero(own)) if own.any() else None
+
+
+def sigma_points(estimate: Estimate, ci_prob: float) -> list[Array]:
+    """The points at which a least-squares fit's σ is at the ends of its χ² interval."""
+    assert estimate.residual is not None
+    return _at(estimate, _factors(estimate.residual, ci_prob))
+
+
+def _factors(residual: Residual, ci_prob: float) -> Array:
+    tail = (1 - ci_prob) / 2
+    quantiles = special.chdtri(residual.df, [tail, 1 - tail])
+    return np.asarray(np.sqrt(residual.sum_of_squares / quantiles))
+
+
+def _at(estimate: Estimate, factors: Array) -> list[Array]:
+    scale, box = estimate.target.one_scale, estimate.problem.coordinates.box
+    assert scale is not None
+    return [with_factor(scale, box, estimate.point, factor) for factor in factors]

@@ -1,0 +1,117 @@
+"""Tells whether a model is the one that was fitted, by its data and by its log densities."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pytensor.graph.traversal import ancestors
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import ModelError, listing
+from pm_mle.estimation.estimate import Estimate
+from pm_mle.graph.densities import log_densities
+from pm_mle.graph.functions import Function
+from pm_mle.graph.problem import Problem
+from pm_mle.solver import Box
+
+# How far towards the start each point lies. A maximum alone is blind to small changes of model.
+_SHARES = (0.0, 1e-3, 0.1, 0.5)
+# This allows for the rounding of other processors and libraries.
+_TOLERANCE = 1e-8
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """A model at the estimate and at a few other points."""
+
+    labels: list[str]
+    responses: dict[str, Array]
+    box: Box
+    points: Array
+    naturals: Array
+    logliks: Array
+    # The rounding error of each of those, where it is more than usual.
+    noise: Array
+    log_priors: dict[str, Array]
+
+    def require(self, problem: Problem) -> None:
+        """Raise unless a problem has the same parameters, data, likelihood and priors."""
+        coordinates, labels = problem.coordinates, problem.parameters.labels
+        if labels != self.labels:
+            raise ModelError(f"Its parameters are {listing(labels)}, not {listing(self.labels)}.")
+        responses = problem.observations.responses
+        if list(responses) != list(self.responses):
+            raise ModelError(f"It observes {listing(responses)}, not {listing(self.responses)}.")
+        for name, values in responses.items():
+            if not _close(values, self.responses[name], relative=1e-12):
+                raise ModelError(f"Its {name!r} has other values than those that were fitted.")
+        box = coordinates.box
+        with np.errstate(all="ignore"):
+            if not (
+                _close([box.lower, box.upper], [self.box.lower, self.box.upper])
+                and _close([coordinates.natural(point) for point in self.points], self.naturals)
+            ):
+                raise ModelError("Its priors give the parameters other bounds or constraints.")
+            pairs = zip(_logliks(problem, self.points), self.logliks, self.noise, strict=True)
+            for place, (own, saved, noise) in enumerate(pairs):
+                if np.isfinite(noise) and not _close(own, saved, _TOLERANCE + noise):
+                    raise ModelError(
+                        f"Its log-likelihood {'near' if place else 'at'} the estimate is "
+                        f"{own:.10g}, not {saved:.10g}, so its data or its likelihood differ."
+                    )
+            priors = _log_priors(problem, self.points)
+        if changed := [
+            name
+            for name in self.log_priors | priors
+            if not _close(priors.get(name, []), self.log_priors.get(name, []), _TOLERANCE)
+        ]:
+            raise ModelError(f"It has another prior for {listing(changed)}.")
+
+
+def fingerprint(found: Estimate) -> Fingerprint:
+    problem, point, local = found.problem, found.point, found.optimum.solution.local
+    coordinates, noise = problem.coordinates, np.zeros(len(_SHARES))
+    start, rng = coordinates.start, np.random.default_rng(0)
+    sizes = np.where(point == 0, 1, np.abs(point))
+    aims = [start + sizes * rng.uniform(0.1, 0.5, len(point)) for _ in _SHARES]
+    points = np.array(
+        [point + s * (coordinates.box.clip(a) - point) for s, a in zip(_SHARES, aims, strict=True)]
+    )
+    with np.errstate(all="ignore"):
+        # On a spike or on the edge of a link's range, the last digit of the point decides all.
+        delicate = not np.isfinite(found.loglik) or found.optimum.edge_rows
+        noise[0] = np.inf if delicate else 10 * np.divide(local.noise(point), local.unit)
+        return Fingerprint(
+            problem.parameters.labels,
+            problem.observations.responses,
+            coordinates.box,
+            points,
+            np.array([coordinates.natural(each) for each in points]),
+            _logliks(problem, points),
+            noise,
+            _log_priors(problem, points),
+        )
+
+
+def _logliks(problem: Problem, points: Array) -> Array:
+    likelihood = problem.observations.likelihood
+    return np.array([-likelihood.value(point) - likelihood.constant for point in points])
+
+
+def _log_priors(problem: Problem, points: Array) -> dict[str, Array]:
+    """By name, for the parameters, what their priors depend on, and the prior Potentials."""
+    roles, coordinates = problem.roles, problem.coordinates
+    sources = set(ancestors([*roles.parameters, *roles.prior_potentials]))
+    terms = [*(rv for rv in roles.model.free_RVs if rv in sources), *roles.prior_potentials]
+    try:
+        graphs = log_densities(roles, coordinates, problem.starts, terms)
+    except ModelError:
+        # A prior with no density is of no use to the sampler either.
+        return {}
+    function = Function(coordinates.inputs, graphs, coordinates.data)
+    sums = np.array([[part.sum() for part in function.parts(point)] for point in points])
+    return {term.name: column for term, column in zip(terms, sums.T, strict=True)}
+
+
+def _close(own: object, saved: object, margin: float = 0.0, relative: float = _TOLERANCE) -> bool:
+    first, second = np.asarray(own, dtype=float), np.asarray(saved, dtype=float)
+    return first.shape == second.shape and np.allclose(first, second, relative, margin, True)

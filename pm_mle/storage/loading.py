@@ -1,0 +1,59 @@
+"""`load`: from a file to a fit."""
+
+from dataclasses import replace
+
+import pymc as pm
+
+from pm_mle.core.atomic import PathLike
+from pm_mle.core.errors import Error, ModelError
+from pm_mle.graph.roles import current_model
+from pm_mle.reporting.record import Saved
+from pm_mle.result import Fit
+from pm_mle.storage.netcdf import read, reading
+from pm_mle.storage.setup import restore
+
+
+def load(path: PathLike, *, model: pm.Model | None = None) -> Fit:
+    """Read a fit that `save` wrote. No code in the file is run.
+
+    Any loaded fit gives its tables, Wald tests and report. Predictions, profiles and the like need
+    the model. A formula's is rebuilt from the file; any other has to be passed.
+
+    Parameters
+    ----------
+    path
+        The file.
+    model
+        The model that was fitted. Its data, log-likelihood and priors are checked against the file.
+
+    Returns
+    -------
+    Fit
+        With the stored estimates. Its ``idata`` is the posterior, if one was saved.
+
+    Raises
+    ------
+    Error
+        If the file is missing, damaged, foreign or from a newer format, or the model is another.
+    """
+    contents, posterior = read(path)
+    with reading(path):
+        findings, options, setup = contents["findings"], contents["options"], contents["setup"]
+        saved = Saved(contents["record"], setup, posterior, contents["comparison"])
+        # A record that cannot make its own table should fail now, not at first use.
+        saved.record.overview(findings)
+        formula, obstacle = setup.formula, setup.obstacle
+    if model is not None:
+        model = current_model(model)
+        try:
+            return Fit(restore(setup, model, options), findings, options, saved)
+        except Error as error:
+            raise ModelError(
+                f"model= is not the model of the fit in {str(path)!r}. {error}"
+            ) from error
+    if formula is not None:
+        try:
+            return Fit(restore(setup, None, options), findings, options, saved)
+        except (Error, TypeError, ValueError) as error:
+            obstacle = f"Its formula does not give the model that was fitted. {error}"
+    return Fit(None, findings, options, replace(saved, obstacle=obstacle))

@@ -1,0 +1,63 @@
+"""`save`: from a fit to a file."""
+
+from dataclasses import replace
+
+import pandas as pd
+import xarray as xr
+
+from pm_mle.bayes.comparison import compare_posterior
+from pm_mle.bayes.draws import parameter_draws
+from pm_mle.bayes.provenance import model_at_draws, require_same_density
+from pm_mle.core.atomic import PathLike, require_writable
+from pm_mle.reporting.record import Saved, record_of
+from pm_mle.result import Fit, estimate_of, has_model, options_of, saved_of
+from pm_mle.storage.netcdf import posterior_part, write
+from pm_mle.storage.setup import setup_of
+
+
+def save(fit: Fit, path: PathLike, *, idata: xr.DataTree | None = None) -> None:
+    """Write a fit to one NetCDF file, which `load`, xarray and ArviZ can open.
+
+    The file holds the responses, and for a formula or ``fit(data=...)`` the other columns that the
+    model uses and the row index. If saving fails or is interrupted, an existing file stays whole.
+
+    Parameters
+    ----------
+    fit
+        From `fit` or `load`.
+    path
+        The file to write or replace, usually ending in ``.nc``.
+    idata
+        A posterior of the same model and data, to store as well. By default a loaded fit keeps the
+        one that it was saved with.
+
+    Raises
+    ------
+    Error
+        If the file cannot be written, or the posterior is of another model or other data.
+    """
+    options, saved = options_of(fit), saved_of(fit)
+    require_writable(path)
+    if saved is None:
+        found = estimate_of(fit)
+        saved = Saved(record_of(found), setup_of(found, options), None, None)
+    if idata is not None:
+        known = saved.holds(idata) and not has_model(fit)
+        comparison = saved.comparison if known else _compared(fit, idata)
+        saved = replace(saved, posterior=posterior_part(idata), comparison=comparison)
+    contents = {
+        "findings": fit.findings,
+        "options": options,
+        "record": saved.record,
+        "setup": saved.setup,
+        "comparison": saved.comparison,
+    }
+    write(path, contents, fit.to_datatree(), saved.posterior)
+
+
+def _compared(fit: Fit, idata: xr.DataTree) -> pd.DataFrame | None:
+    """The comparison with a posterior, which has to be of this fit's model and data."""
+    found = estimate_of(fit)
+    parameter_draws(found.problem, idata)
+    require_same_density(model_at_draws(found.problem, idata), idata)
+    return compare_posterior(fit, idata) if found.target.penalty is None else None

@@ -1,0 +1,109 @@
+"""What puts a saved estimate back on its model, with no new search."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import Error, ModelError
+from pm_mle.core.options import Options
+from pm_mle.core.table import Column, Table
+from pm_mle.estimation.estimate import Estimate, estimate
+from pm_mle.estimation.optimum import Optimum
+from pm_mle.estimation.target import Target
+from pm_mle.fitting import pose
+from pm_mle.solver import Curvature
+from pm_mle.storage.fingerprint import Fingerprint, fingerprint
+from pm_mle.storage.formula import Formula, formula_of, used_columns
+
+
+@dataclass(frozen=True)
+class FittedRows:
+    """The table that was fitted: the complete rows of the columns in use, and where they were."""
+
+    columns: dict[str, Column]
+    # As in Rows.
+    index: Any
+    kept: Array
+    missing: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How to pose a fit's problem again, and the solver's answer to it."""
+
+    formula: Formula | None
+    # Why there is no formula, as a sentence.
+    obstacle: str
+    # None if the model that has to be passed brings the rows with it.
+    rows: FittedRows | None
+    fingerprint: Fingerprint
+    # The fields of the Estimate, other than its target.
+    estimate: dict[str, Any]
+    separated: bool
+
+
+def setup_of(found: Estimate, options: Options) -> Setup:
+    try:
+        formula, obstacle = formula_of(found.problem), ""
+    except Error as error:
+        formula, obstacle = None, str(error)
+    rows, fitted = found.problem.rows, None
+    if rows is not None and (formula is not None or options["data"]):
+        own = formula.columns if formula and not options["data"] else used_columns(rows)
+        fitted = FittedRows(own, rows.index, rows.kept, rows.missing)
+    state = {f.name: getattr(found, f.name) for f in fields(found) if f.name != "target"}
+    state["optimum"] = _plain(found.optimum)
+    separated = found.optimum.separation is not None
+    return Setup(formula, obstacle, fitted, fingerprint(found), state, separated)
+
+
+def _plain(optimum: Optimum) -> Optimum:
+    """An optimum without the parts that hold functions, or a value for each row."""
+    local = optimum.solution.local
+    curvature = local.curvature
+    if (root := curvature.root) is not None and len(root) > root.shape[1] and curvature.finite:
+        curvature = Curvature(root=np.linalg.qr(root, mode="r"))
+    solution = replace(optimum.solution, local=replace(local, bend=None, curvature=curvature))
+    rivals = tuple(map(_plain, optimum.rivals))
+    return replace(optimum, solution=solution, separation=None, remainder=None, rivals=rivals)
+
+
+def restore(setup: Setup, model: Any, options: Options) -> Estimate:
+    """The saved estimate, on a model that proves to be the one that was fitted.
+
+    With no model, that of the saved formula is built.
+    """
+    rows, other_rows, rebuilt = setup.rows, options.get("data"), model is None
+    if rebuilt:
+        assert setup.formula is not None
+        model = setup.formula.build()
+    target = pose(model, rows.columns if rows and other_rows else None, options)
+    setup.fingerprint.require(target.problem)
+    if rows is not None and (other_rows or rebuilt):
+        target = _on_original_rows(target, rows, setup, options)
+    found = Estimate(target, **setup.estimate)
+    return _with_separation(found) if setup.separated else found
+
+
+def _on_original_rows(target: Target, rows: FittedRows, setup: Setup, options: Options) -> Target:
+    """Put back the row labels and the rows that were left out, and the clusters by their name."""
+    problem, columns = target.problem, dict(rows.columns)
+    assert problem.rows is not None
+    codes = getattr(setup.estimate["covariance"], "clusters", None)
+    name = options.get("clusters")
+    if isinstance(name, str) and codes is not None and len(codes) == rows.kept.sum():
+        columns.setdefault(name, codes)
+    original = replace(
+        problem.rows, index=rows.index, kept=rows.kept, missing=rows.missing, source=Table(columns)
+    )
+    return replace(target, problem=replace(problem, rows=original))
+
+
+def _with_separation(found: Estimate) -> Estimate:
+    """Solve again, since a separation is as large as the design. It is convex, with one answer."""
+    again = estimate(found.target)
+    if again.optimum.separation is None or not np.isclose(again.loglik, found.loglik):
+        raise ModelError("It does not separate the responses as the saved one did.")
+    return replace(again, covariance=found.covariance)

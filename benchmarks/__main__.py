@@ -3,5 +3,7 @@
 import sys
 from importlib import import_module
 
-for name in sys.argv[1:] or ("large", "nist", "checks", "networks", "inference", "coverage"):
+ALL = "large nist checks networks inference coverage sampling calibration"
+
+for name in sys.argv[1:] or ALL.split():
     import_module(f"benchmarks.{name}").main()

@@ -5,11 +5,11 @@ import time
 from statistics import median
 
 
-def race(contenders, rounds=7):
-    """Each contender's median time in seconds, and its last result. The first round warms up."""
+def race(contenders, rounds=7, *, warm_up=True):
+    """Each contender's median time in seconds, and its last result. A first round warms up."""
     times = {name: [] for name in contenders}
     results = {}
-    for _ in range(rounds + 1):
+    for _ in range(rounds + warm_up):
         for name, run in contenders.items():
             results.pop(name, None)
             gc.collect()
@@ -18,7 +18,7 @@ def race(contenders, rounds=7):
             started = time.perf_counter()
             results[name] = run()
             times[name].append(time.perf_counter() - started)
-    return {name: median(each[1:]) for name, each in times.items()}, results
+    return {name: median(each[warm_up:]) for name, each in times.items()}, results
 
 
 def heading(title, *columns):

@@ -11,11 +11,14 @@ if TYPE_CHECKING:
     from pm_mle.bayes.sampling import sample
     from pm_mle.builders import bernoulli, gaussian
     from pm_mle.comparing import compare_fits, lr_test, score_test
+    from pm_mle.document import report
     from pm_mle.fitting import fit
     from pm_mle.graph.copies import with_flat_priors
     from pm_mle.inference.bootstrap import Bootstrap
     from pm_mle.inference.profile import Profile
+    from pm_mle.plots import plot_comparison, plot_diagnostics, plot_fit, plot_pair, plot_profile
     from pm_mle.result import Fit
+    from pm_mle.storage import load, save
 
 __all__ = [
     "ArgumentError",
@@ -33,8 +36,16 @@ __all__ = [
     "compare_posterior",
     "fit",
     "gaussian",
+    "load",
     "lr_test",
+    "plot_comparison",
+    "plot_diagnostics",
+    "plot_fit",
+    "plot_pair",
+    "plot_profile",
+    "report",
     "sample",
+    "save",
     "score_test",
     "with_flat_priors",
 ]
@@ -50,6 +61,14 @@ _HOMES = {
     "fit": "fitting",
     "gaussian": "builders",
     "lr_test": "comparing",
+    "load": "storage",
+    "save": "storage",
+    "report": "document",
+    "plot_comparison": "plots",
+    "plot_diagnostics": "plots",
+    "plot_fit": "plots",
+    "plot_pair": "plots",
+    "plot_profile": "plots",
     "sample": "bayes.sampling",
     "score_test": "comparing",
     "with_flat_priors": "graph.copies",

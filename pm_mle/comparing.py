@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import pandas as pd
+import xarray as xr
 
-from pm_mle.core.errors import ArgumentError
+from pm_mle.bayes import loo
+from pm_mle.core.errors import ArgumentError, suggestion
 from pm_mle.inference.fit_comparisons import criteria_table, lr_table, score_table
 from pm_mle.result import Fit, estimate_of
 
@@ -44,20 +47,40 @@ def score_test(restricted: Fit, full: Fit) -> pd.DataFrame:
     return score_table(estimate_of(restricted), estimate_of(full))
 
 
-def compare_fits(fits: Mapping[str, Fit]) -> pd.DataFrame:
+def compare_fits(
+    fits: Mapping[str, Fit], idata: Mapping[str, xr.DataTree] | None = None
+) -> pd.DataFrame:
     """Rank fits to the same rows by their information criteria.
 
     Parameters
     ----------
     fits
         Fits by name. They need not be nested.
+    idata
+        Posteriors of some or all of the fits, by the same names. They are not changed.
 
     Returns
     -------
     pandas.DataFrame
         ``loglik``, ``n_params``, ``aic``, ``aicc``, ``bic``, ``delta_aic`` and the Akaike
-        ``weight``, best first. A fit with no AIC has NaN there, and no share of the weight.
+        ``weight``, best first. A fit with no AIC has NaN there, and no share of the weight. With
+        ``idata``, also PSIS-LOO on AIC's scale: ``looic`` = -2 elpd, ``looic_se``, ``p_loo``, the
+        largest ``pareto_k``, and ``delta_looic``.
     """
     if not isinstance(fits, Mapping) or not fits:
         raise ArgumentError('fits must map names to fits, as in {"line": fit_a, "curve": fit_b}.')
-    return criteria_table({name: estimate_of(fit) for name, fit in fits.items()})
+    estimates = {name: estimate_of(fit) for name, fit in fits.items()}
+    table = criteria_table(estimates)
+    if idata is None:
+        return table
+    if not isinstance(idata, Mapping) or isinstance(idata, xr.DataTree):
+        raise ArgumentError('idata must map the fits\' names to posteriors, as in {"line": idata}.')
+    for name in idata.keys() - fits.keys():
+        raise ArgumentError(f"idata names {name!r}, not a fit. {suggestion(name, map(str, fits))}")
+    table[loo.COLUMNS] = [
+        loo.leave_one_out(name, estimates[name].problem, idata[name])
+        if name in idata
+        else [np.nan] * len(loo.COLUMNS)
+        for name in table.index
+    ]
+    return table.assign(delta_looic=table["looic"] - table["looic"].min())

@@ -42,18 +42,29 @@ def _by_findings(mode: Estimate, endless: Array) -> dict[str, str]:
     for finding in find(mode):
         if finding.kind in _LEVELLING:
             named = (label for label in parameters.named(endless) if label in finding.parameters)
+            if finding.kind is Kind.NOT_IDENTIFIED and _can_profile(mode):
+                # The level stretch may be short, as between a Laplace sample's two middle values.
+                named = (label for label in named if not _closes(mode, label))
             causes |= dict.fromkeys(named, finding.kind)
     return causes
 
 
-def _by_profiles(mode: Estimate, endless: Array) -> dict[str, str]:
+def _can_profile(mode: Estimate) -> bool:
+    """Whether profiles are affordable, and can show more than the curvature does."""
     regression = mode.problem.observations.regression
-    if (
-        (regression and regression.convex)
-        or mode.target.objective.convex
-        or not mode.optimum.regular
-        or len(mode.point) > _MAX_PROFILED
-    ):
+    convex = (regression and regression.convex) or mode.target.objective.convex
+    return not convex and len(mode.point) <= _MAX_PROFILED
+
+
+def _closes(mode: Estimate, label: str) -> bool:
+    profiler = Profiler(mode)
+    with np.errstate(all="ignore"):
+        ends = profiler.ends(profiler.labels.index(label), _REACHABLE)
+    return all(np.isfinite(end.value) for end in ends)
+
+
+def _by_profiles(mode: Estimate, endless: Array) -> dict[str, str]:
+    if not (mode.optimum.regular and _can_profile(mode)):
         return {}
     profiler = Profiler(mode)
     with np.errstate(all="ignore"):

@@ -1,62 +1,62 @@
 """Checks draws against a model by the log density that the sampler recorded for them."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from pm_mle.bayes.draws import group_of
+from pm_mle.bayes.at_draws import AtDraws
+from pm_mle.bayes.draws import another_model, group_of
+from pm_mle.core.arrays import Array
 from pm_mle.graph.copies import as_fitted
-from pm_mle.graph.expressions import placeholder, substitute
 from pm_mle.graph.problem import Problem
-from pm_mle.graph.program import Program, without_compiler
 
+# The attribute of a recorded log density that has no Jacobian in it, unlike PyMC's.
+NATURAL = {"scale": "natural"}
 _DRAWS_CHECKED = 8
 
 
-def sampled_from(problem: Problem, idata: xr.DataTree) -> bool:
-    """False if the recorded log densities are not this model's, priors included, up to a constant.
+class Recorded(NamedTuple):
+    """The joint log density of each draw, up to a constant."""
+
+    values: Array
+    jacobian: bool
+
+
+def model_at_draws(problem: Problem, idata: xr.DataTree) -> AtDraws | None:
+    """The fitted model at a posterior's draws; None if they lack one of its variables."""
+    model, posterior = as_fitted(problem), idata["posterior"].dataset
+    if any(rv.name not in posterior for rv in model.free_RVs):
+        return None
+    draws = {rv.name: posterior[rv.name].transpose("chain", "draw", ...) for rv in model.free_RVs}
+    return AtDraws(model, draws)
+
+
+def recorded_density(draws: AtDraws, idata: xr.DataTree) -> Recorded | None:
+    stats = group_of(idata, "sample_stats")
+    found = next((stats[name] for name in ("lp", "logp") if name in stats), None)
+    # In a compound step, the density is recorded before the other variables move.
+    if found is None or draws.model.discrete_value_vars or found.shape != draws.shape:
+        return None
+    return Recorded(np.asarray(found), not NATURAL.items() <= found.attrs.items())
+
+
+def require_same_density(draws: AtDraws | None, idata: xr.DataTree) -> None:
+    """Refuse draws whose recorded log densities are not this model's, priors included.
 
     Draws that record none, or that lack some variable, cannot be checked and pass.
     """
-    stats = group_of(idata, "sample_stats")
-    recorded = next((stats[name] for name in ("lp", "logp") if name in stats), None)
-    model, posterior = as_fitted(problem), idata["posterior"].dataset
-    # In a compound step, the density is recorded before the other variables move.
-    if (
-        recorded is None
-        or model.discrete_value_vars
-        or any(rv.name not in posterior for rv in model.free_RVs)
-    ):
-        return True
-    if recorded.shape != (posterior.sizes["chain"], posterior.sizes["draw"]):
-        return True
-    picks = np.linspace(0, posterior.sizes["draw"] - 1, _DRAWS_CHECKED).astype(int)
-    draws = [
-        np.asarray(posterior[rv.name].transpose("chain", "draw", ...))[0, picks]
-        for rv in model.free_RVs
-    ]
-    stand_ins = {rv: placeholder(rv) for rv in model.free_RVs}
-    examples = {
-        stand_in: values[0] for stand_in, values in zip(stand_ins.values(), draws, strict=True)
-    }
-    program = Program(examples, [_joint_density(model, stand_ins)])
-    own = np.array([program(*values)[0] for values in zip(*draws, strict=True)])
-    recorded_values = np.asarray(recorded)[0, picks]
+    if draws is None or (recorded := recorded_density(draws, idata)) is None:
+        return
+    chosen = np.s_[:1, :: max(draws.shape[1] // _DRAWS_CHECKED, 1)]
+    terms = [*draws.model.basic_RVs, *draws.model.potentials]
+    own, theirs = (
+        draws.total(terms, jacobian=recorded.jacobian, chosen=chosen),
+        recorded.values[chosen],
+    )
     # Rounding a draw to the natural scale can move its density a little.
-    return not np.ptp(own - recorded_values) > 1e-3 + 1e-8 * np.abs(recorded_values).max()
-
-
-def _joint_density(model: Any, stand_ins: dict[Any, Any]) -> Any:
-    """The density that a sampler sees, Jacobian included, as a function of natural values."""
-    unconstrained = [
-        rv
-        if (transform := model.rvs_to_transforms[rv]) is None
-        else transform.forward(rv, *rv.owner.inputs)
-        for rv in model.free_RVs
-    ]
-    observations = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
-    values = substitute(unconstrained, stand_ins | observations)
-    with without_compiler():
-        density = model.logp()
-    return substitute([density], dict(zip(model.value_vars, values, strict=True)))[0]
+    if np.ptp(own - theirs) > 1e-3 + 1e-8 * np.abs(theirs).max():
+        raise another_model(
+            "its draws have another log density, so the priors or the likelihood differ (`fit` "
+            "ignores priors, so it can take the very model that was sampled)"
+        )

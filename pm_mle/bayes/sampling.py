@@ -1,26 +1,33 @@
 """Draws from the posterior."""
 
+import time
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pm_mle.bayes.mode import posterior_mode
+from pm_mle.bayes.metropolis import metropolis
+from pm_mle.bayes.mode import has_other_modes, searched_mode
+from pm_mle.bayes.nuts import compiled_nuts, gains_by_whitening, whitened_nuts
 from pm_mle.bayes.propriety import refuse_improper
-from pm_mle.core.errors import ModelError, require_choice, require_count
+from pm_mle.bayes.tree import add_log_likelihood, as_tree, values_per_draw
+from pm_mle.bayes.unbounded import Unbounded, Unsuitable, unbounded
+from pm_mle.core.errors import ModelError, checked_seed, require_choice
 from pm_mle.core.findings import Finding, Kind, warn
+from pm_mle.core.limits import require_draws
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.estimation.target import make_target
 from pm_mle.graph.copies import as_fitted
 from pm_mle.graph.problem import Problem, read_problem
 from pm_mle.graph.roles import current_model
 from pm_mle.result import Fit, estimate_of
 
-_STARTS = 12
-# In the units of Target.iteration_cost, and of log density.
-_MAX_SEARCHED_COST = 0.01
-_CLOSE_MODE = 7.0
+_OTHER_MODES = (
+    "The posterior has more than one mode. Every chain starts at the best, so the draws may miss "
+    "the others although R-hat looks good. If the modes are relabellings or mirror images, "
+    "constrain the parameters so that only one is left."
+)
 
 
 def sample(
@@ -32,7 +39,7 @@ def sample(
     random_seed: int | None = None,
     progressbar: bool = True,
 ) -> xr.DataTree:
-    """Sample the posterior under the model's own priors, with NUTS started at the mode.
+    """Sample the posterior under the model's own priors.
 
     Parameters
     ----------
@@ -44,7 +51,8 @@ def sample(
     chains
         The number of chains.
     method
-        ``"auto"`` or ``"nuts"``; both run nutpie's NUTS through ``pm.sample``.
+        ``"auto"`` runs independence Metropolis chains from the mode's curvature, and keeps them if
+        they pass their checks. Otherwise it runs nutpie's NUTS, as ``"nuts"`` always does.
     random_seed
         Makes the draws repeatable.
     progressbar
@@ -53,7 +61,8 @@ def sample(
     Returns
     -------
     xarray.DataTree
-        As from ``pm.sample``.
+        Draws from the exact posterior, as from ``pm.sample``. The posterior's attributes record the
+        ``sampling_method``, the ``sampling_reason`` and the ``random_seed``.
 
     Raises
     ------
@@ -61,44 +70,42 @@ def sample(
         If flat priors leave the posterior improper, naming the parameters that need a prior.
     """
     require_choice("method", method, ["auto", "nuts"])
-    require_count("draws", draws)
-    require_count("chains", chains)
+    require_draws("chains", chains)
+    require_draws("draws", draws, chains)
+    started, seed = time.perf_counter(), checked_seed(random_seed)
+    seed = int(np.random.default_rng().integers(2**31) if seed is None else seed)
+    problem: Problem | None
     if isinstance(model, Fit):
         problem = estimate_of(model).problem
-        return _nuts(as_fitted(problem), problem, draws, chains, random_seed, progressbar)
-    model = current_model(model)
-    return _nuts(model, _readable(model), draws, chains, random_seed, progressbar)
-
-
-def _nuts(
-    model: Any,
-    problem: Problem | None,
-    draws: int,
-    chains: int,
-    random_seed: int | None,
-    progressbar: bool,
-) -> xr.DataTree:
-    mode = None if problem is None else posterior_mode(problem, starts=_search_size(problem))
+        sampled = as_fitted(problem)
+    else:
+        sampled = current_model(model).root
+        problem = _readable(sampled)
+    if problem is not None:
+        require_draws("draws", draws, chains * values_per_draw(problem))
+    mode = None if problem is None else searched_mode(problem)
     if mode is not None:
         refuse_improper(mode)
-        _warn_of_other_modes(mode)
-    options: dict[str, Any] = {}
-    if not model.discrete_value_vars:
-        # A diagonal mass matrix mixes badly on correlated coefficients, as of uncentred columns.
-        options |= {"nuts_sampler": "nutpie", "nuts": {"adaptation": "low_rank"}}
-        if starts := _starts(model, mode):
-            # PyMC's jitter of ±1 ignores the parameters' units, and can land far from the mode.
-            jittered = {rv for rv in model.free_RVs if rv.name not in starts}
-            options |= {"initvals": starts, "compile_kwargs": {"jitter_rvs": jittered}}
-    return pm.sample(  # type: ignore[no-any-return]
-        draws,
-        chains=chains,
-        model=model,
-        random_seed=random_seed,
-        progressbar=progressbar,
-        quiet=not progressbar,
-        **options,
-    )
+        if has_other_modes(mode):
+            warn(Finding(Kind.MULTIPLE_OPTIMA, tuple(mode.problem.parameters.labels), _OTHER_MODES))
+    request, idata, reason = (draws, chains, seed, progressbar), None, "it was asked for"
+    if method == "auto":
+        try:
+            idata = _by_metropolis(sampled, unbounded(mode), *request)
+        except Unsuitable as obstacle:
+            reason = str(obstacle)
+    if idata is None:
+        idata = _by_nuts(sampled, mode, *request)
+        idata["posterior"].attrs |= {
+            "sampling_method": "NUTS" + " and discrete steps" * bool(sampled.discrete_value_vars),
+            "sampling_reason": f"NUTS was used because {reason}.",
+        }
+    idata["posterior"].attrs |= {
+        "random_seed": seed if seed < 2**63 else str(seed),
+        "sampling_time": time.perf_counter() - started,
+    }
+    add_log_likelihood(idata, sampled)
+    return idata
 
 
 def _readable(model: pm.Model) -> Problem | None:
@@ -109,41 +116,28 @@ def _readable(model: pm.Model) -> Problem | None:
         return None
 
 
-def _search_size(problem: Problem) -> int | None:
-    """How many starts to look for other modes from, if they are possible and that is cheap."""
-    regression, target = problem.observations.regression, make_target(problem)
-    linear = regression is not None and problem.observations.functions[0].is_affine
-    return None if linear or target.iteration_cost > _MAX_SEARCHED_COST else _STARTS
+def _by_metropolis(
+    model: Any, target: Unbounded, draws: int, chains: int, seed: int, progressbar: bool
+) -> xr.DataTree:
+    run = metropolis(target, draws, chains, np.random.default_rng(seed), progressbar)
+    idata = as_tree(model, target.problem, target.values(run.points), run.log_densities, {})
+    idata["posterior"].attrs |= {
+        "sampling_method": "independence Metropolis",
+        "sampling_reason": "The posterior is close to normal, and the chains passed their checks.",
+        "pareto_k": run.pareto_k,
+        "acceptance_rate": run.acceptance,
+        "thinning": run.thinning,
+    }
+    return idata
 
 
-def _warn_of_other_modes(mode: Estimate) -> None:
-    optimum, value = mode.optimum, mode.optimum.solution.value
-    close = any(
-        r.regular and mode.target.gap(r.solution.value, value) < _CLOSE_MODE for r in optimum.rivals
-    )
-    if close or optimum.mirrored:
-        message = (
-            "The posterior has more than one mode. Every chain starts at the best, so the draws "
-            "may miss the others although R-hat looks good. If the modes are relabellings or "
-            "mirror images, constrain the parameters so that only one is left."
-        )
-        warn(Finding(Kind.MULTIPLE_OPTIMA, tuple(mode.problem.parameters.labels), message))
-
-
-def _starts(model: pm.Model, mode: Estimate | None) -> dict[str, Any]:
-    """A point by variable, within a standard deviation of the mode and off any bound.
-
-    nutpie scales its first steps by the gradient, and refuses the mode itself, which has none.
-    """
-    if mode is None or mode.optimum.trouble is not None or mode.spread is None:
-        return {}
-    coordinates, likelihood = mode.problem.coordinates, mode.problem.observations.likelihood
-    box = coordinates.box
-    centre = np.where(box.inside(mode.point), mode.point, (9 * mode.point + coordinates.start) / 10)
-    shift = mode.spread @ np.random.default_rng(0).uniform(0.3, 1, mode.spread.shape[1])
-    for share in (1, -1, 0.1, -0.1, 0.01, -0.01):
-        point = centre + share * shift
-        if box.inside(point).all() and np.isfinite(likelihood.value(point)):
-            values = mode.problem.parameters.unflatten(coordinates.natural(point))
-            return {rv.name: values[rv.name] for rv in model.free_RVs if rv.name in values}
-    return {}
+def _by_nuts(
+    model: Any, mode: Estimate | None, draws: int, chains: int, seed: int, progressbar: bool
+) -> xr.DataTree:
+    if gains_by_whitening(mode):
+        with suppress(Unsuitable):
+            target = unbounded(mode)
+            points, stats = whitened_nuts(target, draws, chains, seed, progressbar)
+            densities = target(points.reshape(chains * draws, -1))[1].reshape(chains, draws)
+            return as_tree(model, target.problem, target.values(points), densities, stats)
+    return compiled_nuts(model, mode, draws, chains, seed, progressbar)

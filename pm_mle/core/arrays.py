@@ -52,17 +52,25 @@ def map_blocks[T](work: Callable[[slice], T], rows: int, width: int) -> list[T]:
     size = min(max(_BLOCK_CELLS // max(width, 1), _MIN_BLOCK_ROWS), _MAX_BLOCK_ROWS)
     blocks = [slice(first, min(first + size, rows)) for first in range(0, max(rows, 1), size)]
 
-    def run(share: Sequence[slice]) -> list[T]:
-        with np.errstate(all="ignore"):
-            return [work(block) for block in share]
+    return in_threads(work, blocks)
 
-    if len(blocks) < 4:
-        return run(blocks)
-    threads = min(len(blocks) // 2, getattr(os, "process_cpu_count", os.cpu_count)() or 1)
-    if threads < 2:
-        return run(blocks)
-    per_thread = -(-len(blocks) // min(threads, _MAX_THREADS))
-    shares = [blocks[first : first + per_thread] for first in range(0, len(blocks), per_thread)]
+
+def cores() -> int:
+    """How many processors this process may use."""
+    return getattr(os, "process_cpu_count", os.cpu_count)() or 1
+
+
+def in_threads[S, T](work: Callable[[S], T], tasks: Sequence[S]) -> list[T]:
+    """Apply NumPy work to each task, on threads if there are several, without float warnings."""
+
+    def run(share: Sequence[S]) -> list[T]:
+        with np.errstate(all="ignore"):
+            return [work(task) for task in share]
+
+    if len(tasks) < 4 or (threads := min(len(tasks) // 2, cores(), _MAX_THREADS)) < 2:
+        return run(tasks)
+    per_thread = -(-len(tasks) // threads)
+    shares = [tasks[first : first + per_thread] for first in range(0, len(tasks), per_thread)]
     with single_threaded_blas(), ThreadPoolExecutor(len(shares)) as pool:
         return [result for share in pool.map(run, shares) for result in share]
 

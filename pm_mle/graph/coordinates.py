@@ -4,9 +4,9 @@ Wherever a support can be written as bounds it is, so that an estimate on its ed
 there. PyMC's own transforms, which put the edge at infinity, serve for the rest.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,8 @@ class _Chart:
     support: tuple[Any, Any]
     # Whether each coordinate is simply one of the natural values.
     direct: bool = False
+    # Builds the log of the volume by which the coordinates are stretched, unless that is constant.
+    log_volume: Callable[[], Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class Coordinates:
     parameters: Parameters
     data: Data
     inverses: list[Any]
+    volumes: list[Callable[[], Any]]
 
     @property
     def start(self) -> Array:
@@ -89,6 +92,10 @@ class Coordinates:
         changes = np.zeros((len(self.fixed), directions.shape[1]))
         changes[self.positions] = directions
         return changes
+
+    def log_volumes(self) -> list[Any]:
+        """What a log density of the natural values gains as one of the point: its Jacobian."""
+        return substitute([build() for build in self.volumes], self.naturals)
 
     def point_at(self, values: Array) -> Array:
         """The coordinates of some natural values."""
@@ -157,6 +164,7 @@ def build_coordinates(
         parameters,
         data,
         [chart.inverse for chart in chosen],
+        [chart.log_volume for chart in chosen if chart.log_volume],
     )
 
 
@@ -232,15 +240,22 @@ def _chart(roles: Roles, rv: Any, value: Array, data: Data) -> _Chart:
         )
     if steps[-1].name in ("simplex", "sumto1") and not has_dims(rv):
         coordinates, natural = _sticks(value.shape)
-        return _Chart(coordinates, natural, _shares(rv), (0.0, 1.0), support)
+        volume = partial(_sticks_volume, coordinates)
+        return _Chart(coordinates, natural, _shares(rv), (0.0, 1.0), support, log_volume=volume)
     inverse = rv
     for step in steps:
         inverse = step.forward(inverse, *rv.owner.inputs)
     coordinates = placeholder(inverse)
-    natural = like(inverse, coordinates)
+    stages = [like(inverse, coordinates)]
     for step in reversed(steps):
-        natural = step.backward(natural, *rv.owner.inputs)
-    return _Chart(coordinates, natural, inverse, (-np.inf, np.inf), support)
+        stages.append(step.backward(stages[-1], *rv.owner.inputs))
+
+    def log_volume() -> Any:
+        pairs = zip(reversed(steps), stages, strict=False)
+        return sum(step.log_jac_det(stage, *rv.owner.inputs).sum() for step, stage in pairs)
+
+    box = (-np.inf, np.inf)
+    return _Chart(coordinates, stages[-1], inverse, box, support, log_volume=log_volume)
 
 
 def _sticks(shape: tuple[int, ...]) -> tuple[Any, Any]:
@@ -251,6 +266,12 @@ def _sticks(shape: tuple[int, ...]) -> tuple[Any, Any]:
         pieces.append(left * coordinates[..., index])
         left = left * (1 - coordinates[..., index])
     return coordinates, pt.stack([*pieces, left], axis=-1)
+
+
+def _sticks_volume(coordinates: Any) -> Any:
+    """Each share scales all those after it by what it leaves."""
+    count = coordinates.type.shape[-1]
+    return (pt.log1p(-coordinates[..., :-1]) * np.arange(count - 1, 0, -1.0)).sum()
 
 
 def _shares(simplex: Any) -> Any:
@@ -270,7 +291,8 @@ def _ordered(rv: Any, shape: tuple[int, ...], step: Any, lower: float, upper: fl
         coordinates, pieces = _sticks((*shape[:-1], shape[-1] + 1))
         natural = lower + (upper - lower) * pt.cumsum(pieces[..., :-1], axis=-1)
         inverse = _shares(pt.concatenate([gaps, upper - rising[..., -1:]], axis=-1))
-        return _Chart(coordinates, natural[..., order], inverse, (0.0, 1.0), (lower, upper))
+        chart = _Chart(coordinates, natural[..., order], inverse, (0.0, 1.0), (lower, upper))
+        return replace(chart, log_volume=partial(_sticks_volume, coordinates))
     coordinates = pt.tensor(dtype="float64", shape=shape)
     natural = sign * (np.nan_to_num(least, neginf=0) + pt.cumsum(coordinates, axis=-1))
     floors = np.where((np.arange(shape[-1]) == 0) & np.isinf(least), -np.inf, 0.0)

@@ -5,6 +5,7 @@ from typing import Any
 
 import pytensor.tensor as pt
 from pymc.logprob.basic import conditional_logp
+from pytensor.graph.traversal import ancestors
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
@@ -26,7 +27,8 @@ def log_densities(
     ``responses`` replaces the observed values.
     """
     model = roles.model
-    stand_ins = {rv: rv.type(name=rv.name) for rv in model.basic_RVs}
+    needed = set(ancestors(terms))
+    stand_ins = {rv: rv.type(name=rv.name) for rv in model.basic_RVs if rv in needed}
     try:
         with without_compiler():
             densities = conditional_logp(stand_ins, warn_rvs=False)
@@ -36,4 +38,4 @@ def log_densities(
     values = {rv: pt.constant(start) for rv, start in starts.items()}
     values |= coordinates.naturals | dict(responses or roles.observations)
     graphs = [densities[stand_ins[term]] if term in stand_ins else term for term in terms]
-    return substitute(graphs, values | {stand_ins[rv]: value for rv, value in values.items()})
+    return substitute(graphs, values | {stand_in: values[rv] for rv, stand_in in stand_ins.items()})

@@ -13,7 +13,9 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import toposort
-from pytensor.tensor.basic import ScalarFromTensor, TensorFromScalar
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.basic import MakeVector, ScalarFromTensor, TensorFromScalar
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 
 from pm_mle.core.arrays import Array
@@ -24,6 +26,8 @@ type Data = Mapping[Any, Any]
 
 _FLAGS_LOCK = threading.RLock()
 _TRANSPARENT = (TypeCastingOp, SpecifyShape, ScalarFromTensor, TensorFromScalar)
+# Their outputs' shapes follow from those of their inputs, whatever the values.
+_SHAPE_KEEPING = (Elemwise, CAReduce, CheckAndRaise, DimShuffle, MakeVector)
 
 
 @contextmanager
@@ -57,7 +61,7 @@ class Program:
         self._values: list[Any] = list(examples.values())
         self._known: dict[tuple[Any, ...], tuple[int, ...]] = {}
         # Slots whose shape can change with the inputs, as that of x[x > c] does.
-        self._elastic: set[int] = set()
+        self.elastic: set[int] = set()
         self.varying = set(range(len(examples)))
         self.steps: list[Step] = []
         with without_compiler(), np.errstate(all="ignore"):
@@ -104,14 +108,14 @@ class Program:
         run = kernel(node)
         result = run(*(self._values[slot] for slot in inputs))
         outputs = tuple(map(self._store, result if len(node.outputs) > 1 else [result]))
-        elastic = not self._elastic.isdisjoint(inputs)
+        elastic = not self.elastic.isdisjoint(inputs)
         shape_only = isinstance(node.op, Shape | Shape_i) or isinstance(
             scalar_op(node.op), ps.Second
         )
         if self.varying.isdisjoint(inputs[1:] if shape_only and not elastic else inputs):
             return outputs
-        if elastic or (scalar_op(node.op) is None and self._steers(node, inputs)):
-            self._elastic.update(outputs)
+        if elastic or (not isinstance(node.op, _SHAPE_KEEPING) and self._steers(node, inputs)):
+            self.elastic.update(outputs)
         self.varying.update(outputs)
         self.steps.append(Step(node, run, inputs, outputs))
         return outputs

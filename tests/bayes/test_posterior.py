@@ -1,5 +1,6 @@
 """Sampling and the comparison. Expected values: conjugate posteriors."""
 
+import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -117,7 +118,7 @@ def test_a_wide_prior_agrees(rng):
     assert table.verdict["mu"] == "they agree"
     assert " ".join(table.columns) == (
         "mle std_error conf_low conf_high map mean sd cred_low cred_high prior_shift shape_shift "
-        "sd_ratio ess_bulk r_hat verdict"
+        "sd_ratio prior_sensitivity likelihood_sensitivity ess_bulk r_hat verdict"
     )
 
 
@@ -154,3 +155,75 @@ def test_mirror_modes_are_announced_and_not_blamed_on_the_prior():
     for side, verdict in ((drawn, "they agree"), (-drawn, "the draws lie at another mode")):
         row = mle.compare_posterior(mle.fit(model, initvals={"m": side}), idata).loc["m"]
         assert (abs(row.prior_shift) < 0.1, row.verdict) == (True, verdict)
+
+
+def test_a_prior_that_only_narrows_is_named():
+    model = normal_mean(0.2, Y - Y.mean())
+    table = mle.compare_posterior(mle.fit(model), mle.sample(model, random_seed=0))
+    assert table.verdict["mu"] == "the prior narrows it"
+
+
+def test_one_unsettled_parameter_taints_the_others():
+    fit = mle.fit(mle.gaussian("y ~ 1", {"y": np.arange(30.0)}))
+    idata = mle.sample(fit, random_seed=0)
+    idata["posterior"]["sigma"][0] += 5
+    verdict = mle.compare_posterior(fit, idata, var_names="Intercept").verdict["Intercept"]
+    assert verdict == "the sampler cannot be trusted: high R-hat in another parameter"
+
+
+@pytest.mark.filterwarnings("ignore:DataTree.ds is deprecated")
+@pytest.mark.parametrize("source", ["ours", "pymc", "unrecorded"])
+def test_sensitivity_is_arvizs_on_scipys_densities(source):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu", 0, 1), pm.Exponential("s", 2), observed=Y)
+    if source == "pymc":
+        idata = pm.sample(2000, model=model, random_seed=1, target_accept=0.95, quiet=True)
+    else:
+        idata = mle.sample(model, random_seed=1)
+    if source == "unrecorded":
+        del idata["sample_stats"]
+    before = set(idata.children)
+    table = mle.compare_posterior(mle.fit(model), idata)
+    assert set(idata.children) == before
+    mu, s = (idata["posterior"][name] for name in ("mu", "s"))
+    logs = {
+        "prior": stats.norm.logpdf(mu) + stats.expon.logpdf(s, scale=0.5),
+        "likelihood": sum(stats.norm.logpdf(y, mu, s) for y in Y),
+    }
+    for group, log in logs.items():
+        idata[f"log_{group}"] = xr.Dataset({"total": (("chain", "draw"), log)})
+        expected = az.psense(idata, group=group)
+        found = table[f"{group}_sensitivity"]
+        assert list(found) == pytest.approx([float(expected[v]) for v in ("mu", "s")], rel=1e-4)
+
+
+def test_psis_loo_is_on_the_scale_of_aic(rng):
+    """Expected: exact leave-one-out predictions of a regression with known σ and flat priors."""
+    x = rng.normal(size=60)
+    data = {"x": x, "y": 1 + x + rng.normal(size=60)}
+    fits = {f: mle.fit(mle.gaussian(f, data, sigma=1)) for f in ("y ~ x", "y ~ 1", "y ~ 0 + x")}
+    posteriors = {f: mle.sample(fits[f], random_seed=0) for f in ("y ~ x", "y ~ 1")}
+    table = mle.compare_fits(fits, posteriors)
+    design = np.column_stack([np.ones(60), x])
+    hat = design @ np.linalg.pinv(design)
+    free = 1 - np.diag(hat)
+    exact = stats.norm.logpdf((data["y"] - hat @ data["y"]) / free, 0, free**-0.5)
+    assert table.looic["y ~ x"] == pytest.approx(-2 * exact.sum(), abs=0.3)
+    assert table.looic_se["y ~ x"] == pytest.approx(2 * np.sqrt(60) * exact.std(), rel=0.03)
+    assert table.delta_looic["y ~ 1"] == pytest.approx(table.delta_aic["y ~ 1"], abs=4)
+    assert np.isnan(table.looic["y ~ 0 + x"])
+    with pytest.raises(mle.ArgumentError, match="not of this fit's model"):
+        mle.compare_fits(fits, {"y ~ 1": posteriors["y ~ x"]})
+    with pytest.raises(mle.ArgumentError, match="must map the fits' names"):
+        mle.compare_fits(fits, posteriors["y ~ x"])
+    posteriors["y ~ 1"]["posterior"]["beta"][0] += 1
+    with pytest.warns(mle.FitWarning, match="'y ~ 1' has no PSIS-LOO"):
+        assert np.isnan(mle.compare_fits(fits, posteriors).looic["y ~ 1"])
+
+
+def test_an_influential_row_makes_psis_loo_unreliable():
+    data = {"x": [0, 0.1, 0.2, 0.3, 9], "y": [0, 1, 0, 1, 30]}
+    fit = quiet_fit(mle.gaussian("y ~ x", data, sigma=1))
+    with pytest.warns(mle.FitWarning, match="unreliable: 1 row"):
+        table = mle.compare_fits({"a": fit}, {"a": mle.sample(fit, random_seed=0)})
+    assert table.pareto_k["a"] > 0.7

@@ -1,0 +1,66 @@
+"""A model's expressions and log densities, evaluated at posterior draws."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from pymc.pytensorf import rewrite_pregrad
+
+from pm_mle.core.arrays import Array
+from pm_mle.graph.batches import run_many
+from pm_mle.graph.expressions import placeholder, shared_values, substitute
+from pm_mle.graph.kernels import widen
+from pm_mle.graph.program import Program, without_compiler
+from pm_mle.graph.roles import shallow_copy
+
+
+class AtDraws:
+    """Draws of a model's free variables, by chain and draw, with its data as they are now."""
+
+    def __init__(self, model: Any, draws: Any) -> None:
+        self.model = model = shallow_copy(model)
+        self._observations = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
+        self.data = shared_values([*model.named_vars.values(), *self._observations.values()])
+        self._stand_ins = {rv: placeholder(rv) for rv in model.free_RVs}
+        self._draws = [widen(np.array(draws[rv.name])) for rv in model.free_RVs]
+        self.shape = self._draws[0].shape[:2]
+
+    def _evaluate(self, graphs: Sequence[Any], chosen: Any = np.s_[:, :]) -> list[Array]:
+        draws = [values[chosen] for values in self._draws]
+        leading = draws[0].shape[:2]
+        flat = [values.reshape(-1, *values.shape[2:]) for values in draws]
+        examples = dict(zip(self._stand_ins.values(), (v[0, ...] for v in flat), strict=True))
+        found = run_many(Program(examples, graphs, self.data), flat)
+        return [values.reshape(*leading, *values.shape[1:]) for values in found]
+
+    def values(self, expressions: Sequence[Any]) -> list[Array]:
+        """Expressions in the model's variables, such as its Deterministics."""
+        return self._evaluate(substitute(expressions, self._stand_ins | self._observations))
+
+    def _log_densities(self, terms: Sequence[Any], jacobian: bool) -> list[Any]:
+        model = self.model
+        unconstrained = [
+            rv
+            if (transform := model.rvs_to_transforms[rv]) is None
+            else transform.forward(rv, *rv.owner.inputs)
+            for rv in model.free_RVs
+        ]
+        values = substitute(unconstrained, self._stand_ins | self._observations)
+        with without_compiler():
+            densities = model.logp(list(terms), jacobian=jacobian, sum=False)
+            graphs = substitute(densities, dict(zip(model.value_vars, values, strict=True)))
+            # Without PyMC's rewrites, log(sigmoid(x)) and the like underflow.
+            return [rewrite_pregrad(graph) for graph in graphs]
+
+    def pointwise(self, rv: Any, chosen: Any = np.s_[:, :]) -> Array:
+        """The log density of each independent element of a variable."""
+        return self._evaluate(self._log_densities([rv], False), chosen)[0]
+
+    def total(
+        self, terms: Sequence[Any], *, jacobian: bool = False, chosen: Any = np.s_[:, :]
+    ) -> Array:
+        """The summed log density of some variables and Potentials."""
+        if not terms:
+            return np.asarray(np.zeros(self.shape)[chosen])
+        graphs = self._log_densities(terms, jacobian)
+        return np.asarray(sum(self._evaluate([graph.sum() for graph in graphs], chosen)))

@@ -1,0 +1,59 @@
+"""Leave-one-out cross-validation of a fit's posterior, on the scale of AIC."""
+
+import warnings
+
+import arviz as az
+import numpy as np
+import xarray as xr
+
+from pm_mle.bayes.draws import another_model, parameter_draws
+from pm_mle.bayes.provenance import model_at_draws, require_same_density
+from pm_mle.bayes.verdicts import distrust, statistics
+from pm_mle.core.errors import ArgumentError, ModelError
+from pm_mle.core.findings import Finding, Kind, warn
+from pm_mle.graph.problem import Problem
+from pm_mle.inference.scores import term_count
+
+COLUMNS = ["looic", "looic_se", "p_loo", "pareto_k"]
+_MAX_POINTWISE = 500_000_000
+
+
+def leave_one_out(name: str, problem: Problem, idata: xr.DataTree) -> list[float]:
+    """The values of `COLUMNS`, by Pareto-smoothed importance sampling (Vehtari et al., 2017)."""
+    values = parameter_draws(problem, idata)[..., np.isnan(problem.coordinates.fixed)]
+    try:
+        terms = term_count(problem)
+    except ModelError as error:
+        raise ModelError(f"There is no PSIS-LOO for {name!r}. {error}") from None
+    if (count := values[..., 0].size) * terms > _MAX_POINTWISE:
+        raise ArgumentError(
+            f"PSIS-LOO for {name!r} needs each of {terms:,} rows at {count:,} draws, and the limit "
+            f"is {_MAX_POINTWISE:,} values. With so many rows, AIC is a close approximation."
+        )
+    if reason := next(filter(None, distrust(statistics(values, 0.95), idata)), None):
+        warn(Finding(Kind.NOT_CONVERGED, (), f"{name!r} has no PSIS-LOO, because {reason}."))
+        return [np.nan] * len(COLUMNS)
+    if (draws := model_at_draws(problem, idata)) is None:
+        raise another_model("it lacks some of the model's variables")
+    require_same_density(draws, idata)
+    parts = [draws.pointwise(rv).reshape(*draws.shape, -1) for rv in draws.model.observed_RVs]
+    dims = ("chain", "draw")
+    groups = {
+        "posterior": {"value": ((*dims, "place"), values)},
+        "log_likelihood": {"rows": ((*dims, "row"), np.concatenate(parts, axis=-1))},
+    }
+    with warnings.catch_warnings():
+        # The warning below says which fit it is about.
+        warnings.filterwarnings("ignore", "Estimated shape parameter")
+        found = az.loo(
+            xr.DataTree.from_dict({group: xr.Dataset(each) for group, each in groups.items()}),
+            pointwise=True,
+        )
+    shapes = np.asarray(found.pareto_k)
+    if unreliable := int((shapes > found.good_k).sum()):
+        message = (
+            f"PSIS-LOO for {name!r} is unreliable: {unreliable:,} row(s) have a Pareto k above "
+            f"{found.good_k:.2g}, so looic is probably too low. See Fit.influence() for those rows."
+        )
+        warn(Finding(Kind.NOT_CONVERGED, (), message))
+    return [-2 * found.elpd, 2 * found.se, found.p, float(np.nanmax(shapes))]

@@ -1,0 +1,172 @@
+"""Independence Metropolis chains (Tierney, 1994), and the checks that they have to pass.
+
+Proposals do not depend on the chain's state, so they are all weighed in batches beforehand.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from arviz_stats.base import array_stats
+from scipy import special
+
+from pm_mle.bayes.proposal import Proposal
+from pm_mle.bayes.unbounded import Unbounded, Unsuitable
+from pm_mle.core.arrays import Array
+from pm_mle.core.progress import progress
+
+# Beyond this the weights have no variance, and the chains no central limit theorem.
+MAX_PARETO_K = 0.5
+MIN_ACCEPTANCE = 0.35
+# As a share of the draws.
+MIN_ESS = 0.25
+MAX_R_HAT = 1.01
+
+# The checks always have this much to judge by, however few draws are asked for.
+_LEAST_CHAINS, _LEAST_DRAWS = 4, 1000
+_WARM_UP = 10
+_FIRST_PILOT, _PILOT, _ROUNDS = 300, 2000, 4
+# Shares of a pilot's draws that count, by their weights: enough, fair, and too few to go on.
+_GOOD, _SECOND_TRY, _HOPELESS = 0.85, 0.6, 0.3
+# Up to this many rows, twice the proposals cost less than setting up does.
+_CHEAP_ROWS = 2000
+_BATCH = 1024
+_CHECKED_PARAMETERS = 2
+
+
+@dataclass(frozen=True)
+class Chains:
+    """Draws by chain and draw, in unbounded coordinates."""
+
+    points: Array
+    log_densities: Array
+    pareto_k: float
+    acceptance: float
+    thinning: int
+
+
+class _Weighed(NamedTuple):
+    standard: Array
+    log_target: Array
+    log_weights: Array
+    log_natural: Array
+
+    @property
+    def efficiency(self) -> float:
+        """The importance sample's effective size, as a share of its size."""
+        if not np.isfinite(self.log_weights).any():
+            return 0.0
+        return float(1 / np.square(special.softmax(self.log_weights)).sum() / len(self.standard))
+
+
+def _weigh(
+    target: Unbounded, proposal: Proposal, count: int, rng: np.random.Generator, show: bool = False
+) -> _Weighed:
+    standard, log_proposal = proposal.draw(count, rng)
+    batches = np.array_split(standard, min(-(-count // _BATCH), 20 if show else 1))
+    found = [
+        target(proposal.place(batch))
+        for batch in progress(batches, len(batches), "Sampling", show=show)
+    ]
+    log_target, log_natural = map(np.concatenate, zip(*found, strict=True))
+    return _Weighed(standard, log_target, log_target - log_proposal, log_natural)
+
+
+def _tuned(target: Unbounded, rng: np.random.Generator) -> tuple[Proposal, _Weighed]:
+    """The best proposal that a few pilot samples lead to, with its own."""
+    proposal = Proposal(*target.normal_approximation())
+    pilot = _weigh(target, proposal, _FIRST_PILOT, rng)
+    if pilot.efficiency < _GOOD:
+        pilot = _weigh(target, proposal, _PILOT, rng)
+    for _ in range(_ROUNDS):
+        if not 0 < (before := pilot.efficiency) < _GOOD:
+            break
+        other = proposal.improved(*pilot[:3])
+        trial = _weigh(target, other, _PILOT, rng)
+        if trial.efficiency > before / 2:
+            proposal, pilot = other, trial
+        if trial.efficiency < 1.2 * before and (before > 0.5 or before < 0.02):
+            break
+    if pilot.efficiency < _HOPELESS:
+        raise Unsuitable("the posterior is too far from normal")
+    return proposal, pilot
+
+
+def _walk(first: float, log_weights: Array, rng: np.random.Generator) -> Array:
+    """After each proposal of one chain, which one the chain is at; -1 is its start."""
+    hurdles = (log_weights + rng.standard_exponential(len(log_weights))).tolist()
+    states, state, height = [], -1, first
+    for index, (hurdle, own) in enumerate(zip(hurdles, log_weights.tolist(), strict=True)):
+        if hurdle > height:
+            state, height = index, own
+        states.append(state)
+    return np.array(states)
+
+
+def metropolis(
+    target: Unbounded, draws: int, chains: int, rng: np.random.Generator, progressbar: bool
+) -> Chains:
+    """Run the chains, or raise `Unsuitable`."""
+    proposal, pilot = _tuned(target, rng)
+    thinning = round((2 if target.density.rows <= _CHEAP_ROWS else 1) * pilot.efficiency**-2)
+    try:
+        return _run(target, proposal, pilot, thinning, draws, chains, rng, progressbar)
+    except Unsuitable:
+        if pilot.efficiency < _SECOND_TRY:
+            raise
+    # Nearly equal weights can show a large Pareto k by chance. Heavier tails settle the matter.
+    proposal = proposal.heavier()
+    pilot = _weigh(target, proposal, _FIRST_PILOT, rng)
+    return _run(target, proposal, pilot, 3 * thinning, draws, chains, rng, progressbar)
+
+
+def _run(
+    target: Unbounded,
+    proposal: Proposal,
+    pilot: _Weighed,
+    thinning: int,
+    draws: int,
+    chains: int,
+    rng: np.random.Generator,
+    progressbar: bool,
+) -> Chains:
+    count = max(chains, _LEAST_CHAINS)
+    length = (max(draws, _LEAST_DRAWS * _LEAST_CHAINS // count) + _WARM_UP) * thinning
+    run = _weigh(target, proposal, count * length, rng, progressbar)
+    # Each chain starts at a pilot draw chosen by its weight, which is nearly a posterior draw.
+    starts = rng.choice(len(pilot.standard), count, p=special.softmax(pilot.log_weights))
+    states = np.array(
+        [
+            _walk(pilot.log_weights[start], weights, rng)
+            for start, weights in zip(starts, run.log_weights.reshape(count, -1), strict=True)
+        ]
+    )
+    acceptance = float((states == np.arange(length)).mean())
+    states = states[:, _WARM_UP * thinning :: thinning]
+    if acceptance < MIN_ACCEPTANCE or (states < 0).any():
+        raise Unsuitable(f"only {acceptance:.0%} of the proposals were accepted")
+    pareto_k = float(array_stats.psislw(-run.log_weights[np.isfinite(run.log_weights)])[1])
+    if not pareto_k <= MAX_PARETO_K:
+        raise Unsuitable(f"the proposals' weights have a Pareto k of {pareto_k:.2f}")
+    picks = states + length * np.arange(count)[:, None]
+    points = proposal.place(run.standard[picks])
+    _require_mixing(np.dstack([points, run.log_target[picks]]))
+    kept = np.s_[:chains, :draws]
+    return Chains(points[kept], run.log_natural[picks][kept], pareto_k, acceptance, thinning)
+
+
+def _require_mixing(series: Array) -> None:
+    """Check ESS and R-hat where they are worst: all coordinates move, or stay, together."""
+    deviations = series - series.mean(axis=(0, 1))
+    halves = deviations[:, : series.shape[1] // 2 * 2].reshape(2 * len(series), -1, series.shape[2])
+    persistence = np.square(halves.mean(axis=1)).mean(axis=0) / deviations.var(axis=(0, 1))
+    worst = series[..., np.argsort(persistence)[-_CHECKED_PARAMETERS:]]
+    axes = {"chain_axis": 0, "draw_axis": 1}
+    ess = min(
+        array_stats.ess(worst, method="bulk", relative=True, **axes).min(),
+        array_stats.ess(worst, method="tail", prob=(0.05, 0.95), relative=True, **axes).min(),
+    )
+    if not ess >= MIN_ESS:
+        raise Unsuitable(f"the effective sample size was only {ess:.0%} of the draws")
+    if not (r_hat := array_stats.rhat(worst, **axes).max()) <= MAX_R_HAT:
+        raise Unsuitable(f"R-hat was {r_hat:.3f}")

@@ -1,0 +1,114 @@
+"""NUTS through nutpie: compiled, or on a large regression in whitened coordinates."""
+
+from typing import Any
+
+import numpy as np
+import nutpie
+import pymc as pm
+import xarray as xr
+from nutpie.compiled_pyfunc import from_pyfunc
+
+from pm_mle.bayes.unbounded import Unbounded
+from pm_mle.core.arrays import Array, cores, single_threaded_blas
+from pm_mle.estimation.estimate import Estimate
+from pm_mle.likelihoods.predictors import Linear
+
+# With fewer cells in the design, Python's share of a gradient costs more than compiling does.
+_LARGE = 200_000
+# Only the step size and slight differences of scale are left to learn.
+_WARM_UP = 150
+_STATS = ("depth", "diverging", "energy", "maxdepth_reached", "n_steps", "step_size")
+
+
+def gains_by_whitening(mode: Estimate | None) -> bool:
+    """Whether it is a large linear regression, whose curvature is nearly the same everywhere."""
+    regression = None if mode is None else mode.problem.observations.regression
+    if regression is None or not isinstance(first := regression.predictors[0], Linear):
+        return False
+    return first.design.size >= _LARGE
+
+
+def whitened_nuts(
+    target: Unbounded, draws: int, chains: int, seed: int, progressbar: bool
+) -> tuple[Array, dict[str, Array]]:
+    """Draws of the target by chain and draw, and the sampler's statistics."""
+    centre, root = target.normal_approximation()
+
+    def log_density(standard: Array) -> tuple[float, Array]:
+        with np.errstate(all="ignore"):
+            value, gradient = target.objective.gradient(centre + root @ standard)
+        return -value, -gradient @ root
+
+    model = from_pyfunc(
+        len(centre),
+        lambda: log_density,
+        lambda *seeds: lambda standard: {"point": centre + root @ standard},
+        [np.dtype(float)],
+        [centre.shape],
+        ["point"],
+        make_initial_point_fn=lambda own: np.random.default_rng(own).normal(size=len(centre)),
+    )
+    with single_threaded_blas():
+        found = nutpie.sample(
+            model,
+            draws=draws,
+            tune=_WARM_UP,
+            chains=chains,
+            seed=int(np.random.default_rng(seed).integers(2**30)),
+            progress_bar=progressbar,
+            save_warmup=False,
+        )
+    if found["posterior"].sizes.get("draw") != draws:
+        # nutpie answers an interrupt with what it has.
+        raise KeyboardInterrupt
+    stats = {name: found["sample_stats"][name].to_numpy() for name in _STATS}
+    return found["posterior"]["point"].to_numpy(), stats
+
+
+def compiled_nuts(
+    model: Any, mode: Estimate | None, draws: int, chains: int, seed: int, progressbar: bool
+) -> xr.DataTree:
+    """Compile the model and sample it."""
+    options: dict[str, Any] = {}
+    if mode is not None and mode.information is not None and not mode.information.regular:
+        # nutpie crashes if a chain is on a level stretch when it re-tunes its step size.
+        options["nuts_sampler"] = "pymc"
+    elif not model.discrete_value_vars:
+        # A diagonal mass matrix mixes badly on correlated coefficients, as of uncentred columns.
+        options |= {"nuts_sampler": "nutpie", "nuts": {"adaptation": "low_rank"}}
+        # PyMC's default is half the cores.
+        options["cores"] = min(chains, cores())
+        if starts := _starts(model, mode):
+            # PyMC's jitter of ±1 ignores the parameters' units, and can land far from the mode.
+            jittered = {rv for rv in model.free_RVs if rv.name not in starts}
+            options |= {"initvals": starts, "compile_kwargs": {"jitter_rvs": jittered}}
+    return pm.sample(  # type: ignore[no-any-return]
+        draws,
+        chains=chains,
+        model=model,
+        random_seed=seed,
+        progressbar=progressbar,
+        quiet=not progressbar,
+        **options,
+    )
+
+
+def _starts(model: pm.Model, mode: Estimate | None) -> dict[str, Any]:
+    """A point by variable, within a standard deviation of the mode and off any bound.
+
+    nutpie scales its first steps by the gradient, and refuses the mode itself, which has none.
+    """
+    if mode is None or mode.optimum.trouble is not None or mode.spread is None:
+        return {}
+    coordinates, likelihood = mode.problem.coordinates, mode.problem.observations.likelihood
+    box, objective = coordinates.box, likelihood if mode.target.one_scale else mode.target.objective
+    centre = np.where(box.inside(mode.point), mode.point, (9 * mode.point + coordinates.start) / 10)
+    shift = mode.spread @ np.random.default_rng(0).uniform(0.3, 1, mode.spread.shape[1])
+    for share in (1, -1, 0.1, -0.1, 0.01, -0.01):
+        point = centre + share * shift
+        with np.errstate(all="ignore"):
+            value, gradient = objective.gradient(box.clip(point))
+        if box.inside(point).all() and np.isfinite(value) and gradient.all():
+            values = mode.problem.parameters.unflatten(coordinates.natural(point))
+            return {rv.name: values[rv.name] for rv in model.free_RVs if rv.name in values}
+    return {}

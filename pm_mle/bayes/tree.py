@@ -1,0 +1,115 @@
+"""Puts draws in the DataTree that ArviZ and PyMC expect."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from pymc.backends.arviz import (
+    coords_and_dims_for_inferencedata,
+    dict_to_dataset_drop_incompatible_coords,
+    find_constants,
+    find_observations,
+)
+from xarray.backends import BackendArray
+from xarray.core import indexing
+
+from pm_mle.bayes.at_draws import AtDraws
+from pm_mle.bayes.provenance import NATURAL
+from pm_mle.core.arrays import Array
+from pm_mle.graph.expressions import placeholder, substitute
+from pm_mle.graph.problem import Problem
+from pm_mle.graph.program import evaluate
+
+# Writing the tree to a file computes this many values, so larger groups are left to the user.
+MAX_POINTWISE = 50_000_000
+
+
+def values_per_draw(problem: Problem) -> int:
+    """How many numbers one draw holds, Deterministics included."""
+    roles, starts = problem.roles, problem.starts
+    stand_ins = {rv: placeholder(rv) for rv in starts}
+    graphs = substitute(roles.model.deterministics, stand_ins | roles.observations)
+    found = evaluate(graphs, problem.data, {stand_ins[rv]: start for rv, start in starts.items()})
+    return sum(values.size for values in (*starts.values(), *found))
+
+
+def as_tree(
+    model: Any, problem: Problem, values: Array, log_densities: Array, stats: dict[str, Array]
+) -> xr.DataTree:
+    """The tree for a problem's natural values, by chain, draw and label."""
+    coords, dims = coords_and_dims_for_inferencedata(model)
+    draws, free = {}, np.isnan(problem.coordinates.fixed)
+    for variable in problem.parameters.variables:
+        span = problem.parameters.spans[variable.name]
+        draws[variable.name] = values[..., span].reshape(*values.shape[:2], *variable.shape)
+        # What `as_fitted` leaves of a vector that is partly held.
+        draws[f"{variable.name}_free"] = values[..., span][..., free[span]]
+    posterior = {rv.name: draws[rv.name].copy() for rv in model.free_RVs}
+    if model.deterministics:
+        found = AtDraws(model, posterior).values(model.deterministics)
+        for variable, array in zip(model.deterministics, found, strict=True):
+            posterior[variable.name] = array.astype(variable.type.dtype, copy=False)
+
+    def dataset(arrays: dict[str, Any], **options: Any) -> Any:
+        return dict_to_dataset_drop_incompatible_coords(arrays, dims=dims, coords=coords, **options)
+
+    groups = {
+        "posterior": dataset(posterior),
+        "sample_stats": dataset({"lp": log_densities, **stats}),
+    }
+    groups["sample_stats"]["lp"].attrs |= NATURAL
+    groups["posterior"].attrs |= {
+        "inference_library": "pm_mle",
+        "inference_library_version": version("pm-mle"),
+    }
+    for name, arrays in (
+        ("observed_data", find_observations(model)),
+        ("constant_data", find_constants(model)),
+    ):
+        if arrays:
+            groups[name] = dataset(arrays, sample_dims=[])
+    return xr.DataTree.from_dict(groups)
+
+
+class _OnDemand(BackendArray):
+    """An array that is computed when it is first read."""
+
+    def __init__(self, compute: Callable[[], Array], shape: tuple[int, ...]) -> None:
+        self._compute, self.shape, self.dtype = cache(compute), shape, np.dtype(float)
+
+    def __getitem__(self, key: Any) -> Any:
+        return indexing.explicit_indexing_adapter(
+            key, self.shape, indexing.IndexingSupport.BASIC, lambda basic: self._compute()[basic]
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return indexing.NumpyIndexingAdapter, (self._compute(),)
+
+
+def add_log_likelihood(idata: xr.DataTree, model: Any) -> None:
+    """Add the group that ``az.loo`` reads. It costs no time or memory until it is used."""
+    if not model.observed_RVs:
+        return
+    posterior, observed = idata["posterior"].dataset, idata["observed_data"].dataset
+    cells = posterior.sizes["chain"] * posterior.sizes["draw"]
+    if cells * sum(values.size for values in observed.values()) > MAX_POINTWISE or any(
+        rv.name not in observed for rv in model.observed_RVs
+    ):
+        return
+    draws, arrays = AtDraws(model, posterior), {}
+    for rv in model.observed_RVs:
+        data = observed[rv.name]
+        shape = data.shape if rv.type.ndim else ()
+        if getattr(rv.owner.op, "ndim_supp", None) != 0:
+            shape = draws.pointwise(rv, np.s_[:1, :1]).shape[2:]
+        lazy = _OnDemand(partial(draws.pointwise, rv), (*draws.shape, *shape))
+        arrays[rv.name] = xr.Variable(
+            ("chain", "draw", *data.dims[: len(shape)]),
+            indexing.LazilyIndexedArray(lazy),
+        )
+    used = {dim for array in arrays.values() for dim in array.dims}
+    coords = {d: c for d, c in (*posterior.coords.items(), *observed.coords.items()) if d in used}
+    idata["log_likelihood"] = xr.Dataset(arrays, coords)

@@ -1,0 +1,73 @@
+"""What a comparison of the MLE with the posterior amounts to, in words."""
+
+from typing import Any
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pm_mle.bayes.draws import group_of
+from pm_mle.core.arrays import Array
+
+UNTRUSTED = "the sampler cannot be trusted"
+# The limits of Vehtari et al. (2021).
+_MAX_R_HAT, _MIN_ESS = 1.01, 400
+# Chains that disagree this much about one parameter have not settled in any.
+_UNSETTLED_R_HAT = 1.1
+# A shift in standard errors, and a ratio of spreads, that a reader would notice.
+_NOTICEABLE_SHIFT, _NOTICEABLE_RATIO = 0.25, 1.25
+# The mean of a distribution with one mode lies within √3 standard deviations of it.
+_ELSEWHERE = 2.0
+
+
+def statistics(draws: Array, ci_prob: float) -> pd.DataFrame:
+    """ArviZ's summary of values by chain, draw and place."""
+    data = xr.Dataset(
+        {"value": (("chain", "draw", "place"), draws)}, {"place": range(draws.shape[-1])}
+    )
+    found = az.summary(data, ci_prob=ci_prob, ci_kind="eti", round_to="none")
+    ends = dict(zip(found.filter(like="eti").columns, ("cred_low", "cred_high"), strict=True))
+    return pd.DataFrame(found).rename(columns=ends).astype(float)
+
+
+def distrust(posterior: pd.DataFrame, idata: xr.DataTree) -> list[str]:
+    """For each row of `statistics`, why its draws support no conclusion; empty if they do."""
+    stats = group_of(idata, "sample_stats")
+    diverged = int(stats["diverging"].sum()) if "diverging" in stats else 0
+    unsettled = (posterior["r_hat"] > _UNSETTLED_R_HAT).any()
+
+    def cause(row: Any) -> str:
+        if diverged:
+            return f"{diverged} divergent draw{'s' * (diverged > 1)}"
+        if row.r_hat > _MAX_R_HAT:
+            return "high R-hat"
+        if not (row.ess_bulk >= _MIN_ESS and row.ess_tail >= _MIN_ESS):
+            return "low ESS"
+        return "high R-hat in another parameter" if unsettled else ""
+
+    return [f"{UNTRUSTED}: {found}" if (found := cause(r)) else "" for r in posterior.itertuples()]
+
+
+def verdict(row: Any, maximised: bool) -> str:
+    """The verdict on a row of the comparison, which also has ArviZ's errors and ``map_error``."""
+    if not maximised:
+        return "there is no MLE to compare"
+    if not np.isfinite(row.mle):
+        return "the prior alone makes it finite"
+    if np.isnan(row.sd_ratio):
+        return "the MLE has no standard error to compare by"
+    if abs(row.mean - row.map) > _ELSEWHERE * row.sd:
+        return "the draws lie at another mode"
+    # Each limit is widened by twice the Monte Carlo error of what it is applied to.
+    limit = _NOTICEABLE_SHIFT + 2 * row.mcse_mean / row.std_error
+    if np.isnan(row.map):
+        causes = ["they differ"] * bool(abs(row.mean - row.mle) / row.std_error > limit)
+    else:
+        causes = ["the prior moves it"] * bool(abs(row.prior_shift) > _NOTICEABLE_SHIFT)
+        causes += ["the posterior is skewed"] * bool(abs(row.shape_shift) > limit)
+    if causes or abs(np.log(row.sd_ratio)) <= np.log(_NOTICEABLE_RATIO) + 2 * row.mcse_sd / row.sd:
+        return "; ".join(causes) or "they agree"
+    if row.sd_ratio < 1 and row.map_error * _NOTICEABLE_RATIO < row.std_error:
+        return "the prior narrows it"
+    return f"the posterior is {'wider' if row.sd_ratio > 1 else 'narrower'}"

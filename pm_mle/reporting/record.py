@@ -102,6 +102,8 @@ class Saved:
             return False
         own, given = self.posterior["posterior"], idata["posterior"]
         return all(
-            v.name in given and np.array_equal(own[v.name], given[v.name], equal_nan=True)
+            v.name in own
+            and v.name in given
+            and np.array_equal(own[v.name], given[v.name], equal_nan=True)
             for v in self.record.approximation.parameters.variables
         )

@@ -1,6 +1,7 @@
 """The file: groups for xarray and ArviZ, and one group from which the fit is read back."""
 
 import hashlib
+import io
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,6 +43,13 @@ def write(
     path: PathLike, contents: dict[str, Any], fit: xr.DataTree, posterior: xr.DataTree | None
 ) -> None:
     text, pools = encode(contents)
+    try:
+        decode(text, pools)
+    except (TypeError, ValueError, NotImplementedError) as error:
+        raise DataError(
+            f"The fit has a row index or levels that could not be read back ({error}). Convert "
+            "them to text or numbers, and fit again."
+        ) from error
     own = {name: (f"{name}_place", pool) for name, pool in pools.items()}
     groups = fit.to_dict() | (posterior.to_dict() if posterior is not None else {})
     attrs = groups["/"].attrs | fit.attrs | {_VERSION: FORMAT_VERSION}
@@ -51,9 +59,12 @@ def write(
         {"contents": ("contents_place", np.frombuffer(text, np.uint8)), **own},
         attrs={"sha256": _digest(text, pools)},
     )
-    with replacing(path) as draft:
-        xr.DataTree.from_dict(groups).to_netcdf(draft, engine="h5netcdf")
-        seal(draft)
+    # HDF5 does not recover from a full disk, so it writes to memory.
+    content = io.BytesIO()
+    xr.DataTree.from_dict(groups).to_netcdf(content, engine="h5netcdf")
+    seal(content)
+    with replacing(path) as draft, content.getbuffer() as view:
+        draft.write_bytes(view)
 
 
 def read(path: PathLike) -> tuple[dict[str, Any], xr.DataTree | None]:

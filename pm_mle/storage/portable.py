@@ -17,7 +17,7 @@ def portable(dataset: xr.Dataset) -> xr.Dataset:
     dataset = dataset.reset_index(stacked) if stacked else dataset
     names: dict[Any, str] = {}
     for name in dict.fromkeys([*dataset.variables, *dataset.dims]):
-        wanted = printable(name).replace("/", "_").strip() or "_"
+        wanted = printable(name).replace("/", "_") or "_"
         while wanted != name and (wanted in names.values() or wanted in dataset.variables):
             wanted += "_"
         names[name] = wanted

@@ -24,10 +24,9 @@ class Condition(Enum):
     ALTERED = auto()
 
 
-def seal(path: Path) -> None:
+def seal(content: BinaryIO) -> None:
     """Append the checksum of a finished file."""
-    with path.open("rb+") as file:
-        file.write(_checksum(file, path.stat().st_size))
+    content.write(_checksum(content, content.seek(0, os.SEEK_END)))
 
 
 def condition(path: Path) -> Condition:

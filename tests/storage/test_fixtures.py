@@ -1,0 +1,48 @@
+"""Files that earlier releases wrote. Expected values: R 4.2, in tests/data/expected.json."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pm_mle as mle
+from models import endometrial
+from pm_mle.result import description_of
+from tests.reference.test_r import assert_equals_r, r_name
+from tests.references import R_ANSWERS, table
+from tests.support import kinds
+
+VERSION_1 = Path(__file__).parent / "version_1"
+
+
+def test_a_version_1_formula_fit():
+    fit, answer = mle.load(VERSION_1 / "birthwt.nc"), R_ANSWERS["birthwt_linear"]
+    assert_equals_r(fit, "birthwt_linear", rtol=1e-9)
+    assert fit.params["sigma"] == pytest.approx(answer["sigma_mle"], rel=1e-9)
+    for method in ("wald", "profile"):
+        ends = fit.confint("beta", method=method).rename(r_name)
+        np.testing.assert_allclose(ends, [answer["interval"][name] for name in ends.index], 1e-7)
+    first = fit.predict(table("birthwt")[:1], interval="prediction").drop(columns="std_error")
+    np.testing.assert_allclose(first.iloc[0], answer["first_row_prediction"], 1e-9)
+    assert description_of(fit).likelihood
+    assert mle.compare_posterior(fit, fit.idata)["mle"].equals(fit.params.rename("mle"))
+
+
+def test_a_version_1_fit_of_a_hand_written_model():
+    fit, answer = mle.load(VERSION_1 / "endometrial.nc"), R_ANSWERS["endometrial_finite"]
+    assert kinds(fit) == ["separation"]
+    assert fit.params.iloc[1] == np.inf
+    finite = fit.summary().iloc[[0, 2, 3]]
+    estimates, errors = (np.array(list(answer[c].values())) for c in ("estimate", "std_error"))
+    np.testing.assert_allclose(finite[["estimate", "std_error"]].T, [estimates, errors], 1e-6)
+    assert fit.loglik == pytest.approx(answer["loglik"], rel=1e-9)
+    test = fit.wald_test(f"{finite.index[2]} = 0")
+    assert test["statistic"].item() == pytest.approx((estimates[2] / errors[2]) ** 2, rel=1e-5)
+    whole = mle.load(VERSION_1 / "endometrial.nc", model=endometrial.build())
+    assert (whole.predict()["estimate"][table("endometrial")["NV"] == 1] == 1).all()
+
+
+@pytest.mark.parametrize("name", ["birthwt.nc", "endometrial.nc"])
+def test_a_version_1_file_can_be_saved_again(name, tmp_path):
+    mle.save(old := mle.load(VERSION_1 / name), tmp_path / name)
+    assert repr(mle.load(tmp_path / name)) == repr(old)

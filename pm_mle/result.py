@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, cast
 
 import pandas as pd
@@ -447,7 +447,9 @@ def options_of(fit: Fit) -> Options:
 
 def description_of(fit: Fit) -> Description:
     """The model of a fit, in words and notation."""
-    return Description(**_checked(fit)._fact("description"))
+    given = _checked(fit)._fact("description")
+    # A file from another release may have more fields, or lack those that have a default.
+    return Description(**{f.name: given[f.name] for f in fields(Description) if f.name in given})
 
 
 def saved_of(fit: Fit) -> Saved | None:

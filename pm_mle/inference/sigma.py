@@ -1,6 +1,6 @@
 """The χ² interval of a least-squares fit's σ, on whatever scale the model declares it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -11,10 +11,10 @@ from pm_mle.core.arrays import Array
 from pm_mle.estimation.estimate import Estimate, Residual
 from pm_mle.estimation.scale import with_factor
 
-# A curve is tabulated out to this level, and refined until it is this close or this long.
-_WIDEST_LEVEL = 1 - 1e-9
+# A curve starts from the ends at these levels, and is refined until it is this close or this long.
+_LEVELS = (0.5, 0.9, 0.95, 0.99, 1 - 1e-6, 1 - 1e-15)
 _CLOSE_ENOUGH = 1e-9
-_MAX_NODES = 257
+_MAX_NODES = 400
 
 
 class SigmaInterval(Protocol):
@@ -52,22 +52,28 @@ class ModelledSigma:
         """The same interval, in a form that needs no model."""
         residual = self.estimate.residual
         assert residual is not None
-        low, high = self._reached(np.log(_factors(residual, _WIDEST_LEVEL)))[0][[0, -1]]
-        nodes, values = self._reached(np.linspace(low, high, 3))
-        count = 3
+        wanted = np.log([_factors(residual, level) for level in _LEVELS])
+        nodes, values = self._reached(wanted.ravel())
+        curves = [
+            TabulatedSigma(self.places, residual, nodes, values, log) for log in (True, False)
+        ]
+        doubtful = nodes
         while True:
-            count = 2 * count - 1
-            finer, exact = self._reached(np.linspace(low, high, count))
-            misses = []
-            for logarithmic in (True, False):
-                curve = TabulatedSigma(self.places, residual, nodes, values, logarithmic)
-                misses.append(np.nan_to_num(np.abs(curve.at(finer) - exact), nan=np.inf))
-            nodes, values = finer, exact
-            # Far out, a value may be near zero; what counts is the error beside σ's own spread.
-            sizes = np.abs(exact) + np.abs(np.gradient(exact, finer, axis=0))
-            errors = [np.max(miss / sizes.clip(1e-300)) for miss in misses]
-            if min(errors) < _CLOSE_ENOUGH or count >= _MAX_NODES:
-                return TabulatedSigma(self.places, residual, nodes, values, errors[0] <= errors[1])
+            # Halve each gap next to a node that the last spline missed.
+            beside = np.isin(nodes, doubtful)
+            added, exact = self._reached(
+                (nodes[:-1] + np.diff(nodes) / 2)[beside[:-1] | beside[1:]]
+            )
+            errors, curve = min(
+                ((_errors(curve.at(added), exact), curve) for curve in curves),
+                key=lambda pair: pair[0].max(),
+            )
+            count, doubtful = len(nodes), added[errors > _CLOSE_ENOUGH]
+            nodes, first = np.unique(np.concatenate([nodes, added]), return_index=True)
+            values = np.concatenate([values, exact])[first]
+            curves = [replace(curve, log_factors=nodes, values=values)]
+            if not doubtful.size or not count < len(nodes) < _MAX_NODES:
+                return curves[0]
 
 
 @dataclass(frozen=True)
@@ -85,6 +91,8 @@ class TabulatedSigma:
         return self.at(np.log(_factors(self.residual, ci_prob)))
 
     def at(self, log_factors: Array) -> Array:
+        # A curve ends early where σ's support does.
+        log_factors = log_factors.clip(*self.log_factors[[0, -1]])
         if not self.logarithmic:
             return np.asarray(CubicSpline(self.log_factors, self.values)(log_factors))
         if not (self.values > 0).all():
@@ -105,6 +113,12 @@ def sigma_points(estimate: Estimate, ci_prob: float) -> list[Array]:
     """The points at which a least-squares fit's σ is at the ends of its χ² interval."""
     assert estimate.residual is not None
     return _at(estimate, _factors(estimate.residual, ci_prob))
+
+
+def _errors(found: Array, exact: Array) -> Array:
+    """The worst relative error in each row."""
+    errors = np.abs(found - exact) / np.abs(exact).clip(1e-300)
+    return np.asarray(np.nan_to_num(errors, nan=np.inf).max(axis=1))
 
 
 def _factors(residual: Residual, ci_prob: float) -> Array:

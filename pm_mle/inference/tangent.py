@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 import scipy.sparse
 
 from pm_mle.core.arrays import Array
-from pm_mle.core.errors import Error, ModelError
+from pm_mle.core.errors import ModelError
 from pm_mle.core.findings import Kind
 from pm_mle.core.parameters import Parameters
 from pm_mle.estimation.estimate import Estimate
@@ -60,7 +60,7 @@ def tangent(estimate: Estimate) -> Tangent:
         for name in (each.name for each in problem.roles.model.deterministics):
             shapes[name] = None
             # What cannot be evaluated or differentiated could not be tested with the model either.
-            with suppress(Error, ValueError, IndexError, AssertionError, NotImplementedError):
+            with suppress(Exception):
                 function = Function(coordinates.inputs, [symbols[name]], problem.data)
                 if 0 < np.prod(function.shapes[0]) <= _MAX_ELEMENTS:
                     gradients.append(function.full_jacobian(point))

@@ -20,6 +20,15 @@ from pm_mle.reporting.datatree import observed_data
 from pm_mle.reporting.description import describe
 from pm_mle.reporting.overview import Overview, estimates_table, overview
 
+
+def _description(found: Estimate) -> dict[str, Any]:
+    try:
+        return asdict(describe(found))
+    except Exception as error:
+        # It reads any graph at all, and no fit should go unsaved for want of its equations.
+        raise ModelError(f"The model cannot be written as equations ({error}).") from error
+
+
 # Numbers, arrays and tables that take no argument. Saving stores each one that applies to the fit.
 FACTS: dict[str, Callable[[Estimate], Any]] = {
     "point": lambda found: found.problem.coordinates.natural(found.point).copy(),
@@ -32,7 +41,7 @@ FACTS: dict[str, Callable[[Estimate], Any]] = {
     "loss": criteria.loss,
     "penalty": lambda found: found.target.penalty,
     "observed": observed_data,
-    "description": lambda found: asdict(describe(found)),
+    "description": _description,
     "wald_term_tests": lambda found: term_tests(found, "wald"),
 }
 

@@ -104,11 +104,11 @@ def _log_priors(problem: Problem, points: Array) -> dict[str, Array]:
     terms = [*(rv for rv in roles.model.free_RVs if rv in sources), *roles.prior_potentials]
     try:
         graphs = log_densities(roles, coordinates, problem.starts, terms)
-    except ModelError:
-        # A prior with no density is of no use to the sampler either.
+        function = Function(coordinates.inputs, graphs, coordinates.data)
+        sums = np.array([[part.sum() for part in function.parts(point)] for point in points])
+    except (ValueError, IndexError, AssertionError, NotImplementedError):
+        # A fit does not need its priors to have a density, and the sampler refuses such a model.
         return {}
-    function = Function(coordinates.inputs, graphs, coordinates.data)
-    sums = np.array([[part.sum() for part in function.parts(point)] for point in points])
     return {term.name: column for term, column in zip(terms, sums.T, strict=True)}
 
 

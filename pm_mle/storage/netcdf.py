@@ -63,8 +63,8 @@ def write(
     content = io.BytesIO()
     xr.DataTree.from_dict(groups).to_netcdf(content, engine="h5netcdf")
     seal(content)
-    with replacing(path) as draft, content.getbuffer() as view:
-        draft.write_bytes(view)
+    with replacing(path) as draft:
+        draft.write_bytes(content.getvalue())
 
 
 def read(path: PathLike) -> tuple[dict[str, Any], xr.DataTree | None]:

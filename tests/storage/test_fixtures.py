@@ -24,7 +24,6 @@ def test_a_version_1_formula_fit():
         np.testing.assert_allclose(ends, [answer["interval"][name] for name in ends.index], 1e-7)
     first = fit.predict(table("birthwt")[:1], interval="prediction").drop(columns="std_error")
     np.testing.assert_allclose(first.iloc[0], answer["first_row_prediction"], 1e-9)
-    assert description_of(fit).likelihood
     assert mle.compare_posterior(fit, fit.idata)["mle"].equals(fit.params.rename("mle"))
 
 
@@ -43,6 +42,7 @@ def test_a_version_1_fit_of_a_hand_written_model():
 
 
 @pytest.mark.parametrize("name", ["birthwt.nc", "endometrial.nc"])
-def test_a_version_1_file_can_be_saved_again(name, tmp_path):
+def test_a_version_1_file_has_its_description_and_can_be_saved_again(name, tmp_path):
     mle.save(old := mle.load(VERSION_1 / name), tmp_path / name)
     assert repr(mle.load(tmp_path / name)) == repr(old)
+    assert description_of(old).versions["pm-mle"] == "0.1.0"

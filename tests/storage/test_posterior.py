@@ -42,6 +42,14 @@ def test_arviz_and_the_loaded_fit_use_the_saved_posterior(build, tmp_path):
     )
 
 
+def test_the_report_of_a_loaded_fit(tmp_path):
+    fit, idata, path = mle.fit(counts()), sampled(counts()), tmp_path / "fit.nc"
+    mle.save(fit, path, idata=idata)
+    loaded = mle.load(path)
+    mle.report(loaded, page := tmp_path / "report.html", idata=loaded.idata)
+    assert mle.compare_posterior(fit, idata)["verdict"].iloc[0] in page.read_text()
+
+
 def test_without_the_model_only_the_saved_comparison_is_given(tmp_path):
     idata, path = sampled(counts()), tmp_path / "fit.nc"
     mle.save(mle.fit(counts()), path, idata=idata)

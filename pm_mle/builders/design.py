@@ -189,13 +189,19 @@ class Design:
         as_levels = any(
             expr.startswith("C(") and name in used for expr, used in self._factors.items()
         )
-        if not as_levels:
+        if fitted and isinstance(fitted[0], bool | np.bool_) and np.isin(column, (0, 1)).all():
+            # formulaic would take 1 for an unseen level, and silently encode it as False.
+            return column.astype(bool)
+        if fitted and column.dtype == bool:
+            column = column.astype(np.int64)
+        if not as_levels and fitted is None:
             # Powers of integers overflow without a word, and booleans add as `or`.
             return column.astype(float, copy=False)
         whole = (
             column.dtype.kind == "f" and (column % 1 == 0).all() and np.abs(column).max() < 2**53
         )
-        return column.astype(np.int64) if whole else column
+        column = column.astype(np.int64) if whole else column
+        return column if as_levels else pd.Categorical(column)
 
     def _only_levels(self, name: str) -> bool:
         """Whether a column enters through ``C()`` and in no other way."""

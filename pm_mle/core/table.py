@@ -29,8 +29,8 @@ class Cells(ABC):
         """Numbers if every cell is beyond doubt one, and otherwise categories."""
 
     @abstractmethod
-    def levels(self, name: str, fitted: Sequence[Any] | None) -> Column:
-        """A column that is used as levels, spelt like those of a fit if there is one."""
+    def levels(self, name: str, fitted: Sequence[Any] | None) -> Column | None:
+        """A column for use as levels, spelt like any fitted ones; None if it has its own type."""
 
     @abstractmethod
     def doubt(self, name: str) -> str | None:
@@ -148,15 +148,13 @@ class Table:
         """A column that is used as levels, for which a file's ``01`` is not the number 1."""
         whole, kept = self._whole or (self, slice(None))
         column = self.column(name)
-        if isinstance(whole._source, Cells):
-            return whole._source.levels(name, fitted)[kept]
-        return column
+        spelt = whole._source.levels(name, fitted) if isinstance(whole._source, Cells) else None
+        return column if spelt is None else spelt[kept]
 
     def labels(self, name: str) -> Any:
         """A column whose values only have to be told apart, so that dates will do."""
-        if isinstance(self._source, Cells):
-            return self.levels(name)
-        values = self._source[name]
+        spelt = self._source.levels(name, None) if isinstance(self._source, Cells) else None
+        values = self._source[name] if spelt is None else spelt
         return values.to_list() if isinstance(values, nw.Series) else values
 
     def row(self, position: int) -> str:

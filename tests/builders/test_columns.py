@@ -179,3 +179,15 @@ def test_objects_that_are_not_labels(values, message, y):
 def test_a_name_with_signs_needs_backticks(name, y):
     with pytest.raises(mle.FormulaError, match="in backticks"):
         mle.gaussian(f"y ~ {name}", {"y": y, name: y**2})
+
+
+@pytest.mark.parametrize("fitted", [[False, True], [0, 1], [0.0, 1.0], [0.5, 1.0]])
+@pytest.mark.parametrize("new", [True, 1, 1.0])
+def test_a_level_is_the_same_in_any_numeric_type(fitted, new, y):
+    fit = mle.fit(mle.gaussian("y ~ C(v)", {"y": y, "v": column(fitted)}))
+    assert fit.predict({"v": [new]}).estimate[0] == pytest.approx(y[1::2].mean())
+
+
+def test_a_categorical_of_numbers_is_predicted_from_plain_numbers(y):
+    fit = mle.fit(mle.gaussian("y ~ v", {"y": y, "v": pd.Categorical(column([3, 5]))}))
+    assert fit.predict({"v": [5.0]}).estimate[0] == pytest.approx(y[1::2].mean())

@@ -1,21 +1,48 @@
 """The manual's examples run, and show what they say."""
 
 import re
+import shlex
 
 import pytest
 
+from pm_mle.cli import main
 from tests.references import ROOT
 from tests.support import kinds
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PART = re.compile(r"^## (.+?)$|^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+SHELL = re.compile(r"^```(?:console|sh|bash)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+# A command, and the lines shown below it, each of which starts a line of its output.
+COMMAND = re.compile(r"^(?:\$ )?pm-mle (.*)\n((?:(?!\$ |pm-mle ).*\n)*)", re.MULTILINE)
+
+
+def commands(page):
+    blocks = SHELL.findall(page.read_text())
+    return [found for block in blocks for found in COMMAND.findall(block.replace("\\\n", ""))]
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """A folder that looks like the checkout, so that the examples' files are left elsewhere."""
+    for folder in ("models", "tests"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if commands(p)], ids=lambda p: p.name)
+def test_commands(page, scratch, capsys):
+    for command, shown in commands(page):
+        stated = re.search(r"# exit code (\d)", command)
+        assert main(shlex.split(command, comments=True)) == (int(stated[1]) if stated else 0)
+        output = "\n" + capsys.readouterr().out
+        for line in shown.splitlines():
+            assert f"\n{line}" in output
 
 
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
 )
-def test_examples(page, monkeypatch):
-    monkeypatch.chdir(ROOT)
+def test_examples(page, scratch):
     names, section = {}, None
     for heading, code in PART.findall(page.read_text()):
         section = heading or section

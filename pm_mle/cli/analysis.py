@@ -1,0 +1,111 @@
+"""The work that ``fit`` and ``report`` share: read, fit, sample and store."""
+
+import sys
+import warnings
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pm_mle as mle
+from pm_mle.cli import sources, values
+from pm_mle.cli.messages import as_options, flag, tell
+from pm_mle.cli.options import Declaring, Fitting, Sampling, Showing
+from pm_mle.core.errors import require_count
+from pm_mle.core.limits import require_draws
+from pm_mle.files.reading import Reading
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """A fit, perhaps its posterior, and sentences on what the command assumed."""
+
+    fit: Any
+    notes: tuple[str, ...]
+    idata: Any = None
+
+    def noting(self, *notes: str) -> "Analysis":
+        tell(*notes)
+        return replace(self, notes=(*self.notes, *notes))
+
+
+def check_numbers(fitting: Fitting, sampling: Sampling, showing: Showing) -> None:
+    require_count("--seed", fitting.seed, least=0)
+    for name in {"starts", "max_iter"} & set(sources.given(fitting)):
+        require_count(flag(name), getattr(fitting, name))
+    require_draws("--chains", sampling.chains)
+    require_draws("--draws", sampling.draws, sampling.chains)
+    check_level(showing.ci_prob)
+
+
+def check_level(ci_prob: float) -> None:
+    if not 0 < ci_prob < 1:
+        raise mle.ArgumentError(f"--ci-prob must be between 0 and 1, as 0.95 is, not {ci_prob:g}.")
+
+
+def fitted(
+    file: Path,
+    formula: str | None,
+    model: Declaring,
+    fitting: Fitting,
+    reading: Reading,
+    *,
+    for_sampling: bool,
+) -> Analysis:
+    sources.check_declaration(file, formula, model, reading)
+    arguments = _fit_arguments(fitting)
+    weak = for_sampling and formula is not None and not model.params and not model.priors
+    with warnings.catch_warnings():
+        # The summary shows the findings.
+        warnings.simplefilter("ignore", mle.FitWarning)
+        if formula is None:
+            return Analysis(mle.fit(sources.model_from_code(file), **arguments), ())
+        model = replace(model, priors=("weak",)) if weak else model
+        with sources.data_file(file, reading, sources.mentions_of(formula, model)) as sheet:
+            fit = mle.fit(sources.model_from_formula(formula, sheet, model), **arguments)
+    return Analysis(fit, ()).noting(*sheet.notes, *[sources.WEAK_PRIORS] * weak)
+
+
+def _fit_arguments(fitting: Fitting) -> dict[str, Any]:
+    penalty, latent = values.items(fitting.penalty), values.items(fitting.latent)
+    potentials: Any = next(iter(fitting.potentials), None)
+    if len(fitting.potentials) > 1 or "=" in (potentials or ""):
+        potentials = values.pairs("--potentials", fitting.potentials, "penalty=prior")
+    return {
+        "fixed": values.numbers("--fixed", fitting.fixed),
+        "initvals": values.numbers("--initvals", fitting.initvals),
+        "penalty": penalty[0] if len(penalty) == 1 else penalty or None,
+        "cov_type": fitting.cov_type,
+        "clusters": fitting.clusters and sources.composed(fitting.clusters),
+        "starts": fitting.starts,
+        "max_iter": fitting.max_iter,
+        "potentials": potentials,
+        "latent": [] if latent == ["none"] else latent or None,
+        "random_seed": fitting.seed,
+    }
+
+
+def sampled(analysis: Analysis, sampling: Sampling, seed: int) -> Analysis:
+    tell("Sampling the posterior.")
+    idata = mle.sample(
+        analysis.fit,
+        draws=sampling.draws,
+        chains=sampling.chains,
+        method=sampling.sampler,
+        random_seed=seed,
+        progressbar=sys.stderr.isatty(),
+    )
+    return replace(analysis, idata=idata)
+
+
+def sampled_if_possible(analysis: Analysis, sampling: Sampling, seed: int) -> Analysis:
+    """A report is worth having without a posterior, if it says why there is none."""
+    try:
+        return sampled(analysis, sampling, seed)
+    except mle.ModelError as error:
+        return analysis.noting(f"There is no posterior in the report. {as_options(str(error))}")
+
+
+def store(analysis: Analysis, path: str | None) -> None:
+    if path is not None:
+        mle.save(analysis.fit, path, idata=analysis.idata)
+        tell(f"Saved the fit in {path}.")

@@ -1,0 +1,241 @@
+"""The three commands. Whatever else prints while they work goes to standard error."""
+
+import sys
+from contextlib import redirect_stdout
+from dataclasses import replace
+from importlib.metadata import version
+from typing import Annotated, Literal
+
+from cyclopts import App, Parameter
+
+import pm_mle as mle
+from pm_mle.cli import analysis, sources
+from pm_mle.cli.messages import ExitCode, flag, tell
+from pm_mle.cli.options import (
+    Declaring,
+    DeclaringOptions,
+    Fitting,
+    FittingOptions,
+    ReadingOptions,
+    Sampling,
+    SamplingOptions,
+    Showing,
+    ShowingOptions,
+)
+from pm_mle.core.atomic import replacing
+from pm_mle.files.reading import Reading
+
+_HELP = """Maximum likelihood for a data file and a formula, or for a PyMC model.
+
+For example:
+
+```
+pm-mle fit trial.csv 'cured ~ dose + sex' --family bernoulli --save fit.nc
+pm-mle report trial.xlsx 'weight ~ age' --family gaussian -o report.html
+pm-mle predict fit.nc patients.csv
+```
+
+The exit code is 0 for success, 1 for a fit that did not converge, and 2 for bad input.
+"""
+_PENALISED = "a penalised fit is not an MLE, which is what a posterior is compared with"
+_DECLARING, _FITTING, _SAMPLING = Declaring(), Fitting(), Sampling()
+_SHOWING, _READING = Showing(), Reading()
+
+app = App(
+    name="pm-mle",
+    help=_HELP,
+    version=lambda: version("pm-mle"),
+    result_action="return_value",
+    default_parameter=Parameter(negative=(), show_default=False),
+    suppress_keyboard_interrupt=False,
+)
+
+
+@app.command  # type: ignore[untyped-decorator,unused-ignore]
+def fit(
+    file: str,
+    formula: str | None = None,
+    /,
+    *,
+    posterior: bool = False,
+    model: DeclaringOptions = _DECLARING,
+    fitting: FittingOptions = _FITTING,
+    sampling: SamplingOptions = _SAMPLING,
+    showing: ShowingOptions = _SHOWING,
+    reading: ReadingOptions = _READING,
+) -> int:
+    r"""Fit a model by maximum likelihood and print its summary.
+
+    For example:
+
+    ```
+    pm-mle fit trial.csv 'cured ~ dose + C(site)' --family bernoulli
+    pm-mle fit runs.xlsx 'rate ~ v * conc / (k + conc)' \
+        --family gaussian --params v=200,k=0.1
+    pm-mle fit models/challenger.py --posterior
+    ```
+
+    The exit code is 0 for a converged fit, 1 for one that is not, and 2 for bad input.
+
+    Parameters
+    ----------
+    file
+        A CSV, TSV, Excel or Parquet file; or a Python file whose build() returns a pm.Model, which
+        is run as code.
+    formula
+        For a data file: the response, ~, and the predictor, all in single quotes.
+    posterior
+        Also sample the posterior and compare it with the fit.
+    """
+    source = sources.existing(file)
+    sources.check_destinations({"--save": showing.save}, source)
+    analysis.check_numbers(fitting, sampling, showing)
+    if posterior and fitting.penalty:
+        raise mle.ArgumentError(f"--posterior does not go with --penalty: {_PENALISED}.")
+    for name in () if posterior else sources.given(sampling):
+        raise mle.ArgumentError(f"{flag(name)} applies only with --posterior.")
+    with redirect_stdout(sys.stderr):
+        found = analysis.fitted(source, formula, model, fitting, reading, for_sampling=posterior)
+        if posterior:
+            found = analysis.sampled(found, sampling, fitting.seed)
+        results = _results(found, showing)
+        analysis.store(found, showing.save)
+    return _finish(found, results)
+
+
+@app.command  # type: ignore[untyped-decorator,unused-ignore]
+def report(
+    file: str,
+    formula: str | None = None,
+    /,
+    *,
+    output: Annotated[str, Parameter(alias="-o")] = "report.html",
+    posterior: Annotated[bool, Parameter(negative="--no-posterior")] = True,
+    model: DeclaringOptions = _DECLARING,
+    fitting: FittingOptions = _FITTING,
+    sampling: SamplingOptions = _SAMPLING,
+    showing: ShowingOptions = _SHOWING,
+    reading: ReadingOptions = _READING,
+) -> int:
+    """Fit a model, sample its posterior, and write both up in one HTML file.
+
+    A linear formula gets weak priors unless --priors gives others. For example:
+
+    ```
+    pm-mle report trial.csv 'cured ~ dose' --family bernoulli -o trial.html
+    pm-mle report models/challenger.py
+    ```
+
+    The exit code is 0 for a converged fit, 1 for one that is not, and 2 for bad input.
+
+    Parameters
+    ----------
+    file
+        A CSV, TSV, Excel or Parquet file; or a Python file whose build() returns a pm.Model, which
+        is run as code.
+    formula
+        For a data file: the response, ~, and the predictor, all in single quotes.
+    output
+        The HTML file to write. By default report.html.
+    posterior
+        Whether to sample the posterior. By default it is sampled.
+    """
+    source = sources.existing(file)
+    sources.check_destinations({"--output": output, "--save": showing.save}, source)
+    analysis.check_numbers(fitting, sampling, showing)
+    samples = posterior and not fitting.penalty
+    with redirect_stdout(sys.stderr):
+        found = analysis.fitted(source, formula, model, fitting, reading, for_sampling=samples)
+        if samples:
+            found = analysis.sampled_if_possible(found, sampling, fitting.seed)
+        elif posterior:
+            found = found.noting(f"There is no posterior in the report: {_PENALISED}.")
+        # The comparison is slow for large data, and the report has it.
+        results = _results(found if showing.json else replace(found, idata=None), showing)
+        mle.report(
+            found.fit,
+            output,
+            idata=found.idata,
+            exponentiate=showing.exponentiate,
+            notes=found.notes,
+        )
+        tell(f"Wrote the report to {output}.")
+        analysis.store(found, showing.save)
+    return _finish(found, results)
+
+
+def _results(found: analysis.Analysis, showing: Showing) -> str:
+    from pm_mle.cli.output import fit_json, fit_text
+
+    return (fit_json if showing.json else fit_text)(found, showing)
+
+
+def _finish(found: analysis.Analysis, results: str) -> int:
+    print(results)
+    return ExitCode.SUCCESS if found.fit.converged else ExitCode.NOT_CONVERGED
+
+
+@app.command  # type: ignore[untyped-decorator,unused-ignore]
+def predict(
+    file: str,
+    data: str,
+    /,
+    *,
+    output: Annotated[str | None, Parameter(alias="-o")] = None,
+    json: bool = False,
+    interval: Literal["confidence", "prediction"] = "confidence",
+    ci_prob: float = 0.95,
+    scale: Literal["response", "link"] = "response",
+    model: str | None = None,
+    reading: ReadingOptions = _READING,
+) -> int:
+    """Predict new rows from a saved fit, and print them as CSV.
+
+    For example:
+
+    ```
+    pm-mle predict fit.nc patients.xlsx --interval prediction -o predicted.csv
+    ```
+
+    Parameters
+    ----------
+    file
+        A fit, from --save or mle.save.
+    data
+        A CSV, TSV, Excel or Parquet file with the columns that the model needs.
+    output
+        A file to write instead of printing.
+    json
+        Give JSON instead of CSV.
+    interval
+        For the mean, by default, or for a new observation.
+    ci_prob
+        The level of the interval. By default 0.95.
+    scale
+        The mean or probability, by default, or the predictor.
+    model
+        The Python file of a fit that was not made from a formula. It is run as code.
+    """
+    saved, rows = sources.existing(file), sources.existing(data)
+    code = None if model is None else sources.existing(model)
+    sources.check_destinations({"--output": output}, saved, rows, *filter(None, [code]))
+    analysis.check_level(ci_prob)
+    with redirect_stdout(sys.stderr):
+        from pm_mle.cli.output import safe_csv, strict_json
+        from pm_mle.cli.prediction import predictions
+
+        request = {"interval": interval, "ci_prob": ci_prob, "scale": scale}
+        table = predictions(saved, rows, code, reading, **request)
+    if json:
+        text = strict_json(table.to_dict("records")) + "\n"
+    else:
+        text = safe_csv(table, for_terminal=output is None and sys.stdout.isatty())
+    if output is None:
+        sys.stdout.write(text)
+    else:
+        with replacing(output) as draft:
+            # Without the byte-order mark, Excel misreads accents.
+            marked = not text.isascii()
+            draft.write_text(text, encoding="utf-8-sig" if marked else "utf-8", newline="")
+        tell(f"Wrote {len(table):,} rows to {output}.")
+    return ExitCode.SUCCESS

@@ -1,0 +1,143 @@
+"""The options that commands share. Their docstrings are the help."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from cyclopts import Group, Parameter
+
+from pm_mle.files.reading import Reading
+
+
+def _flattened(title: str, place: int) -> Parameter:
+    return Parameter(name="*", group=Group(title, sort_key=place), allow_leading_hyphen=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declaring:
+    """The arguments of the builders.
+
+    Parameters
+    ----------
+    family
+        gaussian for a measurement, bernoulli for yes or no. Required with a formula.
+    params
+        NAME=START or NAME=PRIOR, as in k=0.1 or 'k=HalfNormal(1)'. It makes the formula
+        arithmetic. Can be repeated.
+    sigma
+        A known σ, as a number or a column; or '~ x' for a linear log σ. By default one σ is
+        estimated.
+    weights
+        A column w, for errors of σ/√w.
+    offset
+        A number, a column or arithmetic on columns, added to the predictor.
+    link
+        By default logit. An arithmetic formula has to name it.
+    trials
+        A number or a column. The response then counts successes.
+    success
+        The level that counts as 1. Not needed for 0/1, no/yes or false/true.
+    priors
+        flat, weak, or LABEL=PRIOR, as in 'age=Normal(0, 1)', which can be repeated. By default
+        weak if a linear formula's posterior is sampled, and otherwise flat.
+    """
+
+    family: Literal["gaussian", "bernoulli"] | None = None
+    params: Annotated[tuple[str, ...], Parameter(alias="--param")] = ()
+    sigma: str | None = None
+    weights: str | None = None
+    offset: str | None = None
+    link: Literal["logit", "probit", "cloglog", "log", "identity"] | None = None
+    trials: str | None = None
+    success: str | None = None
+    priors: Annotated[tuple[str, ...], Parameter(alias="--prior")] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fitting:
+    """The arguments of ``fit``.
+
+    Parameters
+    ----------
+    fixed
+        LABEL=VALUE, to hold instead of estimating. Can be repeated.
+    initvals
+        LABEL=VALUE, to start from. Can be repeated.
+    penalty
+        firth; prior, for the MAP; or the variables whose priors are kept.
+    cov_type
+        The covariance behind the standard errors.
+    clusters
+        A column that groups the rows, for clustered standard errors.
+    starts
+        Search from this many starting points.
+    max_iter
+        The most iterations from one start.
+    potentials
+        What a model file's Potentials belong to: likelihood, prior, or NAME=either for each.
+    latent
+        A model file's latent variables, or "none".
+    seed
+        The seed for restarts and for sampling. By default 0.
+    """
+
+    fixed: tuple[str, ...] = ()
+    initvals: tuple[str, ...] = ()
+    penalty: tuple[str, ...] = ()
+    cov_type: Literal["expected", "observed", "hc0", "hc1", "hc2", "hc3", "cluster"] | None = None
+    clusters: str | None = None
+    starts: int | None = None
+    max_iter: int | None = None
+    potentials: tuple[str, ...] = ()
+    latent: tuple[str, ...] = ()
+    seed: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling:
+    """The arguments of ``sample``.
+
+    Parameters
+    ----------
+    draws
+        The number of draws in each chain. By default 1000.
+    chains
+        The number of chains. By default 4.
+    sampler
+        The default, auto, tries a fast, exact sampler before NUTS.
+    """
+
+    draws: int = 1000
+    chains: int = 4
+    sampler: Literal["auto", "nuts"] = "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Showing:
+    """What to do with a fit.
+
+    Parameters
+    ----------
+    json
+        Print the results as JSON.
+    save
+        Store the fit, and any posterior, in this NetCDF file.
+    exponentiate
+        Show exp(estimate) too, such as odds ratios.
+    profile
+        Show profile likelihood intervals too.
+    ci_prob
+        The level of the intervals that are printed. By default 0.95.
+    """
+
+    json: bool = False
+    save: str | None = None
+    exponentiate: bool = False
+    profile: bool = False
+    ci_prob: float = 0.95
+
+
+DeclaringOptions = Annotated[Declaring, _flattened("The model", 1)]
+FittingOptions = Annotated[Fitting, _flattened("Fitting", 2)]
+SamplingOptions = Annotated[Sampling, _flattened("Sampling", 3)]
+ShowingOptions = Annotated[Showing, _flattened("Results", 4)]
+ReadingOptions = Annotated[Reading, _flattened("Reading the data", 5)]

@@ -1,0 +1,105 @@
+"""Results as text, JSON or CSV."""
+
+import json
+import math
+from dataclasses import replace
+from importlib.metadata import version
+from typing import Any
+
+import pandas as pd
+
+import pm_mle as mle
+from pm_mle.cli.analysis import Analysis
+from pm_mle.cli.messages import as_options
+from pm_mle.cli.options import Showing
+from pm_mle.core.text import printable
+from pm_mle.reporting.overview import formatted
+from pm_mle.reporting.text import as_text, comparison_text, text_table
+from pm_mle.result import overview_of
+
+_STATISTICS = ("loglik", "aic", "aicc", "bic", "nobs", "n_params", "loss")
+# What a spreadsheet would run as a formula: any cell that starts so, other than a number.
+_FORMULA_START = r"^[\s]*[=+\-@]|^[\t\r]"
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+
+
+def _summary(fit: Any, showing: Showing) -> pd.DataFrame:
+    return fit.summary(
+        ci_prob=showing.ci_prob,
+        method="profile" if showing.profile else "wald",
+        exponentiate=showing.exponentiate,
+    )
+
+
+def _comparison(analysis: Analysis, showing: Showing) -> pd.DataFrame:
+    return mle.compare_posterior(analysis.fit, analysis.idata, ci_prob=showing.ci_prob)
+
+
+def fit_text(analysis: Analysis, showing: Showing) -> str:
+    overview = overview_of(analysis.fit)
+    findings = tuple(replace(f, message=as_options(f.message)) for f in overview.findings)
+    notes = [note.replace("summary() has", "--json has") for note in overview.notes]
+    blocks = [as_text(replace(overview, findings=findings, notes=notes))]
+    if showing.profile or showing.exponentiate or showing.ci_prob != Showing().ci_prob:
+        method = "profile likelihood" if showing.profile else "Wald"
+        subject = "exp(estimate)" if showing.exponentiate else "Estimates"
+        table = _summary(analysis.fit, showing)[["estimate", "conf_low", "conf_high"]]
+        blocks += [
+            f"{subject} with {100 * showing.ci_prob:g}% {method} intervals",
+            text_table(formatted(table)),
+        ]
+    if analysis.idata is not None:
+        blocks.append(comparison_text(_comparison(analysis, showing)))
+    return "\n\n".join(blocks)
+
+
+def fit_json(analysis: Analysis, showing: Showing) -> str:
+    fit, overview = analysis.fit, overview_of(analysis.fit)
+    sampled = analysis.idata is not None
+    result = {
+        "version": version("pm-mle"),
+        "model": overview.title,
+        "converged": fit.converged,
+        "findings": [
+            {"kind": f.kind, "parameters": list(f.parameters), "message": as_options(f.message)}
+            for f in fit.findings
+        ],
+        "parameters": _summary(fit, showing).to_dict("index"),
+        "intervals": "profile" if showing.profile else "wald",
+        "ci_prob": showing.ci_prob,
+        "exponentiated": showing.exponentiate,
+        **{name: getattr(fit, name) for name in _STATISTICS},
+        "notes": [*analysis.notes, *overview.notes],
+        "posterior": _comparison(analysis, showing).to_dict("index") if sampled else None,
+    }
+    return strict_json(result)
+
+
+def strict_json(value: Any) -> str:
+    """JSON has no NaN or infinity, so these become null, "inf" and "-inf"."""
+    return json.dumps(_finite(value), indent=2, allow_nan=False, default=str)
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_finite(each) for each in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(float(value))
+    return value
+
+
+def safe_csv(table: pd.DataFrame, *, for_terminal: bool) -> str:
+    """CSV in which no text is a formula to a spreadsheet, or a command to a terminal."""
+
+    def as_plain_text(texts: pd.Series) -> pd.Series:
+        texts = texts.astype("str")
+        runs = texts.str.contains(_FORMULA_START) & ~texts.str.fullmatch(_NUMBER)
+        texts = texts.mask(runs, "'" + texts)
+        return texts.map(printable, na_action="ignore") if for_terminal else texts
+
+    words = table.select_dtypes(exclude=["number", "bool"])
+    safe = table.assign(**{name: as_plain_text(column) for name, column in words.items()})
+    header = list(as_plain_text(pd.Series(table.columns)))
+    return str(safe.to_csv(index=False, header=header, lineterminator="\n"))

@@ -1,0 +1,156 @@
+"""From the files and options of a command to a PyMC model."""
+
+import os
+import runpy
+import sys
+import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pm_mle as mle
+from pm_mle.cli import values
+from pm_mle.cli.messages import flag
+from pm_mle.cli.options import Declaring
+from pm_mle.core.atomic import as_path, require_writable
+from pm_mle.files.reading import Reading
+
+if TYPE_CHECKING:
+    from pm_mle.files.sheet import Sheet
+
+_OWN_OPTIONS = {"gaussian": ("sigma", "weights"), "bernoulli": ("link", "trials", "success")}
+_PER_ROW = ("sigma", "weights", "offset", "trials")
+WEAK_PRIORS = (
+    "No priors were given, so the posterior uses weak ones, scaled to the data. They have no part "
+    "in the maximum likelihood estimates; --priors sets others."
+)
+
+
+def existing(name: str) -> Path:
+    path = as_path(name)
+    if not os.path.exists(path):
+        raise mle.ArgumentError(f"There is no file {name!r}.")
+    if path.is_dir():
+        raise mle.ArgumentError(f"{name!r} is a folder, not a file.")
+    return path
+
+
+def check_destinations(outputs: dict[str, str | None], *inputs: Path) -> None:
+    """Refuse, before any slow work, a file that cannot be written or that must not be."""
+    taken: dict[Path, str] = {}
+    for option, name in outputs.items():
+        if name is None:
+            continue
+        path = require_writable(name)
+        if path.exists() and any(path.samefile(source) for source in inputs):
+            raise mle.ArgumentError(f"{option} would overwrite the input {name!r}.")
+        if path in taken:
+            raise mle.ArgumentError(f"{taken[path]} and {option} both name {name!r}.")
+        taken[path] = option
+
+
+def given(options: Any) -> list[str]:
+    """The names of the options in a group that differ from their defaults."""
+    defaults = asdict(type(options)())
+    return [name for name, value in asdict(options).items() if value != defaults[name]]
+
+
+def model_from_code(file: Path) -> Any:
+    if file.suffix != ".py":
+        raise mle.ArgumentError(
+            f"{str(file)!r} must be a Python file whose build() returns a pm.Model."
+        )
+    # As when Python runs the file, so that it can import its neighbours.
+    sys.path.insert(0, str(file.resolve().parent))
+    try:
+        build = runpy.run_path(str(file)).get("build")
+        model = build() if callable(build) else None
+    except mle.Error:
+        raise
+    except (Exception, SystemExit) as error:
+        raise mle.ModelError(
+            f"{str(file)!r} failed with {type(error).__name__}: {error}"
+        ) from error
+    if model is None:
+        raise mle.ModelError(
+            f"{str(file)!r} must define a function build() that returns a pm.Model."
+        )
+    return model
+
+
+@contextmanager
+def data_file(file: Path, reading: Reading, mentions: str) -> Iterator["Sheet"]:
+    """A file's table, with advice added to any error for a column that is not in it."""
+    from pm_mle.files.sheet import read_file
+
+    sheet = read_file(file, reading, mentions)
+    try:
+        yield sheet
+    except mle.DataError as error:
+        if not any(words in str(error) for words in ("no column", "neither a column", "data lack")):
+            raise
+        raise mle.DataError(f"{error} {sheet.advice}".strip()) from error
+
+
+def check_declaration(file: Path, formula: str | None, model: Declaring, reading: Reading) -> None:
+    """Refuse options that do not go together, so that none is ignored."""
+    if file.suffix == ".py":
+        extra = ["a formula"] * (formula is not None) + [
+            flag(name) for name in (*given(model), *given(reading))
+        ]
+        if extra:
+            raise mle.ArgumentError(
+                f"{str(file)!r} declares its own model and data, so {extra[0]} does not apply."
+            )
+        return
+    if formula is None:
+        raise mle.ArgumentError(
+            "A data file needs a formula after it, in quotes, as in 'y ~ x'. A model needs a "
+            "Python file whose build() returns a pm.Model."
+        )
+    if model.family is None:
+        raise mle.ArgumentError(
+            "A formula needs --family gaussian, for a measurement, or --family bernoulli, for yes "
+            "or no."
+        )
+    for family, names in _OWN_OPTIONS.items():
+        for name in set(names) & set(given(model)) if family != model.family else ():
+            raise mle.ArgumentError(f"{flag(name)} applies only to --family {family}.")
+
+
+def mentions_of(formula: str, model: Declaring) -> str:
+    """The text in which a command names the columns that it needs."""
+    return " ".join([formula, *(getattr(model, name) or "" for name in _PER_ROW)])
+
+
+def model_from_formula(formula: str, sheet: "Sheet", model: Declaring) -> Any:
+    assert model.family is not None
+    arguments: dict[str, Any] = {}
+    for name in ("offset", *_OWN_OPTIONS[model.family]):
+        if (text := getattr(model, name)) is not None:
+            text = composed(text)
+            amount = values.number(text) if name in _PER_ROW and text not in sheet.names else None
+            arguments[name] = text if amount is None else amount
+    params = {
+        name: values.distribution("--params", text)
+        if values.number(text) is None
+        else values.number(text)
+        for name, text in values.pairs("--params", model.params, "k=0.1").items()
+    }
+    priors = _priors(model.priors)
+    build = getattr(mle, model.family)
+    return build(composed(formula), sheet, params=params or None, priors=priors, **arguments)
+
+
+def composed(text: str) -> str:
+    """Text with its accents in the form that the names of a file's columns are given."""
+    return unicodedata.normalize("NFC", text)
+
+
+def _priors(priors: tuple[str, ...]) -> Any:
+    if priors in ((), ("flat",), ("weak",)):
+        return priors[0] if priors else "flat"
+    named = values.pairs("--priors", priors, "'age=Normal(0, 1)', or else flat or weak alone")
+    return {label: values.distribution("--priors", text) for label, text in named.items()}

@@ -1,0 +1,44 @@
+"""What the user can say about a data file."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """How to read a data file where it leaves room for doubt.
+
+    Parameters
+    ----------
+    sheet
+        The sheet of a workbook.
+    encoding
+        The encoding of a text file, such as cp1252 or utf-16. By default UTF-8.
+    separator
+        The character between cells, or "tab". By default it is detected.
+    decimal
+        The decimal mark, "point" or "comma". The other one then groups thousands.
+    header_row
+        The row that names the columns, counted from 1. By default it is found.
+    skip_rows
+        Rows to leave out, such as 2,40-42.
+    missing
+        A further spelling of a missing value, such as n.d. or -999. Can be repeated.
+    text
+        A column to keep as written, so that NA and 1.10 are levels. Can be repeated.
+    pad_rows
+        Take a row with too few cells to be empty at its end.
+    keep_totals
+        Keep a row that looks like a total.
+    """
+
+    sheet: str | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    decimal: Literal["point", "comma"] | None = None
+    header_row: int | None = None
+    skip_rows: str | None = None
+    missing: tuple[str, ...] = ()
+    text: tuple[str, ...] = ()
+    pad_rows: bool = False
+    keep_totals: bool = False

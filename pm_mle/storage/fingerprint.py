@@ -8,6 +8,7 @@ from pytensor.graph.traversal import ancestors
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError, listing
 from pm_mle.estimation.estimate import Estimate
+from pm_mle.estimation.target import Target
 from pm_mle.graph.densities import log_densities
 from pm_mle.graph.functions import Function
 from pm_mle.graph.problem import Problem
@@ -32,9 +33,12 @@ class Fingerprint:
     # The rounding error of each of those, where it is more than usual.
     noise: Array
     log_priors: dict[str, Array]
+    # What the solver minimised, at the last point. Its saved state is in these terms.
+    objective: float
 
-    def require(self, problem: Problem) -> None:
-        """Raise unless a problem has the same parameters, data, likelihood and priors."""
+    def require(self, target: Target) -> None:
+        """Raise unless a target has the same parameters, data, likelihood and priors."""
+        problem = target.problem
         coordinates, labels = problem.coordinates, problem.parameters.labels
         if labels != self.labels:
             raise ModelError(f"Its parameters are {listing(labels)}, not {listing(self.labels)}.")
@@ -59,12 +63,17 @@ class Fingerprint:
                         f"{own:.10g}, not {saved:.10g}, so its data or its likelihood differ."
                     )
             priors = _log_priors(problem, self.points)
+            objective = target.objective.value(self.points[-1])
         if changed := [
             name
             for name in self.log_priors | priors
             if not _close(priors.get(name, []), self.log_priors.get(name, []), _TOLERANCE)
         ]:
             raise ModelError(f"It has another prior for {listing(changed)}.")
+        if not _close(objective, self.objective, _TOLERANCE):
+            raise ModelError(
+                "It has the same likelihood, but in a form that is fitted another way."
+            )
 
 
 def fingerprint(found: Estimate) -> Fingerprint:
@@ -89,6 +98,7 @@ def fingerprint(found: Estimate) -> Fingerprint:
             _logliks(problem, points),
             noise,
             _log_priors(problem, points),
+            found.target.objective.value(points[-1]),
         )
 
 

@@ -80,10 +80,11 @@ def restore(setup: Setup, model: Any, options: Options) -> Estimate:
         assert setup.formula is not None
         model = setup.formula.build()
     target = pose(model, rows.columns if rows and other_rows else None, options)
-    setup.fingerprint.require(target.problem)
+    setup.fingerprint.require(target)
     if rows is not None and (other_rows or rebuilt):
         target = _on_original_rows(target, rows, setup, options)
-    found = Estimate(target, **setup.estimate)
+    known = {f.name for f in fields(Estimate)}
+    found = Estimate(target, **{name: v for name, v in setup.estimate.items() if name in known})
     return _with_separation(found) if setup.separated else found
 
 

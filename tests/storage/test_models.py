@@ -1,5 +1,7 @@
 """The model behind a loaded fit: rebuilt from a fixed list, or passed and checked."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -145,6 +147,17 @@ def test_another_model_is_refused(formula, arguments, reason, line_file):
     model = mle.gaussian(formula, **{"data": rows(), "sigma": "~ z"} | arguments)
     with pytest.raises(mle.ModelError, match=f"not the model of the fit .*{reason}"):
         mle.load(line_file, model=model)
+
+
+def test_the_same_likelihood_on_another_path_is_refused(path):
+    def normal(declare):
+        with pm.Model() as model:
+            declare(pm.Flat("mu"), pm.HalfFlat("sd"), observed=rows()["y"])
+        return model
+
+    mle.save(mle.fit(normal(partial(pm.Normal, "y"))), path)
+    with pytest.raises(mle.ModelError, match="fitted another way"):
+        mle.load(path, model=normal(lambda *p, **k: pm.SkewNormal("y", 0, *p, **k)))
 
 
 def test_all_that_needs_the_model_asks_for_it(path):

@@ -5,9 +5,8 @@ import inspect
 import itertools
 import platform
 from dataclasses import dataclass
-from functools import cache
 from importlib.metadata import version
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pymc as pm
@@ -100,7 +99,6 @@ def describe(estimate: Estimate) -> Description:
     )
 
 
-@cache
 def _argument_names(kind: type) -> list[str]:
     """The names of a distribution's parameters, as its log density has them."""
     if kind is pm.Exponential.rv_type:
@@ -131,6 +129,18 @@ def _number(value: Any) -> Expression:
     if np.isfinite(value):
         return float(value)
     return ["text", "NaN" if np.isnan(value) else "∞" if value > 0 else "−∞"]
+
+
+def _simplified(expression: list[Any]) -> Expression:
+    """Without the signs and factors that cancel once a link has been taken off."""
+    match expression:
+        case ["-", ["-", inner]]:
+            return cast(Expression, inner)
+        case ["*", ["/", inner, float(divisor)], float(factor)] if np.isclose(
+            abs(divisor), abs(factor), 1e-6, 0
+        ):
+            return cast(Expression, inner) if divisor * factor > 0 else _simplified(["-", inner])
+    return expression
 
 
 def _has_row(expression: Expression) -> bool:
@@ -197,7 +207,7 @@ class _Writer:
 
     def _varies(self, rv: Any) -> bool:
         """Whether the elements of a vector are independent, with different priors."""
-        if is_flat(rv) or getattr(rv.owner.op, "ndim_supp", 1):
+        if is_flat(rv) or getattr(rv.owner.op, "ndim_supp", True):
             return False
         constants = [self._constant(source) for _, source in self._arguments(rv)]
         known = [values for values in constants if values is not None]
@@ -260,7 +270,7 @@ class _Writer:
         written: list[Expression] = []
         for key, source in self._arguments(rv):
             constant = None if place is None else self._constant(source)
-            if constant is not None and constant.size > 1:
+            if place is not None and constant is not None and constant.size > 1:
                 value = _number(constant.flat[place])
             else:
                 value = self._whole(source)
@@ -329,12 +339,12 @@ class _Writer:
         if isinstance(op, ps.Reciprocal):
             return ["/", 1.0, operands[0]]
         if type(op) in _SIGNS:
-            return [_SIGNS[type(op)], *operands]
+            return _simplified([_SIGNS[type(op)], *operands])
         name = type(op).__name__.lower().removeprefix("scalar")
         return ["call", {"switch": "where", "sigmoid": "logistic"}.get(name, name), *operands]
 
     def _indexed(self, source: Any, indices: Any) -> Expression:
-        value, written = self._write(source), []
+        value, written = self._write(source), list[Expression]()
         masked = self.problem.roles.imputed and getattr(indices[0], "dtype", "") == "bool"
         if masked or all(source.type.broadcastable):
             # PyMC's selection of the rows whose response is not missing.

@@ -1,0 +1,182 @@
+"""What the plots share: their figure, colours, text and layout."""
+
+import io
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.findings import Kind
+from pm_mle.core.text import printable
+from pm_mle.result import Fit
+
+# From Okabe and Ito's palette, which colour-blind readers can tell apart.
+MLE, POSTERIOR, DATA, FAINT = "#d55e00", "#0072b2", "#3a3a3a", "#8c8c8c"
+
+# Not a seed that people simulate data with, whose numbers would then repeat the data's.
+SEED = 730_418_659
+
+_STYLE = {
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": FAINT,
+    "axes.formatter.limits": (-4, 6),
+    "xtick.color": FAINT,
+    "ytick.color": FAINT,
+    "xtick.labelcolor": DATA,
+    "ytick.labelcolor": DATA,
+    "legend.frameon": False,
+    "figure.dpi": 110,
+    "figure.constrained_layout.w_pad": 0.08,
+}
+# Matplotlib's own font has no Chinese, Japanese or Korean.
+_FALLBACK_FONTS = (
+    *("Noto Sans CJK JP", "Droid Sans Fallback", "Arial Unicode MS", "Hiragino Sans"),
+    *("Microsoft YaHei", "Malgun Gothic"),
+)
+_WIDTH, _CHARACTERS_PER_INCH = 8.0, 13
+
+
+class Plot(Figure):
+    """A figure that shows itself in a notebook, and in a window on request."""
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png", dpi=192)
+        return buffer.getvalue(), {"width": round(96 * self.get_figwidth())}
+
+    def show(self, warn: bool = True) -> None:
+        """Hand the figure to pyplot, and show it as ``plt.show`` does."""
+        import matplotlib.pyplot as plt
+
+        canvas = plt.figure(figsize=tuple(self.get_size_inches()), dpi=self.dpi).canvas
+        canvas.figure = self
+        self.set_canvas(canvas)
+        plt.show()
+
+
+@cache
+def _fonts() -> list[str]:
+    installed = {font.name for font in font_manager.fontManager.ttflist}
+    return ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in installed), "sans-serif"]
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """The plots' own settings, for a while. Undefined values are expected, and left undrawn."""
+    settings: Any = ["default", {**_STYLE, "font.family": _fonts()}]
+    with matplotlib.style.context(settings), np.errstate(all="ignore"):
+        yield
+
+
+def panels(
+    count: int, height: float, *, wide: bool = False, **sharing: bool
+) -> tuple[Figure, list[Axes]]:
+    """A figure as wide as a page, with a grid of panels. ``height`` is that of one row."""
+    columns = count if count <= 3 else 2 if count == 4 else 3 if count <= 12 else 4
+    rows = -(-count // columns)
+    size = (_WIDTH if wide or count > 1 else 0.85 * _WIDTH, rows * height + 0.9)
+    figure = Plot(figsize=size, layout="constrained")
+    grid = figure.add_gridspec(rows, columns)
+    axes: list[Axes] = []
+    for place in range(count):
+        shared = {name: axes[0] for name, wanted in sharing.items() if wanted and axes}
+        axes.append(ax := figure.add_subplot(grid[place], **shared))
+        ax.xaxis.set_major_locator(MaxNLocator(min(12 // columns, 7), steps=[1, 2, 2.5, 5, 10]))
+    return figure, axes
+
+
+def label(text: object, width: int = 60, lines: int = 2) -> str:
+    """A user's text for Matplotlib: wrapped, cut in the middle if long, and never mathematics."""
+    whole = printable(text)
+    wrapped = textwrap.wrap(whole, width, break_on_hyphens=False)
+    if len(wrapped) > lines:
+        # Names that share a long start differ at their ends.
+        half = (width * lines - 1) // 2
+        cut = whole if len(whole) <= width * lines else f"{whole[:half]}…{whole[-half:]}"
+        wrapped = [cut[start : start + width] for start in range(0, len(cut), width)]
+    return "\n".join(wrapped).replace("$", r"\$")
+
+
+def room(ax: Axes) -> int:
+    """How many characters fit across a panel."""
+    spec = ax.get_subplotspec()
+    assert spec is not None
+    return int((_WIDTH / spec.get_gridspec().ncols - 0.4) * _CHARACTERS_PER_INCH)
+
+
+def percent(probability: float) -> str:
+    return f"{100 * probability:.6g}%"
+
+
+def estimator(fit: Fit, *, penalised: bool) -> str:
+    """What a fit's values may be called."""
+    if any(finding.kind == Kind.NOT_CONVERGED for finding in fit.findings):
+        return "unconverged fit"
+    return "penalised fit" if penalised else "MLE"
+
+
+def padded(*values: Array | Sequence[float], share: float = 0.04) -> tuple[float, float]:
+    """Limits around the finite ones among some values."""
+    joined = np.concatenate([np.ravel(each) for each in values]).astype(float)
+    finite = joined[np.isfinite(joined)]
+    low, high = (finite.min(), finite.max()) if finite.size else (0.0, 0.0)
+    margin = share * (high - low) or 0.5 * abs(high) or 0.5
+    return float(low - margin), float(high + margin)
+
+
+def spans_decades(values: Array) -> bool:
+    """Whether a linear axis would crowd most of some positive values into its first twentieth."""
+    return bool(values.size and values.min() > 0 and np.median(values) < values.max() / 20)
+
+
+def logarithmic(ax: Axes) -> None:
+    """Give a panel a logarithmic x-axis, with plain numbers."""
+    ax.set_xscale("log")
+    ax.xaxis.set_major_locator(LogLocator(numticks=5))
+    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    ax.xaxis.set_minor_formatter(NullFormatter())
+
+
+def finish(figure: Figure, fit: Fit | None, notes: Iterable[str] = ()) -> Figure:
+    """Put one legend above the panels, and below them what a reader has to know."""
+    entries = {
+        text: handle
+        for ax in figure.axes
+        for handle, text in zip(*ax.get_legend_handles_labels(), strict=True)
+    }
+    width = int(figure.get_figwidth() * (_CHARACTERS_PER_INCH + 2))
+    if entries:
+        columns = max(width // (max(map(len, entries)) + 10), 1)
+        rows = 1 if sum(len(text) + 11 for text in entries) < width else -(-len(entries) // columns)
+        figure.legend(
+            entries.values(), entries, loc="outside upper left", ncols=-(-len(entries) // rows)
+        )
+    findings = fit.findings if fit else ()
+    kinds = [str(finding.kind) for finding in findings if finding.kind != Kind.ROWS_DROPPED]
+    sentences = [*notes, *[f"See the fit's findings: {', '.join(kinds)}."] * bool(kinds)]
+    if text := " ".join(filter(None, sentences)):
+        figure.supxlabel(label(text, width, 8), x=0.01, ha="left", size=8, color=DATA)
+    return figure
+
+
+def heading(ax: Axes, name: object, remark: str = "") -> None:
+    """A panel's title, with a remark under it in smaller type."""
+    remark = label(remark, int(1.15 * room(ax)), 3)
+    lines = len(remark.splitlines())
+    ax.set_title(label(name, int(0.85 * room(ax))), weight="bold", pad=5 + 10 * lines)
+    ax.annotate(
+        remark, (0, 1), (0, 3), "axes fraction", "offset points", va="bottom", size=8, color=DATA
+    )

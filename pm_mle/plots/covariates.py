@@ -1,0 +1,144 @@
+"""The columns that a model's mean depends on, and tables in which some are varied or held."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import ancestors
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import Error
+from pm_mle.estimation.estimate import Estimate
+from pm_mle.graph.binding import row_counts
+from pm_mle.graph.prediction import Expressions, kept_rows
+from pm_mle.inference.effects import _columns as fitted_columns
+
+_PROBED_ROWS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Covariate:
+    """One column of the fitted table, or one column of a matrix in it."""
+
+    name: str
+    # Where it lies: the table's column, and the place along any further axes.
+    column: str
+    place: tuple[int, ...]
+    # Numbers, or a category's codes.
+    values: Array
+    levelled: bool
+    categories: Any = None
+
+    @cached_property
+    def distinct(self) -> Array:
+        return np.sort(np.asarray(pd.unique(self.values)))
+
+    @cached_property
+    def discrete(self) -> bool:
+        """Whether values between the observed ones would mean nothing."""
+        if self.levelled:
+            return True
+        return len(pd.unique(self.values[:1000])) <= 2 and len(self.distinct) <= 2
+
+    @cached_property
+    def typical(self) -> Any:
+        """The commonest level, or the median."""
+        if self.discrete:
+            return self.distinct[np.bincount(np.searchsorted(self.distinct, self.values)).argmax()]
+        return np.quantile(self.values, 0.5, method="lower")
+
+    def spelt(self, value: Any) -> str:
+        if self.categories is not None:
+            return str(self.categories[int(value)])
+        return str(value) if self.values.dtype == bool else f"{value:.4g}"
+
+
+class Design:
+    """The fitted table. It has no covariates if the model cannot predict at other values."""
+
+    def __init__(self, estimate: Estimate, parts: Expressions) -> None:
+        self._estimate, self._parts = estimate, parts
+        self._columns: dict[str, Any] = {}
+        self.covariates: list[Covariate] = []
+        self.can_vary = False
+        try:
+            self._columns, levelled = fitted_columns(estimate, parts)
+            self._read(levelled)
+        except Error:
+            self.covariates = []
+
+    def _read(self, levelled: dict[str, bool]) -> None:
+        count = self._estimate.problem.observations.count
+        probe = np.random.default_rng(0).integers(
+            count, size=_PROBED_ROWS + (count == _PROBED_ROWS)
+        )
+        (fitted,) = self._parts.on_rows([self._parts.predictor]).functions
+        wanted = fitted(self._estimate.point)[probe]
+
+        def reproduces(changes: Mapping[str, Any]) -> bool:
+            table = {name: column[probe] for name, column in self._columns.items()} | dict(changes)
+            (function,) = self._parts.on_rows([self._parts.predictor], table).functions
+            gaps = np.abs(function(self._estimate.point) - wanted)
+            return bool((gaps <= 1e-9 * np.abs(wanted).max()).all())
+
+        if not self._columns:
+            return
+        # A row's mean may also depend on its place among the rows, as in a time series.
+        self.can_vary = reproduces({})
+        # An offset moves the mean too, unlike the response or the weights.
+        others = [name for name in self._columns if name not in levelled]
+        moving = [n for n in others if not reproduces({n: self._columns[n][np.roll(probe, 1)]})]
+        self.covariates = [
+            covariate
+            for name in (*levelled, *moving * self.can_vary)
+            for covariate in self._split(name, levelled.get(name, False))
+            if covariate.values.min() != covariate.values.max()
+        ]
+
+    def _split(self, name: str, levelled: bool) -> list[Covariate]:
+        column = self._columns[name]
+        if isinstance(column, pd.Categorical):
+            return [Covariate(name, name, (), column.codes, True, column.categories)]
+        model = self._estimate.problem.roles.model
+        dims = list(model.named_vars_to_dims.get(name) or ())[1:]
+        labels = model.coords.get(dims[0]) if len(dims) == 1 else None
+        covariates = []
+        for place in np.ndindex(column.shape[1:]):
+            inside = labels[place[0]] if labels else ", ".join(map(str, place))
+            whole = f"{name}[{inside}]" if place else name
+            covariates.append(Covariate(whole, name, place, column[:, *place], levelled))
+        return covariates
+
+    def table(self, settings: Mapping[Covariate, Any], length: int) -> dict[str, Any]:
+        """Rows in which some covariates have the values given, and the rest are typical."""
+        table = {
+            name: column[np.zeros(length, dtype=int)] for name, column in self._columns.items()
+        }
+        for covariate in self.covariates:
+            values = np.broadcast_to(settings.get(covariate, covariate.typical), length)
+            name = covariate.column
+            if covariate.categories is not None:
+                table[name] = pd.Categorical.from_codes(values, dtype=table[name].dtype)
+            else:
+                table[name] = table[name].astype(np.result_type(table[name], values), copy=False)
+                table[name][:, *covariate.place] = values
+        return table
+
+    @cached_property
+    def constants(self) -> list[Array]:
+        """The arrays with a value for each row that were written into the mean without pm.Data."""
+        problem = self._estimate.problem
+        counts, kept = row_counts(problem.roles, problem.data), kept_rows(problem)
+        found: list[Array] = []
+        for source in ancestors([self._parts.predictor]):
+            values = source.data if isinstance(source, Constant) else None
+            if isinstance(values, np.ndarray) and counts & {*values.shape} and values is not kept:
+                values = values.squeeze()
+                values = values[kept] if kept is not None and len(values) == len(kept) else values
+                fresh = not any(np.array_equal(values, other) for other in found)
+                found += [values] * bool(fresh and values.min() != values.max())
+        return found

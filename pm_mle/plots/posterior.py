@@ -1,0 +1,49 @@
+"""Draws for a plot, once they are known to be of the fit's model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pm_mle.bayes.draws import group_of, parameter_draws
+from pm_mle.bayes.provenance import model_at_draws, require_same_density
+from pm_mle.bayes.verdicts import distrust, statistics
+from pm_mle.core.arrays import Array
+from pm_mle.graph.problem import Problem
+
+
+@dataclass(frozen=True)
+class Draws:
+    """The chains, laid end to end."""
+
+    # By draw and label.
+    values: Array
+    diverging: Array
+    # ArviZ's statistics of the estimated parameters, with a verdict on any that are doubtful.
+    summary: pd.DataFrame
+
+    @property
+    def warning(self) -> str:
+        """A sentence if the sampler's diagnostics are bad, or else empty."""
+        doubt = next(filter(None, self.summary["verdict"]), "")
+        return doubt and f"{doubt[0].upper()}{doubt[1:]}."
+
+    def thinned(self, most: int) -> Array:
+        return self.values[:: -(-len(self.values) // most)]
+
+
+def checked_draws(problem: Problem, idata: xr.DataTree, ci_prob: float) -> Draws:
+    draws = parameter_draws(problem, idata)
+    free = np.isnan(problem.coordinates.fixed)
+    summary = statistics(draws[..., free], ci_prob).set_axis(problem.parameters.named(free))
+    summary["verdict"] = distrust(summary, idata)
+    if not all(summary["verdict"]):
+        require_same_density(model_at_draws(problem, idata), idata)
+    values = draws.reshape(-1, draws.shape[-1])
+    flags = np.ravel(group_of(idata, "sample_stats").get("diverging", [])).astype(bool)
+    return Draws(
+        values,
+        flags if len(flags) == len(values) else np.zeros(len(values), dtype=bool),
+        summary,
+    )

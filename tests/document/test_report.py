@@ -1,0 +1,163 @@
+"""The report says what the fit allows, keeps text as text, and needs nothing but itself."""
+
+import base64
+import os
+import re
+import shutil
+from html import unescape
+from pathlib import Path
+
+import matplotlib
+import matplotlib.pyplot as plt
+import numpy as np
+import pymc as pm
+import pytest
+import statsmodels.formula.api as smf
+from playwright.sync_api import sync_playwright
+
+import pm_mle as mle
+from tests.references import ROOT, table
+from tests.support import quiet_fit
+
+MARKUP = "<img src=x.png><script>document.title=1</script>{{7*7}}"
+
+
+@pytest.fixture(scope="module")
+def challenger():
+    model = mle.bernoulli("failure ~ temperature", table("challenger"), priors="weak")
+    return mle.fit(model, random_seed=77), mle.sample(model, random_seed=123, progressbar=False)
+
+
+@pytest.fixture
+def write(tmp_path):
+    def sections(fit, **options):
+        """The text of a report, by heading."""
+        mle.report(fit, tmp_path / "report.html", **options)
+        parts = re.split("<h2>(.*?)</h2>", (tmp_path / "report.html").read_text("utf-8"))
+        bodies = (" ".join(unescape(re.sub("<.*?>", " ", body)).split()) for body in parts[2::2])
+        return dict(zip(parts[1::2], bodies, strict=True))
+
+    return sections
+
+
+def test_the_whole_report(challenger, write, tmp_path):
+    fit, idata = challenger
+    settings, figures = matplotlib.rcParams.copy(), plt.get_fignums()
+    said = write(fit, idata=idata, exponentiate=True, notes=["The priors are weak."])
+    assert list(said) == [
+        *("Conclusions", "Findings", "Model", "The fit", "MLE against posterior", "Plots"),
+        *("Sampler diagnostics", "Reproducing this"),
+    ]
+    logit = smf.logit("failure ~ temperature", table("challenger")).fit(disp=False)
+    assert f"temperature: {np.exp(logit.params['temperature']):.3f} (" in said["Conclusions"]
+    assert "below 1 for 'temperature'" in said["Conclusions"]
+    assert said["Conclusions"].endswith("The priors are weak.")
+    assert f"AIC {logit.aic:.7g}" in said["The fit"]
+    assert "4 chains of 1,000" in said["Sampler diagnostics"]
+    for fact in ("Seed of the fit 77", "Seed of the sampler 123", f"pymc {pm.__version__}"):
+        assert fact in said["Reproducing this"]
+    page = (tmp_path / "report.html").read_text("utf-8")
+    images = [base64.b64decode(code).decode() for code in re.findall('base64,([^"]*)', page)]
+    assert len(images) == 5
+    assert not any(str(path) in text for path in (ROOT, tmp_path) for text in (page, *images))
+    assert (matplotlib.rcParams.copy(), plt.get_fignums()) == (settings, figures)
+
+
+def test_bad_draws_support_no_conclusion(challenger, write):
+    fit, idata = challenger
+    said = write(fit, idata=idata.isel(draw=slice(20)))["Conclusions"]
+    assert "The sampler cannot be trusted" in said
+    assert not re.search("agree|prior|skewed|gap", said)
+
+
+def test_findings_limit_the_conclusions(write, rng):
+    curve = mle.gaussian(
+        "rate ~ v * conc / (k + conc)", table("puromycin"), params={"v": 1, "k": 1}
+    )
+    x = rng.normal(size=30)
+    overconfident = mle.gaussian("y ~ x", {"x": x, "y": rng.normal(x)}, sigma=0.1)
+    for fit, cause in (
+        (quiet_fit(curve, max_iter=1, starts=1), "did not converge"),
+        (quiet_fit(overconfident), "too small to rely on"),
+        (quiet_fit(mle.gaussian("y ~ x", {"x": x, "y": 2 * x})), "unbounded"),
+        (quiet_fit(mle.bernoulli("y ~ x", {"x": x, "y": x > 0})), "no finite estimate"),
+    ):
+        said = write(fit)
+        assert cause in said["Conclusions"]
+        assert "95%" not in said["Conclusions"]
+        assert fit.findings[0].message in said["Findings"]
+
+
+def test_penalised_and_sandwich_fits_say_what_is_left_out(challenger, write):
+    model = mle.bernoulli("failure ~ temperature", table("challenger"), priors="weak")
+    said = write(mle.fit(model, penalty="firth"), idata=challenger[1])
+    assert "not the MLE" in said["Conclusions"]
+    assert "Posterior mean" in said["Posterior"]
+    assert "not an MLE" in said["Left out"]
+    said = write(mle.fit(model, cov_type="hc1"))
+    assert "95% Wald intervals" in said["Conclusions"]
+    assert "sandwich" in said["Left out"]
+
+
+def test_a_fit_loaded_without_its_model_keeps_its_equations_and_comparison(write, tmp_path, rng):
+    with pm.Model() as model:
+        pm.Poisson("count", pm.Gamma("rate", 2, 1), observed=rng.poisson(3, 200))
+    fit, idata = mle.fit(model), mle.sample(model, random_seed=1, progressbar=False)
+    mle.save(fit, tmp_path / "fit.nc", idata=idata)
+    loaded = mle.load(tmp_path / "fit.nc")
+    before, after = write(fit, idata=idata), write(loaded, idata=loaded.idata)
+    for part in ("Model", "MLE against posterior", "Sampler diagnostics", "Reproducing this"):
+        assert after[part] == before[part]
+    assert "loaded without it" in after["Left out"]
+
+
+def test_bad_input_and_interruptions_leave_the_old_file(challenger, tmp_path, monkeypatch):
+    fit, idata = challenger
+    other = mle.fit(mle.bernoulli("failure ~ temperature", table("challenger")[1:]))
+    path = tmp_path / "report.html"
+    path.write_text("old")
+    with pytest.raises(mle.Error, match="no folder"):
+        mle.report(other, tmp_path / "absent" / "report.html", idata=idata)
+    with pytest.raises(mle.Error, match="not of this fit's model"):
+        mle.report(other, path, idata=idata)
+    with pytest.raises(mle.Error, match="notes must be"):
+        mle.report(fit, path, notes=3)
+
+    def interrupted(draft, text, **options):
+        draft.write_bytes(text[:100].encode())
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Path, "write_text", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        mle.report(fit, path)
+    assert [(each, each.read_text()) for each in tmp_path.iterdir()] == [(path, "old")]
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
+def test_in_a_browser_it_requests_nothing_and_fits_a_phone(tmp_path, rng):
+    x = rng.normal(size=40)
+    data = {MARKUP: x, "g": np.resize(["a", f"z{MARKUP}"], 40), "y": rng.normal(x)}
+    model = mle.gaussian(f"y ~ `{MARKUP}` + g", data, priors="weak")
+    path, idata = tmp_path / "report.html", mle.sample(model, random_seed=1, progressbar=False)
+    mle.report(mle.fit(model), path, idata=idata, notes=[MARKUP])
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"),
+            chromium_sandbox=os.geteuid() != 0,
+            args=["--disable-background-networking"],
+        )
+        # Without the page's own policy, which would hide an attempt by blocking it.
+        page = browser.new_page(
+            viewport={"width": 360, "height": 700}, bypass_csp=True, offline=True
+        )
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(path.as_uri())
+        assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
+        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 5
+        assert page.evaluate("document.scripts.length") == 0
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert MARKUP in page.inner_text("h1")
+        assert MARKUP in page.inner_text(".equations")
+        assert MARKUP in page.inner_text("table")
+        browser.close()

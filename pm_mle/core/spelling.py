@@ -35,7 +35,7 @@ def level_counts(column: pd.Categorical) -> Array:
 
 
 def is_mostly_numbers(column: pd.Categorical) -> bool:
-    """Whether most rows, or most distinct values, are numbers written as text."""
+    """Whether most rows, or half of the distinct values, are numbers written as text."""
     counts = level_counts(column)
     present = np.flatnonzero(counts)
     if len(present) > _SAMPLED_LEVELS:
@@ -45,7 +45,7 @@ def is_mostly_numbers(column: pd.Categorical) -> bool:
     units = Counter(found[1].strip() for text in texts if (found := _WITH_UNIT.fullmatch(text)))
     amounts = max(units.values(), default=0)
     return bool(
-        2 * numeric.sum() > len(texts)
+        2 * numeric.sum() >= max(len(texts), 3)
         or 2 * counts[numeric].sum() > counts.sum()
         or (amounts >= _MANY_AMOUNTS and 2 * amounts > len(texts))
     )

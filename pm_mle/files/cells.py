@@ -218,7 +218,7 @@ class TextColumn:
                 f"among codes such as {listing(sorted(others)[:2])}. Pass --missing NA if it marks "
                 f"a missing value, or --text {self._name!r} if it is a level."
             )
-        if others and {word.lower() for word in others} <= _ANSWERS[1]:
+        if {word.lower() for word in others} in _ANSWERS:
             return words - others
         signs = any("+" in word for word in others) or not others
         return missing | (words & {*_MISSING, *(() if signs else _DASHES)})
@@ -251,11 +251,14 @@ def _renamed(words: pd.Categorical, rename: Callable[[str], str]) -> pd.Categori
 def _in_one_case(words: pd.Categorical) -> pd.Categorical:
     """Yes and no in the letter case that most rows have."""
     lower = {word.lower() for word in words.categories}
-    if not lower or not any(lower <= answers for answers in _ANSWERS):
+    answers = next((pair for pair in _ANSWERS if lower <= pair or pair <= lower), set())
+    # Beside other letters, y and Y may be two codes.
+    if not lower & answers or (lower - answers and "y" in answers):
         return words
-    commonest = words.categories[level_counts(words).argmax()]
-    cases = (str.lower, str.upper)
-    return _renamed(words, next((c for c in cases if c(commonest) == commonest), str.capitalize))
+    is_answer = np.array([word.lower() in answers for word in words.categories])
+    commonest = words.categories[(level_counts(words) * is_answer).argmax()]
+    case = next((c for c in (str.lower, str.upper) if c(commonest) == commonest), str.capitalize)
+    return _renamed(words, lambda word: case(word) if word.lower() in answers else word)
 
 
 def _respelt(words: pd.Categorical, fitted: Sequence[str]) -> pd.Categorical:

@@ -14,10 +14,12 @@ from pm_mle.files.reading import Reading
 _SAMPLED_LINES = 200
 # A comma between digits, in a cell that has a semicolon, tab or bar on one side.
 _DECIMAL_COMMA = re.compile(r"(?<=[;\t|])([^,;\t|]*\d),(?=\d)|^([^,;\t|]*\d),(?=\d+ *[;\t|])")
+_QUOTED = re.compile(r'(?<![^\W_])"(?:[^"]|"")*"(?!\w)|"')
+_LONGEST_CELL = 2**31 - 1
 _SNIFF = """
     select Delimiter from sniff_csv(
         ?, header = false, all_varchar = true, null_padding = true, parallel = false,
-        comment = '', quote = '"', escape = '"'
+        comment = '', quote = '', escape = ''
     )
 """
 
@@ -58,10 +60,8 @@ def _detected(lines: list[str]) -> str:
 
     # DuckDB prefers the separator that gives most columns, which for 1,5;2,5 would be the comma.
     sample = [_DECIMAL_COMMA.sub(r"\1\2.", line.rstrip("\r\n")) for line in lines if line.strip()]
-    text = "\n".join(sample)
-    if text.count('"') % 2:
-        # The sample ends inside a cell, or has a stray mark that reading the rows will locate.
-        text = "".join(text.rsplit('"', 1))
+    # What is quoted says nothing of the separator, and a stray mark would confound DuckDB.
+    text = _QUOTED.sub("_", "\n".join(sample))
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=dict(offline)) as database:
         # DuckDB never sees the user's path, which it could take for a pattern or a URL. The sample
@@ -72,21 +72,33 @@ def _detected(lines: list[str]) -> str:
             ((separator,),) = database.execute(_SNIFF, [str(file)]).fetchall()
         except duckdb.Error:
             raise DataError(
-                "The separator between cells cannot be told, perhaps for a stray quotation mark. "
-                'Name it, as in --separator ",".'
+                'The separator between cells cannot be told. Name it, as in --separator ",".'
             ) from None
     return str(separator)
 
 
 def _rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
     """Every row, blank ones too. DuckDB's own reader skips some, and does not number the rest."""
-    rows, done = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True), 0
+    csv.field_size_limit(_LONGEST_CELL)
+    after_quote = re.compile(rf'" +(?=[{re.escape(separator.strip(" "))}\r\n]|$)')
+    closed = (after_quote.sub('"', line) if '" ' in line else line for line in lines)
+    rows = csv.reader(closed, delimiter=separator, skipinitialspace=True, strict=True)
+    done = lines_done = 0
     try:
         for row in rows:
-            done += 1
+            if rows.line_num > lines_done + 1 and _holds_other_rows(row, separator):
+                raise csv.Error("the cell would take in the rows below it")
+            done, lines_done = done + 1, rows.line_num
             yield row
     except csv.Error as error:
         raise DataError(
             f"Row {done + 1} has a quotation mark that is not closed where its cell ends "
             f'({error}). Inside a quoted cell, " is written twice.'
         ) from None
+
+
+def _holds_other_rows(row: list[str], separator: str) -> bool:
+    """Whether each line of a row would be a whole row, as between two stray quotation marks."""
+    lines = filter(None, separator.join(row).splitlines())
+    counts = [line.count(separator) + 1 for line in lines]
+    return len(row) > 1 and len(counts) > 1 and set(counts) == {len(row)}

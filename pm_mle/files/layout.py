@@ -112,10 +112,14 @@ def _refuse_ragged(grid: Grid, header: int, rows: Array, *, pad: bool) -> None:
         else "If it is only empty cells at the end that differ, pass --pad-rows."
     )
     others = f" In all, {ragged.sum():,} rows differ from it." if ragged.sum() > 1 else ""
+    otherwise = (
+        "If the cells were split in the wrong places, pass --separator."
+        if ragged.all()
+        else f"To leave the row out, pass --skip-rows {row + 1}."
+    )
     raise DataError(
         f"Row {row + 1} has {grid.lengths[row]} cell(s), {listing(grid.row(row), 6)}, but the "
-        f"header in row {header + 1} has {width}.{others} {remedy} "
-        f"To leave the row out, pass --skip-rows {row + 1}."
+        f"header in row {header + 1} has {width}.{others} {remedy} {otherwise}"
     )
 
 

@@ -44,6 +44,7 @@ def test_a_stray_cell_among_numbers_is_named(table, formula, y):
         ["<0.5", "<0.5", "<0.5", "0.7"],
         ["n.d.", "n.d.", "n.d.", "0.7", "0.9", "n.d."],
         [1.5, 2, "n.d."],
+        ["1", "2", "n.d.", "n.d.", "BLQ", "BLQ"],
         [f"{kilos} kg" for kilos in range(60, 74)],
     ],
 )

@@ -87,6 +87,8 @@ SAME = {
     "footnote": CLEAN + "\nSource: the clinic\n",
     "spaces": text([[f" {c}\xa0" for c in row] for row in ROWS], [f"{n} " for n in HEADER]),
     "spaces before quotes": text([[f'"{c}"' for c in row] for row in ROWS], separator=", "),
+    "spaces after quotes": text([[f'"{c}" ' for c in row] for row in ROWS]),
+    "a long remark": text(changed("id", {0: '"' + "a, b\n" * 40_000 + '"'})),
     "closing separators": text([[*row, ""] for row in ROWS]),
     "row names": text(header=["", *HEADER[1:]]),
     "yes and no": text(changed("smoker", {0: "NO", 1: "Yes", 2: " YES", 3: "No"})),
@@ -144,6 +146,7 @@ def test_names_with_spaces_and_accents(form, fit):
     [
         *(("dose", s) for s in ("", "NA", "n/a", "NaN", "null", "None", "#N/A", ".", "-", "?")),
         *(("group", s) for s in ("", "NA", "N/A", "NULL", "-")),
+        ("smoker", "None"),
     ],
 )
 def test_missing_values_are_counted(name, spelling, fit):
@@ -222,6 +225,8 @@ def test_a_stray_cell_far_down_a_file(fit):
         (text(changed("income", lambda c: f"2024-01-0{c[0]}")), "'income' holds dates"),
         (text(changed("group", {2: "Control"})), r"'Control' \(row 4\) and 'control' \(row 2\)"),
         (text(changed("group", {2: '"control'})), "quotation mark"),
+        (text(changed("id", {1: '"big" one'})), "Row 3 has a quotation mark"),
+        (text(changed("id", {1: '"a', 4: 'b"'})), "Row 3 .* the rows below"),
         (CLEAN.replace("dose", "Dosis"), "no column 'dose'.*--header-row"),
         (CLEAN.replace("income", "incomé").encode("cp1252"), "--encoding cp1252"),
         (text(separator=" "), "--separator"),
@@ -241,6 +246,15 @@ def test_options_that_describe_a_file(fit):
     for option in ("--encoding=nope", "--separator=ab", "--header-row=99", "--skip-rows=5-2"):
         assert option.partition("=")[0] in fit(CLEAN, option).refusal
     assert "Did you mean 'group'" in fit(CLEAN, "--text", "grup").refusal
+
+
+def test_yes_and_no_beside_a_third_answer(fit):
+    rows = changed("smoker", {0: "Unsure", 1: "YES", 3: "No"})
+    assert list(fit(text(rows), formula="y ~ 0 + smoker").estimates)[:-1] == [
+        "smoker[Unsure]",
+        "smoker[no]",
+        "smoker[yes]",
+    ]
 
 
 def test_na_among_codes(fit):

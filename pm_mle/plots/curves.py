@@ -16,7 +16,11 @@ _COSTLY = 0.01
 _PARABOLIC = 0.03
 # A fall in deviance that rounding error does not explain.
 HIGHER = -0.01
-_EXTENSION_POINTS = 10
+# Deviances at which a likelihood looks like zero, and like its limit.
+_FADED, _LEVEL = 12, 0.02
+# The most that the root of the deviance should change between two points.
+_MAX_GAP = 0.4
+_EXTENSION_POINTS, _MAX_HALVINGS = 10, 16
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,15 @@ class Curve:
     @property
     def drawable(self) -> bool:
         return len(self.values) > 1
+
+    def without_tail(self, estimate: float, level: float) -> "Curve":
+        """For an infinite estimate, the curve up to its first point below a deviance."""
+        order = slice(None, None, -1 if estimate < 0 else 1)
+        below = np.flatnonzero(self.deviances[order] < level)
+        if not (np.isinf(estimate) and below.size and below[0] > 2):
+            return self
+        kept = slice(below[0] + 1)
+        return Curve.through(self.values[order][kept], self.deviances[order][kept])
 
     def smooth(self) -> tuple[Array, Array]:
         """The curve on a finer grid. The signed root of the deviance is nearly straight."""
@@ -63,7 +76,32 @@ def trace(profiler: Profiler, index: int, ci_prob: float) -> Curve:
                 stations = [ends[0], ridge.base, ends[1]]
                 return Curve.through(*np.array([(s.value, 2 * s.drop) for s in stations]).T)
     values, drops = np.reshape(profiler.curve(index, ci_prob), (-1, 2)).T
-    return Curve.through(values, 2 * drops)
+    return refined(profiler, index, Curve.through(values, 2 * drops))
+
+
+def refined(profiler: Profiler, index: int, curve: Curve) -> Curve:
+    """A curve with points added where it is steep, and without a runaway's long level tail."""
+    if not curve.drawable:
+        return curve
+    ridge, estimate = profiler.ridge(index), profiler.estimate.values[index]
+    for _ in range(_MAX_HALVINGS):
+        gaps = np.abs(np.diff(np.sqrt(curve.deviances.clip(0, _FADED))))
+        if gaps.max() < _MAX_GAP:
+            break
+        middle = curve.values[gaps.argmax() :][:2].mean()
+        station, converged = ridge.at(middle, ridge.base, 1e-6) or (ridge.base, False)
+        if not converged:
+            break
+        curve = Curve.through(
+            np.r_[curve.values, station.value], np.r_[curve.deviances, 2 * station.drop]
+        )
+    if np.isnan(estimate):
+        # One point of a ridge says nothing of its scale, so show a good stretch of it.
+        reach = 2 * max(abs(ridge.base.value), 1)
+        return extended(
+            profiler, index, curve, (ridge.base.value - reach, ridge.base.value + reach)
+        )
+    return curve.without_tail(estimate, _LEVEL)
 
 
 def extended(profiler: Profiler, index: int, curve: Curve, limits: tuple[float, float]) -> Curve:
@@ -71,7 +109,7 @@ def extended(profiler: Profiler, index: int, curve: Curve, limits: tuple[float, 
     if not curve.drawable:
         return curve
     ridge, points = profiler.ridge(index), list(zip(curve.values, curve.deviances, strict=True))
-    faded = 7 if is_costly(profiler.estimate) else 12
+    faded = 7 if is_costly(profiler.estimate) else _FADED
     for side, limit in zip((0, -1), np.clip(limits, *ridge.limits), strict=True):
         last, near = curve.values[side], ridge.base
         if curve.deviances[side] > faded or (limit <= last if side else limit >= last):

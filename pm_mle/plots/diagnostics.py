@@ -165,7 +165,9 @@ def _influence(distances: pd.Series, ax: Axes) -> None:
     for rank, row in enumerate(named):
         near = np.abs(np.subtract(named[:rank], row)) < len(values) / 5
         if not (near & (values[named[:rank]] - values[row] < 0.08 * values.max())).any():
-            text = canvas.label(distances.index[row : row + 1].tolist()[0], 14, 1)
+            text = canvas.label(
+                distances.index[row : row + 1].to_flat_index().astype(str)[0], 14, 1
+            )
             ax.annotate(
                 text, (row, values[row]), (0, 2), textcoords="offset points", ha="center", size=8
             )

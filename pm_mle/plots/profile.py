@@ -14,11 +14,13 @@ from pm_mle.inference.profile import Profile
 from pm_mle.inference.profiler import Profiler, threshold
 from pm_mle.inference.wald import require_probability, wald_table
 from pm_mle.plots import canvas
-from pm_mle.plots.curves import Curve, trace
+from pm_mle.plots.curves import Curve, refined, trace
 from pm_mle.plots.numerals import span
 from pm_mle.result import Fit, Names, estimate_of
 
 _MAX_PANELS = 60
+# A curve that runs over more than this factor may get a logarithmic axis.
+_DECADES = 30
 _STATUS = {
     "bound": "ends at a bound",
     "failed": "an end was not found",
@@ -66,6 +68,8 @@ def plot_profile(
         ci_prob, intervals = _level(estimate, profile.cutoff), profile.intervals.loc[labels]
         rows = (profile.curves[profile.curves["parameter"] == name] for name in labels)
         curves = [Curve.through(*r[["value", "deviance"]].to_numpy(float).T) for r in rows]
+        profiler = Profiler(estimate)
+        curves = [refined(profiler, *each) for each in zip(chosen, curves, strict=True)]
     else:
         ci_prob, profiler = 0.95 if ci_prob is None else ci_prob, Profiler(estimate)
         require_probability(ci_prob)
@@ -119,7 +123,7 @@ def _panel(ax: Axes, row: Any, curve: Curve, estimate: Estimate, ci_prob: float)
         shown = ends.clip(grid[0], grid[-1])
         text = f"{canvas.percent(ci_prob)} interval"
         ax.axvspan(*shown, color=canvas.MLE, alpha=0.1, lw=0, label=text)
-    if canvas.spans_decades(curve.values):
+    if 0 < _DECADES * grid[0] < grid[-1] and (np.isinf(row.estimate) or canvas.spans_decades(grid)):
         canvas.logarithmic(ax)
     visible = grid[deviances <= 2.5 * cutoff]
     ax.set_xlim(*(visible if len(visible) > 1 else grid)[[0, -1]])

@@ -45,6 +45,8 @@ def profile_surface(
         raise ModelError(
             f"There is no profile likelihood of {listing(lacking)} to draw. See the fit's findings."
         )
+    half = joint_cutoff(estimate, 0.25)
+    curves = [c.without_tail(estimate.values[i], half) for i, c in zip(pair, curves, strict=True)]
     if views:
         curves = [extended(profiler, *each) for each in zip(pair, curves, views, strict=True)]
     ridges = [profiler.ridge(index) for index in pair]
@@ -101,13 +103,14 @@ class _Survey:
 
     def _stops(self, curve: Curve) -> Array:
         """Values on both sides of the estimate, out to where the region has ended."""
-        if len(curve.values) == 3:
+        if len(curve.values) == 3 or curve.deviances[[0, -1]].min() < self.height**2:
+            # Too costly for more stops, or open at one end, where the curve's own are well placed.
             return curve.values
         grid, deviances = curve.smooth()
         near = np.flatnonzero(deviances <= self.height**2)
         if not near.size:
             return np.zeros(0)
-        ends = grid[np.clip(near[[0, -1]] + [-1, 1], 0, len(grid) - 1)]
+        ends = grid[np.clip([near[0] - 1, near[-1] + 1], 0, len(grid) - 1)]
         centre, count = np.clip(self.outer.base.value, *ends), _FEW_STOPS if self.coarse else _STOPS
         return np.unique(np.linspace(centre, ends, count))
 

@@ -154,3 +154,14 @@ def test_what_cannot_be_drawn_is_an_error():
     ):
         with pytest.raises(mle.Error, match=message):
             call()
+
+
+def test_a_runaways_profile_is_that_of_scipys_refits(rng):
+    x = rng.uniform(0, 4, 60)
+    y = rng.normal(x + 0.1 * x**2, 0.3)
+    params = {"v": pm.HalfNormal.dist(30), "k": pm.HalfNormal.dist(20)}
+    fit = quiet_fit(mle.gaussian("y ~ v * x / (k + x)", {"x": x, "y": y}, params=params))
+    values, deviances = line(mle.plot_profile(fit.profile("k")).axes[0], "profile")
+    squares = [scipy.optimize.nnls((x / (k + x))[:, None], y)[1] ** 2 for k in values]
+    limit = scipy.optimize.nnls(x[:, None], y)[1] ** 2
+    np.testing.assert_allclose(deviances, 60 * np.log(np.array(squares) / limit), 0.02, 0.02)

@@ -4,6 +4,7 @@ import os
 import sys
 import traceback
 import warnings
+from contextlib import suppress
 
 from cyclopts import CycloptsError
 
@@ -30,10 +31,13 @@ def main(arguments: list[str] | None = None) -> int:
         tell(f"pm-mle: {as_options(str(error))}")
     except MemoryError:
         tell("pm-mle: There is not enough memory for this model and these data.")
-    except BrokenPipeError:
+    except OSError as error:
         # Otherwise Python complains again when it flushes the stream on its way out.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return ExitCode.CLOSED_PIPE
+        with suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return ExitCode.CLOSED_PIPE
+        tell(f"pm-mle: {error}")
     except KeyboardInterrupt:
         return ExitCode.INTERRUPTED
     except Exception:

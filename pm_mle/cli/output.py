@@ -85,6 +85,8 @@ def _finite(value: Any) -> Any:
         return {key: _finite(each) for key, each in value.items()}
     if isinstance(value, list):
         return [_finite(each) for each in value]
+    if value is pd.NaT:
+        return None
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(float(value))
     return value
@@ -94,7 +96,7 @@ def safe_csv(table: pd.DataFrame, *, for_terminal: bool) -> str:
     """CSV in which no text is a formula to a spreadsheet, or a command to a terminal."""
 
     def as_plain_text(texts: pd.Series) -> pd.Series:
-        texts = texts.astype("str")
+        texts = texts.astype(object).map(str, na_action="ignore").astype("str")
         runs = texts.str.contains(_FORMULA_START) & ~texts.str.fullmatch(_NUMBER)
         texts = texts.mask(runs, "'" + texts)
         return texts.map(printable, na_action="ignore") if for_terminal else texts

@@ -274,6 +274,15 @@ def test_predictions_from_a_model_file(run):
     assert table.estimate[0] == pytest.approx(1 / (1 + np.exp(-log_odds)))
 
 
+def test_columns_of_any_type_are_copied_from_parquet(run, data):
+    run("fit", *GAUSSIAN, "--save", "fit.nc")
+    others = {"raw": [b"\xff", None], "list": [[1], None], "day": [pd.Timestamp("2024"), None]}
+    pd.DataFrame({"x": [1, 2], **others}).to_parquet("new.parquet")
+    assert predicted(run("predict", "fit.nc", "new.parquet")).day[0].startswith("2024-01-01")
+    second = run("predict", "fit.nc", "new.parquet", "--json").json[1]
+    assert [second[name] for name in others] == [None] * 3
+
+
 def test_no_cell_of_a_written_csv_is_a_formula(run, data):
     run("fit", *GAUSSIAN, "--save", "fit.nc")
     Path("new.csv").write_text("x,=name,estimate\n-9,=1+1,-3\n1,@SUM(A1),+a\n2,-é,1.10\n")

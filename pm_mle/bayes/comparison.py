@@ -14,10 +14,12 @@ from pm_mle.bayes.verdicts import distrust, statistics, verdict
 from pm_mle.core.errors import ArgumentError
 from pm_mle.inference.intervals import parameter_table
 from pm_mle.inference.wald import require_probability, standard_errors
-from pm_mle.result import Fit, estimate_of
+from pm_mle.result import Fit, estimate_of, has_model, saved_of
 
 # With more parameters than this, profiling them all would take longer than sampling did.
 _MAX_PROFILED = 30
+_PENALISED = "This fit is penalised, so it is not an MLE. Compare one without penalty=."
+_NONE_CHOSEN = "var_names names no parameter that the fit estimated."
 
 
 def compare_posterior(
@@ -55,18 +57,18 @@ def compare_posterior(
     Error
         If the posterior is of other data, priors or likelihood.
     """
+    require_probability(ci_prob)
+    if not has_model(fit):
+        return _as_saved(fit, idata, var_names, ci_prob)
     estimate = estimate_of(fit)
     problem = estimate.problem
     if estimate.target.penalty is not None:
-        raise ArgumentError(
-            "This fit is penalised, so it is not an MLE. Compare one without penalty=."
-        )
-    require_probability(ci_prob)
+        raise ArgumentError(_PENALISED)
     draws = parameter_draws(problem, idata)
     free = np.isnan(problem.coordinates.fixed)
     chosen = np.array([i for i in problem.parameters.select(var_names) if free[i]], dtype=int)
     if not chosen.size:
-        raise ArgumentError("var_names names no parameter that the fit estimated.")
+        raise ArgumentError(_NONE_CHOSEN)
     # Chains that have not settled in one parameter taint the others, chosen or not.
     everything = statistics(draws[..., free], ci_prob).set_axis(np.flatnonzero(free))
     doubts = pd.Series(distrust(everything, idata), everything.index)[chosen]
@@ -99,3 +101,22 @@ def compare_posterior(
         doubt or verdict(row, maximised) for doubt, row in zip(doubts, rows, strict=True)
     ]
     return table
+
+
+def _as_saved(
+    fit: Fit, idata: xr.DataTree, var_names: str | Iterable[str] | None, ci_prob: float
+) -> pd.DataFrame:
+    """For a fit that was loaded without its model, the comparison that its file holds."""
+    saved = saved_of(fit)
+    assert saved is not None
+    if saved.record.facts["penalty"] is not None:
+        raise ArgumentError(_PENALISED)
+    if saved.comparison is None or not saved.holds(idata):
+        raise saved.needs_model("A comparison with draws that were not saved with the fit")
+    if ci_prob != 0.95:
+        raise saved.needs_model("A comparison at another level than 0.95")
+    parameters = saved.record.approximation.parameters
+    labels = pd.Index(parameters.labels)[parameters.select(var_names)]
+    if not (chosen := [label for label in labels if label in saved.comparison.index]):
+        raise ArgumentError(_NONE_CHOSEN)
+    return saved.comparison.loc[chosen].copy()

@@ -21,6 +21,7 @@ from pm_mle.builders.factors import (
     refuse_numbers_as_text,
     refuse_twin_levels,
 )
+from pm_mle.builders.vetting import only_listed_terms, vet
 from pm_mle.core.arrays import Array, stack_columns
 from pm_mle.core.errors import DataError, FormulaError, listing
 from pm_mle.core.limits import require_design
@@ -80,6 +81,10 @@ class Design:
             for term, found in places.items()
             if term.degree and found
         }
+
+    def require_listed_terms(self) -> None:
+        with only_listed_terms():
+            vet(self._formula, self.columns)
 
     def uses_levels(self, name: str) -> bool:
         """Whether a column enters through ``C()``."""
@@ -167,10 +172,10 @@ class Design:
         try:
             with warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("error", DataMismatchWarning)
-                matrix = spec.get_model_matrix(frame, context=_CONTEXT)
+                matrix = _evaluated(spec, frame, _CONTEXT)
         except (FormulaicError, DataMismatchWarning, ValueError, TypeError) as error:
             for name in self.columns:
-                if not self._only_levels(name) and (doubt := table.doubt(name)):
+                if not self.only_levels(name) and (doubt := table.doubt(name)):
                     raise DataError(doubt) from error
             kind = FormulaError if self._spec is None else DataError
             raise kind(f"Cannot apply the formula to the data: {_first_line(error)}") from error
@@ -181,7 +186,7 @@ class Design:
 
     def _prepared(self, table: Table, name: str) -> Any:
         fitted = self._fitted_levels(name)
-        as_written = fitted is not None or self._only_levels(name)
+        as_written = fitted is not None or self.only_levels(name)
         column = table.levels(name, fitted) if as_written else table.column(name)
         if isinstance(column, pd.Categorical):
             return column.remove_unused_categories()
@@ -203,7 +208,7 @@ class Design:
         column = column.astype(np.int64) if whole else column
         return column if as_levels else pd.Categorical(column)
 
-    def _only_levels(self, name: str) -> bool:
+    def only_levels(self, name: str) -> bool:
         """Whether a column enters through ``C()`` and in no other way."""
         return all(
             expr.startswith("C(") and _is_bare(expr, used)
@@ -291,6 +296,12 @@ def _is_bare(expr: str, used: list[str]) -> bool:
     return re.fullmatch(rf"{column}|C\({column}[,)].*", expr) is not None
 
 
+def _evaluated(spec: Any, frame: pd.DataFrame, context: dict[str, Any]) -> Any:
+    """The one place where formulaic runs a formula's terms, which may have come from a file."""
+    vet(spec.formula, frame.columns)
+    return spec.get_model_matrix(frame, context=context)
+
+
 def _distinct_values(expr: str, frame: pd.DataFrame) -> int:
     """The levels of a factor such as ``C(x > 0)``, counted without making their columns."""
     counts = [1]
@@ -302,7 +313,7 @@ def _distinct_values(expr: str, frame: pd.DataFrame) -> int:
     # What fails here fails again, with a message, when the matrix is made.
     with suppress(FormulaicError, ValueError, TypeError), np.errstate(all="ignore"):
         spec = ModelSpec(Formula([expr]), na_action="ignore")
-        spec.get_model_matrix(frame, context=_CONTEXT | {"C": counted})
+        _evaluated(spec, frame, _CONTEXT | {"C": counted})
     return max(counts)
 
 

@@ -7,7 +7,6 @@ from typing import Any, Protocol
 import pytensor
 
 from pm_mle.builders.design import Design
-from pm_mle.builders.vetting import only_listed_terms, vet
 from pm_mle.core.arrays import Array
 from pm_mle.core.recipe import RECIPE_TAG, Call, Rows, Term
 from pm_mle.core.table import Table
@@ -49,8 +48,6 @@ class TableRecipe:
         """Add a piece, and return the name of its data container."""
         name = self.name(wanted)
         self._pieces[name] = piece
-        if isinstance(piece, Design):
-            vet(piece._formula, piece.columns)
         if for_mean:
             self._of_mean.append(piece)
         return name
@@ -65,10 +62,9 @@ class TableRecipe:
         return {name: piece.uses_levels(name) for piece in self._of_mean for name in piece.columns}
 
     def require_listed_terms(self) -> None:
-        with only_listed_terms():
-            for piece in self._pieces.values():
-                if isinstance(piece, Design):
-                    vet(piece._formula, piece.columns)
+        for piece in self._pieces.values():
+            if isinstance(piece, Design):
+                piece.require_listed_terms()
 
     def read(self, data: Any, needed: Collection[str] | None) -> Rows:
         table = data if isinstance(data, Table) else Table(data)
@@ -91,7 +87,7 @@ class TableRecipe:
             for name, design in designs.items():
                 kept |= design.unchanged_columns(arrays[name])
             for name in dict.fromkeys(n for n in columns if n not in kept):
-                levels = any(name in d.columns and d._only_levels(name) for d in designs.values())
+                levels = any(name in d.columns and d.only_levels(name) for d in designs.values())
                 kept[name] = (table.levels(name) if levels else table.column(name)).copy()
         return replace(rows, arrays=arrays, notes=tuple(dict.fromkeys(notes)), columns=kept)
 

@@ -10,6 +10,7 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, require_choice
 from pm_mle.core.findings import Kind
 from pm_mle.estimation.estimate import Estimate, estimate
+from pm_mle.inference.approximation import Fitted
 from pm_mle.inference.profiler import refuse_sandwich
 from pm_mle.inference.quantities import read_hypothesis
 from pm_mle.inference.wald import delta_errors
@@ -37,7 +38,7 @@ def tests_table(outcomes: dict[str, Outcome]) -> pd.DataFrame:
     )
 
 
-def _wald_statistic(fitted: Estimate, values: Array, gradients: Array) -> tuple[float, int]:
+def _wald_statistic(fitted: Fitted, values: Array, gradients: Array) -> tuple[float, int]:
     """The statistic that some functions are all zero, and how many of them are independent."""
     errors, spread, plain = delta_errors(fitted, gradients), fitted.spread, fitted.model_spread
     if spread is None or plain is None or not (errors > 0).all() or not np.isfinite(values).all():
@@ -57,10 +58,15 @@ def _wald_statistic(fitted: Estimate, values: Array, gradients: Array) -> tuple[
 
 def wald_test(fitted: Estimate, hypothesis: str) -> pd.DataFrame:
     quantity = read_hypothesis(fitted, hypothesis)
-    if not quantity.gradients.any(axis=1).all():
+    return joint_test(fitted, hypothesis, quantity.values, quantity.gradients)
+
+
+def joint_test(fitted: Fitted, hypothesis: str, values: Array, gradients: Array) -> pd.DataFrame:
+    """The Wald test that some functions, given with their gradients, are all zero."""
+    if not gradients.any(axis=1).all():
         raise ArgumentError(f"An equation of {hypothesis!r} involves no estimated parameter.")
     with np.errstate(all="ignore"):
-        statistic, df = _wald_statistic(fitted, quantity.values, quantity.gradients)
+        statistic, df = _wald_statistic(fitted, values, gradients)
     return tests_table({hypothesis: outcome(statistic, df, fitted.df)})
 
 

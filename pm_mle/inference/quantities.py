@@ -3,7 +3,7 @@
 import ast
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,9 +18,9 @@ from pm_mle.core.errors import ArgumentError, FormulaError, listing, suggestion
 from pm_mle.core.findings import Kind
 from pm_mle.core.limits import require_formula
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.graph.functions import Function
+from pm_mle.graph.functions import Function, Inputs
 from pm_mle.graph.initial import label_variable
-from pm_mle.graph.program import evaluate
+from pm_mle.graph.program import Data, evaluate
 from pm_mle.graph.quantities import Symbols
 
 
@@ -52,10 +52,15 @@ def read_quantity(estimate: Estimate, quantity: str | Callable[..., Any]) -> Qua
 
 
 def read_hypothesis(estimate: Estimate, text: str) -> Quantity:
+    """The differences that a hypothesis says are zero, as they stand at an estimate."""
+    differences = hypothesis_graphs(text, Symbols(estimate.problem))
+    return _quantity(estimate, [text] * len(differences), differences)
+
+
+def hypothesis_graphs(text: str, symbols: Mapping[str, Any]) -> list[Any]:
     """The differences that a hypothesis such as ``"a = b, c = 0"`` says are zero."""
     if not isinstance(text, str):
         raise ArgumentError(f"A hypothesis is a string such as 'a = b, c = 0', not {text!r}.")
-    symbols = Symbols(estimate.problem)
     # Outside backticks, one = becomes Python's two.
     tree = parse(
         re.sub(
@@ -79,15 +84,19 @@ def read_hypothesis(estimate: Estimate, text: str) -> Quantity:
             raise FormulaError(f"The shapes in {text!r} do not match: {error}") from error
     if not differences:
         raise FormulaError("The hypothesis has no equation.")
-    return _quantity(estimate, [text] * len(differences), differences)
+    return differences
+
+
+def function_of(inputs: Inputs, graphs: list[Any], data: Data, name: str) -> Function:
+    try:
+        return Function(inputs, graphs, data)
+    except (ValueError, IndexError, AssertionError) as error:
+        raise FormulaError(f"{name!r} cannot be evaluated: {error}") from error
 
 
 def _quantity(estimate: Estimate, names: list[str], graphs: list[Any]) -> Quantity:
     problem = estimate.problem
-    try:
-        function = Function(problem.coordinates.inputs, graphs, problem.data)
-    except (ValueError, IndexError, AssertionError) as error:
-        raise FormulaError(f"{names[0]!r} cannot be evaluated: {error}") from error
+    function = function_of(problem.coordinates.inputs, graphs, problem.data, names[0])
     own = {variable.name: variable for variable in problem.parameters.variables}
     variables = (
         own.get(name) or label_variable(problem.roles.model, name, shape)
@@ -95,7 +104,7 @@ def _quantity(estimate: Estimate, names: list[str], graphs: list[Any]) -> Quanti
     )
     labels = tuple(label for variable in variables for label in variable.labels)
     with np.errstate(all="ignore"):
-        point = _typical_point(estimate)
+        point = typical_point(estimate)
         values, gradients = function(point).copy(), function.full_jacobian(point)
         determined = estimate.determines(gradients)
         if (
@@ -109,7 +118,7 @@ def _quantity(estimate: Estimate, names: list[str], graphs: list[Any]) -> Quanti
     return Quantity(function, labels, values, gradients, determined & np.isfinite(values))
 
 
-def _typical_point(estimate: Estimate) -> Array:
+def typical_point(estimate: Estimate) -> Array:
     """The point, moved along any straight ridge to where no value is special, as zero is."""
     information = estimate.information
     if information is None or information.regular or not estimate.target.objective.convex:
@@ -121,20 +130,25 @@ def _typical_point(estimate: Estimate) -> Array:
     )
 
 
-def _limits(estimate: Estimate, function: Function, gradients: Array, labels: Array) -> Array:
-    """What a function tends to in a runaway; NaN if that depends on the path."""
-    coordinates, separation = estimate.problem.coordinates, estimate.optimum.separation
-    if estimate.optimum.trouble not in (Kind.SEPARATION, Kind.NO_FINITE_MLE):
+def require_runaway(trouble: Kind | None, labels: Iterable[str]) -> None:
+    """Refuse values that a fit does not determine, unless that is because they run away."""
+    if trouble not in (Kind.SEPARATION, Kind.NO_FINITE_MLE):
         raise ArgumentError(
             f"{listing(labels)} is not estimable: it changes along a direction in which the "
             "likelihood is flat. The fit's findings name that direction."
         )
+
+
+def _limits(estimate: Estimate, function: Function, gradients: Array, labels: Array) -> Array:
+    """What a function tends to in a runaway; NaN if that depends on the path."""
+    coordinates, separation = estimate.problem.coordinates, estimate.optimum.separation
+    require_runaway(estimate.optimum.trouble, labels)
     if separation is not None and function.is_affine:
         return separation.limits(gradients[:, estimate.problem.observations.functions[0].columns])
     return function(coordinates.point_at(estimate.values))
 
 
-def _quoted(text: str, symbols: Symbols) -> str:
+def _quoted(text: str, symbols: Mapping[str, Any]) -> str:
     """Put labels such as ``race[T.white]`` or ``a:b`` in backticks, however they are spaced."""
     require_formula(text)
     squeezed = "".join(text.split())
@@ -147,14 +161,14 @@ def _quoted(text: str, symbols: Symbols) -> str:
     )
 
 
-def _require_symbol(name: str, symbols: Symbols) -> None:
+def _require_symbol(name: str, symbols: Mapping[str, Any]) -> None:
     if name not in symbols:
         raise ArgumentError(
             f"{name!r} is not a parameter or a Deterministic. {suggestion(name, symbols)}"
         )
 
 
-def _graph(tree: ast.expr, symbols: Symbols) -> Any:
+def _graph(tree: ast.expr, symbols: Mapping[str, Any]) -> Any:
     names = [name for name in value_names(tree) if name != "pi" or name in symbols]
     for name in names:
         _require_symbol(name, symbols)

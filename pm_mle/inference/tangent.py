@@ -17,8 +17,14 @@ from pm_mle.core.parameters import Parameters
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.functions import Function, Inputs
 from pm_mle.graph.quantities import Symbols
-from pm_mle.inference import hypotheses, quantities
 from pm_mle.inference.approximation import Approximation
+from pm_mle.inference.hypotheses import joint_test
+from pm_mle.inference.quantities import (
+    function_of,
+    hypothesis_graphs,
+    require_runaway,
+    typical_point,
+)
 
 # A larger Deterministic most likely has a value for each row, and would swell the record.
 _MAX_ELEMENTS = 100
@@ -38,20 +44,20 @@ class Tangent:
     def wald_test(self, fitted: Approximation, hypothesis: str) -> pd.DataFrame:
         vector = pt.tensor(dtype="float64", shape=self.values.shape)
         symbols = _Slices(vector, fitted.parameters, self.shapes)
-        graphs = quantities.hypothesis_graphs(hypothesis, symbols)
+        graphs = hypothesis_graphs(hypothesis, symbols)
         inputs = Inputs((vector,), (self.values.shape,), self.values)
-        function = quantities.function_of(inputs, graphs, {}, hypothesis)
+        function = function_of(inputs, graphs, {}, hypothesis)
         with np.errstate(all="ignore"):
             values = function(self.values)
             gradients = function.full_jacobian(self.values) @ self.gradients
             flat = fitted.information is not None and not fitted.information.regular
             if flat and not fitted.determines(gradients).all():
-                quantities.require_runaway(self.trouble, [hypothesis])
-        return hypotheses.joint_test(fitted, hypothesis, values, gradients)
+                require_runaway(self.trouble, [hypothesis])
+        return joint_test(fitted, hypothesis, values, gradients)
 
 
 def tangent(estimate: Estimate) -> Tangent:
-    problem, point = estimate.problem, quantities._typical_point(estimate)
+    problem, point = estimate.problem, typical_point(estimate)
     coordinates, symbols = problem.coordinates, Symbols(problem)
     shapes: dict[str, tuple[int, ...] | None] = {}
     with np.errstate(all="ignore"):

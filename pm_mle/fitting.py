@@ -11,7 +11,7 @@ from pm_mle.core.options import plain_options
 from pm_mle.estimation.checks import find
 from pm_mle.estimation.estimate import estimate
 from pm_mle.estimation.target import Target, make_target
-from pm_mle.graph.problem import read_problem
+from pm_mle.graph.reading import read_problem
 from pm_mle.inference.covariance import check_request, with_covariance
 from pm_mle.result import Fit
 
@@ -24,6 +24,7 @@ def fit(
     fixed: Mapping[str, Any] | None = None,
     potentials: str | Mapping[str, str] | None = None,
     latent: Iterable[str] | None = None,
+    quadrature_points: int = 1,
     penalty: str | Iterable[str] | None = None,
     cov_type: str | None = None,
     clusters: Any = None,
@@ -50,7 +51,11 @@ def fit(
         Whether each ``pm.Potential`` is ``"likelihood"`` or ``"prior"``: one word for all, or one
         for each name. Required if the model has any.
     latent
-        ``[]`` declares that variables which might be latent are ordinary parameters.
+        The Gaussian variables to integrate out; any others are parameters. By default, the random
+        effects: those that reach the rows by a group index and have a free scale of their own.
+    quadrature_points
+        More than 1 replaces the Laplace approximation by adaptive Gauss-Hermite quadrature, for
+        one scalar effect in each group. A linear Gaussian model is exact without.
     penalty
         ``"firth"``, ``"prior"`` for the MAP, or the names of the variables whose priors are kept.
     cov_type
@@ -94,6 +99,7 @@ def fit(
         "fixed": fixed,
         "potentials": potentials,
         "latent": latent,
+        "quadrature_points": quadrature_points,
         "penalty": penalty,
         "max_iter": max_iter,
     }
@@ -117,5 +123,6 @@ def pose(model: pm.Model | None, data: Any, options: Mapping[str, Any]) -> Targe
         fixed=options.get("fixed"),
         potentials=options.get("potentials"),
         latent=options.get("latent"),
+        quadrature_points=options.get("quadrature_points", 1),
     )
     return make_target(problem, options.get("penalty"), options.get("max_iter"))

@@ -150,6 +150,14 @@ class Fit:
         return float(self._fact("loss"))
 
     @property
+    def latent(self) -> pd.DataFrame:
+        """The conditional mode (``estimate``) and SD (``std_error``) of each random effect.
+
+        They take the parameters as known. The table is empty if nothing was integrated out.
+        """
+        return self._fact("latent")
+
+    @property
     def idata(self) -> xr.DataTree | None:
         """For a fit from `load`, the posterior that was saved with it; otherwise None."""
         posterior = self._saved.posterior if self._saved else None

@@ -21,9 +21,10 @@ _CLOSE_MODE, _CONFLICT = 7.0, 2.0
 def posterior_mode(
     problem: Problem, near: Estimate | None = None, starts: int | None = None
 ) -> Estimate | None:
-    """The MAP under the model's priors; None for a hierarchy, whose joint mode is degenerate.
+    """The MAP under the model's priors; None if their joint mode would be degenerate.
 
-    Of equal modes, such as mirror images, it is the one next to the estimate ``near``.
+    Latent variables are integrated out. Of equal modes, such as mirror images, it is the one
+    next to the estimate ``near``.
     """
     try:
         target = make_target(problem, "prior")
@@ -48,6 +49,8 @@ def searched_mode(problem: Problem) -> Estimate | None:
     """The best mode, after a search for others where there may be some and that is cheap."""
     observations = problem.observations
     cheap = make_target(problem).iteration_cost <= _MAX_SEARCHED_COST
+    if problem.hierarchy is not None:
+        return posterior_mode(problem)
     if observations.regression is None or not observations.functions[0].is_affine:
         return posterior_mode(problem, starts=_STARTS if cheap else None)
     mode = posterior_mode(problem)

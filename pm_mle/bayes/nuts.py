@@ -11,6 +11,8 @@ from nutpie.compiled_pyfunc import from_pyfunc
 from pm_mle.bayes.unbounded import Unbounded
 from pm_mle.core.arrays import Array, cores, single_threaded_blas
 from pm_mle.estimation.estimate import Estimate
+from pm_mle.graph.flat_prior import flat_elements
+from pm_mle.graph.structure import has_corners
 from pm_mle.likelihoods.predictors import Linear
 
 # With fewer cells in the design, Python's share of a gradient costs more than compiling does.
@@ -70,12 +72,15 @@ def compiled_nuts(
 ) -> xr.DataTree:
     """Compile the model and sample it."""
     options: dict[str, Any] = {}
-    if mode is not None and mode.information is not None and not mode.information.regular:
+    if mode is not None and _may_be_level(mode):
         # nutpie crashes if a chain is on a level stretch when it re-tunes its step size.
         options["nuts_sampler"] = "pymc"
     elif not model.discrete_value_vars:
         # A diagonal mass matrix mixes badly on correlated coefficients, as of uncentred columns.
         options |= {"nuts_sampler": "nutpie", "nuts": {"adaptation": "low_rank"}}
+        if mode is None or mode.problem.hierarchy is not None:
+            # A group scale near zero makes a funnel, which needs shorter steps.
+            options["target_accept"] = 0.95
         # PyMC's default is half the cores.
         options["cores"] = min(chains, cores())
         if starts := _starts(model, mode):
@@ -91,6 +96,14 @@ def compiled_nuts(
         quiet=not progressbar,
         **options,
     )
+
+
+def _may_be_level(mode: Estimate) -> bool:
+    """Whether a flat prior meets a likelihood that has corners, or a direction with no slope."""
+    problem = mode.problem
+    flat = any(flat_elements(rv, problem.starts[rv].size).any() for rv in problem.roles.parameters)
+    cornered = any(has_corners(function.program) for function in problem.observations.functions)
+    return flat and (cornered or (mode.information is not None and not mode.information.regular))
 
 
 def _starts(model: pm.Model, mode: Estimate | None) -> dict[str, Any]:

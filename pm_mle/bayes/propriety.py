@@ -8,13 +8,13 @@ from pm_mle.core.findings import Kind
 from pm_mle.estimation.checks import find
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.flat_prior import flat_elements
-from pm_mle.inference.profiler import Profiler
+from pm_mle.inference.latent import marginal_of
+from pm_mle.inference.profiler import MAX_PROFILED, Profiler
 from pm_mle.inference.walk import Side
 
 _LEVELLING = (Kind.SEPARATION, Kind.NO_FINITE_MLE, Kind.NOT_IDENTIFIED, Kind.UNBOUNDED)
 # A sampler can be expected to cross the edge of a confidence region of this level.
 _REACHABLE = 1 - 1e-4
-_MAX_PROFILED = 30
 
 
 def refuse_improper(mode: Estimate) -> None:
@@ -25,7 +25,11 @@ def refuse_improper(mode: Estimate) -> None:
     endless = np.concatenate(flat) & unconfined & np.isnan(coordinates.fixed)
     if not endless.any():
         return
-    if causes := _by_findings(mode, endless) or _by_profiles(mode, endless):
+    if (
+        causes := _by_findings(mode, endless)
+        or _by_groups(mode, endless)
+        or _by_profiles(mode, endless)
+    ):
         raise ModelError(
             f"The posterior is improper: with flat priors, nothing confines {listing(causes)} "
             f"({', '.join(dict.fromkeys(causes.values()))}). Give these a proper prior, for "
@@ -49,11 +53,36 @@ def _by_findings(mode: Estimate, endless: Array) -> dict[str, str]:
     return causes
 
 
+def _by_groups(mode: Estimate, endless: Array) -> dict[str, str]:
+    """Scales whose posterior falls no faster than 1/τ, with flat coefficients integrated out."""
+    marginal, problem = marginal_of(mode), mode.problem
+    if marginal is None or (linear := marginal.conditional.linear) is None:
+        return {}
+    positions, causes = problem.coordinates.positions, {}
+    flat = endless[positions[linear.columns]]
+
+    def height(point: Array) -> float:
+        if not np.isfinite(value := marginal.value(point)):
+            return np.nan
+        information = marginal.linear_information(point)[np.ix_(flat, flat)]
+        return float(value + np.linalg.slogdet(information)[1] / 2)
+
+    for index in np.flatnonzero(endless & problem.group_scales):
+        size = 1e3 * max(mode.values[index], np.abs(mode.point).max())
+        with np.errstate(all="ignore"):
+            near, far = (
+                height(np.where(positions == index, s, mode.point)) for s in (size, 10 * size)
+            )
+        if far - near < 1.25 * np.log(10):
+            causes[problem.parameters.labels[index]] = "too few groups"
+    return causes
+
+
 def _can_profile(mode: Estimate) -> bool:
     """Whether profiles are affordable, and can show more than the curvature does."""
     regression = mode.problem.observations.regression
     convex = (regression and regression.convex) or mode.target.objective.convex
-    return not convex and len(mode.point) <= _MAX_PROFILED
+    return not convex and len(mode.point) <= MAX_PROFILED
 
 
 def _closes(mode: Estimate, label: str) -> bool:

@@ -19,7 +19,8 @@ from pm_mle.core.findings import Finding, Kind, warn
 from pm_mle.core.limits import require_draws
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.copies import as_fitted
-from pm_mle.graph.problem import Problem, read_problem
+from pm_mle.graph.problem import Problem
+from pm_mle.graph.reading import read_problem
 from pm_mle.graph.roles import current_model
 from pm_mle.result import Fit, estimate_of
 

@@ -36,7 +36,7 @@ def _log_densities(problem: Problem, draws: AtDraws, idata: xr.DataTree) -> dict
     else:
         # This spares a pass over every row for every draw.
         likelihood = recorded.values - draws.total(others, jacobian=recorded.jacobian)
-    inner = {rv.name for rv in roles.imputed}
+    inner = {rv.name for rv in (*roles.imputed, *roles.latent)}
     return {
         "prior": draws.total([term for term in others if term.name not in inner]),
         "likelihood": likelihood,

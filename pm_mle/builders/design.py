@@ -367,8 +367,8 @@ def _refuse_unquoted_names(text: str, table: Table) -> None:
             )
 
 
-def _refuse_misreadings(text: str) -> None:
-    """Refuse what formulaic would read, silently, as another model."""
+def outer_operators(text: str) -> str:
+    """A formula with all but its own operators, brackets and plain names blanked out."""
     masked = _QUOTED.sub(lambda match: "_" * len(match[0]), text)
     # Blank out the insides of calls and braces, where operators are Python's.
     depth, outer = 0, []
@@ -377,12 +377,14 @@ def _refuse_misreadings(text: str) -> None:
         inside = depth > 0 or opens_call or character == "{"
         depth += (character in "({") - (character in ")}") if inside else 0
         outer.append("_" if inside else character)
-    masked = "".join(outer)
+    return "".join(outer)
+
+
+def _refuse_misreadings(text: str) -> None:
+    """Refuse what formulaic would read, silently, as another model."""
+    masked = outer_operators(text)
     if "|" in masked:
-        raise FormulaError(
-            f"{text!r} has a random effect (`|`), which pm_mle cannot fit yet. C(group) gives each "
-            "group a fixed effect."
-        )
+        raise FormulaError(f"{text!r} has a random effect (`|`), which only the mean can have.")
     if power := re.search(
         r"(\(\s*[\w.]+\s*\)|(?<![\w.])[\w.]*\w)\s*(?:\^|\*\*)\s*(\S*?)(?=[\s+)]|$)", masked
     ):

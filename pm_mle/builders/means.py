@@ -1,9 +1,9 @@
 """The three ways to write f: a linear formula, an arithmetic formula, and a callable."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,7 +14,9 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import applys_between
 
 from pm_mle.builders.arithmetic import parse, to_graph, value_names
-from pm_mle.builders.design import BOOLEAN_SUM, Design
+from pm_mle.builders.design import BOOLEAN_SUM, Design, outer_operators
+from pm_mle.builders.group_terms import split_group_terms
+from pm_mle.builders.groups import RandomEffects
 from pm_mle.builders.priors import Priors, declare_parameter
 from pm_mle.builders.recipe import TableRecipe
 from pm_mle.core.arrays import Array
@@ -37,13 +39,6 @@ class Mean(Protocol):
         """Declare the parameters and return the predictor. Weak priors use its typical size."""
 
 
-def _rows_have_known_errors(recipe: TableRecipe) -> bool:
-    """Whether there are trials or a known σ, with which a coefficient for each row makes sense."""
-    return any(
-        getattr(piece, "role", "") in ("trials", "sigma") for piece in recipe._pieces.values()
-    )
-
-
 class LinearMean:
     """A design matrix times one vector of coefficients."""
 
@@ -57,23 +52,34 @@ class LinearMean:
         of_sigma: bool = False,
     ) -> None:
         prefix = "sigma_" if of_sigma else ""
-        self._design = Design(text, table, exclude, partial(_rows_have_known_errors, recipe))
+        text, terms = (text, []) if of_sigma else split_group_terms(text)
+        groupings = dict.fromkeys(term.columns for term in terms)
+        # A dot stands for the other columns, which the groups are not among.
+        grouped = [name for columns in groupings for name in columns]
+        others = grouped * bool(re.search(r"(?<![\w.])\.(?![\w.])", outer_operators(text)))
+        self._design = Design(text, table, [*exclude, *others], recipe.has_known_errors)
         self._bare = not of_sigma
         self._name = recipe.name("log_sigma" if of_sigma else "beta")
         self._dim = recipe.name(f"{prefix}term")
         self._data = recipe.add(f"{prefix}design", self._design, for_mean=not of_sigma)
         if not of_sigma:
             recipe.coefficients = self._name
+        self._groups = [
+            RandomEffects(
+                [term for term in terms if term.columns == columns], table, recipe, exclude
+            )
+            for columns in groupings
+        ]
 
     def declare(self, model: Any, priors: Priors, centre: float, spread: float) -> Any:
         design = model[self._data]
         matrix = design.get_value(borrow=True)
         terms = self._design.terms
-        return pt.dot(
-            design,
-            priors.coefficients(
-                self._name, self._dim, terms, matrix, centre, spread, bare=self._bare
-            ),
+        beta = priors.coefficients(
+            self._name, self._dim, terms, matrix, centre, spread, bare=self._bare
+        )
+        return sum(
+            (each.declare(model, priors, spread) for each in self._groups), pt.dot(design, beta)
         )
 
 

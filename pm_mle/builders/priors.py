@@ -69,17 +69,43 @@ class Priors:
             return pm.Normal(name, *_weak(design, centre, spread), dims=dim)
         labels = [[term] * bare + [f"{name}[{term}]"] for term in terms]
         priors = [self._take(*each) for each in labels]
-        if all(prior is None for prior in priors):
-            return pm.Flat(name, dims=dim)
-        return _mixed(name, dim, [pm.Flat.dist() if prior is None else prior for prior in priors])
+        return _vector(name, dim, priors, pm.Flat)
+
+    def group_scales(
+        self, name: str, dim: str, terms: Sequence[str], design: Array, spread: float
+    ) -> Any:
+        """Declare the standard deviations with which some coefficients vary between groups."""
+        pm.modelcontext(None).add_coord(dim, terms)
+        if self._weak:
+            return pm.Exponential(name, scale=_weak(design, 0, spread)[1] / _WEAK_WIDTH, dims=dim)
+        return _vector(name, dim, self._by_element(name, terms), pm.HalfFlat)
+
+    def correlations(self, name: str, dim: str, pairs: Sequence[str]) -> Any:
+        """Declare partial correlations. A flat prior on them is proper, so it is weak too."""
+        pm.modelcontext(None).add_coord(dim, pairs)
+        return _vector(name, dim, self._by_element(name, pairs), pm.Uniform, -1, 1)
+
+    def _by_element(self, name: str, labels: Sequence[str]) -> list[Any]:
+        """Priors by label, or by the name of the whole vector."""
+        whole = self._take(name)
+        return [
+            whole if (own := self._take(f"{name}[{label}]")) is None else own for label in labels
+        ]
 
     def finish(self) -> None:
         """Refuse a prior that no parameter took."""
         for label in self._named:
             raise ArgumentError(
-                f"priors names {label!r}, which is neither a linear formula's coefficient nor an "
+                f"priors names {label!r}, which is not a linear formula's parameter or an "
                 f"estimated σ. {suggestion(label, self._offered)}"
             )
+
+
+def _vector(name: str, dim: str, priors: list[Any], default: Any, *arguments: float) -> Any:
+    """A vector with a prior for each element, or None for the default."""
+    if all(prior is None for prior in priors):
+        return default(name, *arguments, dims=dim)
+    return _mixed(name, dim, [default.dist(*arguments) if p is None else p for p in priors])
 
 
 def _weak(design: Array, centre: float, spread: float) -> tuple[Array, Array]:

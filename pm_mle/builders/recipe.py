@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import pytensor
 
 from pm_mle.builders.design import Design
+from pm_mle.builders.grouping import Grouping
 from pm_mle.core.arrays import Array
 from pm_mle.core.recipe import RECIPE_TAG, Call, Rows, Term
 from pm_mle.core.table import Table
@@ -31,9 +32,10 @@ class TableRecipe:
         self.call: Call | None = None
         self.coefficients: str | None = None
         self.parameters: tuple[str, ...] = ()
+        self.latent: tuple[str, ...] = ()
         self.variables: frozenset[str] = frozenset()
         self._taken = set(reserved)
-        self._pieces: dict[str, Piece] = {}
+        self._pieces: dict[str, Piece | Grouping] = {}
         self._of_mean: list[Any] = []
 
     def name(self, wanted: str) -> str:
@@ -44,7 +46,7 @@ class TableRecipe:
         self._taken.add(name)
         return name
 
-    def add(self, wanted: str, piece: Piece, *, for_mean: bool = False) -> str:
+    def add(self, wanted: str, piece: Piece | Grouping, *, for_mean: bool = False) -> str:
         """Add a piece, and return the name of its data container."""
         name = self.name(wanted)
         self._pieces[name] = piece
@@ -66,7 +68,11 @@ class TableRecipe:
             if isinstance(piece, Design):
                 piece.require_listed_terms()
 
-    def read(self, data: Any, needed: Collection[str] | None) -> Rows:
+    def has_known_errors(self) -> bool:
+        """Whether there are trials or a known σ, with which a coefficient for each row is sound."""
+        return any(getattr(p, "role", "") in ("trials", "sigma") for p in self._pieces.values())
+
+    def read(self, data: Any, needed: Collection[str] | None, fitted: Rows | None = None) -> Rows:
         table = data if isinstance(data, Table) else Table(data)
         pieces = {
             name: piece for name, piece in self._pieces.items() if needed is None or name in needed
@@ -79,28 +85,43 @@ class TableRecipe:
         if needed is not None:
             for name, design in designs.items():
                 design.require_rowwise(self.rows.columns, self.rows.arrays[name])
-        arrays = {name: piece(table) for name, piece in pieces.items()}
-        notes = tuple(note for piece in pieces.values() for note in getattr(piece, "notes", ()))
+        arrays, groups = {}, {}
+        for name, piece in pieces.items():
+            if not isinstance(piece, Grouping):
+                arrays[name] = piece(table)
+            elif needed is None:
+                groups[piece.dim], arrays[name] = piece.groups(table)
+            else:
+                arrays[name] = piece.places(table, (fitted or self.rows).groups[piece.dim])
+        notes = [note for piece in pieces.values() for note in getattr(piece, "notes", ())]
+        notes += [f"Groups of {dim}: {len(each.members):,}" for dim, each in groups.items()]
         kept: dict[str, Any] = {}
         if needed is None:
             # Marginal effects need the columns themselves. Most are in a design matrix already.
             for name, design in designs.items():
                 kept |= design.unchanged_columns(arrays[name])
             for name in dict.fromkeys(n for n in columns if n not in kept):
-                levels = any(name in d.columns and d.only_levels(name) for d in designs.values())
+                users = [piece for piece in pieces.values() if name in piece.columns]
+                levels = all(isinstance(piece, Grouping) for piece in users) or any(
+                    isinstance(piece, Design) and piece.only_levels(name) for piece in users
+                )
                 kept[name] = (table.levels(name) if levels else table.column(name)).copy()
-        return replace(rows, arrays=arrays, notes=tuple(dict.fromkeys(notes)), columns=kept)
+        return replace(
+            rows, arrays=arrays, notes=tuple(dict.fromkeys(notes)), columns=kept, groups=groups
+        )
 
     def declare(self, model: Any, table: Table, dim: str) -> None:
         """Read the table into data containers, whose first dimension is ``dim``."""
         self.rows = self.read(table, None)
         model.add_coord(dim, length=int(self.rows.kept.sum()))
+        for name, groups in self.rows.groups.items():
+            model.add_coord(name, groups.labels)
         for name, values in self.rows.arrays.items():
             # pm.Data would scan these fresh, checked arrays once more and copy them twice.
             container = pytensor.shared(values, name, borrow=True)
             model.register_data_var(container, dims=(dim,) if values.ndim == 1 else None)
 
     def attach(self, model: Any, observed: Any) -> None:
-        self.parameters = tuple(rv.name for rv in model.free_RVs)
+        self.parameters = tuple(rv.name for rv in model.free_RVs if rv.name not in self.latent)
         self.variables = frozenset(model.named_vars)
         setattr(observed.tag, RECIPE_TAG, self)

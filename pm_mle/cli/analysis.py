@@ -80,6 +80,7 @@ def _fit_arguments(fitting: Fitting) -> dict[str, Any]:
         "max_iter": fitting.max_iter,
         "potentials": potentials,
         "latent": [] if latent == ["none"] else latent or None,
+        "quadrature_points": fitting.quadrature_points,
         "random_seed": fitting.seed,
     }
 

@@ -76,6 +76,8 @@ class Fitting:
         What a model file's Potentials belong to: likelihood, prior, or NAME=either for each.
     latent
         A model file's latent variables, or "none".
+    quadrature_points
+        For one random effect in each group, integrate by this many points. By default 1, Laplace.
     seed
         The seed for restarts and for sampling. By default 0.
     """
@@ -89,6 +91,7 @@ class Fitting:
     max_iter: int | None = None
     potentials: tuple[str, ...] = ()
     latent: tuple[str, ...] = ()
+    quadrature_points: int = 1
     seed: int = 0
 
 

@@ -16,11 +16,12 @@ def plain_options(data: Any, clusters: Any, **others: Any) -> Options:
     return {
         "data": None if data is None else GIVEN,
         "clusters": clusters if clusters is None or isinstance(clusters, str) else GIVEN,
-        **{name: _plain(value) for name, value in others.items()},
+        **{name: plain(value) for name, value in others.items()},
     }
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """One argument as text, numbers, lists and dicts."""
     if hasattr(value, "items"):
         return {str(getattr(key, "name", key)): _leaf(each) for key, each in value.items()}
     if isinstance(value, Iterable) and not isinstance(value, str):

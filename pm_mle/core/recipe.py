@@ -24,6 +24,22 @@ class Rows:
     source: Any = None
     # The complete rows of the columns that were read, as they were then.
     columns: dict[str, Any] = field(default_factory=dict)
+    # For the dimension of each random effect, the groups that these rows have.
+    groups: dict[str, "Groups"] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The distinct combinations of some columns, as a pd.MultiIndex."""
+
+    members: Any
+
+    @property
+    def labels(self) -> tuple[Any, ...]:
+        """The groups as the coordinates of a model."""
+        if self.members.nlevels == 1:
+            return tuple(self.members.get_level_values(0).tolist())
+        return tuple(":".join(map(str, group)) for group in self.members.tolist())
 
 
 @dataclass(frozen=True)
@@ -66,6 +82,10 @@ class Recipe(Protocol):
         """The builder's own variables, which are never latent."""
 
     @property
+    def latent(self) -> tuple[str, ...]:
+        """Its standardised random effects."""
+
+    @property
     def variables(self) -> frozenset[str]:
         """The names of all that the builder put in the model."""
 
@@ -80,8 +100,9 @@ class Recipe(Protocol):
     def require_listed_terms(self) -> None:
         """Raise if the formula has a term that would not be rebuilt from a file."""
 
-    def read(self, data: Any, needed: Collection[str] | None) -> Rows:
+    def read(self, data: Any, needed: Collection[str] | None, fitted: Rows | None = None) -> Rows:
         """Read another table with the same levels and knots.
 
-        ``needed`` names the data containers of a prediction, and is None for a fit.
+        ``needed`` names the data containers of a prediction, and is None for a fit. A fit finds
+        its own groups, and a prediction has those of the ``fitted`` rows.
         """

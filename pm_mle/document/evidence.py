@@ -13,6 +13,7 @@ from pm_mle.bayes.comparison import compare_posterior
 from pm_mle.core.errors import Error
 from pm_mle.core.findings import Finding, FitWarning, Kind
 from pm_mle.core.options import Options
+from pm_mle.inference.profiler import MAX_PROFILED
 from pm_mle.plots.posterior import checked_draws
 from pm_mle.reporting.description import Description
 from pm_mle.reporting.overview import MAX_ROWS, Overview
@@ -27,8 +28,6 @@ from pm_mle.result import (
 )
 
 LEVEL = 0.95
-# Up to this many, compare_posterior's intervals are the profile's.
-_MAX_PROFILED = 30
 # In the units of Target.iteration_cost, summed over the parameters: some ten seconds of refits.
 _REFIT_BUDGET = 0.5
 
@@ -144,7 +143,7 @@ def _posterior(found: Evidence, idata: xr.DataTree) -> pd.DataFrame | None:
 
 
 def _profile(found: Evidence) -> pd.DataFrame | None:
-    if found.compared and found.posterior is not None and len(found.wald) <= _MAX_PROFILED:
+    if found.compared and found.posterior is not None and len(found.wald) <= MAX_PROFILED:
         return found.posterior[["conf_low", "conf_high"]].reindex(found.wald.index)
     if not found.can_refit:
         found.omissions["Profile intervals"] = (

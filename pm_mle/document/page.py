@@ -15,7 +15,7 @@ from pm_mle.document.conclusions import conclusions
 from pm_mle.document.evidence import gather
 from pm_mle.document.figures import figures
 from pm_mle.document.notation import typeset
-from pm_mle.result import Fit
+from pm_mle.result import Fit, saved_of
 
 
 def report(
@@ -55,7 +55,7 @@ def report(
     if not all(isinstance(note, str) for note in notes):
         raise ArgumentError("notes must be sentences: a string, or a list of strings.")
     require_writable(path)
-    evidence = gather(fit, idata)
+    evidence = gather(fit, saved.posterior if idata is None and (saved := saved_of(fit)) else idata)
     page = _template().render(
         evidence=evidence,
         conclusions=conclusions(evidence, exponentiate=exponentiate),

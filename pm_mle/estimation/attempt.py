@@ -83,7 +83,8 @@ def _off_idle_bounds(target: Target, solution: Solution) -> Solution:
 def _with_roughness(target: Target, solution: Solution) -> Solution:
     """Measure the value's rounding error, which a difference of huge log-gammas makes large."""
     point, local = solution.point, solution.local
-    if target.regression is not None:
+    hierarchy = target.problem.hierarchy
+    if target.regression is not None or (hierarchy and hierarchy.pooled.regression):
         return solution
     nudges = 1e-12 * np.random.default_rng(0).normal(size=(8, len(point)))
     values = [target.objective.value(target.box.clip(point * (1 + nudge))) for nudge in nudges]

@@ -191,6 +191,17 @@ def _boundary(estimate: Estimate) -> Iterator[Finding]:
         shown = ", ".join(
             f"{name} = {value:g}" for name, value in zip(names[:8], values[concerned], strict=False)
         )
+        hierarchy, owned = problem.hierarchy, problem.coordinates.owners == owner
+        singular = np.isin(values[concerned], (-1, 0, 1)).all()
+        if hierarchy is not None and singular and hierarchy.spreading[owned].all():
+            message = (
+                f"The estimate {shown} makes the random effects' covariance singular: a scale is "
+                "zero, or a correlation is ±1. The groups differ no more in that respect than "
+                f"chance explains. {conditional} Drop that effect, or see from its profile "
+                "interval or its posterior how large it may be."
+            )
+            yield Finding(Kind.BOUNDARY, names, message)
+            continue
         yield Finding(
             Kind.BOUNDARY,
             names,

@@ -97,7 +97,8 @@ def _runaway(target: Target, path: Path, end: Solution, fleeing: Array, signs: A
 
 def _runaway_kind(target: Target, path: Path, end: Solution) -> Kind:
     """Separation, if the runaway makes some binary rows certain."""
-    regression = target.problem.observations.regression
+    hierarchy = target.problem.hierarchy
+    regression = (hierarchy.pooled if hierarchy else target.problem.observations).regression
     if regression is None or not isinstance(regression.family, Binomial):
         return Kind.NO_FINITE_MLE
     with np.errstate(all="ignore"):

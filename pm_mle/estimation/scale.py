@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import brentq
 
 from pm_mle.core.arrays import Array
 from pm_mle.graph.observations import OneScale
@@ -42,8 +43,17 @@ def with_factor(scale: OneScale, box: Box, point: Array, factor: float) -> Array
         return guesses[0]
     match = Regression(Squares(np.log([factor]), None), [LogFactor(scale)], len(point))
     with np.errstate(all="ignore"):
-        start = min(guesses, key=match.value)
-    return minimize(match, start, box.pin(~own, point), 1000).point
+        start = min(guesses, key=lambda g: (not box.inside(g)[own].all(), match.value(g)))
+    found = minimize(match, start, box.pin(~own, point), 1000).point
+
+    def miss(value: float) -> float:
+        return scale.factor(np.where(own, value, point)) / factor - 1
+
+    # A step may overshoot to where σ has no slope, as √(1 + τ²) has none at τ = 0.
+    ends = start[scale.coordinate], found[scale.coordinate]
+    if abs(miss(ends[1])) > 1e-9 and miss(ends[0]) * miss(ends[1]) < 0:
+        return np.where(own, brentq(miss, *ends, xtol=1e-300), point)
+    return found
 
 
 def collapsed_limit(scale: OneScale, box: Box, point: Array) -> float:

@@ -1,12 +1,16 @@
 """Starting points: a better first one, and seeded others to restart from."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from pm_mle.core.arrays import Array
-from pm_mle.estimation.target import Target
+from pm_mle.estimation.group_starts import with_group_scales
+from pm_mle.estimation.scale import with_factor
+from pm_mle.estimation.target import Target, make_target
 from pm_mle.graph.initial import prior_draw
+from pm_mle.graph.marginal import Hierarchy
 from pm_mle.likelihoods.families import Gaussian, Squares
 from pm_mle.likelihoods.regression import Regression
 from pm_mle.solver import minimize
@@ -19,6 +23,8 @@ _PRIOR_DRAWS = 8
 def first_start(target: Target) -> Array:
     """The model's start; if σ is among the coordinates, with the mean and then σ fitted in turn."""
     start = target.start
+    if (hierarchy := target.problem.hierarchy) is not None:
+        return _from_pooled(target, hierarchy)
     regression = target.problem.observations.regression
     if target.one_scale or not (regression and isinstance(regression.family, Gaussian)):
         return start
@@ -32,6 +38,19 @@ def first_start(target: Target) -> Array:
     ).point
     with np.errstate(all="ignore"):
         return min(start, point, key=target.objective.value)
+
+
+def _from_pooled(target: Target, hierarchy: Hierarchy) -> Array:
+    """The fit without groups, with their scales then set from what it leaves."""
+    start = target.start
+    plain = make_target(replace(target.problem, observations=hierarchy.pooled, hierarchy=None))
+    plain = replace(plain, box=plain.box.pin(hierarchy.spreading | ~target.box.movable, start))
+    limit = min(target.iterations, 30)
+    found = minimize(plain.objective, first_start(plain), plain.box, limit, tolerance=1e-2)
+    point = found.point
+    if (scale := plain.one_scale) is not None:
+        point = with_factor(scale, target.box, point, np.sqrt(scale.squares.unit(found.value)))
+    return min(start, target.box.clip(with_group_scales(target, point)), key=target.objective.value)
 
 
 class Restarts:

@@ -1,6 +1,8 @@
 """Puts other rows in the place of those that a model was built with."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,22 +22,31 @@ from pm_mle.graph.program import Data, evaluate
 from pm_mle.graph.roles import Roles
 
 
-def bind(
-    roles: Roles, data: Data, table: Any, graphs: list[Any], *, to_fit: bool
-) -> tuple[Data, Rows]:
-    """The model's data with a table's rows in it, for use in ``graphs``."""
-    model = roles.model
+def reader(
+    roles: Roles, data: Data, graphs: list[Any], *, to_fit: bool, fitted: Rows | None = None
+) -> Callable[[Any], Rows]:
+    """The way from a table to the values of the data containers that some graphs use."""
     if roles.recipe is not None:
-        rows = roles.recipe.read(table, None if to_fit else containers(roles, data, graphs))
-    else:
-        rows = _read_by_name(roles, data, Table(table), graphs, to_fit)
-    bound = dict(data)
+        needed = None if to_fit else containers(roles, data, graphs)
+        return partial(roles.recipe.read, needed=needed, fitted=fitted)
+    counts, used = row_counts(roles, data), containers(roles, data, graphs)
+    _refuse_constants(roles, data, list(ancestors(graphs, blockers=roles.model.free_RVs)), counts)
+    by_row = {name: value for name, value in used.items() if value.ndim and len(value) in counts}
+    others = [name for name in used if name not in by_row]
+    return partial(_read_by_name, by_row, others, index_containers(roles, graphs), to_fit)
+
+
+def with_rows(roles: Roles, data: Data, rows: Rows) -> Data:
+    """The data with some rows in their containers, and the dimensions' lengths to match."""
+    model, bound = roles.model, dict(data)
+    lengths = {dim: len(groups.members) for dim, groups in rows.groups.items()}
     for name, values in rows.arrays.items():
         bound[model[name].container] = values
-        for dim, length in zip(model.named_vars_to_dims.get(name, ()), values.shape, strict=False):
-            if isinstance(model.dim_lengths.get(dim), SharedVariable):
-                bound[model.dim_lengths[dim].container] = np.array(length)
-    return bound, rows
+        lengths |= zip(model.named_vars_to_dims.get(name, ()), values.shape, strict=False)
+    for dim, length in lengths.items():
+        if isinstance(model.dim_lengths.get(dim), SharedVariable):
+            bound[model.dim_lengths[dim].container] = np.array(length)
+    return bound
 
 
 def row_counts(roles: Roles, data: Data) -> set[int]:
@@ -50,26 +61,23 @@ def row_counts(roles: Roles, data: Data) -> set[int]:
     return {len(value) for value in (*values, *masks) if np.ndim(value)}
 
 
-def _read_by_name(roles: Roles, data: Data, table: Table, graphs: list[Any], to_fit: bool) -> Rows:
-    counts = row_counts(roles, data)
-    sources = list(ancestors(graphs, blockers=roles.model.free_RVs))
-    used = containers(roles, data, graphs)
-    by_row = [name for name, value in used.items() if value.ndim and len(value) in counts]
-    _refuse_constants(roles, data, sources, counts)
+def _read_by_name(
+    by_row: dict[str, Array], others: list[str], indices: set[str], to_fit: bool, data: Any
+) -> Rows:
+    table = Table(data)
     if absent := [name for name in by_row if name not in table.names]:
         raise DataError(
             f"The new data lack {listing(absent)}, which the model needs for every row. Columns go "
             f"to the model's pm.Data by name, and these have {listing(table.names)}."
         )
-    if unused := [name for name in used if name in table.names and name not in by_row]:
+    if unused := [name for name in others if name in table.names]:
         raise DataError(
             f"{listing(unused)} is a pm.Data that does not have one entry for each row, so a "
             "column cannot replace it. Leave it out of the new data, or change it with "
             "pm.set_data."
         )
     table, rows = table.complete(by_row, allow_none=not to_fit)
-    indices = index_containers(roles, graphs)
-    arrays = {name: _like(table, name, used[name], name in indices) for name in by_row}
+    arrays = {name: _like(table, name, old, name in indices) for name, old in by_row.items()}
     return replace(rows, arrays=arrays)
 
 

@@ -191,7 +191,7 @@ def _interior(first: Array, chart: _Chart) -> Array:
 
 def _partly_held(chart: _Chart, rv: Any, value: Array, held: Array) -> _Chart:
     free = np.flatnonzero(~held)
-    coordinates = pt.vector(rv.name, dtype="float64", shape=(len(free),))
+    coordinates = pt.TensorType("float64", (len(free),))(rv.name)
     natural = pt.constant(value.ravel())[free].set(coordinates).reshape(value.shape)
     lower, upper = (np.broadcast_to(end, value.shape).ravel()[free] for end in chart.box)
     inverse = chart.inverse.ravel()[free]
@@ -230,6 +230,11 @@ def _chart(roles: Roles, rv: Any, value: Array, data: Data) -> _Chart:
             support = np.maximum(support[0], lower), np.minimum(support[1], upper)
             coordinates = placeholder(rv)
             return _Chart(coordinates, coordinates, tensor, support, support, direct=True)
+    if [step.name for step in steps] == ["cholesky-cov-packed"]:
+        # A factor's diagonal reaches zero where a scale does, or a correlation reaches ±1.
+        diagonal = np.isin(np.arange(value.shape[-1]), evaluate([steps[0].diag_idxs])[0])
+        support, coordinates = (np.where(diagonal, 0.0, -np.inf), np.inf), placeholder(rv)
+        return _Chart(coordinates, coordinates, tensor, support, support, direct=True)
     confining = all(map(is_interval, steps[:-1])) and all(
         np.ptp(np.nan_to_num(end)) == 0 for end in support
     )

@@ -18,9 +18,11 @@ from pymc.model.fgraph import (
 from pymc.pytensorf import toposort_replace
 from pytensor.compile import SharedVariable
 
+from pm_mle.core.errors import ModelError, listing
 from pm_mle.graph.expressions import has_dims, like
 from pm_mle.graph.flat_prior import OWN_INTERVAL, FlatPrior
-from pm_mle.graph.problem import Problem, read_problem
+from pm_mle.graph.problem import Problem
+from pm_mle.graph.reading import read_problem
 from pm_mle.graph.roles import PotentialRoles, parents, shallow_copy
 from pm_mle.graph.supports import default_steps, limits, steps_of
 
@@ -49,6 +51,12 @@ def with_flat_priors(
     """
     problem = read_problem(model, potentials=potentials, latent=latent)
     roles, coordinates = problem.roles, problem.coordinates
+    if roles.latent:
+        raise ModelError(
+            f"pm.find_MAP cannot integrate out {listing(rv.name for rv in roles.latent)}, and "
+            "their joint mode with the parameters is not the MLE. Use mle.fit, or latent=[] to "
+            "make them ordinary parameters."
+        )
     starts = problem.parameters.unflatten(coordinates.natural(coordinates.start))
     unused = [rv for rv in roles.model.free_RVs if rv not in roles.parameters]
     derived = [

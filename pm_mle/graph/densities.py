@@ -27,8 +27,8 @@ def log_densities(
     ``responses`` replaces the observed values.
     """
     model = roles.model
-    needed = set(ancestors(terms))
-    stand_ins = {rv: rv.type(name=rv.name) for rv in model.basic_RVs if rv in needed}
+    needed = {source.owner for source in ancestors(terms)}
+    stand_ins = {rv: rv.type(name=rv.name) for rv in model.basic_RVs if rv.owner in needed}
     try:
         with without_compiler():
             densities = conditional_logp(stand_ins, warn_rvs=False)

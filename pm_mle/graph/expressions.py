@@ -24,7 +24,8 @@ def has_dims(variable: Any) -> bool:
 
 def placeholder(rv: Any) -> Any:
     """A plain tensor input that can stand for a variable."""
-    return pt.tensor(name=rv.name, dtype=rv.type.dtype, shape=rv.type.shape)
+    # pt.tensor would refuse a name that reads as a type, such as "half".
+    return pt.TensorType(rv.type.dtype, rv.type.shape)(rv.name)
 
 
 def like(variable: Any, tensor: Any) -> Any:

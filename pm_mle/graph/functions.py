@@ -13,7 +13,7 @@ from pymc.pytensorf import rewrite_pregrad
 from pytensor.scalar.math import GammaLn
 
 from pm_mle.core.arrays import Array, stack_columns
-from pm_mle.core.memo import LastCall
+from pm_mle.core.memo import LastCall, Memo
 from pm_mle.graph.kernels import broadcast, scalar_op
 from pm_mle.graph.program import Data, Program, without_compiler
 from pm_mle.graph.structure import is_affine, used_elements
@@ -203,23 +203,28 @@ class Function:
 
     @cached_property
     def _reverse(self) -> Program | None:
-        (output,), (shape,) = self.outputs, self.shapes
-        weights = pt.tensor(dtype="float64", shape=shape)
-        gradients = _gradients((weights * output).sum(), self.inputs)
-        examples = self.inputs.examples() | {weights: np.zeros(shape)}
+        weights = [pt.tensor(dtype="float64", shape=shape) for shape in self.shapes]
+        pairs = zip(weights, self.outputs, strict=True)
+        gradients = _gradients(pt.add(*((w * output).sum() for w, output in pairs)), self.inputs)
+        examples = self.inputs.examples() | {w: np.zeros(w.type.shape) for w in weights}
         return None if gradients is None else Program(examples, gradients, self.data)
 
     def pullback(self, point: Array, weights: Array) -> Array:
         """``weights @ jacobian``, in one reverse pass."""
-        if self._reverse is not None:
-            parts = self._reverse(
+        if (reverse := self._reverse) is not None:
+            parts = np.split(
+                weights, np.cumsum([np.prod(s, dtype=int) for s in self.shapes[:-1]], dtype=int)
+            )
+            given = [
                 *self.inputs.split(point),
                 *self.inputs.extras.values(),
-                weights.reshape(self.shapes[0]),
-            )
-            gradient = np.concatenate([np.ravel(part) for part in parts])[self.columns]
-            if not np.isnan(gradient).any():
-                return gradient
+                *map(np.reshape, parts, self.shapes),
+            ]
+            for absorbing in (False, True):
+                values = reverse.run(given, absorbing=absorbing)
+                gradient = np.concatenate([np.ravel(values[slot]) for slot in reverse.outputs])
+                if not np.isnan(gradient[self.columns]).any():
+                    return gradient[self.columns]
         return np.asarray(weights @ self.jacobian(point))
 
     @cached_property
@@ -262,17 +267,22 @@ def _gradients(total: Any, inputs: Inputs) -> list[Any] | None:
 class LogDensity:
     """The sum of some log-density terms."""
 
-    def __init__(self, inputs: Inputs, terms: Sequence[Any], data: Data) -> None:
+    def __init__(
+        self, inputs: Inputs, terms: Sequence[Any], data: Data, memo: Memo | None = None
+    ) -> None:
+        self._terms, self._memo = terms, Memo() if memo is None else memo
+        self.function = Function(inputs, [self._memo("total", self._total)], data)
+        self._size = len(inputs.example)
+
+    def _total(self) -> Any:
         with without_compiler():
             # Without PyMC's rewrites, log(sigmoid(x)) and the like underflow.
-            total = rewrite_pregrad(pt.add(0.0, *(term.sum() for term in terms)))
-        self.function = Function(inputs, [total], data)
-        self._size = len(inputs.example)
+            return rewrite_pregrad(pt.add(0.0, *(term.sum() for term in self._terms)))
 
     @cached_property
     def _slopes(self) -> Function | None:
         function = self.function
-        gradients = _gradients(function.outputs[0], function.inputs)
+        gradients = self._memo("slopes", lambda: _gradients(function.outputs[0], function.inputs))
         if gradients is None:
             return None
         return Function(function.inputs, [*function.outputs, *gradients], function.data)

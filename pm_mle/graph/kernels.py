@@ -5,10 +5,12 @@ import threading
 from collections.abc import Callable
 from functools import cache, partial, reduce
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pytensor.scalar as ps
 from pymc.logprob.utils import CheckParameterValue
+from pytensor.tensor.basic import AllocEmpty
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot, Sum
@@ -112,8 +114,18 @@ def shuffle(op: Any, value: Any, leading: int = 0) -> Array:
     return np.asarray(value.transpose(kept).reshape((*value.shape[:leading], *shape)))
 
 
+# Kernels that take long to make. A refit to other rows meets the same nodes again.
+_PERFORMERS: WeakKeyDictionary[Any, Kernel] = WeakKeyDictionary()
+
+
 def _performed(node: Any) -> Kernel:
     """Any other operation, through PyTensor's own Python implementation."""
+    if (found := _PERFORMERS.get(node)) is None:
+        found = _PERFORMERS[node] = _performer(node)
+    return found
+
+
+def _performer(node: Any) -> Kernel:
     node = node.clone_with_new_inputs([variable.type() for variable in node.inputs])
     storage: dict[Any, list[Any]] = {v: [None] for v in (*node.inputs, *node.outputs)}
     computed = {variable: [True] for variable in storage}
@@ -151,6 +163,8 @@ def kernel(node: Any) -> Kernel:
         return partial(np.sum, axis=op.axis)
     if is_dot(op):
         return np.matmul
+    if isinstance(op, AllocEmpty):
+        return lambda *shape: widen(np.zeros(shape, op.dtype))
     if isinstance(op, CheckParameterValue):
         return _checked
     return _performed(node)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pytensor.scalar as ps
 from pytensor.compile.ops import TypeCastingOp
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.einsum import Einsum
 from pytensor.tensor.shape import SpecifyShape
@@ -16,7 +17,7 @@ from pm_mle.core.errors import ArgumentError, ModelError, listing, suggestion
 from pm_mle.graph.expressions import distribution, placeholder, reached, substitute
 from pm_mle.graph.kernels import is_dot, scalar_op
 from pm_mle.graph.program import Data, evaluate
-from pm_mle.graph.roles import Roles
+from pm_mle.graph.roles import Roles, parents, with_latent
 from pm_mle.graph.structure import linear_inputs
 from pm_mle.graph.supports import default_steps, steps_of
 
@@ -35,56 +36,56 @@ _LOCATION = {
 _SCALE_TRANSFORMS = {"log", "log_exp_m1", "logodds", "interval"}
 
 
-def refuse_latent(
+def find_latent(
     roles: Roles,
     starts: Mapping[Any, Array],
     data: Data,
     latent: Iterable[str] | None,
-    held: Collection[Any] = (),
-) -> None:
-    """Raise if the model has, or may have, variables that should be integrated out."""
+    held: Collection[str],
+) -> Roles:
+    """The roles with the named variables latent, or else those that plainly are."""
     if latent is not None:
-        _refuse_named(roles, [latent] if isinstance(latent, str) else list(latent))
-        return
-    own = roles.recipe.parameters if roles.recipe else ()
-    eligible = [rv for rv in roles.parameters if rv.name not in own and rv not in held]
-    centred = [rv for rv in eligible if starts[rv].size > 1 and _is_centred(roles, rv, data)]
-    nested = {rv: above for rv in eligible if (above := roles.parents(rv))}
-    if not centred and not nested:
-        return
-    graph = _Likelihood(roles, starts, data)
-    candidates = graph.scaled(centred) | nested
-    if not candidates:
-        return
-    effects = [rv for rv, scales in candidates.items() if graph.is_random_effect(rv, scales)]
-    escape = "latent=[] makes them ordinary parameters, whose distribution is dropped"
-    if effects:
-        raise ModelError(
-            f"The model has random effects: {listing(rv.name for rv in effects)}. Their joint mode "
-            "with the group scale is not the MLE, and pm_mle cannot integrate them out yet. "
-            f"{escape} (fixed effects)."
-        )
-    names = [rv.name for rv in candidates]
+        return with_latent(roles, _named(roles, latent))
+    if roles.recipe is not None:
+        held = [*held, *roles.recipe.parameters]
+        roles = with_latent(roles, _named(roles, roles.recipe.latent))
+    # What random effects depend on may be random effects too, as classes depend on schools.
+    while True:
+        eligible = [rv for rv in roles.parameters if rv.name not in held]
+        centred = [rv for rv in eligible if starts[rv].size > 1 and _is_centred(roles, rv, data)]
+        nested = {rv: above for rv in eligible if (above := roles.parents(rv))}
+        if not centred and not nested:
+            return roles
+        graph = _Likelihood(roles, starts, data)
+        if not (candidates := graph.scaled(centred) | nested):
+            return roles
+        effects = [rv for rv, scales in candidates.items() if graph.is_random_effect(rv, scales)]
+        if not effects:
+            raise _undecided(roles, candidates)
+        roles = with_latent(roles, [*roles.latent, *effects])
+
+
+def _undecided(roles: Roles, candidates: dict[Any, list[Any]]) -> ModelError:
+    names, certain = [rv.name for rv in candidates], [rv.name for rv in roles.latent]
     causes = dict.fromkeys(cause.name for causes in candidates.values() for cause in causes)
-    raise ModelError(
+    return ModelError(
         f"The distribution or scale of {listing(names)} depends on {listing(causes)}, so the model "
-        f"does not say whether they are parameters or latent variables. {escape}; "
-        f"latent={names!r} asks to integrate them out, which pm_mle cannot do yet."
+        f"does not say whether they are parameters or latent variables. latent={certain!r} makes "
+        f"them ordinary parameters, whose distribution is dropped; latent={certain + names!r} "
+        "integrates them out, if they are Gaussian."
     )
 
 
-def _refuse_named(roles: Roles, names: list[str]) -> None:
-    known = [rv.name for rv in roles.model.free_RVs]
+def _named(roles: Roles, latent: Any) -> list[Any]:
+    known = {rv.name: rv for rv in roles.model.free_RVs}
+    several = isinstance(latent, Iterable) and not isinstance(latent, str | Variable)
+    names = [getattr(each, "name", each) for each in (latent if several else [latent])]
     for name in names:
-        if name not in known:
+        if not isinstance(name, str) or name not in known:
             raise ArgumentError(
                 f"latent names {name!r}, not a free variable. {suggestion(name, known)}"
             )
-    if names:
-        raise ModelError(
-            f"pm_mle cannot integrate out latent variables yet, so it cannot fit {listing(names)} "
-            "as random effects. latent=[] makes them ordinary parameters."
-        )
+    return [known[name] for name in names]
 
 
 def _is_centred(roles: Roles, rv: Any, data: Data) -> bool:
@@ -101,9 +102,9 @@ class _Likelihood:
 
     def __init__(self, roles: Roles, starts: Mapping[Any, Array], data: Data) -> None:
         self.roles, self.data, self.starts = roles, data, starts
-        self.inputs = {rv: placeholder(rv) for rv in roles.parameters}
+        self.inputs = {rv: placeholder(rv) for rv in (*roles.parameters, *roles.latent)}
         self.rvs = {stand_in: rv for rv, stand_in in self.inputs.items()}
-        sources = [source for rv in roles.observed for source in distribution(rv)[1]]
+        sources = [s for rv in (*roles.observed, *roles.latent) for s in distribution(rv)[1]]
         self.graphs = substitute(
             [*sources, *roles.likelihood_potentials], roles.observations | self.inputs
         )
@@ -171,6 +172,10 @@ class _Likelihood:
             distribution(o)[1] for o in self.roles.observed if distribution(o)[0].name == "normal"
         ]
         noise = reached([parameters[1] for parameters in normals], self.roles.parameters)
+        op, parameters = distribution(rv)
+        if self.roles.parents(rv) and op.name in _GAUSSIAN:
+            # A free mean alone, as in Normal(mu, 10), is a prior and not a spread of groups.
+            scales = parents(self.roles.model, parameters[op.name in _LOCATION :])
         own_scale = any(scale not in noise for scale in scales)
         return (
             distribution(rv)[0].name in _GAUSSIAN

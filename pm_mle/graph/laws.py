@@ -29,6 +29,18 @@ _NODES = np.arange(-3, 3.01, 0.125)
 _MAX_OUTCOMES = 3000
 
 
+def response_values(
+    stand_ins: Mapping[Any, Any], like: Responses, responses: Responses
+) -> dict[Any, Array]:
+    """Responses as the values of the observed variables' stand-ins, in the shapes of others."""
+    return {
+        value: np.reshape(responses[rv.name], like[rv.name].shape).astype(
+            float if "float" in value.dtype else np.int64
+        )
+        for rv, value in stand_ins.items()
+    }
+
+
 class Sampler:
     """Draws some random variables that are written in the solver's coordinates."""
 
@@ -69,12 +81,7 @@ class Laws:
         self._inputs = replace(coordinates.inputs, extras=self._extras(responses))
 
     def _extras(self, responses: Responses) -> dict[Any, Array]:
-        return {
-            value: np.reshape(responses[rv.name], self.responses[rv.name].shape).astype(
-                float if "float" in value.dtype else np.int64
-            )
-            for rv, value in self._values.items()
-        }
+        return response_values(self._values, self.responses, responses)
 
     def is_discrete(self, name: str) -> bool:
         return "float" not in self._roles.model[name].type.dtype

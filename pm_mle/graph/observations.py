@@ -12,6 +12,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import DataError, ModelError
+from pm_mle.core.memo import Memo
 from pm_mle.graph.coordinates import Coordinates
 from pm_mle.graph.densities import log_densities
 from pm_mle.graph.expressions import distribution, distribution_name, has_dims, substitute
@@ -65,26 +66,28 @@ class Observations:
 
 
 def read_observations(
-    roles: Roles, coordinates: Coordinates, starts: Mapping[Any, Array]
+    roles: Roles, coordinates: Coordinates, starts: Mapping[Any, Array], memo: Memo | None = None
 ) -> Observations:
     """The likelihood of the observed variables, by the fastest path that is provably right."""
-    responses = {rv.name: _response(roles, rv, coordinates) for rv in roles.observed}
+    memo = Memo() if memo is None else memo
+    graphs = memo("responses", lambda: [_response_graph(roles, rv) for rv in roles.observed])
+    found = zip(roles.observed, evaluate(graphs, coordinates.data), strict=True)
+    responses = {rv.name: _checked(rv, values) for rv, values in found}
     if len(responses) == 1 and not roles.likelihood_potentials:
         (rv,) = roles.observed
         if type(distribution(rv)[0]) in (NormalRV, BernoulliRV, BinomialRV):
-            regression = _regression(roles, coordinates, rv, responses[rv.name])
+            regression = _regression(roles, coordinates, rv, responses[rv.name], memo)
             if regression is not None:
                 return regression
     for rv in roles.observed:
         _require_aligned(roles, coordinates, rv, responses[rv.name].shape)
-    terms = log_densities(
-        roles, coordinates, starts, [*roles.observed, *roles.likelihood_potentials]
-    )
+    whole = [*roles.observed, *roles.likelihood_potentials]
+    terms = memo("terms", lambda: log_densities(roles, coordinates, starts, whole))
     rowwise = Function(coordinates.inputs, terms, coordinates.data)
     for (name, values), shape in zip(responses.items(), rowwise.shapes, strict=False):
         if np.prod(shape) > values.size:
             raise _mismatch(name, values.shape, shape)
-    density = LogDensity(coordinates.inputs, terms, coordinates.data)
+    density = LogDensity(coordinates.inputs, terms, coordinates.data, memo)
     rows = sum(int(np.prod(shape)) for shape in rowwise.shapes)
     names = [
         *map(distribution_name, roles.observed),
@@ -115,12 +118,15 @@ def drawn(roles: Roles, coordinates: Coordinates, rv: Any) -> Any:
     return variable
 
 
-def _response(roles: Roles, rv: Any, coordinates: Coordinates) -> Array:
+def _response_graph(roles: Roles, rv: Any) -> Any:
     value = roles.observations[rv]
     # PyMC casts a pm.Data to the variable's type, which would turn 0.5 into 0.
     if value.owner and isinstance(getattr(value.owner.op, "scalar_op", None), ps.Cast):
         value = value.owner.inputs[0]
-    (values,) = evaluate(substitute([value], {}), coordinates.data)
+    return substitute([value], {})[0]
+
+
+def _checked(rv: Any, values: Array) -> Array:
     values = np.asarray(values, dtype=float)
     if not values.size:
         raise DataError(f"{rv.name!r} has no rows, so there is nothing to fit.")
@@ -158,9 +164,9 @@ def _require_aligned(
 
 
 def _regression(
-    roles: Roles, coordinates: Coordinates, rv: Any, values: Array
+    roles: Roles, coordinates: Coordinates, rv: Any, values: Array, memo: Memo
 ) -> Observations | None:
-    node = drawn(roles, coordinates, rv).owner
+    node = memo("drawn", lambda: drawn(roles, coordinates, rv).owner)
     if not isinstance(node.op, NormalRV | BernoulliRV | BinomialRV):
         return None
     parameters, response, size = (
@@ -206,7 +212,7 @@ def _regression(
         )
     else:
         _require((response == 0) | (response == 1), response, f"{rv.name!r} must be 0 or 1")
-    link, eta = split_link(parameters[-1])
+    link, eta = memo("link", lambda: split_link(parameters[-1]))
     mean = function(eta)
     likelihood = Regression(Binomial(response, trials, LINKS[link]), [predictor(mean)], size)
     return Observations(

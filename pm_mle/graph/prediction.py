@@ -1,6 +1,6 @@
 """A model's observed variable as functions of the point, on the fitted rows or on others."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -18,10 +18,11 @@ from pytensor.tensor.subtensor import AdvancedSubtensor
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import DataError, ModelError, listing
 from pm_mle.core.recipe import Rows
-from pm_mle.graph.binding import bind, row_counts
+from pm_mle.graph.binding import reader, row_counts, with_rows
 from pm_mle.graph.expressions import distribution, distribution_name, reached, substitute
 from pm_mle.graph.functions import Function
 from pm_mle.graph.laws import Sampler
+from pm_mle.graph.new_groups import Unseen, unseen_groups
 from pm_mle.graph.observations import drawn
 from pm_mle.graph.problem import Problem
 from pm_mle.graph.program import Data, evaluate
@@ -41,12 +42,17 @@ class OnRows:
     # The labels of all the table's rows, and which of them are complete.
     index: Any
     kept: Array
+    unseen: list[Unseen] = field(default_factory=list)
 
 
 class Expressions:
     """The parts of a model's one observed variable, in the solver's coordinates."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, *, with_effects: bool = False) -> None:
+        """``with_effects`` takes latent variables, whose effects then follow the point."""
+        self._hierarchy = problem.hierarchy
+        problem = problem.joint if with_effects and problem.hierarchy else problem
+        problem.require_independent_rows()
         if len(problem.roles.observed) != 1:
             raise ModelError(
                 "This needs a model with one observed variable, and this one has "
@@ -122,10 +128,12 @@ class Expressions:
                 np.ones(np.prod(self._shape, dtype=int), dtype=bool),
             )
         expressions, data, rows = self._bound(expressions, table)
-        shape = (int(rows.kept.sum()), *self._shape[1:])
+        shape, unseen = (int(rows.kept.sum()), *self._shape[1:]), list[Unseen]()
+        if self._hierarchy is not None and shape[0]:
+            data, unseen = unseen_groups(self._hierarchy.standardised, expressions, data)
         functions = [self._function(e, data, shape) for e in expressions if shape[0]]
         kept = np.repeat(rows.kept, np.prod(shape[1:], dtype=int))
-        return OnRows(functions, _by_element(rows.index, shape), kept)
+        return OnRows(functions, _by_element(rows.index, shape), kept, unseen)
 
     def sampler(self, table: Any = None) -> Sampler:
         """Draws of the observed variable for a table's complete rows, or for the fitted ones."""
@@ -138,7 +146,9 @@ class Expressions:
         """Expressions made fit for other rows, and the data that go with them."""
         problem = self._problem
         expressions = [self._as_fitted(self._unmasked(expression)) for expression in expressions]
-        data, rows = bind(problem.roles, problem.data, table, expressions, to_fit=False)
+        roles, data = problem.roles, problem.data
+        rows = reader(roles, data, expressions, to_fit=False, fitted=problem.rows)(table)
+        data = with_rows(roles, data, rows)
         return expressions, {**data, self._count.container: np.array(rows.kept.sum())}, rows
 
     def _unmasked(self, expression: Any) -> Any:

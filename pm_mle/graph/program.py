@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytensor
 import pytensor.scalar as ps
+import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import TypeCastingOp
@@ -19,11 +20,12 @@ from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 
 from pm_mle.core.arrays import Array
-from pm_mle.graph.kernels import Kernel, absorbing_kernel, kernel, scalar_op, widen
+from pm_mle.graph.kernels import Kernel, absorbing_kernel, is_dot, kernel, scalar_op, widen
 
 # Values of shared variables, by the storage that a variable has in common with its clones.
 type Data = Mapping[Any, Any]
 
+_NOTHING = "no effect"
 _FLAGS_LOCK = threading.RLock()
 _TRANSPARENT = (TypeCastingOp, SpecifyShape, ScalarFromTensor, TensorFromScalar)
 # Their outputs' shapes follow from those of their inputs, whatever the values.
@@ -36,6 +38,11 @@ def without_compiler() -> Iterator[None]:
     # The flags are global, so threads that overlapped here would restore each other's values.
     with _FLAGS_LOCK, pytensor.config.change_flags(cxx="", mode="FAST_COMPILE"):
         yield
+
+
+def nothing(shape: tuple[int, ...]) -> Any:
+    """Zeros that wipe out whatever they multiply, so that a program leaves that out."""
+    return pt.constant(np.zeros(shape), name=_NOTHING)
 
 
 class Step(NamedTuple):
@@ -62,6 +69,7 @@ class Program:
         self._known: dict[tuple[Any, ...], tuple[int, ...]] = {}
         # Slots whose shape can change with the inputs, as that of x[x > c] does.
         self.elastic: set[int] = set()
+        self._wiping: set[int] = set()
         self.varying = set(range(len(examples)))
         self.steps: list[Step] = []
         with without_compiler(), np.errstate(all="ignore"):
@@ -86,6 +94,8 @@ class Program:
             else:
                 raise TypeError(f"{variable} has no value")
             slots[variable] = self._store(widen(value))
+            if variable.name == _NOTHING and isinstance(variable, Constant):
+                self._wiping.add(slots[variable])
         return slots[variable]
 
     def _store(self, value: Any) -> int:
@@ -108,6 +118,10 @@ class Program:
         run = kernel(node)
         result = run(*(self._values[slot] for slot in inputs))
         outputs = tuple(map(self._store, result if len(node.outputs) > 1 else [result]))
+        if self._wiping and self._is_wiped(node, inputs, result):
+            self._values[outputs[0]] = np.zeros_like(result)
+            self._wiping.update(outputs)
+            return outputs
         elastic = not self.elastic.isdisjoint(inputs)
         shape_only = isinstance(node.op, Shape | Shape_i) or isinstance(
             scalar_op(node.op), ps.Second
@@ -119,6 +133,16 @@ class Program:
         self.varying.update(outputs)
         self.steps.append(Step(node, run, inputs, outputs))
         return outputs
+
+    def _is_wiped(self, node: Any, inputs: tuple[int, ...], result: Any) -> bool:
+        if self._wiping.isdisjoint(inputs) or getattr(result, "dtype", None) != np.float64:
+            return False
+        op = scalar_op(node.op)
+        if isinstance(op, ps.Mul) or is_dot(node.op):
+            return True
+        if isinstance(op, ps.TrueDiv):
+            return inputs[0] in self._wiping
+        return self.varying.isdisjoint(inputs) and not result.any()
 
     def _steers(self, node: Any, inputs: tuple[int, ...]) -> bool:
         return any(

@@ -51,5 +51,6 @@ class Symbols(Mapping[str, Any]):
         ]:
             raise ArgumentError(
                 f"{name!r} depends on {listing(lacking)}, which the likelihood does not estimate."
+                + " Fit.latent has the conditional modes." * bool(roles.latent)
             )
         return substitute([deterministic], naturals | roles.observations)[0]

@@ -1,7 +1,8 @@
 """Which of a model's variables make up its likelihood, and which are its parameters."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from types import MethodType
 from typing import Any
 
 import pymc as pm
@@ -31,6 +32,8 @@ class Roles:
     imputed: list[Any]
     likelihood_potentials: list[Any]
     prior_potentials: list[Any]
+    # Variables that are integrated out, in their order of declaration.
+    latent: tuple[Any, ...] = ()
 
     @property
     def observed(self) -> list[Any]:
@@ -79,6 +82,8 @@ def shallow_copy(model: Any) -> Any:
             value = type(value)(plain(value))
         elif plain is not None:
             value = plain(value)
+        elif isinstance(value, MethodType) and value.__self__ is model:
+            value = MethodType(value.__func__, copy)
         vars(copy)[name] = value
     return copy
 
@@ -92,15 +97,25 @@ def read_roles(model: Any, potentials: PotentialRoles) -> Roles:
             "The model has no observed variable, so it has no likelihood. "
             "Pass `observed=` to the distribution of the data."
         )
-    sources = [source for rv in model.observed_RVs for source in rv.owner.inputs]
     _refuse_random_likelihoods(model, [*model.observed_RVs, *in_likelihood])
-    used = parents(model, [*sources, *in_likelihood])
     imputed = [rv for rv in model.free_RVs if _is_imputed(model, rv)]
-    roles = Roles(model, used, imputed, in_likelihood, in_prior)
+    return with_latent(Roles(model, [], imputed, in_likelihood, in_prior), [])
+
+
+def with_latent(roles: Roles, latent: Collection[Any]) -> Roles:
+    """The roles when some variables are integrated out, and what they depend on is estimated."""
+    model = roles.model
+    used = set(parents(model, roles.likelihood_potentials))
+    for rv in (*roles.observed, *reversed(model.free_RVs)):
+        if rv in roles.observed or (rv in used and rv in latent):
+            used.update(roles.parents(rv))
+    parameters = [rv for rv in model.free_RVs if rv in used and rv not in latent]
     if roles.recipe is not None:
         # PyMC's copies of a model reorder its variables.
         order = {name: place for place, name in enumerate(roles.recipe.parameters)}
-        used.sort(key=lambda rv: order.get(rv.name, len(order)))
+        parameters.sort(key=lambda rv: order.get(rv.name, len(order)))
+    reaching = tuple(rv for rv in model.free_RVs if rv in used and rv in latent)
+    roles = replace(roles, parameters=parameters, latent=reaching)
     _refuse_imputation(roles)
     return roles
 
@@ -151,14 +166,16 @@ def _refuse_imputation(roles: Roles) -> None:
     for rv in roles.imputed:
         name = rv.name.removesuffix("_unobserved")
         jointly = isinstance(rv.owner.op, PartialObservedRV) and rv.owner.op.ndim_supp > 0
-        if rv in roles.parameters or jointly:
+        if rv in (*roles.parameters, *roles.latent) or jointly:
             raise ModelError(
                 f"{name!r} has missing values that PyMC imputes as {rv.name!r}, and other "
                 "observations depend on them. They are latent: optimising them would bias the fit, "
                 "and pm_mle cannot integrate them out. Leave out the incomplete rows."
             )
     for rv in roles.model.free_RVs:
-        informative = rv not in roles.parameters and set(roles.parents(rv)) & set(roles.parameters)
+        informative = rv not in (*roles.parameters, *roles.latent) and set(roles.parents(rv)) & set(
+            roles.parameters
+        )
         if informative and narrows_support(rv, roles.model.rvs_to_transforms[rv]):
             raise ModelError(
                 f"{rv.name!r} looks like censored data, imputed as a free variable whose transform "

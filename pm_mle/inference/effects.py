@@ -29,7 +29,7 @@ def marginal_effects(estimate: Estimate, ci_prob: float) -> pd.DataFrame:
     regression = problem.observations.regression
     family = regression.family if regression else None
     link = family.link if isinstance(family, Binomial) else None
-    columns, as_levels = _columns(estimate, parts)
+    columns, as_levels = fitted_columns(estimate, parts)
     count = problem.observations.count
     shares = (
         family.counts / family.counts.sum()
@@ -101,7 +101,9 @@ def _jumps(estimate: Estimate, parts: Expressions, columns: dict[str, Any], name
     return bool(((largest[-1] > 0.5 * largest[-2]) & (largest[-1] > 0)).any())
 
 
-def _columns(estimate: Estimate, parts: Expressions) -> tuple[dict[str, Any], dict[str, bool]]:
+def fitted_columns(
+    estimate: Estimate, parts: Expressions
+) -> tuple[dict[str, Any], dict[str, bool]]:
     """The fitted table, and the columns that f uses, each with whether it holds levels."""
     problem = estimate.problem
     roles, recipe = problem.roles, problem.roles.recipe

@@ -9,9 +9,13 @@ from pm_mle.core.errors import ArgumentError, listing
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.criteria import aic, bic, corrected_aic
 from pm_mle.inference.hypotheses import held_at, likelihood_ratio, outcome, tests_table
+from pm_mle.inference.latent import component_count, marginal_of
 from pm_mle.inference.nesting import by_label, embed, not_nested, require_nested_errors
 from pm_mle.inference.profiler import refuse_sandwich
 from pm_mle.likelihoods.families import Binomial
+
+# A likelihood-ratio statistic this small is rounding error.
+_NO_GAIN = 1e-8
 
 
 def require_same_data(named: Mapping[str, Estimate]) -> None:
@@ -92,6 +96,8 @@ def _check_pair(restricted: Estimate, full: Estimate, what: str) -> None:
             "One fit is penalised and the other is not. Give both the same penalty=."
         )
     require_nested_errors(restricted, full)
+    if len({m.points for each in (restricted, full) if (m := marginal_of(each))}) > 1:
+        raise ArgumentError("Give both fits the same quadrature_points=.")
     if restricted.rank >= full.rank:
         raise ArgumentError(
             "The restricted fit must have fewer parameters than the full one, but it has "
@@ -112,11 +118,22 @@ def lr_table(restricted: Estimate, full: Estimate, nested: bool) -> pd.DataFrame
                 "The restricted fit has the higher likelihood. Either the models are not nested, "
                 "or the full fit is at a lesser maximum: try it with starts=."
             )
-    return tests_table({"likelihood_ratio": likelihood_ratio(restricted, full, full)})
+    statistic, df, df_resid, p_value = likelihood_ratio(restricted, full, full)
+    added = component_count(full) - component_count(restricted)
+    if added == 1 or (added > 1 and df == 1):
+        # A variance of zero is on the edge, where half of all estimates end (Self and Liang, 1987).
+        fewer = outcome(statistic, df - 1)[-1] if df > 1 else 0.0
+        p_value = 1.0 if statistic < _NO_GAIN else (fewer + p_value) / 2
+    return tests_table({"likelihood_ratio": (statistic, df, df_resid, p_value)})
 
 
 def score_table(restricted: Estimate, full: Estimate) -> pd.DataFrame:
     _check_pair(restricted, full, "A score test")
+    if component_count(full) > component_count(restricted):
+        raise ArgumentError(
+            "The likelihood has no slope in a group scale of zero, so a score test cannot show a "
+            "random effect. Use mle.lr_test."
+        )
     objective, dispersion, df_resid = full.target.objective, full.dispersion, full.df
     with np.errstate(all="ignore"):
         penalised = full.target.penalty is not None

@@ -23,6 +23,7 @@ def goodness_of_fit(estimate: Estimate) -> pd.DataFrame:
         raise ModelError(
             "The fit reached no maximum, so it has no goodness of fit. See its findings."
         )
+    estimate.problem.require_independent_rows()
     observations, roles = estimate.problem.observations, estimate.problem.roles
     family = observations.regression.family if observations.regression else None
 

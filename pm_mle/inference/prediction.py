@@ -7,10 +7,13 @@ import pandas as pd
 import scipy.stats
 
 from pm_mle.core.arrays import Array
-from pm_mle.core.errors import ArgumentError, require_choice
+from pm_mle.core.errors import ArgumentError, ModelError, require_choice
 from pm_mle.estimation.estimate import Estimate
+from pm_mle.graph.expressions import reached
 from pm_mle.graph.functions import Function
+from pm_mle.graph.marginal import Hierarchy
 from pm_mle.graph.prediction import Expressions
+from pm_mle.inference.latent import given_modes, predicted, with_modes
 from pm_mle.inference.wald import delta_errors, quantile, require_probability
 from pm_mle.likelihoods.families import Binomial
 from pm_mle.likelihoods.links import Link
@@ -27,7 +30,9 @@ def predict(
     require_probability(ci_prob)
     if interval is not None:
         require_choice("interval", interval, ["confidence", "prediction"])
-    parts = Expressions(estimate.problem)
+    parts, hierarchy = Expressions(estimate.problem, with_effects=True), estimate.problem.hierarchy
+    if interval == "prediction" and hierarchy is not None:
+        _require_plain_noise(hierarchy)
     if interval == "prediction" and scale == "link" and parts.link is not None:
         raise ArgumentError('A prediction interval is for the response. Use scale="response".')
     rows = parts.on_rows(
@@ -37,16 +42,28 @@ def predict(
     table = np.full((len(rows.kept), len(columns)), np.nan)
     if rows.functions:
         with np.errstate(all="ignore"):
-            values, errors = predictor_values(
-                estimate, rows.functions[0], fitted=data is None, errors=True
+            values, errors = (
+                predictor_values(estimate, rows.functions[0], fitted=data is None, errors=True)
+                if hierarchy is None
+                else predicted(estimate, rows.functions[0], rows.unseen)
             )
             found = _confidence(parts, values, errors, quantile(estimate, ci_prob), scale)
             if interval == "prediction":
-                noise = [function(estimate.unbiased_point) for function in rows.functions[1:]]
+                noise = [function(with_modes(estimate)) for function in rows.functions[1:]]
                 ends = _new_observations(estimate, parts, data, values, errors, noise, ci_prob)
                 found[2:] = np.where(np.isnan(found[1]), np.nan, ends)
         table[rows.kept] = found[: len(columns)].T
     return pd.DataFrame(table, rows.index, columns)
+
+
+def _require_plain_noise(hierarchy: Hierarchy) -> None:
+    sigma = [output for function in hierarchy.predictors[1:] for output in function.outputs]
+    if not hierarchy.predictors or reached(sigma, hierarchy.standardised.effects.variables):
+        raise ModelError(
+            "With latent variables, prediction intervals are for Gaussian and binomial rows whose "
+            'σ has no random effect. Use interval="confidence", or sample the posterior and use '
+            "pm.sample_posterior_predictive."
+        )
 
 
 def _confidence(
@@ -77,7 +94,7 @@ def _new_observations(
     ci_prob: float,
 ) -> list[Array]:
     """The ends of an interval for a new observation in each row."""
-    if estimate.problem.observations.regression is None:
+    if estimate.problem.observations.regression is None and estimate.problem.hierarchy is None:
         return _simulated_ends(estimate, parts, data, len(values), ci_prob)
     if parts.link is not None:
         return _binomial_ends(
@@ -95,6 +112,7 @@ def probabilities(link: Link, eta: Array) -> Array:
 
 def fitted_means(estimate: Estimate) -> Array:
     """The mean, or the probability of a success, of each fitted row."""
+    estimate = given_modes(estimate)
     parts = Expressions(estimate.problem)
     (function,) = parts.on_rows([parts.predictor]).functions
     values, _ = predictor_values(estimate, function, fitted=True)

@@ -20,6 +20,8 @@ from pm_mle.inference.walk import End, Side, Walk
 from pm_mle.likelihoods.predictors import Differentiable, Selection
 from pm_mle.solver import minimize
 
+# With more parameters than this, none are profiled unasked.
+MAX_PROFILED = 30
 _CURVE_PROB = 0.995
 _CURVE_POINTS = 15
 _MAX_CROSS_CHECKED = 12

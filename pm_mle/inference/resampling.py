@@ -12,6 +12,7 @@ from pm_mle.core.limits import require_draws
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.observations import Observations
 from pm_mle.graph.prediction import fitted_index
+from pm_mle.inference.latent import marginal_of
 from pm_mle.inference.prediction import fitted_means
 from pm_mle.inference.scores import term_count
 from pm_mle.likelihoods.families import Binomial
@@ -43,13 +44,12 @@ class Resampler:
             counts = np.bincount(picks.ravel(), minlength=count * units).reshape(count, units)
             return counts if self.clusters is None else counts[:, self.clusters]
         if observations.regression is None:
-            laws = estimate.problem.laws
-            return np.array(
-                [
-                    np.concatenate(list(laws.draw(estimate.point, rng).values()))
-                    for _ in range(count)
-                ]
-            )
+            problem, marginal = estimate.problem, marginal_of(estimate)
+            laws = (problem.joint if marginal else problem).laws
+            # Each replicate has new groups.
+            size = marginal.conditional.slots.size if marginal else 0
+            points = (np.r_[estimate.point, rng.standard_normal(size)] for _ in range(count))
+            return np.array([np.concatenate([*laws.draw(point, rng).values()]) for point in points])
         family, shape = observations.regression.family, (count, observations.count)
         if not isinstance(family, Binomial):
             return np.asarray(
@@ -67,13 +67,13 @@ class Resampler:
         problem = self.estimate.problem
         original, parametric = problem.observations, self.kind == "parametric"
         if original.regression is None:
+            responses = original.responses
+            if parametric:
+                ends = np.cumsum([values.size for values in responses.values()])
+                responses = dict(zip(responses, np.split(replicate, ends[:-1]), strict=True))
+            if marginal := marginal_of(self.estimate):
+                return replace(original, likelihood=marginal.given(responses))
             laws = problem.laws
-            ends = np.cumsum([values.size for values in laws.responses.values()])
-            responses = (
-                dict(zip(laws.responses, np.split(replicate, ends[:-1]), strict=True))
-                if parametric
-                else laws.responses
-            )
             density = laws.density(responses, None if parametric else replicate)
             # Scores are only needed on a corner, where counting each term once does no harm.
             return replace(

@@ -10,9 +10,12 @@ from pm_mle.core.errors import ModelError, require_choice
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.expressions import distribution, distribution_name
 from pm_mle.graph.prediction import Expressions, fitted_index
+from pm_mle.inference.latent import given_modes
 from pm_mle.inference.prediction import fitted_means
 from pm_mle.inference.scores import leverages, term_shapes, whitened_scores
 from pm_mle.likelihoods.families import Binomial
+
+_STREAM = 1996
 
 
 def residuals(estimate: Estimate, kind: str, random_seed: int | None) -> pd.Series:
@@ -23,8 +26,10 @@ def residuals(estimate: Estimate, kind: str, random_seed: int | None) -> pd.Seri
 
 
 def residual_values(estimate: Estimate, kind: str, random_seed: int | None = 0) -> Array:
+    estimate = given_modes(estimate)
     observations = estimate.problem.observations
-    rng = np.random.default_rng(random_seed)
+    # A stream of its own: data simulated with the same seed would be correlated with the jitter.
+    rng = np.random.default_rng(np.random.SeedSequence(random_seed, spawn_key=(_STREAM,)))
     if observations.regression is None:
         return _general(estimate, kind, rng)
     family, means = observations.regression.family, fitted_means(estimate)

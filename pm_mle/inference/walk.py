@@ -139,7 +139,8 @@ class Walk:
         miss, step = self.goal - station.root, self.direction * np.inf
         if self.direction * station.slope > 0 and station.root > 0:
             step = miss * station.root / station.slope
-        if abs(miss) < _CLOSE + self.ridge.noise and converged and self.tolerance < 1e-5:
+        arrived = abs(miss) < _CLOSE + self.ridge.noise and converged
+        if arrived and self.tolerance < 1e-5:
             distance = self._distance(station)
             # How much steeper or gentler than a parabola the profile arrives.
             bend = abs(station.slope) * distance / (2 * self.threshold)
@@ -153,6 +154,10 @@ class Walk:
             float(np.clip(1e-3 * miss**2, tightest, 1e-3)),
             2 * self.stride,
         )
+        if arrived and abs(step) < 0.01 * self._distance(station) and self.tolerance < 1e-5:
+            # A parabola's first guess is exact, and leaves nothing to bracket. Confirm it.
+            self.guess, self.near = station.value + step, station
+            return None
         if miss > 0:
             self.inner = station
         else:

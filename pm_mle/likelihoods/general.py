@@ -59,9 +59,9 @@ class General:
         if local.cornered and self.rowwise is not None:
             scores = widened(self.rowwise.jacobian(point), self.rowwise.columns, len(point))
             return Curvature(root=np.linalg.qr(scores, mode="r"))
-        curvature = self.quadratic(point).curvature
+        curvature = local.curvature
         if not curvature.finite:
-            return local.curvature
+            return curvature
         spectrum = curvature.spectrum(curvature.norms > 0)
         values = spectrum.values
         if not (len(values) and spectrum.firm.all() and values[-1] > _MAX_CONDITION * values[0]):

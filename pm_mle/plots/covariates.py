@@ -15,7 +15,7 @@ from pm_mle.core.errors import Error
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.binding import row_counts
 from pm_mle.graph.prediction import Expressions, kept_rows
-from pm_mle.inference.effects import _columns as fitted_columns
+from pm_mle.inference.effects import fitted_columns
 
 _PROBED_ROWS = 40
 

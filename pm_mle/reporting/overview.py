@@ -9,6 +9,8 @@ from pm_mle.core.findings import Finding
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.approximation import Fitted
 from pm_mle.inference.criteria import aic, bic, loss, observation_count
+from pm_mle.inference.latent import marginal_of
+from pm_mle.inference.quantities import read_quantity
 from pm_mle.inference.wald import wald_table
 from pm_mle.likelihoods.families import Binomial, Squares
 
@@ -101,7 +103,8 @@ def _statistics(estimate: Estimate) -> dict[str, str]:
 
 
 def _successes(estimate: Estimate) -> list[str]:
-    regression = estimate.problem.observations.regression
+    hierarchy = estimate.problem.hierarchy
+    regression = (hierarchy.pooled if hierarchy else estimate.problem.observations).regression
     if regression is None or not isinstance(family := regression.family, Binomial):
         return []
     return [f"Successes: {family.response.sum():,.0f} in {family.counts.sum():,.0f} trials"]
@@ -116,8 +119,11 @@ def _assumptions(estimate: Estimate) -> list[str]:
     if held := problem.parameters.named(~np.isnan(problem.coordinates.fixed)):
         notes.append(f"Held fixed: {', '.join(held[:8])}{', …' * (len(held) > 8)}")
     roles = problem.roles
+    notes += _integration(estimate)
     if unused := [
-        rv.name for rv in roles.model.free_RVs if rv not in (*roles.parameters, *roles.imputed)
+        rv.name
+        for rv in roles.model.free_RVs
+        if rv not in (*roles.parameters, *roles.imputed, *roles.latent)
     ]:
         notes.append(f"Not in the likelihood, so not estimated: {', '.join(unused)}")
     if estimate.has_error.any() and estimate.dispersion > 0:
@@ -125,6 +131,28 @@ def _assumptions(estimate: Estimate) -> list[str]:
             f"Standard errors from {_source(estimate)}; 95% Wald intervals by "
             f"{_reference(estimate)}"
         )
+    return notes
+
+
+def _integration(estimate: Estimate) -> list[str]:
+    if (marginal := marginal_of(estimate)) is None:
+        return []
+    roles, method = estimate.problem.roles, "by the Laplace approximation"
+    if marginal.conditional.exact:
+        method = "exactly"
+    elif marginal.points > 1:
+        method = f"by adaptive Gauss-Hermite quadrature with {marginal.points} points"
+    names = ", ".join(rv.name for rv in roles.latent)
+    notes = [f"Integrated out {method}: {names} ({marginal.conditional.slots.size:,} values)"]
+    # A packed Cholesky factor means little to a reader.
+    for rv in roles.parameters if estimate.optimum.regular else ():
+        if all(f"{rv.name}_{part}" in roles.model.named_vars for part in ("stds", "corr")):
+            scales, matrix = (
+                read_quantity(estimate, f"{rv.name}_{p}").values for p in ("stds", "corr")
+            )
+            pairs = matrix.reshape(len(scales), -1)[np.triu_indices(len(scales), 1)]
+            shown = [", ".join(map(number, values[:10])) for values in (scales, pairs)]
+            notes.append(f"{rv.name} has the SDs {shown[0]} and the correlations {shown[1]}")
     return notes
 
 

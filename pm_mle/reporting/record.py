@@ -14,6 +14,7 @@ from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference import criteria
 from pm_mle.inference.approximation import Approximation, approximate
 from pm_mle.inference.hypotheses import term_tests
+from pm_mle.inference.latent import latent_table
 from pm_mle.inference.sigma import ModelledSigma
 from pm_mle.inference.tangent import Tangent, tangent
 from pm_mle.reporting.datatree import observed_data
@@ -40,6 +41,7 @@ FACTS: dict[str, Callable[[Estimate], Any]] = {
     "bic": criteria.bic,
     "loss": criteria.loss,
     "penalty": lambda found: found.target.penalty,
+    "latent": latent_table,
     "observed": observed_data,
     "description": _description,
     "wald_term_tests": lambda found: term_tests(found, "wald"),

@@ -2,7 +2,7 @@
 
 from pm_mle.solver.corners import round_corners
 from pm_mle.solver.curvature import Curvature, Spectrum
-from pm_mle.solver.differences import whitened_hessian
+from pm_mle.solver.differences import full_curvature, whitened_hessian
 from pm_mle.solver.objective import Box, Objective, Quadratic, Solution, Status
 from pm_mle.solver.trust_region import minimize
 
@@ -14,6 +14,7 @@ __all__ = [
     "Solution",
     "Spectrum",
     "Status",
+    "full_curvature",
     "minimize",
     "round_corners",
     "whitened_hessian",

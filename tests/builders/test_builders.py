@@ -328,7 +328,6 @@ def test_a_model_keeps_its_own_copy_of_the_table(rng):
         ("y ~ log(x)**2", {}, r"I\(log\(x\)\*\*2\)"),
         ("y ~ (x)^2", {}, r"I\(\(x\)\*\*2\)"),
         ("y ~ I(k^2)", {}, r"Write \*\*"),
-        ("y ~ x + (1 | g)", {}, "random effect"),
         ("y ~ x + offset(w)", {}, "offset="),
         ("y ~ y + x", {}, "both sides"),
         ("y ~ x +", {}, "Cannot read"),

@@ -143,3 +143,16 @@ def test_an_ordered_vector_within_bounds(prior, y, expected):
         fit = quiet_fit()
     np.testing.assert_allclose(fit.params, expected)
     np.testing.assert_allclose(fit.std_errors, np.where(np.equal(y, expected), 1, np.nan))
+
+
+def test_the_interval_of_an_extra_variance_does_not_stick_on_its_bound():
+    """Expected: RSS/σ² has a χ² law, and σ² = 0.36 + τ²."""
+    y = np.array([-1.9, 1.4, 0.3, -0.6, 1.1, -0.8, 0.9, -0.2])
+    with pm.Model():
+        sigma = pm.math.sqrt(0.36 + pm.HalfFlat("half") ** 2)
+        pm.Normal("y", pm.Flat("m"), sigma, observed=y)
+        fit = mle.fit()
+    for level in (0.9, 0.95, 0.99):
+        variances = 8 * y.var() / stats.chi2.isf([(1 - level) / 2, (1 + level) / 2], 7)
+        found = fit.confint("half", ci_prob=level).iloc[0]
+        np.testing.assert_allclose(found, np.sqrt(variances - 0.36), rtol=1e-7)

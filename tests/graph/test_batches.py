@@ -15,7 +15,7 @@ STEPS = [
     lambda v: v - v.max(),
     lambda v: MATRIX @ v,
     lambda v: v @ MATRIX,
-    lambda v: (pt.outer(v, v) @ pt.outer(v, MATRIX[1])).sum(axis=1),
+    lambda v: (pt.outer(v, v) @ pt.outer(v, v + 1)).sum(axis=1),
     lambda v: (pt.stack([MATRIX, MATRIX.T]) @ v[:, None]).sum(axis=(0, 2)),
     lambda v: (MATRIX @ pt.stack([v, -v / 2])[:, :, None]).sum(axis=(0, 2)),
     lambda v: v[[2, 0, 0]],

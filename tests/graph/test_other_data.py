@@ -1,10 +1,14 @@
 """Fits and predictions on other rows. Expected values: NumPy's least squares."""
 
+import gc
+import weakref
+
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from pytensor.graph.basic import Apply
 
 import pm_mle as mle
 from tests.support import finding, least_squares
@@ -138,3 +142,39 @@ def test_a_term_that_looks_at_other_rows_is_never_recomputed_on_new_ones(tables)
     for term in ("I(x - x.mean())", "I(x / x.max())", "I(x > np.median(x))"):
         with pytest.raises(mle.FormulaError, match="other rows"):
             mle.fit(mle.gaussian(f"y ~ {term}", old)).predict(old[:3])
+
+
+@pytest.mark.parametrize("family", ["Normal", "StudentT"])
+def test_a_refit_reads_no_graph_and_equals_a_fresh_fit(family, rng, monkeypatch):
+    def build(x, y):
+        with pm.Model() as model:
+            mean = pm.Flat("a") * pm.math.exp(pm.Data("rate", 1.0) * pm.Data("x", x))
+            options = {"nu": 4} if family == "StudentT" else {}
+            getattr(pm, family)(
+                "obs", mu=mean, sigma=pm.HalfFlat("s"), observed=pm.Data("y", y), **options
+            )
+        return model
+
+    first, second = (dict(zip("xy", rng.normal(size=(2, n)), strict=True)) for n in (20, 35))
+    model, expected = build(**first), mle.fit(build(**second))
+    earlier = mle.fit(model, data=first)
+    with monkeypatch.context() as patch:
+        patch.setattr(Apply, "__init__", None)
+        np.testing.assert_array_equal(mle.fit(model, data=second).params, expected.params)
+    np.testing.assert_array_equal(earlier.params, mle.fit(model).params)
+    assert mle.fit(model, data=second, fixed={"a": 3}).params["a"] == 3
+    pm.set_data({"rate": 0.0}, model)
+    level = mle.fit(build(0 * second["x"], second["y"]))
+    np.testing.assert_allclose(mle.fit(model, data=second).params, level.params)
+    with model:
+        pm.Normal("more", model["a"], 1e-3, observed=7.0)
+    assert mle.fit(model, data=second).params["a"] == pytest.approx(7, abs=1e-3)
+
+
+def test_a_refit_keeps_no_model_alive():
+    model = mle.gaussian("y ~ 1", {"y": [1.0, 2, 4]})
+    mle.fit(model, data={"y": [3.0, 5, 6]})
+    alive = weakref.ref(model)
+    del model
+    gc.collect()
+    assert alive() is None

@@ -187,39 +187,6 @@ def test_a12_zero_sum():
     assert fit.n_params == 3
 
 
-@pytest.mark.parametrize("form", ["centred", "scaled first", "indexed first", "log scale"])
-def test_a13_random_effects_are_refused_by_name(form, rng):
-    group, y = np.repeat(np.arange(8), 5), rng.normal(size=40)
-    with pm.Model():
-        tau = pt.exp(pm.Normal("tau")) if form == "log scale" else pm.HalfNormal("tau")
-        u = pm.Normal("u", 0, tau if form == "centred" else 1, shape=8)
-        effect = (
-            u[group]
-            if form == "centred"
-            else u[group] * tau
-            if form == "indexed first"
-            else (tau * u)[group]
-        )
-        pm.Normal("y", effect, pm.HalfNormal("sigma"), observed=y)
-        with pytest.raises(mle.ModelError, match="random effects: 'u'"):
-            mle.fit()
-        with pytest.raises(mle.ModelError, match="cannot integrate out"):
-            mle.fit(latent=["u"])
-        np.testing.assert_allclose(
-            quiet_fit(latent=[]).predict()["estimate"], y.reshape(8, 5).mean(1)[group]
-        )
-
-
-def test_correlated_random_slopes_are_refused(rng):
-    group, x = np.repeat(np.arange(8), 5), rng.normal(size=40)
-    with pm.Model():
-        chol, _, _ = pm.LKJCholeskyCov("chol", n=2, eta=2, sd_dist=pm.Exponential.dist(1))
-        u = pm.Deterministic("u", pt.dot(chol, pm.Normal("z", shape=(2, 8))).T)
-        pm.Normal("y", u[group, 0] + u[group, 1] * x, 1, observed=rng.normal(size=40))
-        with pytest.raises(mle.ModelError, match="random effects: 'z'"):
-            mle.fit()
-
-
 def test_amplitudes_times_a_curve_are_not_latent(rng):
     group, x = np.tile([0, 1], 15), np.linspace(0, 3, 30)
     with pm.Model():

@@ -15,7 +15,7 @@ from pytensor.compile import Mode
 from scipy import special, stats
 
 import pm_mle as mle
-from pm_mle.graph.problem import read_problem
+from pm_mle.graph.reading import read_problem
 from tests.support import is_linear, least_squares
 
 ROWS = 12

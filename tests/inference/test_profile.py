@@ -375,3 +375,14 @@ def test_a_first_step_across_a_pole_does_not_narrow_the_interval():
     )
     least = excess @ excess - ((curves @ excess) ** 2 / (curves**2).sum(axis=1)).max()
     assert len(x) * np.log(least / len(x) / fit.loss) == pytest.approx(profile.cutoff, rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_an_exactly_quadratic_profile_on_the_general_path(seed):
+    rows = np.random.default_rng(seed).normal(3, size=(60, 2))
+    with pm.Model():
+        pm.MvNormal("y", pm.Flat("m", shape=2), np.eye(2), observed=rows)
+        fit = mle.fit()
+    for level in (0.95, 0.995):
+        expected = stats.norm.interval(level, rows.mean(axis=0), 60**-0.5)
+        np.testing.assert_allclose(fit.confint(ci_prob=level).T, expected, rtol=1e-8)

@@ -1,0 +1,218 @@
+"""The rows' losses given the effects, with the derivatives that integrating them out needs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol, Self
+
+import numpy as np
+
+from pm_mle.core.arrays import Array
+from pm_mle.likelihoods.families import Binomial, Gaussian
+from pm_mle.likelihoods.marginal.slots import Slots
+from pm_mle.likelihoods.predictors import Differentiable, Linear
+from pm_mle.likelihoods.regression import Regression
+
+# Third derivatives are differences of exact second ones, over this distance in a link's predictor
+# or in standard deviations of an effect.
+_STEP = 5e-5
+
+
+class Local(Protocol):
+    """The rows at one point and one value of the effects."""
+
+    @property
+    def losses(self) -> Array: ...
+
+    @property
+    def slopes(self) -> Array:
+        """First derivatives, by colour and row."""
+
+    @property
+    def bends(self) -> Array:
+        """Second derivatives, by pair of colours and row."""
+
+    def bend_slope(self, shares: Array) -> Array:
+        """The gradient in the effects of ``shares · bends``."""
+
+    def pull(self, counts: Array | float, along: Array | None, shares: Array | None) -> Array:
+        """The gradient in the point of ``counts · losses + along · slopes + shares · bends``."""
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """A regression whose predictor gains ``loadings · effects``."""
+
+    pooled: Regression
+    # By colour and row.
+    loadings: Differentiable
+    slots: Slots
+
+    @property
+    def constant(self) -> float:
+        return self.pooled.constant
+
+    @property
+    def exact(self) -> bool:
+        """Whether the losses are quadratic in the effects."""
+        return not isinstance(self.pooled.family, Binomial)
+
+    @cached_property
+    def linear(self) -> Linear | None:
+        """The design of the coordinates that do nothing but move the predictor linearly."""
+        mean, *others = self.pooled.predictors
+        if not isinstance(mean, Linear):
+            return None
+        alone = ~np.isin(
+            mean.columns, np.concatenate([p.columns for p in (self.loadings, *others)])
+        )
+        return mean if alone.all() else Linear(mean.design[:, alone], mean.columns[alone])
+
+    def at(self, point: Array) -> Callable[[Array], "AffineRows"]:
+        loadings = self.loadings(point).reshape(self.slots.index.shape)
+        predictors = [predictor(point) for predictor in self.pooled.predictors]
+        return lambda effects: AffineRows(self, point, predictors, loadings, effects)
+
+    def given(self, responses: Mapping[str, Array]) -> Self:
+        (response,) = responses.values()
+        family = replace(self.pooled.family, response=response.ravel())
+        return replace(self, pooled=replace(self.pooled, family=family))
+
+
+class AffineRows:
+    """Implements `Local`."""
+
+    def __init__(
+        self, model: Affine, point: Array, predictors: list[Array], loadings: Array, effects: Array
+    ) -> None:
+        self._model, self._point, self.loadings = model, point, loadings
+        self._effects = model.slots.gather(effects)
+        self._eta = predictors[0] + np.einsum("ki,ki->i", loadings, self._effects)
+        self._others = predictors[1:]
+        self._terms = terms = model.pooled.family.terms([self._eta, *self._others], slice(None))
+        self.losses, self.residual_slopes = terms.losses, terms.slopes[0]
+        self.weights = np.ones(len(self._eta)) if terms.weights[0] is None else terms.weights[0]
+
+    @property
+    def slopes(self) -> Array:
+        return np.asarray(self.residual_slopes * self.loadings)
+
+    @property
+    def bends(self) -> Array:
+        weighted = self.weights * self.loadings
+        return np.array([weighted[k] * self.loadings[j] for k, j in self._model.slots.pairs])
+
+    @cached_property
+    def _third(self) -> Array:
+        family = self._model.pooled.family
+        assert isinstance(family, Binomial)
+        if family.link.name == "logit":
+            return np.asarray(-self.weights * np.tanh(self._eta / 2))
+        up, down = (family.terms([self._eta + s], slice(None)).weights[0] for s in (_STEP, -_STEP))
+        return np.asarray(np.subtract(up, down) / (2 * _STEP))  # type: ignore[arg-type]
+
+    def _paired(self, shares: Array) -> tuple[Array, Array]:
+        """``shares · bends`` for unit weights in each row, and its gradient in the loadings."""
+        gradient = np.zeros_like(self.loadings)
+        for share, (k, j) in zip(shares, self._model.slots.pairs, strict=True):
+            gradient[k] += share * self.loadings[j]
+            gradient[j] += share * self.loadings[k]
+        return np.einsum("ki,ki->i", gradient, self.loadings) / 2, gradient
+
+    def bend_slope(self, shares: Array) -> Array:
+        return self._model.slots.scatter(self._third * self._paired(shares)[0] * self.loadings)
+
+    def pull(self, counts: Array | float, along: Array | None, shares: Array | None) -> Array:
+        model, slope = self._model, self.residual_slopes
+        # What is proportional to 1/σ², apart from the losses.
+        on_eta, on_loadings, scaled = counts * slope, np.zeros(1), np.zeros(1)
+        if along is not None:
+            moved = np.einsum("ki,ki->i", along, self.loadings)
+            on_eta += self.weights * moved
+            on_loadings, scaled = slope * along, slope * moved
+        if shares is not None:
+            spread, by_loading = self._paired(shares)
+            if not model.exact:
+                on_eta += self._third * spread
+            on_loadings = on_loadings + self.weights * by_loading
+            scaled = scaled + self.weights * spread
+        parts = [
+            (model.pooled.predictors[0], on_eta),
+            (model.loadings, (on_loadings + on_eta * self._effects).ravel()),
+        ]
+        if isinstance(model.pooled.family, Gaussian):
+            on_sigma = counts * self._terms.slopes[1] - 2 * scaled / self._others[0]
+            parts.append((model.pooled.predictors[1], on_sigma))
+        gradient = np.zeros(len(self._point))
+        for function, weights in parts:
+            if len(function.columns):
+                gradient[function.columns] += function.pullback(self._point, weights)
+        return gradient
+
+
+class Joint(Differentiable, Protocol):
+    """Of a point followed by the effects: each row's loss, and then its slope for each colour."""
+
+    def jacobian(self, point: Array, directions: Array | None = None) -> Array: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Curved:
+    """Any rows at all."""
+
+    joint: Joint
+    slots: Slots
+    # The same function for other responses.
+    observe: Callable[[Mapping[str, Array]], Joint]
+    constant, exact, linear = 0.0, False, None
+
+    def at(self, point: Array) -> Callable[[Array], Local]:
+        return lambda effects: _CurvedRows(self, point, effects)
+
+    def given(self, responses: Mapping[str, Array]) -> Self:
+        return replace(self, joint=self.observe(responses))
+
+
+class _CurvedRows:
+    def __init__(self, model: Curved, point: Array, effects: Array) -> None:
+        self._model, self._count, self._both = model, len(point), np.r_[point, effects]
+        values = model.joint(self._both).reshape(len(model.slots.index) + 1, -1)
+        self.losses, self.slopes, self._shape = values[0], values[1:], values.shape
+        self._directions = np.pad(model.slots.masks, ((0, 0), (len(point), 0)))
+        self._third: tuple[Array, Array] | None = None
+
+    @cached_property
+    def bends(self) -> Array:
+        found = self._model.joint.jacobian(self._both, self._directions.T).T
+        return np.array([found[j].reshape(self._shape)[k + 1] for k, j in self._model.slots.pairs])
+
+    def _pullback(self, both: Array, weights: Array) -> Array:
+        gradient, joint = np.zeros(len(both)), self._model.joint
+        gradient[joint.columns] = joint.pullback(both, weights.ravel())
+        return gradient
+
+    def _of_bends(self, shares: Array) -> Array:
+        if self._third is None or self._third[0] is not shares:
+            pairs, total = self._model.slots.pairs, np.zeros(len(self._both))
+            for colour, direction in enumerate(self._directions):
+                weights = np.zeros(self._shape)
+                weights[1 + colour :] = shares[[j == colour for _, j in pairs]]
+                up, down = (
+                    self._pullback(self._both + step * direction, weights)
+                    for step in (_STEP, -_STEP)
+                )
+                total += (up - down) / (2 * _STEP)
+            self._third = shares, total
+        return self._third[1]
+
+    def bend_slope(self, shares: Array) -> Array:
+        return self._of_bends(shares)[self._count :]
+
+    def pull(self, counts: Array | float, along: Array | None, shares: Array | None) -> Array:
+        weights = np.zeros(self._shape)
+        weights[0], weights[1:] = counts, 0 if along is None else along
+        gradient = self._pullback(self._both, weights)
+        return (gradient if shares is None else gradient + self._of_bends(shares))[: self._count]
+
+
+type Conditional = Affine | Curved

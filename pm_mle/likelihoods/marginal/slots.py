@@ -1,0 +1,91 @@
+"""Which effects each row depends on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pm_mle.core.arrays import Array
+from pm_mle.likelihoods.marginal.factors import Plan, plan
+from pm_mle.likelihoods.marginal.patterns import Pattern
+
+
+@dataclass(frozen=True, eq=False)
+class Slots:
+    """Effects are coloured so that no row has two of a colour: each row has a slot for each.
+
+    One derivative along all the effects of a colour then gives every row's own.
+    """
+
+    colours: Array
+    # By colour and row, the effect; ``size`` for none.
+    index: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.colours)
+
+    @property
+    def masks(self) -> Array:
+        """For each colour, its effects' indicator."""
+        return np.asarray(1.0 * (self.colours == np.arange(len(self.index))[:, None]))
+
+    @cached_property
+    def pairs(self) -> list[tuple[int, int]]:
+        """The pairs of colours, in the order in which second derivatives are listed."""
+        return [(k, j) for k in range(len(self.index)) for j in range(k + 1)]
+
+    def gather(self, effects: Array) -> Array:
+        return np.asarray(np.append(effects, 0).take(self.index))
+
+    def scatter(self, values: Array) -> Array:
+        """Sum values by colour and row into their effects."""
+        return np.bincount(self.index.ravel(), values.ravel(), self.size + 1)[:-1]
+
+    @cached_property
+    def _layout(self) -> tuple[Plan, Array, Array, Array]:
+        """The plan, where each pair goes in its pattern, and the mirror's and diagonal's places."""
+        size, index = self.size, self.index
+        own = np.arange(size)
+        crossed = [
+            index[[k, j]][:, (index[k] < size) & (index[j] < size)] for k, j in self.pairs if k != j
+        ]
+        rows, columns = np.hstack([[own, own], *crossed])
+        half = Pattern(rows, columns, (size, size))
+        rows, columns = np.r_[half.rows, half.columns], np.r_[half.columns, half.rows]
+        chosen = plan(Pattern(rows, columns, (size, size)), self.colours)
+        pattern = chosen.pattern
+        diagonal = pattern.places(own, own)
+        places = np.full((len(self.pairs), index.shape[1]), len(pattern))
+        for place, (k, j) in zip(places, self.pairs, strict=True):
+            if k == j:
+                place[:] = np.append(diagonal, len(pattern))[index[k]]
+            else:
+                both = (index[k] < size) & (index[j] < size)
+                place[both] = pattern.places(index[k][both], index[j][both])
+        ends = half.rows, half.columns
+        return (
+            chosen,
+            places,
+            np.array([pattern.places(*ends), pattern.places(*ends[::-1])]),
+            diagonal,
+        )
+
+    @property
+    def plan(self) -> Plan:
+        return self._layout[0]
+
+    def curvature(self, bends: Array, ridge: float = 1.0) -> Array:
+        """The values of ``ridge`` times the identity plus each row's second derivatives."""
+        chosen, places, (filled, mirrored), diagonal = self._layout
+        values = np.bincount(places.ravel(), bends.ravel(), len(chosen.pattern) + 1)[:-1]
+        values[mirrored] = values[filled]
+        values[diagonal] += ridge
+        return values
+
+    def shares(self, inverse: Array) -> Array:
+        """The derivative of half the log determinant in each row's second derivatives."""
+        _, places, _, diagonal = self._layout
+        halved = np.append(inverse, 0)
+        halved[diagonal] /= 2
+        return np.asarray(halved.take(places))

@@ -3,7 +3,10 @@
 import sys
 from importlib import import_module
 
-ALL = "large nist checks networks inference coverage sampling calibration"
+ALL = (
+    "large small curves hierarchies partitions nist checks networks inference coverage sampling "
+    "calibration"
+)
 
 for name in sys.argv[1:] or ALL.split():
     import_module(f"benchmarks.{name}").main()

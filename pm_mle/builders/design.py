@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pytensor.tensor as pt
 from formulaic import Formula, ModelSpec, SimpleFormula
 from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.transforms import TRANSFORMS
@@ -21,6 +22,7 @@ from pm_mle.builders.factors import (
     refuse_numbers_as_text,
     refuse_twin_levels,
 )
+from pm_mle.builders.packing import MANY_LEVELS, Moments, Packing, moments
 from pm_mle.builders.vetting import only_listed_terms, vet
 from pm_mle.core.arrays import Array, stack_columns
 from pm_mle.core.errors import DataError, FormulaError, listing
@@ -68,6 +70,7 @@ class Design:
         self.terms: list[str] = []
         self._floats: list[str] = []
         self._rowwise = False
+        self._packing: Packing | None = None
         self.notes: list[str] = []
 
     @property
@@ -95,11 +98,24 @@ class Design:
 
     def unchanged_columns(self, matrix: Array) -> dict[str, Array]:
         """The float columns of the table that a matrix holds just as they were."""
+        dense = (
+            [self.terms[place] for place in self._packing.dense] if self._packing else self.terms
+        )
         return {
-            name: matrix[:, self.terms.index(name)]
+            name: matrix[:, dense.index(name)]
             for name in self._floats
-            if name in self.terms and name in self._factors
+            if name in dense and name in self._factors
         }
+
+    def product(self, matrix: Any, beta: Any) -> Any:
+        """The graph of a matrix that this gave, times its coefficients."""
+        return self._packing.product(matrix, beta) if self._packing else pt.dot(matrix, beta)
+
+    def moments(self, matrix: Array) -> Moments:
+        return self._packing.moments(matrix) if self._packing else moments(matrix)
+
+    def _term(self, row: Array, column: int) -> str:
+        return self.terms[self._packing.coefficient(row, column) if self._packing else column]
 
     def __call__(self, table: Table) -> Array:
         if not self.terms:
@@ -108,17 +124,11 @@ class Design:
             require_design(len(table), len(plain), "")
             self.terms = list(plain)
             return stack_columns(list(plain.values()), len(table))
-        frame = self._materialise(table)
-        columns = [frame[term].to_numpy() for term in self.terms]
-        for term, column in zip(self.terms, columns, strict=True):
-            if column.dtype.kind not in "fiub" or column.ndim != 1:
-                raise FormulaError(f"The term {term!r} must give one real number for each row.")
-        matrix = stack_columns(columns, len(table))
+        matrix = self._materialise(table)
         for index in np.flatnonzero(~np.isfinite(matrix.sum(axis=0))):
             column = matrix[:, index]
-            table.require(
-                np.isfinite(column), column, f"The term {self.terms[index]!r} must be finite"
-            )
+            term = self._term(matrix[np.isfinite(column).argmin()], int(index))
+            table.require(np.isfinite(column), column, f"The term {term!r} must be finite")
         return matrix
 
     def require_rowwise(self, columns: dict[str, Any], matrix: Array) -> None:
@@ -131,12 +141,13 @@ class Design:
         margins = 1e-9 * np.abs(matrix).max(axis=0)
         for row in list(dict.fromkeys([0, len(matrix) - 1, *extremes]))[:_ROWS_TRIED]:
             alone = Table({name: columns[name][row : row + 1] for name in self.columns})
-            kept = np.abs(self._materialise(alone).to_numpy(float)[0] - matrix[row]) <= margins
+            kept = np.abs(self._materialise(alone)[0] - matrix[row]) <= margins
             if not kept.all():
+                term = self._term(matrix[row], int(kept.argmin()))
                 raise FormulaError(
-                    f"The term {self.terms[kept.argmin()]!r} depends on the other rows of the "
-                    "table, so on new rows it would mean something else. Use center() or scale(), "
-                    "which keep their fitted values, or compute it as a column."
+                    f"The term {term!r} depends on the other rows of the table, so on new rows it "
+                    "would mean something else. Use center() or scale(), which keep their fitted "
+                    "values, or compute it as a column."
                 )
         self._rowwise = True
 
@@ -157,18 +168,23 @@ class Design:
                 return None
         return columns
 
-    def _materialise(self, table: Table) -> pd.DataFrame:
+    def _materialise(self, table: Table) -> Array:
         frame = pd.DataFrame(
             {name: self._prepared(table, name) for name in self.columns},
             index=range(len(table)),
             copy=False,
         )
-        if self._spec is None:
-            self._require_size(self._checked_levels(frame, table), len(table))
+        if (spec := self._spec) is None:
+            levels = self._checked_levels(frame, table)
+            many = max(levels.values(), default=0) > MANY_LEVELS
+            self._require_size(levels, len(table), many)
+            spec = ModelSpec(
+                self._formula, na_action="ignore", output="sparse" if many else "pandas"
+            )
         else:
             self._require_known_levels(frame, table)
-            require_design(len(table), len(self.terms), "Pass the rows in parts.")
-        spec = self._spec or ModelSpec(self._formula, na_action="ignore")
+            width = len(self._packing.dense) if self._packing else len(self.terms)
+            require_design(len(table), width, "Pass the rows in parts.")
         try:
             with warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("error", DataMismatchWarning)
@@ -180,9 +196,20 @@ class Design:
             kind = FormulaError if self._spec is None else DataError
             raise kind(f"Cannot apply the formula to the data: {_first_line(error)}") from error
         if self._spec is None:
-            self._spec, self.terms = matrix.model_spec, list(matrix.columns)
+            self._spec, self.terms = matrix.model_spec, list(matrix.model_spec.column_names)
             self._describe_levels()
-        return matrix
+            if spec.output == "sparse":
+                self._packing = Packing.of(matrix, list(self._spec.term_slices.values()))
+                require_design(
+                    len(table), len(self._packing.dense), "Only treatment coding is sparse."
+                )
+        if self._packing is not None:
+            return self._packing.pack(matrix)
+        columns = [matrix[term].to_numpy() for term in self.terms]
+        for term, column in zip(self.terms, columns, strict=True):
+            if column.dtype.kind not in "fiub" or column.ndim != 1:
+                raise FormulaError(f"The term {term!r} must give one real number for each row.")
+        return stack_columns(columns, len(table))
 
     def _prepared(self, table: Table, name: str) -> Any:
         fitted = self._fitted_levels(name)
@@ -247,10 +274,12 @@ class Design:
                 refuse_twin_levels(table, name, column)
         return counts
 
-    def _require_size(self, levels: dict[str, int], rows: int) -> None:
+    def _require_size(self, levels: dict[str, int], rows: int, sparse: bool) -> None:
         widths = term_widths(self._formula, levels)
         widest = max(widths, key=widths.__getitem__)
-        require_design(rows, sum(widths.values()), f"The term {widest!r} has {widths[widest]:,}.")
+        cause = f"The term {widest!r} has {widths[widest]:,}."
+        require_design(1 if sparse else rows, sum(widths.values()), cause)
+        require_design(rows, sum(w if w < MANY_LEVELS else 2 for w in widths.values()), cause)
 
     def _levels(self) -> dict[str, list[Any]]:
         states = {expr: state for expr, (_, state) in self._spec.encoder_state.items()}
@@ -280,9 +309,8 @@ class Design:
                     f"{expr!r} has the one level {listing(levels)}, so it can have no effect. "
                     "Take it out of the formula."
                 )
-            left_out = [
-                v for v in levels if not any(f"{expr}[T.{v}]" in term for term in self.terms)
-            ]
+            joined = "\n".join(self.terms)
+            left_out = [level for level in levels if f"{expr}[T.{level}]" not in joined]
             if len(left_out) == 1:
                 self.notes.append(f"Reference level of {expr}: {left_out[0]}")
 

@@ -4,11 +4,11 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 import pytensor.scalar as ps
-import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import applys_between
@@ -73,13 +73,14 @@ class LinearMean:
 
     def declare(self, model: Any, priors: Priors, centre: float, spread: float) -> Any:
         design = model[self._data]
-        matrix = design.get_value(borrow=True)
+        moments = partial(self._design.moments, design.get_value(borrow=True))
         terms = self._design.terms
         beta = priors.coefficients(
-            self._name, self._dim, terms, matrix, centre, spread, bare=self._bare
+            self._name, self._dim, terms, moments, centre, spread, bare=self._bare
         )
         return sum(
-            (each.declare(model, priors, spread) for each in self._groups), pt.dot(design, beta)
+            (each.declare(model, priors, spread) for each in self._groups),
+            self._design.product(design, beta),
         )
 
 

@@ -1,6 +1,6 @@
 """Declares a builder's parameters with the priors that were asked for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RNGConsumerOp
 
+from pm_mle.builders.packing import Moments, moments
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, require_choice, suggestion
 from pm_mle.graph.flat_prior import FLAT_TAG, FlatPrior, MixedInterval, is_flat
@@ -57,7 +58,7 @@ class Priors:
         name: str,
         dim: str,
         terms: Sequence[str],
-        design: Array,
+        columns: Callable[[], Moments],
         centre: float,
         spread: float,
         *,
@@ -66,7 +67,7 @@ class Priors:
         """Declare a vector of coefficients for a predictor with a typical centre and spread."""
         pm.modelcontext(None).add_coord(dim, terms)
         if self._weak:
-            return pm.Normal(name, *_weak(design, centre, spread), dims=dim)
+            return pm.Normal(name, *_weak(columns(), centre, spread), dims=dim, shape=len(terms))
         labels = [[term] * bare + [f"{name}[{term}]"] for term in terms]
         priors = [self._take(*each) for each in labels]
         return _vector(name, dim, priors, pm.Flat)
@@ -77,7 +78,9 @@ class Priors:
         """Declare the standard deviations with which some coefficients vary between groups."""
         pm.modelcontext(None).add_coord(dim, terms)
         if self._weak:
-            return pm.Exponential(name, scale=_weak(design, 0, spread)[1] / _WEAK_WIDTH, dims=dim)
+            return pm.Exponential(
+                name, scale=_weak(moments(design), 0, spread)[1] / _WEAK_WIDTH, dims=dim
+            )
         return _vector(name, dim, self._by_element(name, terms), pm.HalfFlat)
 
     def correlations(self, name: str, dim: str, pairs: Sequence[str]) -> Any:
@@ -104,13 +107,13 @@ class Priors:
 def _vector(name: str, dim: str, priors: list[Any], default: Any, *arguments: float) -> Any:
     """A vector with a prior for each element, or None for the default."""
     if all(prior is None for prior in priors):
-        return default(name, *arguments, dims=dim)
+        # With a shape, PyTensor need not work one out from the dimension, which is slow.
+        return default(name, *arguments, dims=dim, shape=len(priors))
     return _mixed(name, dim, [default.dist(*arguments) if p is None else p for p in priors])
 
 
-def _weak(design: Array, centre: float, spread: float) -> tuple[Array, Array]:
-    means, deviations = design.mean(axis=0), design.std(axis=0)
-    constant = design.min(axis=0) == design.max(axis=0)
+def _weak(columns: Moments, centre: float, spread: float) -> tuple[Array, Array]:
+    means, deviations, constant = columns
     sizes = np.hypot(means, deviations)
     sizes[sizes == 0] = 1
     widths = _WEAK_WIDTH * spread / np.where(constant, sizes, deviations)

@@ -44,15 +44,19 @@ def single_threaded_blas() -> Iterator[None]:
         _LIMITING.release()
 
 
-def map_blocks[T](work: Callable[[slice], T], rows: int, width: int) -> list[T]:
-    """Apply ``work`` to consecutive blocks of rows, on threads if there are several.
-
-    The blocks depend on the shape alone, so sums do not depend on the number of threads.
-    """
+def row_blocks(rows: int, width: int) -> list[slice]:
+    """Consecutive blocks. They depend on the shape alone, so sums do not depend on the threads."""
     size = min(max(_BLOCK_CELLS // max(width, 1), _MIN_BLOCK_ROWS), _MAX_BLOCK_ROWS)
-    blocks = [slice(first, min(first + size, rows)) for first in range(0, max(rows, 1), size)]
+    if rows <= size:
+        return [slice(0, rows)]
+    # An even number of equal blocks keeps two threads equally busy.
+    size = -(-rows // (2 * -(-rows // (2 * size))))
+    return [slice(first, min(first + size, rows)) for first in range(0, rows, size)]
 
-    return in_threads(work, blocks)
+
+def map_blocks[T](work: Callable[[slice], T], rows: int, width: int) -> list[T]:
+    """Apply ``work`` to consecutive blocks of rows, on threads if there are several."""
+    return in_threads(work, row_blocks(rows, width))
 
 
 def cores() -> int:
@@ -71,8 +75,9 @@ def in_threads[S, T](work: Callable[[S], T], tasks: Sequence[S]) -> list[T]:
         return run(tasks)
     per_thread = -(-len(tasks) // threads)
     shares = [tasks[first : first + per_thread] for first in range(0, len(tasks), per_thread)]
-    with single_threaded_blas(), ThreadPoolExecutor(len(shares)) as pool:
-        return [result for share in pool.map(run, shares) for result in share]
+    with single_threaded_blas(), ThreadPoolExecutor(len(shares) - 1) as pool:
+        others = pool.map(run, shares[1:])
+        return [result for share in (run(shares[0]), *others) for result in share]
 
 
 def stack_columns(columns: Sequence[Array], rows: int) -> Array:

@@ -8,6 +8,7 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.findings import Kind
 from pm_mle.estimation.information import examine
 from pm_mle.estimation.optimum import Optimum
+from pm_mle.estimation.pilot import confirmed_by_pilot, pilot_target
 from pm_mle.estimation.runaway import exploding
 from pm_mle.estimation.target import Target
 from pm_mle.estimation.wide import WIDE, propose, untie
@@ -25,6 +26,13 @@ _MAX_BOUNDS_TRIED = 6
 def attempt(target: Target, start: Array, rng: np.random.Generator, limit: int = 10**9) -> Optimum:
     """Solve from a start, and see what kind of place that leads to."""
     first = start
+    if target.width <= WIDE and (part := pilot_target(target)) is not None:
+        pilot = attempt(part, start, rng, limit)
+        if (optimum := confirmed_by_pilot(target, pilot)) is not None:
+            return optimum
+        start = (
+            min(start, pilot.solution.point, key=target.objective.value) if pilot.regular else start
+        )
     if target.width > WIDE and np.isfinite(target.objective.value(start)):
         start, iterations, settled = propose(target, untie(target, start, rng))
         if not settled and target.iteration_cost * target.iterations > RECOVERY_BUDGET:

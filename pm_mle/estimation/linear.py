@@ -10,6 +10,7 @@ from pm_mle.core.arrays import Array, stack_columns
 from pm_mle.core.findings import Kind
 from pm_mle.estimation.information import Information, examine
 from pm_mle.estimation.optimum import Optimum
+from pm_mle.estimation.pilot import RUN, pilot_rows
 from pm_mle.estimation.separation import Separation, find_separation
 from pm_mle.estimation.target import Target
 from pm_mle.likelihoods.families import Binomial, Squares
@@ -19,10 +20,11 @@ from pm_mle.solver import Box, Curvature, Quadratic, Solution, Status, minimize
 
 # A regular fit takes fewer iterations than this; one that takes more is checked for separation.
 _PILOT_ITERATIONS = 15
-_PILOT_SHARE = 16
-_PILOT_RUN = 32
-_MIN_PILOT_ROWS = 4_000
-_MIN_PILOT_ROWS_PER_COLUMN = 150
+# A pilot need only be near enough to its optimum for `certifies`.
+_PILOT_TOLERANCE = 1e-11
+_BORROWED_ITERATIONS = 20
+# Beyond this, decomposing an updated curvature costs more than the passes that it saves.
+_MAX_UPDATED_WIDTH = 300
 # See certifies.
 FIRM_SLOPE = 1e-7
 _EDGE = 1e-6
@@ -35,27 +37,50 @@ def solve_linear(target: Target, regression: Regression) -> Optimum:
     if not isinstance(family, Binomial):
         return _examined(target, regression, _from_origin(target, regression))
     if family.link.has_edge:
+        linear = replace(linear, design=np.asarray(linear.design))
+        regression = replace(regression, predictors=[linear])
         separation = find_separation(family, linear, target.box)
         return (
             _limit(target, regression, separation)
             if separation
             else _within_edges(target, regression)
         )
-    pilot = _pilot(regression)
-    first = _from_origin(target, pilot, _PILOT_ITERATIONS)
+    if linear.is_sparse:
+        return _solve_sparse(target, regression)
+    rows = pilot_rows(regression.rows, regression.size)
+    pilot = regression if rows is None else regression.take(rows)
+    first = _from_origin(target, pilot, _PILOT_ITERATIONS, 0 if rows is None else _PILOT_TOLERANCE)
     certified = certifies(pilot, first, target.box, whole=pilot is regression)
     if not certified and (separation := find_separation(family, linear, target.box)):
         return _limit(target, regression, separation)
     return _examined(target, regression, _finish(target, regression, pilot, first, certified))
 
 
-def _from_origin(target: Target, regression: Regression, limit: int | None = None) -> Solution:
+def _solve_sparse(target: Target, regression: Regression) -> Optimum:
+    """With many levels, a part of the rows would miss some, and each curvature costs much."""
+    family, linear, box = regression.family, regression.linear, target.box
+    assert isinstance(family, Binomial)
+    assert linear is not None
+    solution = _from_origin(target, regression, tolerance=regression.size / 10)
+    if solution.converged:
+        near = _by_gradients(target, regression, solution.local.curvature, solution.point)
+        solution = minimize(regression, near, box, target.iterations)
+    if solution.converged and not certifies(regression, solution, box, whole=True):
+        firm = _firm_rows(regression, solution, box)[0]
+        if separation := find_separation(family, linear, box, firm):
+            return _limit(target, regression, separation)
+    return _examined(target, regression, solution)
+
+
+def _from_origin(
+    target: Target, regression: Regression, limit: int | None = None, tolerance: float = 0.0
+) -> Solution:
     """Zero is a better start than most, and in a convex problem the start changes nothing else."""
     iterations = min(target.iterations, limit or target.iterations)
-    given = target.start
-    solution = minimize(regression, np.zeros_like(given), target.box, iterations)
-    if solution.status is Status.INVALID_START:
-        return minimize(regression, given, target.box, iterations)
+    for start in (np.zeros_like(target.start), target.start):
+        solution = minimize(regression, start, target.box, iterations, tolerance=tolerance)
+        if solution.status is not Status.INVALID_START:
+            break
     return solution
 
 
@@ -64,15 +89,6 @@ def _examined(target: Target, regression: Regression, solution: Solution) -> Opt
         return Optimum(solution, None, Kind.NOT_CONVERGED)
     curvature = regression.information(solution.point, solution.local)
     return Optimum(solution, examine(regression, target.box, solution, curvature))
-
-
-def _pilot(regression: Regression) -> Regression:
-    """Short, evenly spaced runs of a large table's rows; a small table whole."""
-    rows = regression.rows // _PILOT_SHARE
-    if rows < max(_MIN_PILOT_ROWS, _MIN_PILOT_ROWS_PER_COLUMN * regression.size):
-        return regression
-    firsts = np.linspace(0, regression.rows - _PILOT_RUN, rows // _PILOT_RUN).astype(int)
-    return regression.take((firsts[:, None] + np.arange(_PILOT_RUN)).ravel())
 
 
 def certifies(pilot: Regression, solution: Solution, box: Box, *, whole: bool) -> bool:
@@ -84,23 +100,29 @@ def certifies(pilot: Regression, solution: Solution, box: Box, *, whole: bool) -
     """
     if not solution.converged:
         return False
-    family, local = pilot.family, solution.local
+    firm, full_rank = _firm_rows(pilot, solution, box)
+    return bool(firm.all() and (whole or full_rank))
+
+
+def _firm_rows(regression: Regression, solution: Solution, box: Box) -> tuple[Array, bool]:
+    """Which rows have a slope that separation would not leave them, and if the rank is full."""
+    family, local = regression.family, solution.local
     assert isinstance(family, Binomial)
     with np.errstate(all="ignore"):
-        slopes = np.abs(family.terms([pilot.predictors[0](solution.point)], slice(None)).slopes[0])
-    pure = (family.response == 0) | (family.response == family.counts)
+        slopes = family.terms([regression.predictors[0](solution.point)], slice(None)).slopes[0]
+    mixed = (family.response != 0) & (family.response != family.counts)
     spectrum = local.curvature.spectrum(~box.blocks(solution.point, -local.gradient))
     distance = np.square(local.gradient @ spectrum.whitening).sum()
-    firm = slopes[pure].min(initial=np.inf) > max(FIRM_SLOPE, 1e3 * distance)
-    return bool(firm and (whole or spectrum.firm.all()))
+    return mixed | (np.abs(slopes) > max(FIRM_SLOPE, 1e3 * distance)), bool(spectrum.firm.all())
 
 
-@dataclass(frozen=True)
+@dataclass
 class _BorrowedCurvature:
     """A regression's gradient with a curvature from elsewhere, so that each pass is cheap."""
 
     regression: Regression
     curvature: Curvature
+    last: tuple[Array, Array] | None = None
     convex = True
 
     def value(self, point: Array) -> float:
@@ -110,7 +132,35 @@ class _BorrowedCurvature:
         return self.regression.gradient(point)
 
     def quadratic(self, point: Array) -> Quadratic:
-        return Quadratic(*self.gradient(point), self.curvature, self.regression.rows)
+        value, gradient = self.gradient(point)
+        if self.last is not None and len(point) <= _MAX_UPDATED_WIDTH:
+            step, change, matrix = (
+                point - self.last[0],
+                gradient - self.last[1],
+                self.curvature.matrix,
+            )
+            expected = matrix @ step
+            if 0.2 * (step @ expected) < step @ change < 5 * (step @ expected):
+                # The BFGS update.
+                gained = np.outer(change, change / (step @ change))
+                self.curvature = Curvature(
+                    matrix + gained - np.outer(expected, expected / (step @ expected))
+                )
+        self.last = point, gradient
+        return Quadratic(value, gradient, self.curvature, self.regression.rows)
+
+
+def _by_gradients(
+    target: Target, regression: Regression, curvature: Curvature, start: Array
+) -> Array:
+    """A point so near the optimum that one exact curvature will confirm it."""
+    box, limit = target.box, min(target.iterations, _BORROWED_ITERATIONS)
+    borrowed = _BorrowedCurvature(regression, curvature)
+    near = minimize(borrowed, start, box, limit, tolerance=2e-17 * regression.rows)
+    if not near.converged:
+        return near.point
+    whitening = near.local.curvature.spectrum(box.inside(near.point)).whitening
+    return box.clip(near.point - whitening @ (near.local.gradient @ whitening))
 
 
 def _finish(
@@ -125,22 +175,12 @@ def _finish(
     # A pilot that is nearly separated has large errors, and would mislead.
     linear = pilot.linear
     assert linear is not None
-    leverage = np.square(linear.design[::_PILOT_RUN] @ spectrum.whitening[linear.columns]).sum(
-        axis=1
-    )
+    leverage = np.square(linear.design[::RUN] @ spectrum.whitening[linear.columns]).sum(axis=1)
     if not (first.converged and spectrum.firm.all() and (certified or leverage.max() < 1)):
         return _from_origin(target, regression)
-    borrowed = _BorrowedCurvature(
-        regression, Curvature(first.local.curvature.matrix * regression.rows / pilot.rows)
-    )
-    near = minimize(
-        borrowed,
-        first.point,
-        target.box,
-        min(target.iterations, 8),
-        tolerance=1e-16 * regression.rows,
-    )
-    return minimize(regression, near.point, target.box, target.iterations)
+    curvature = Curvature(first.local.curvature.matrix * regression.rows / pilot.rows)
+    near = _by_gradients(target, regression, curvature, first.point)
+    return minimize(regression, near, target.box, target.iterations)
 
 
 def _limit(target: Target, regression: Regression, separation: Separation) -> Optimum:
@@ -161,10 +201,12 @@ def _limit(target: Target, regression: Regression, separation: Separation) -> Op
         np.where(moving, -np.inf, target.box.lower), np.where(moving, np.inf, target.box.upper)
     )
     kept = np.flatnonzero(~held[linear.columns])
-    design = stack_columns([linear.design[:, column][rest] for column in kept], int(rest.sum()))
-    reduced = Linear(
-        design, linear.columns[kept], None if linear.offset is None else linear.offset[rest]
-    )
+    if linear.is_sparse:
+        reduced = linear.take(np.flatnonzero(rest))
+    else:
+        design = stack_columns([linear.design[:, column][rest] for column in kept], int(rest.sum()))
+        offset = None if linear.offset is None else linear.offset[rest]
+        reduced = Linear(design, linear.columns[kept], offset)
     smaller = Regression(regression.family.take(rest), [reduced], size)
     inner = replace(target, objective=smaller, box=box.pin(held, np.zeros(size)))
     if rest.any():

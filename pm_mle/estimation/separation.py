@@ -1,17 +1,20 @@
 """Decides exactly whether a linear predictor separates a binary response."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pm_mle.core.arrays import EPS, Array, map_blocks
 from pm_mle.estimation.cone import Cone, cancelling, strict_direction, violations
+from pm_mle.likelihoods.factored import Factored
 from pm_mle.likelihoods.families import Binomial
 from pm_mle.likelihoods.predictors import Linear
 from pm_mle.solver import Box
 
 _FIRST_ROWS_PER_COLUMN = 15
 _WHITENING_ROWS = 2_000
+# An eigenvalue of cross-products, with a unit diagonal, that is only rounding error.
+_NO_RESPONSE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ def _project(rows: Array, basis: Array, span: Array, tolerance: float) -> tuple[
     """The unit projections on the span of those rows that have one, and which those are."""
     whitened = rows @ basis
     lengths = sizes = np.sqrt(np.einsum("ij,ij->i", whitened, whitened))
-    if span.shape[1] < span.shape[0]:
+    if span.shape[1] < span.shape[0] or (span != np.eye(len(span))).any():
         whitened = whitened @ span
         lengths = np.sqrt(np.einsum("ij,ij->i", whitened, whitened))
     kept = lengths > tolerance * sizes
@@ -83,9 +86,17 @@ def _without(span: Array, rows: Array, tolerance: float) -> Array:
     return np.asarray(span @ right[(singular > tolerance * np.sqrt(len(rows))).sum() :].T)
 
 
-def find_separation(family: Binomial, linear: Linear, box: Box) -> Separation | None:
-    """The separation, complete or quasi-complete, or None if the MLE is finite."""
-    design, (low, high) = linear.design, family.link.domain
+def find_separation(
+    family: Binomial, linear: Linear, box: Box, firm: Array | None = None
+) -> Separation | None:
+    """The separation, complete or quasi-complete, or None if the MLE is finite.
+
+    ``firm`` marks rows of a sparse design that a converged fit has shown not to be separated.
+    """
+    bounded = np.isfinite([box.lower, box.upper])[:, linear.columns] & box.movable[linear.columns]
+    if firm is not None and not bounded.any():
+        return _among_the_rest(family, linear, box.movable[linear.columns], firm)
+    design, (low, high) = np.asarray(linear.design), family.link.domain
     if not design.shape[1]:
         return None
     # The side to which each row's predictor may run. Rows with no side must stay where they are.
@@ -132,6 +143,51 @@ def find_separation(family: Binomial, linear: Linear, box: Box) -> Separation | 
         cone = Cone(rows, direction, nearest, tolerance)
         return Separation(signs * moving, basis, span, cone, _idle(rows[: moving.sum()], span))
     return None
+
+
+def _among_the_rest(
+    family: Binomial, linear: Linear, movable: Array, firm: Array
+) -> Separation | None:
+    """Solve the problem in the few directions that leave the firm rows alone."""
+    design: Factored = linear.design
+    gram = design.gram(1.0 * firm)
+    norms = np.sqrt(np.diag(gram) + np.diag(design[np.flatnonzero(~firm)].gram(None)))
+    norms[norms == 0] = 1
+    values, vectors = np.linalg.eigh((gram / norms / norms[:, None])[np.ix_(movable, movable)])
+    span = np.zeros((len(norms), (values < _NO_RESPONSE).sum()))
+    span[movable] = vectors[:, values < _NO_RESPONSE]
+    if not span.size:
+        return None
+    directions, loose = span / norms[:, None], np.flatnonzero(~firm)
+    # What is this small beside a typical row is the rounding error of those directions.
+    least = 1e-7 / np.sqrt(len(design))
+    moves = np.abs(
+        design[loose] @ (directions @ np.random.default_rng(0).normal(size=(span.shape[1], 3)))
+    )
+    loose = loose[moves.max(axis=1) > least]
+    if not len(loose):
+        return None
+    rows = design[loose] @ directions
+    outcomes = np.column_stack(
+        [family.response[loose] == 0, family.response[loose] == family.counts[loose]]
+    )
+    _, firsts, copies = np.unique(
+        np.column_stack([np.round(rows / least / 1e-3), outcomes]), True, True, axis=0
+    )
+    size = span.shape[1]
+    everywhere = Box(np.full(size, -np.inf), np.full(size, np.inf))
+    found = find_separation(
+        family.take(loose[firsts]), Linear(rows[firsts], np.arange(size)), everywhere
+    )
+    if found is None:
+        return None
+    sides = np.zeros(len(design))
+    sides[loose] = found.sides[copies]
+    inner = found.basis / np.linalg.norm(found.basis, 2)
+    cone = replace(found.cone, tolerance=max(found.cone.tolerance, 1e-7))
+    return Separation(
+        sides, np.diag(1 / norms), span @ inner @ found.span, cone, span @ inner @ found.flat
+    )
 
 
 def _signed_rows(

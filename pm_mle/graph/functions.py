@@ -16,6 +16,7 @@ from pm_mle.core.arrays import Array, stack_columns
 from pm_mle.core.memo import LastCall, Memo
 from pm_mle.graph.kernels import broadcast, scalar_op
 from pm_mle.graph.program import Data, Program, without_compiler
+from pm_mle.graph.rowwise import is_rowwise, row_leaves, with_some_rows
 from pm_mle.graph.structure import is_affine, used_elements
 from pm_mle.graph.tangents import NO_DERIVATIVE, Differentiator, Tangents, has_series
 from pm_mle.likelihoods.predictors import Linear, widened
@@ -84,6 +85,29 @@ class Function:
         )
         other._run = LastCall(other._values)
         return other
+
+    @cached_property
+    def _row_leaves(self) -> dict[Any, Array] | None:
+        rows = self.shapes[0][0] if [len(shape) for shape in self.shapes] == [1] else 0
+        if not rows or self.inputs.extras or not is_rowwise(self.outputs, self.data, rows):
+            return None
+        return row_leaves(self.outputs, self.data, rows)
+
+    def on_rows(self, some: Array | slice) -> "Function | None":
+        """A function that works out only some of the rows; None unless they are independent."""
+        if self._row_leaves is None:
+            return None
+        rows = self.shapes[0][0]
+        data = with_some_rows(self.data, self._row_leaves, rows, some)
+        count = len(range(rows)[some]) if isinstance(some, slice) else len(some)
+        part = Function(self.inputs, self.outputs, data, [(count,)])
+        # Its Jacobian keeps the columns that only other rows use.
+        part._used = self._used
+        return part
+
+    def forget(self) -> None:
+        """Free the values of the last call, so that the next block reuses their memory."""
+        self._run.forget()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Kernels hold PyTensor's thunks, which do not pickle; the graph does.
@@ -286,6 +310,44 @@ class LogDensity:
         if gradients is None:
             return None
         return Function(function.inputs, [*function.outputs, *gradients], function.data)
+
+    @cached_property
+    def _row_leaves(self) -> tuple[int, dict[Any, Array]] | None:
+        """The number of rows and the arrays that have them, if the sum can be taken in parts."""
+        inputs, data = self.function.inputs, self.function.data
+        shapes = set(Function(inputs, self._terms, data).shapes)
+        if inputs.extras or [len(shape) for shape in shapes] != [1] or self._slopes is None:
+            return None
+        ((rows,),) = shapes
+        if not is_rowwise(self._terms, data, rows):
+            return None
+        leaves = row_leaves(self._slopes.outputs, data, rows)
+        # The proof is of the terms. Rewriting their sum may have put the number of rows into it.
+        halves = (slice(rows // 3), slice(rows // 3, None))
+        point = inputs.example + 1e-3 * (np.abs(inputs.example) + 1)
+        try:
+            parts = [
+                self._with(with_some_rows(data, leaves, rows, h)).gradient(point) for h in halves
+            ]
+        except (ValueError, IndexError, AssertionError):
+            return None
+        whole, summed = np.r_[*self.gradient(point)], np.r_[*parts[0]] + np.r_[*parts[1]]
+        sizes = np.abs(np.r_[*parts[0]]) + np.abs(np.r_[*parts[1]])
+        return (rows, leaves) if (np.abs(whole - summed) <= 1e-9 * sizes).all() else None
+
+    def _with(self, data: Data) -> "LogDensity":
+        return LogDensity(self.function.inputs, self._terms, data, self._memo)
+
+    def on_rows(self, some: Array | slice) -> "LogDensity | None":
+        """The density of only some of the rows; None unless they are independent."""
+        if self._row_leaves is None:
+            return None
+        rows, leaves = self._row_leaves
+        return self._with(with_some_rows(self.function.data, leaves, rows, some))
+
+    def forget(self) -> None:
+        for function in filter(None, (self.function, vars(self).get("_slopes"))):
+            function.forget()
 
     def given(self, extras: Mapping[Any, Any]) -> "LogDensity":
         """The same density with other values of some extra inputs."""

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
-from pymc.distributions.continuous import HalfFlatRV
+from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.initial_point import make_initial_point_expression
 from pytensor.tensor.variable import TensorVariable
 
@@ -52,14 +52,14 @@ def starting_values(roles: Roles, data: Data) -> dict[Any, Array]:
 
 
 def _stated_start(rv: Any, initval: Any) -> Array | None:
-    """A scalar's start, if it can simply be read off."""
+    """A start that can simply be read off."""
     op, parameters = distribution(rv)
+    if initval is None and isinstance(op, FlatRV | HalfFlatRV) and None not in rv.type.shape:
+        return np.full(rv.type.shape, 1.0 * isinstance(op, HalfFlatRV))
     if rv.type.ndim or isinstance(initval, str | TensorVariable):
         return None
     if initval is None and isinstance(op, FlatPriorRV):
         initval = getattr(parameters[0], "data", None)
-    elif initval is None and is_flat(rv):
-        initval = 1.0 if isinstance(op, HalfFlatRV) else 0.0
     return None if initval is None else np.asarray(initval)
 
 

@@ -18,6 +18,7 @@ from pm_mle.graph.densities import log_densities
 from pm_mle.graph.expressions import distribution, distribution_name, has_dims, substitute
 from pm_mle.graph.functions import Function, LogDensity
 from pm_mle.graph.link_patterns import split_link
+from pm_mle.graph.lookups import sparse_predictor
 from pm_mle.graph.program import evaluate
 from pm_mle.graph.roles import Roles
 from pm_mle.graph.structure import is_separable
@@ -186,7 +187,7 @@ def _regression(
         return made
 
     def predictor(made: Function) -> Function | Linear:
-        found = made.as_predictor()
+        found = sparse_predictor(made) or made.as_predictor()
         # At the origin, an infinite or missing covariate leaves NaN in its row's offset.
         if isinstance(found, Linear) and found.offset is not None:
             _require(

@@ -45,6 +45,19 @@ def nothing(shape: tuple[int, ...]) -> Any:
     return pt.constant(np.zeros(shape), name=_NOTHING)
 
 
+def leaf_key(leaf: Any) -> Any:
+    """What `Data` holds a shared variable's value under, or another value for a constant."""
+    return leaf.container if isinstance(leaf, SharedVariable) else leaf
+
+
+def leaf_value(leaf: Any, data: Data) -> Any:
+    if not isinstance(leaf, SharedVariable | Constant):
+        raise TypeError(f"{leaf} has no value")
+    return data.get(
+        leaf_key(leaf), leaf.data if isinstance(leaf, Constant) else leaf.container.value
+    )
+
+
 class Step(NamedTuple):
     """One operation, reading and writing numbered slots."""
 
@@ -87,13 +100,7 @@ class Program:
 
     def _slot(self, variable: Any, slots: dict[Any, int]) -> int:
         if variable not in slots:
-            if isinstance(variable, SharedVariable):
-                value = self._data.get(variable.container, variable.container.value)
-            elif isinstance(variable, Constant):
-                value = variable.data
-            else:
-                raise TypeError(f"{variable} has no value")
-            slots[variable] = self._store(widen(value))
+            slots[variable] = self._store(widen(leaf_value(variable, self._data)))
             if variable.name == _NOTHING and isinstance(variable, Constant):
                 self._wiping.add(slots[variable])
         return slots[variable]

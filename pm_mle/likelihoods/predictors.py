@@ -1,11 +1,12 @@
 """Predictors: one number for each row, as a function of the solver's point."""
 
 from dataclasses import dataclass, replace
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from pm_mle.core.arrays import Array, map_blocks
+from pm_mle.likelihoods.factored import Factored
 
 
 class Differentiable(Protocol):
@@ -28,26 +29,45 @@ class Differentiable(Protocol):
 class Linear:
     """``design @ point[columns] + offset``."""
 
-    design: Array
+    # An array, or a Factored.
+    design: Any
     columns: Array
     offset: Array | None = None
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.design, Factored)
 
     def block(self, point: Array, rows: slice) -> Array:
         values = self.design[rows] @ point[self.columns]
         return np.asarray(values if self.offset is None else values + self.offset[rows])
 
     def __call__(self, point: Array) -> Array:
+        if self.is_sparse:
+            values = self.design @ point[self.columns]
+            return np.asarray(values if self.offset is None else values + self.offset)
         return np.concatenate(map_blocks(lambda rows: self.block(point, rows), *self.design.shape))
 
     def jacobian(self, point: Array) -> Array:
-        return self.design
+        design: Array = self.design
+        return design
 
     def pullback(self, point: Array, weights: Array) -> Array:
         return np.asarray(weights @ self.design)
 
     def take(self, rows: Array | slice) -> Self:
         offset = None if self.offset is None else self.offset[rows]
-        return replace(self, design=np.asfortranarray(self.design[rows]), offset=offset)
+        design = self.design[rows]
+        return replace(
+            self, design=design if self.is_sparse else np.asfortranarray(design), offset=offset
+        )
+
+    def on_rows(self, rows: Array | slice) -> Self:
+        """As `take`, but a slice copies no dense column."""
+        if not isinstance(rows, slice):
+            return self.take(rows)
+        offset = None if self.offset is None else self.offset[rows]
+        return replace(self, design=self.design[rows], offset=offset)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """The regression path: a family applied to predictors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pm_mle.core.arrays import Array, map_blocks
+from pm_mle.core.arrays import Array, in_threads, map_blocks, row_blocks
+from pm_mle.likelihoods.factored import Factored
 from pm_mle.likelihoods.families import Binomial, Family, Squares
 from pm_mle.likelihoods.predictors import Differentiable, Linear, Selection, widened
 from pm_mle.solver import Curvature, Quadratic
@@ -20,6 +21,12 @@ _ALWAYS_QR_CELLS = 4_000
 _MAX_QR_WIDTH = 400
 # With more coordinates than this, a gradient is cheaper without the Jacobian.
 _MAX_FORWARD_WIDTH = 60
+# Each part of a sparse design makes its own square matrix, so there are few.
+_SPARSE_PARTS = 4
+
+
+# One block's loss and, for each predictor, its gradient and its piece of the curvature.
+type _Block = tuple[float, list[Array], list[Array]]
 
 
 class _Sums(NamedTuple):
@@ -40,7 +47,8 @@ class Regression:
     def __post_init__(self) -> None:
         self._constant_curvature: Curvature | None = None
         width = sum(len(predictor.columns) for predictor in self.predictors)
-        self._use_qr = self.rows * width <= _ALWAYS_QR_CELLS
+        self._sparse = any(isinstance(p, Linear) and p.is_sparse for p in self.predictors)
+        self._use_qr = self.rows * width <= _ALWAYS_QR_CELLS and not self._sparse
         self._width = width
 
     @property
@@ -75,12 +83,41 @@ class Regression:
         ]
         return replace(self, family=self.family.take(rows), predictors=predictors)
 
+    def on_rows(self, rows: Array | slice) -> "Regression | None":
+        """As `take`, if that spares the work on the other rows; otherwise None."""
+        predictors: list[Any] = [
+            getattr(p, "on_rows", lambda _: None)(rows) for p in self.predictors
+        ]
+        if any(predictor is None for predictor in predictors):
+            return None
+        return replace(self, family=self.family.take(rows), predictors=predictors)
+
+    @cached_property
+    def _parts(self) -> list["Regression"]:
+        """Blocks of rows with predictors of their own, where those are worked out best that way."""
+        if self._sparse:
+            size = -(-self.rows // _SPARSE_PARTS)
+            blocks = [slice(first, first + size) for first in range(0, self.rows, size)]
+        elif self.convex or len(blocks := row_blocks(self.rows, self._width)) < 3:
+            return []
+        first = self.on_rows(blocks[0])
+        return [first, *filter(None, map(self.on_rows, blocks[1:]))] if first else []
+
+    def _over_parts[T](self, work: Callable[["Regression"], T]) -> list[T]:
+        def run(part: Regression) -> T:
+            result = work(part)
+            for predictor in part.predictors:
+                getattr(predictor, "forget", bool)()
+            return result
+
+        return in_threads(run, self._parts)
+
     def value(self, point: Array) -> float:
-        return self._sweep(point, None).loss
+        return self._sweep(point, sloped=False).loss
 
     def gradient(self, point: Array) -> tuple[float, Array]:
         if self._width <= _MAX_FORWARD_WIDTH or self.linear is not None:
-            return self._sweep(point, self._jacobians(point))[:2]
+            return self._sweep(point)[:2]
         values = [predictor(point) for predictor in self.predictors]
         terms = self.family.terms(values, slice(None))
         gradient = np.zeros(self.size)
@@ -89,17 +126,18 @@ class Regression:
         return float(np.nan_to_num(terms.losses.sum(), nan=np.inf, posinf=np.inf)), gradient
 
     def quadratic(self, point: Array, *, expected: bool = False) -> Quadratic:
-        jacobians = self._jacobians(point)
+        jacobians = None if self._parts else self._jacobians(point)
         if (curvature := self._constant_curvature) is not None:
             sums = self._sweep(point, jacobians)
         else:
             sums, curvature = self._curved_sweep(point, jacobians, expected)
             if self.convex and isinstance(self.family, Squares):
                 self._constant_curvature = curvature
-        bend = None
-        if not self.convex:
-            values = [predictor(point) for predictor in self.predictors]
-            bend = partial(self._bend, point, values, jacobians)
+        bend: Callable[[Array], Array] | None = None
+        if not self.convex and jacobians is None:
+            bend = partial(self._bend_of_parts, point)
+        elif not self.convex:
+            bend = partial(self._bend, point, [p(point) for p in self.predictors], jacobians)
         return Quadratic(
             sums.loss,
             sums.gradient,
@@ -122,7 +160,7 @@ class Regression:
         return [predictor.jacobian(point) for predictor in self.predictors]
 
     def _curved_sweep(
-        self, point: Array, jacobians: list[Array], expected: bool
+        self, point: Array, jacobians: list[Array] | None, expected: bool
     ) -> tuple[_Sums, Curvature]:
         if not self._use_qr:
             sums = self._sweep(point, jacobians, curved=True, expected=expected)
@@ -130,8 +168,10 @@ class Regression:
             for predictor, grams in zip(self.predictors, sums.pieces, strict=True):
                 matrix[np.ix_(predictor.columns, predictor.columns)] += sum(grams)
             curvature = Curvature(matrix)
-            if not curvature.finite or (
-                self._width > _MAX_QR_WIDTH and not self.convex and not expected
+            if (
+                self._sparse
+                or not curvature.finite
+                or (self._width > _MAX_QR_WIDTH and not self.convex and not expected)
             ):
                 return sums, curvature
             values = curvature.spectrum(curvature.norms > 0).values
@@ -148,34 +188,43 @@ class Regression:
     def _sweep(
         self,
         point: Array,
-        jacobians: list[Array] | None,
+        jacobians: list[Array] | None = None,
         *,
+        sloped: bool = True,
         curved: bool = False,
         expected: bool = False,
     ) -> _Sums:
-        # A linear predictor is worked out block by block, while its rows are in the cache.
-        sources = [p if isinstance(p, Linear) else p(point) for p in self.predictors]
         # Extended precision refines an ill-conditioned linear fit to the digits that the data hold.
         refined = self._use_qr and self._constant_curvature is not None
         exact_point = point.astype(np.longdouble) if refined else point
-        factorise = _triangle if self._use_qr else _gram
+        factorise = (_root if self._use_qr else _gram) if curved else None
 
-        def block(rows: slice) -> tuple[float, list[Array], list[Array]]:
-            values = [
-                p.block(exact_point, rows) if isinstance(p, Linear) else p[rows] for p in sources
+        def blocks(part: Regression, given: list[Array] | None = None) -> list[_Block]:
+            # A dense linear predictor is worked out block by block, while its rows are cached.
+            sources = [
+                p if isinstance(p, Linear) and not p.is_sparse else p(point)
+                for p in part.predictors
             ]
-            terms = self.family.terms(values, rows, expected)
-            gradients, pieces = [], []
-            for index, jacobian in enumerate(jacobians or ()):
-                part, weight = jacobian[rows], terms.weights[index]
-                gradients.append(terms.slopes[index] @ part)
-                if curved:
-                    pieces.append(
-                        factorise(part if weight is None else part * np.sqrt(weight)[:, None])
-                    )
-            return terms.losses.sum(), gradients, pieces
+            slopes = (given or part._jacobians(point)) if sloped else []
 
-        losses, gradients, pieces = zip(*map_blocks(block, self.rows, self._width), strict=True)
+            def block(rows: slice | None) -> _Block:
+                some = slice(None) if rows is None else rows
+                values = [
+                    p.block(exact_point, some) if isinstance(p, Linear) else p[some]
+                    for p in sources
+                ]
+                terms = part.family.terms(values, some, expected)
+                pieces = slopes if rows is None else [jacobian[rows] for jacobian in slopes]
+                return (
+                    terms.losses.sum(),
+                    [slope @ piece for slope, piece in zip(terms.slopes, pieces, strict=False)],
+                    [*map(factorise, pieces, terms.weights)] if factorise else [],
+                )
+
+            return map_blocks(block, self.rows, self._width) if part is self else [block(None)]
+
+        found = [b for (b,) in self._over_parts(blocks)] if self._parts else blocks(self, jacobians)
+        losses, gradients, pieces = zip(*found, strict=True)
         gradient = np.zeros(self.size)
         for predictor, parts in zip(self.predictors, zip(*gradients, strict=True), strict=False):
             gradient[predictor.columns] += sum(parts)
@@ -183,9 +232,14 @@ class Regression:
         by_predictor = [list(parts) for parts in zip(*pieces, strict=True)]
         return _Sums(np.inf if np.isnan(loss) else loss, gradient, by_predictor)
 
-    def _bend(
-        self, point: Array, values: list[Array], jacobians: list[Array], step: Array
-    ) -> Array:
+    def _bend_of_parts(self, point: Array, step: Array) -> Array:
+        def bend(part: Regression) -> Array:
+            values = [predictor(point) for predictor in part.predictors]
+            return part._bend(point, values, part._jacobians(point), step)
+
+        return np.asarray(sum(self._over_parts(bend)))
+
+    def _bend(self, point: Array, values: list[Array], jacobians: Any, step: Array) -> Array:
         weights = self.family.terms(values, slice(None)).weights
         gradient = np.zeros(self.size)
         for predictor, value, jacobian, weight in zip(
@@ -196,8 +250,19 @@ class Regression:
         return gradient
 
 
-def _gram(matrix: Array) -> Array:
-    return np.asarray(matrix.T @ matrix)
+def _weighted(matrix: Array, weights: Array | None) -> Array:
+    return matrix if weights is None else matrix * np.sqrt(weights)[:, None]
+
+
+def _gram(matrix: Any, weights: Array | None) -> Array:
+    if isinstance(matrix, Factored):
+        return matrix.gram(weights)
+    weighted = _weighted(matrix, weights)
+    return np.asarray(weighted.T @ weighted)
+
+
+def _root(matrix: Array, weights: Array | None) -> Array:
+    return _triangle(_weighted(matrix, weights))
 
 
 def _triangle(matrix: Array) -> Array:

@@ -49,7 +49,7 @@ def test_oversized_formulas(formula, message, data):
 def test_an_oversized_design():
     rows = np.arange(1_000_000)
     with pytest.raises(mle.DataError, match="1,000,000 rows and 5,000 coefficients takes 40 GB"):
-        mle.gaussian("y ~ C(g)", {"y": rows * 1.0, "g": rows % 5000})
+        mle.gaussian("y ~ C(g, Sum)", {"y": rows * 1.0, "g": rows % 5000})
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,8 @@ class Affine:
         alone = ~np.isin(
             mean.columns, np.concatenate([p.columns for p in (self.loadings, *others)])
         )
-        return mean if alone.all() else Linear(mean.design[:, alone], mean.columns[alone])
+        design = np.asarray(mean.design)
+        return Linear(design if alone.all() else design[:, alone], mean.columns[alone])
 
     def at(self, point: Array) -> Callable[[Array], "AffineRows"]:
         loadings = self.loadings(point).reshape(self.slots.index.shape)

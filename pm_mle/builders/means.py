@@ -23,7 +23,7 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, DataError, FormulaError, listing, suggestion
 from pm_mle.core.table import Table
 from pm_mle.graph.kernels import scalar_op
-from pm_mle.graph.program import evaluate
+from pm_mle.graph.program import Program, evaluate
 
 _TENSOR_ADVICE = (
     "Its arguments are PyTensor tensors. np.exp, np.log and the like work on them, but write "
@@ -230,7 +230,8 @@ class CallableMean(_NonlinearMean):
                 tensors[name].get_value().astype(int if argument.as_index else float, copy=False)
             )
         try:
-            (traced,) = evaluate([result], given=dict(zip(rvs, trial, strict=True)))
+            program = Program(dict(zip(rvs, trial, strict=True)), [result], sketch=True)
+            traced = np.asarray(program(*trial)[0])
         except (ValueError, IndexError, AssertionError) as error:
             raise FormulaError(
                 f"f cannot be evaluated on the data ({error}). {_TENSOR_ADVICE}"

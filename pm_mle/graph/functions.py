@@ -66,7 +66,7 @@ class Function:
         shapes: list[tuple[int, ...]] | None = None,
     ) -> None:
         self.inputs, self.outputs, self.data = inputs, outputs, data
-        self.program = Program(inputs.examples(), outputs, data)
+        self.program = Program(inputs.examples(), outputs, data, sketch=True)
         # What the outputs are broadcast to.
         self.shapes = shapes or [self.program.shapes[slot] for slot in self.program.outputs]
         self._differentiator = Differentiator(self.program)
@@ -231,7 +231,7 @@ class Function:
         pairs = zip(weights, self.outputs, strict=True)
         gradients = _gradients(pt.add(*((w * output).sum() for w, output in pairs)), self.inputs)
         examples = self.inputs.examples() | {w: np.zeros(w.type.shape) for w in weights}
-        return None if gradients is None else Program(examples, gradients, self.data)
+        return None if gradients is None else Program(examples, gradients, self.data, sketch=True)
 
     def pullback(self, point: Array, weights: Array) -> Array:
         """``weights @ jacobian``, in one reverse pass."""
@@ -245,7 +245,7 @@ class Function:
                 *map(np.reshape, parts, self.shapes),
             ]
             for absorbing in (False, True):
-                values = reverse.run(given, absorbing=absorbing)
+                values = reverse.run(given, absorbing=absorbing, keep=False)
                 gradient = np.concatenate([np.ravel(values[slot]) for slot in reverse.outputs])
                 if not np.isnan(gradient[self.columns]).any():
                     return gradient[self.columns]

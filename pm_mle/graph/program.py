@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from pm_mle.graph.kernels import Kernel, absorbing_kernel, is_dot, kernel, scala
 # Values of shared variables, by the storage that a variable has in common with its clones.
 type Data = Mapping[Any, Any]
 
+_LONG = 5_000
 _NOTHING = "no effect"
 _FLAGS_LOCK = threading.RLock()
 _TRANSPARENT = (TypeCastingOp, SpecifyShape, ScalarFromTensor, TensorFromScalar)
@@ -71,13 +73,19 @@ class Program:
     """Computes ``outputs`` from the values of the variables in ``examples``.
 
     The examples fix every shape. Shared variables are read once, from ``data`` where it has
-    them, so that a later ``pm.set_data`` changes nothing. Inputs take the first slots.
+    them, so that a later ``pm.set_data`` changes nothing. Inputs take the first slots. With
+    ``sketch``, only the shapes of ``example_outputs`` mean anything, which saves time and memory.
     """
 
     def __init__(
-        self, examples: Mapping[Any, Any], outputs: Sequence[Any], data: Data | None = None
+        self,
+        examples: Mapping[Any, Any],
+        outputs: Sequence[Any],
+        data: Data | None = None,
+        *,
+        sketch: bool = False,
     ) -> None:
-        self._data = data or {}
+        self._data, self._sketch = data or {}, sketch
         self._values: list[Any] = list(examples.values())
         self._known: dict[tuple[Any, ...], tuple[int, ...]] = {}
         # Slots whose shape can change with the inputs, as that of x[x > c] does.
@@ -123,7 +131,7 @@ class Program:
 
     def _add_step(self, node: Any, inputs: tuple[int, ...]) -> tuple[int, ...]:
         run = kernel(node)
-        result = run(*(self._values[slot] for slot in inputs))
+        result = self._example(node, run, inputs)
         outputs = tuple(map(self._store, result if len(node.outputs) > 1 else [result]))
         if self._wiping and self._is_wiped(node, inputs, result):
             self._values[outputs[0]] = np.zeros_like(result)
@@ -140,6 +148,20 @@ class Program:
         self.varying.update(outputs)
         self.steps.append(Step(node, run, inputs, outputs))
         return outputs
+
+    def _example(self, node: Any, run: Kernel, inputs: tuple[int, ...]) -> Any:
+        operands = [self._values[slot] for slot in inputs]
+        op, kind = scalar_op(node.op), node.outputs[0].type
+        if (
+            self._sketch
+            and op is not None
+            and not isinstance(op, ps.Second)
+            and (len(node.outputs), kind.ndim, kind.dtype) == (1, 1, "float64")
+            and not self.varying.isdisjoint(inputs)
+            and (shape := np.broadcast_shapes(*map(np.shape, operands)))[0] >= _LONG
+        ):
+            return np.broadcast_to(0.5, shape)
+        return run(*operands)
 
     def _is_wiped(self, node: Any, inputs: tuple[int, ...], result: Any) -> bool:
         if self._wiping.isdisjoint(inputs) or getattr(result, "dtype", None) != np.float64:
@@ -170,11 +192,25 @@ class Program:
         ]
         del self._values, self._known, self._data
 
-    def run(self, inputs: Sequence[Any], *, absorbing: bool = False) -> list[Any]:
-        """The value of every slot. With ``absorbing``, zero times anything is zero."""
+    @cached_property
+    def spent(self) -> list[list[int]]:
+        """For each step, the slots that no later one reads and that are not outputs."""
+        last = {slot: index for index, step in enumerate(self.steps) for slot in step.inputs}
+        return [
+            [slot for slot in set(step.inputs) if last[slot] == index and slot not in self.outputs]
+            for index, step in enumerate(self.steps)
+        ]
+
+    def run(
+        self, inputs: Sequence[Any], *, absorbing: bool = False, keep: bool = True
+    ) -> list[Any]:
+        """The value of every slot; without ``keep``, of the outputs' slots alone.
+
+        With ``absorbing``, zero times anything is zero.
+        """
         values = [*inputs, *self.constants[len(inputs) :]]
         with np.errstate(all="ignore"):
-            for node, run, reads, writes in self.steps:
+            for index, (node, run, reads, writes) in enumerate(self.steps):
                 if absorbing:
                     run = absorbing_kernel(node.op) or run
                 result = run(*[values[slot] for slot in reads])
@@ -183,10 +219,12 @@ class Program:
                 else:
                     for slot, value in zip(writes, result, strict=True):
                         values[slot] = value
+                for slot in () if keep else self.spent[index]:
+                    values[slot] = None
         return values
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        values = self.run(inputs)
+        values = self.run(inputs, keep=False)
         return [values[slot] for slot in self.outputs]
 
 

@@ -178,15 +178,14 @@ class Differentiator:
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        last_read = {slot: step for step in program.steps for slot in step.inputs}
         # Each step, whether it gives floats, and the slots whose tangents are not needed after it.
         self._plan = [
             (
                 step,
-                any("float" in getattr(output.type, "dtype", "") for output in step.node.outputs),
-                [s for s in set(step.inputs) if last_read[s] is step and s not in program.outputs],
+                any("float" in getattr(out.type, "dtype", "") for out in step.node.outputs),
+                spent,
             )
-            for step in program.steps
+            for step, spent in zip(program.steps, program.spent, strict=True)
         ]
         self._pushforwards: dict[tuple[Any, ...], Program | None] = {}
 

@@ -1,17 +1,22 @@
 """`fit`: from a model to its maximum likelihood estimate."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Executor
 from typing import Any
 
 import pymc as pm
 
 from pm_mle.core.errors import checked_seed, require_count
+from pm_mle.core.executors import require_executor
 from pm_mle.core.findings import Kind, warn
 from pm_mle.core.options import plain_options
+from pm_mle.core.partitions import is_dask_frame
 from pm_mle.estimation.checks import find
 from pm_mle.estimation.estimate import estimate
 from pm_mle.estimation.target import Target, make_target
+from pm_mle.graph.partitioned import read_partitioned
 from pm_mle.graph.reading import read_problem
+from pm_mle.graph.stand_in import is_stand_in
 from pm_mle.inference.covariance import check_request, with_covariance
 from pm_mle.result import Fit
 
@@ -31,6 +36,7 @@ def fit(
     starts: int | None = None,
     max_iter: int | None = None,
     random_seed: int | None = 0,
+    executor: Executor | None = None,
     progressbar: bool = True,
 ) -> Fit:
     """Find the maximum likelihood estimate: the MAP with every prior made flat.
@@ -42,7 +48,8 @@ def fit(
     model
         Any PyMC model; by default that of the enclosing ``with`` block.
     data
-        A table to fit in place of the model's own rows.
+        A table to fit in place of the model's own rows. The rows of a Dask frame stay in their
+        partitions, and the current Dask scheduler sums over them.
     initvals
         Starting values on the natural scale, by variable or label.
     fixed
@@ -71,6 +78,9 @@ def fit(
         The most iterations from one start. By default up to 1,000, and fewer for large models.
     random_seed
         The seed for other starts.
+    executor
+        A ``concurrent.futures`` executor to run ``starts`` on. It does not change the result. A
+        Dask frame needs none, since each start already uses all its workers.
     progressbar
         Whether to show the progress of ``starts``.
 
@@ -92,6 +102,7 @@ def fit(
         if count is not None:
             require_count(name, count)
     check_request(cov_type, clusters)
+    require_executor(executor)
     # These are read twice: to fit, and for the record.
     latent, penalty = (list(v) if isinstance(v, Iterator) else v for v in (latent, penalty))
     posed = {
@@ -104,7 +115,9 @@ def fit(
         "max_iter": max_iter,
     }
     target = pose(model, data, posed)
-    found = estimate(target, starts, checked_seed(random_seed), progressbar=progressbar)
+    found = estimate(
+        target, starts, checked_seed(random_seed), executor=executor, progressbar=progressbar
+    )
     found = with_covariance(found, cov_type, clusters)
     findings = find(found)
     warn(*(finding for finding in findings if finding.kind is not Kind.ROWS_DROPPED))
@@ -114,15 +127,17 @@ def fit(
     return Fit(found, findings, options)
 
 
+def reading_arguments(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of `fit` that say how to read a model."""
+    names = ("initvals", "fixed", "potentials", "latent", "quadrature_points")
+    return {name: options[name] for name in names if name in options}
+
+
 def pose(model: pm.Model | None, data: Any, options: Mapping[str, Any]) -> Target:
     """What `fit` maximises, given its arguments. A saved fit may lack the newer ones."""
-    problem = read_problem(
-        model,
-        data=data,
-        initvals=options.get("initvals"),
-        fixed=options.get("fixed"),
-        potentials=options.get("potentials"),
-        latent=options.get("latent"),
-        quadrature_points=options.get("quadrature_points", 1),
-    )
+    arguments = reading_arguments(options)
+    if is_dask_frame(data) or (data is None and is_stand_in(model)):
+        problem = read_partitioned(model, data, **arguments)
+    else:
+        problem = read_problem(model, data=data, **arguments)
     return make_target(problem, options.get("penalty"), options.get("max_iter"))

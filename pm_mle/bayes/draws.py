@@ -13,6 +13,7 @@ from pm_mle.graph.problem import Problem
 
 def parameter_draws(problem: Problem, idata: Any) -> Array:
     """Draws by chain, draw and label."""
+    problem.require_rows_in_memory("A comparison with a posterior")
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
         raise ArgumentError("idata must be a DataTree with a posterior group, as `sample` returns.")
     posterior = idata["posterior"].dataset

@@ -22,6 +22,7 @@ from pm_mle.graph.copies import as_fitted
 from pm_mle.graph.problem import Problem
 from pm_mle.graph.reading import read_problem
 from pm_mle.graph.roles import current_model
+from pm_mle.graph.stand_in import ONLY_A_SAMPLE, is_stand_in
 from pm_mle.result import Fit, estimate_of
 
 _OTHER_MODES = (
@@ -78,9 +79,12 @@ def sample(
     problem: Problem | None
     if isinstance(model, Fit):
         problem = estimate_of(model).problem
+        problem.require_rows_in_memory("Sampling")
         sampled = as_fitted(problem)
     else:
         sampled = current_model(model).root
+        if is_stand_in(sampled):
+            raise ModelError(ONLY_A_SAMPLE)
         problem = _readable(sampled)
     if problem is not None:
         require_draws("draws", draws, chains * values_per_draw(problem))

@@ -5,18 +5,22 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.math import invprobit
 
 from pm_mle.builders.arithmetic import split_formula
 from pm_mle.builders.columns import COUNT, POSITIVE, Numbers, Outcomes
+from pm_mle.builders.frames import stand_in_table
 from pm_mle.builders.means import ArithmeticMean, CallableMean, LinearMean, Mean
 from pm_mle.builders.priors import Priors
 from pm_mle.builders.recipe import TableRecipe
 from pm_mle.core.errors import ArgumentError, DataError, FormulaError, listing, require_choice
+from pm_mle.core.partitions import is_dask_frame
 from pm_mle.core.recipe import Call
 from pm_mle.core.table import Table
+from pm_mle.graph.stand_in import StandIn, guard
 
 # Each link's inverse, and the centre and spread of a typical predictor, for weak priors.
 _LINKS: dict[str, tuple[Callable[[Any], Any], float, float]] = {
@@ -49,7 +53,7 @@ def gaussian(
         arguments are named after columns and parameters.
     data
         A pandas, Polars or Arrow table, or a dict of arrays. Rows with a missing value in a column
-        that the model uses are left out.
+        that the model uses are left out. A model of a Dask frame serves `fit` alone.
     response
         The response column of a callable.
     params
@@ -176,7 +180,10 @@ class _Draft:
     def __init__(
         self, f: Any, data: Any, response: str | None, params: Any, offset: Any, priors: Any
     ) -> None:
-        self.table = table = Table(data)
+        self._frame = data.copy() if is_dask_frame(data) else None
+        self.table = table = Table(
+            data if self._frame is None else pd.DataFrame(columns=data.columns)
+        )
         self.priors = Priors(priors)
         _check_params(params)
         self._arguments = {
@@ -224,8 +231,11 @@ class _Draft:
 
     def open(self) -> pm.Model:
         """A new model that holds the data."""
-        self._model = pm.Model(model=None)
+        self._model = (pm.Model if self._frame is None else StandIn)(model=None)
         try:
+            if self._frame is not None:
+                self.table = stand_in_table(self._frame, self.recipe, self._arguments["priors"])
+                self.recipe.frame = self._frame
             self.recipe.declare(self._model, self.table, self._dim)
         except DataError as error:
             if isinstance(self._mean, LinearMean) and "no column" in str(error):
@@ -243,6 +253,8 @@ class _Draft:
         self.priors.finish()
         rv = family(self.name, **parameters, observed=self._model[observed], dims=self._dim)
         self.recipe.attach(self._model, rv)
+        if self._frame is not None:
+            guard(self._model)
         return self._model
 
 

@@ -29,6 +29,7 @@ class TableRecipe:
 
     def __init__(self, description: str, reserved: Iterable[str]) -> None:
         self.description = description
+        self.frame: Any = None
         self.call: Call | None = None
         self.coefficients: str | None = None
         self.parameters: tuple[str, ...] = ()
@@ -62,6 +63,19 @@ class TableRecipe:
     @property
     def covariates(self) -> dict[str, bool]:
         return {name: piece.uses_levels(name) for piece in self._of_mean for name in piece.columns}
+
+    @property
+    def pieces(self) -> list[Piece | Grouping]:
+        return list(self._pieces.values())
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(name for piece in self.pieces for name in piece.columns))
+
+    def require_rowwise(self, rows: Rows) -> None:
+        for name, piece in self._pieces.items():
+            if isinstance(piece, Design):
+                piece.require_rowwise(rows.columns, rows.arrays[name])
 
     def require_listed_terms(self) -> None:
         for piece in self._pieces.values():

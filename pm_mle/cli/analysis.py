@@ -12,6 +12,7 @@ from pm_mle.cli.messages import as_options, flag, tell
 from pm_mle.cli.options import Declaring, Fitting, Sampling, Showing
 from pm_mle.core.errors import require_count
 from pm_mle.core.limits import require_draws
+from pm_mle.files.folder import read_folder
 from pm_mle.files.reading import Reading
 
 
@@ -53,15 +54,22 @@ def fitted(
 ) -> Analysis:
     sources.check_declaration(file, formula, model, reading)
     arguments = _fit_arguments(fitting)
+    partitioned = sources.is_partitioned(file, fitting.scheduler, reading)
     weak = for_sampling and formula is not None and not model.params and not model.priors
     with warnings.catch_warnings():
         # The summary shows the findings.
         warnings.simplefilter("ignore", mle.FitWarning)
         if formula is None:
             return Analysis(mle.fit(sources.model_from_code(file), **arguments), ())
+        if partitioned:
+            frame = read_folder(file)
+            built = sources.model_from_formula(formula, frame, list(frame.columns), model)
+            return Analysis(mle.fit(built, **arguments), ())
         model = replace(model, priors=("weak",)) if weak else model
         with sources.data_file(file, reading, sources.mentions_of(formula, model)) as sheet:
-            fit = mle.fit(sources.model_from_formula(formula, sheet, model), **arguments)
+            fit = mle.fit(
+                sources.model_from_formula(formula, sheet, sheet.names, model), **arguments
+            )
     return Analysis(fit, ()).noting(*sheet.notes, *[sources.WEAK_PRIORS] * weak)
 
 

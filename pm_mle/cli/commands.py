@@ -23,6 +23,7 @@ from pm_mle.cli.options import (
     ShowingOptions,
 )
 from pm_mle.core.atomic import replacing
+from pm_mle.files.folder import scheduling
 from pm_mle.files.reading import Reading
 
 _HELP = """Maximum likelihood for a data file and a formula, or for a PyMC model.
@@ -38,6 +39,7 @@ pm-mle predict fit.nc patients.csv
 The exit code is 0 for success, 1 for a fit that did not converge, and 2 for bad input.
 """
 _PENALISED = "a penalised fit is not an MLE, which is what a posterior is compared with"
+_PARTITIONED = "sampling needs all the rows in memory"
 _DECLARING, _FITTING, _SAMPLING = Declaring(), Fitting(), Sampling()
 _SHOWING, _READING = Showing(), Reading()
 
@@ -80,21 +82,25 @@ def fit(
     Parameters
     ----------
     file
-        A CSV, TSV, Excel or Parquet file; or a Python file whose build() returns a pm.Model, which
-        is run as code.
+        A CSV, TSV, Excel or Parquet file; a folder of Parquet files; or a Python file whose build()
+        returns a pm.Model, which is run as code.
     formula
         For a data file: the response, ~, and the predictor, all in single quotes.
     posterior
         Also sample the posterior and compare it with the fit.
     """
-    source = sources.existing(file)
+    source = sources.existing(file, may_be_folder=True)
     sources.check_destinations({"--save": showing.save}, source)
     analysis.check_numbers(fitting, sampling, showing)
     if posterior and fitting.penalty:
         raise mle.ArgumentError(f"--posterior does not go with --penalty: {_PENALISED}.")
+    if posterior and sources.is_partitioned(source, fitting.scheduler, reading):
+        raise mle.ArgumentError(
+            f"--posterior does not go with a folder or --scheduler: {_PARTITIONED}."
+        )
     for name in () if posterior else sources.given(sampling):
         raise mle.ArgumentError(f"{flag(name)} applies only with --posterior.")
-    with redirect_stdout(sys.stderr):
+    with redirect_stdout(sys.stderr), scheduling(fitting.scheduler):
         found = analysis.fitted(source, formula, model, fitting, reading, for_sampling=posterior)
         if posterior:
             found = analysis.sampled(found, sampling, fitting.seed)
@@ -131,8 +137,8 @@ def report(
     Parameters
     ----------
     file
-        A CSV, TSV, Excel or Parquet file; or a Python file whose build() returns a pm.Model, which
-        is run as code.
+        A CSV, TSV, Excel or Parquet file; a folder of Parquet files; or a Python file whose build()
+        returns a pm.Model, which is run as code.
     formula
         For a data file: the response, ~, and the predictor, all in single quotes.
     output
@@ -140,16 +146,18 @@ def report(
     posterior
         Whether to sample the posterior. By default it is sampled.
     """
-    source = sources.existing(file)
+    source = sources.existing(file, may_be_folder=True)
     sources.check_destinations({"--output": output, "--save": showing.save}, source)
     analysis.check_numbers(fitting, sampling, showing)
-    samples = posterior and not fitting.penalty
-    with redirect_stdout(sys.stderr):
+    partitioned = sources.is_partitioned(source, fitting.scheduler, reading)
+    samples = posterior and not fitting.penalty and not partitioned
+    with redirect_stdout(sys.stderr), scheduling(fitting.scheduler):
         found = analysis.fitted(source, formula, model, fitting, reading, for_sampling=samples)
         if samples:
             found = analysis.sampled_if_possible(found, sampling, fitting.seed)
         elif posterior:
-            found = found.noting(f"There is no posterior in the report: {_PENALISED}.")
+            reason = _PENALISED if fitting.penalty else _PARTITIONED
+            found = found.noting(f"There is no posterior in the report: {reason}.")
         # The comparison is slow for large data, and the report has it.
         results = _results(found if showing.json else replace(found, idata=None), showing)
         mle.report(

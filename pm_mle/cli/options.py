@@ -80,6 +80,9 @@ class Fitting:
         For one random effect in each group, integrate by this many points. By default 1, Laplace.
     seed
         The seed for restarts and for sampling. By default 0.
+    scheduler
+        For Parquet data, what sums over the rows: threads, synchronous, processes, or the address
+        of a Dask scheduler. By default threads for a folder.
     """
 
     fixed: tuple[str, ...] = ()
@@ -93,6 +96,7 @@ class Fitting:
     latent: tuple[str, ...] = ()
     quadrature_points: int = 1
     seed: int = 0
+    scheduler: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

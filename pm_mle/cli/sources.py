@@ -15,6 +15,7 @@ from pm_mle.cli import values
 from pm_mle.cli.messages import flag
 from pm_mle.cli.options import Declaring
 from pm_mle.core.atomic import as_path, require_writable
+from pm_mle.files.folder import PARQUET
 from pm_mle.files.reading import Reading
 
 if TYPE_CHECKING:
@@ -28,11 +29,11 @@ WEAK_PRIORS = (
 )
 
 
-def existing(name: str) -> Path:
+def existing(name: str, *, may_be_folder: bool = False) -> Path:
     path = as_path(name)
     if not os.path.exists(path):
         raise mle.ArgumentError(f"There is no file {name!r}.")
-    if path.is_dir():
+    if path.is_dir() and not may_be_folder:
         raise mle.ArgumentError(f"{name!r} is a folder, not a file.")
     return path
 
@@ -120,18 +121,32 @@ def check_declaration(file: Path, formula: str | None, model: Declaring, reading
             raise mle.ArgumentError(f"{flag(name)} applies only to --family {family}.")
 
 
+def is_partitioned(file: Path, scheduler: str | None, reading: Reading) -> bool:
+    """Whether the data are to be read as a Dask frame. Refuses options that would be ignored."""
+    if not file.is_dir() and (scheduler is None or file.suffix == ".py"):
+        return False
+    if not file.is_dir() and file.suffix.lower() not in PARQUET:
+        raise mle.ArgumentError(f"--scheduler is for Parquet data, and {str(file)!r} is not that.")
+    for name in given(reading):
+        raise mle.ArgumentError(
+            f"{flag(name)} does not apply to a folder or with --scheduler, where each column is "
+            "taken as Parquet has it."
+        )
+    return True
+
+
 def mentions_of(formula: str, model: Declaring) -> str:
     """The text in which a command names the columns that it needs."""
     return " ".join([formula, *(getattr(model, name) or "" for name in _PER_ROW)])
 
 
-def model_from_formula(formula: str, sheet: "Sheet", model: Declaring) -> Any:
+def model_from_formula(formula: str, data: Any, names: list[str], model: Declaring) -> Any:
     assert model.family is not None
     arguments: dict[str, Any] = {}
     for name in ("offset", *_OWN_OPTIONS[model.family]):
         if (text := getattr(model, name)) is not None:
             text = composed(text)
-            amount = values.number(text) if name in _PER_ROW and text not in sheet.names else None
+            amount = values.number(text) if name in _PER_ROW and text not in names else None
             arguments[name] = text if amount is None else amount
     params = {
         name: values.distribution("--params", text)
@@ -141,7 +156,7 @@ def model_from_formula(formula: str, sheet: "Sheet", model: Declaring) -> Any:
     }
     priors = _priors(model.priors)
     build = getattr(mle, model.family)
-    return build(composed(formula), sheet, params=params or None, priors=priors, **arguments)
+    return build(composed(formula), data, params=params or None, priors=priors, **arguments)
 
 
 def composed(text: str) -> str:

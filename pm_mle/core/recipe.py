@@ -66,6 +66,14 @@ class Recipe(Protocol):
         """The table that the model was built from."""
 
     @property
+    def frame(self) -> Any:
+        """The Dask frame of which that table is a sample; None if it is all the rows."""
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that a fit reads."""
+
+    @property
     def description(self) -> str:
         """The formula, or the callable's signature."""
 
@@ -99,6 +107,9 @@ class Recipe(Protocol):
 
     def require_listed_terms(self) -> None:
         """Raise if the formula has a term that would not be rebuilt from a file."""
+
+    def require_rowwise(self, rows: Rows) -> None:
+        """Raise if, in some rows that ``read`` gave, a term depends on the other rows."""
 
     def read(self, data: Any, needed: Collection[str] | None, fitted: Rows | None = None) -> Rows:
         """Read another table with the same levels and knots.

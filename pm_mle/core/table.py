@@ -10,6 +10,7 @@ import pandas as pd
 
 from pm_mle.core.arrays import Array, map_blocks
 from pm_mle.core.errors import DataError, listing, suggestion
+from pm_mle.core.partitions import is_dask_frame
 from pm_mle.core.recipe import Rows
 from pm_mle.core.spelling import first_stray, is_mostly_numbers
 
@@ -55,6 +56,11 @@ class Table:
             self._source, names, self.index = data.copy(deep=False), list(data.columns), data.index
         elif isinstance(data, Mapping):
             self._source, names = dict(data), list(data)
+        elif is_dask_frame(data):
+            raise DataError(
+                "A Dask frame can be fitted, but this needs a table in memory. Pass "
+                "frame.compute(), or one partition at a time."
+            )
         else:
             self._source = nw.from_native(data, eager_only=True, pass_through=True)
             if not isinstance(self._source, nw.DataFrame):

@@ -1,6 +1,8 @@
 """Turns an estimate into findings: what is wrong, with which parameters, and what to do."""
 
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -12,6 +14,7 @@ from pm_mle.core.findings import Finding, Kind
 from pm_mle.estimation.estimate import Estimate, complete
 from pm_mle.graph.expressions import distribution_name
 from pm_mle.likelihoods.families import Binomial, Squares
+from pm_mle.likelihoods.regression import Regression
 
 _LACK_OF_FIT = 1e-4
 _SHOWN = 5
@@ -78,8 +81,12 @@ def _no_optimum(estimate: Estimate) -> Iterator[Finding]:
         rows, firth = "in some or all rows", ""
         if optimum.separation is not None:
             sides = optimum.separation.sides
-            rows = f"in {np.count_nonzero(sides):,} of {len(sides):,} rows"
-            firth = 'penalty="firth", or '
+            certain, count, firth = np.count_nonzero(sides), len(sides), 'penalty="firth", or '
+            if estimate.problem.partitioning is not None:
+                rest_of_rows: Any = optimum.remainder
+                count, firth = estimate.problem.observations.count, ""
+                certain = count - rest_of_rows.objective.rows
+            rows = f"in {certain:,} of {count:,} rows"
         message = (
             f"The response is predicted perfectly {rows}, so the likelihood has no finite maximum: "
             f"{_tending(estimate, concerned)}.{rest} For finite estimates use {firth}"
@@ -101,9 +108,7 @@ def _flat_directions(estimate: Estimate) -> Array:
     optimum, information = estimate.optimum, estimate.information
     if optimum.separation is not None:
         flat = np.zeros((len(estimate.point), optimum.separation.flat.shape[1]))
-        flat[estimate.problem.observations.functions[0].columns] = (
-            optimum.separation.basis @ optimum.separation.flat
-        )
+        flat[estimate.separated_columns] = optimum.separation.basis @ optimum.separation.flat
         return flat
     if information is None or optimum.trouble in (Kind.NO_FINITE_MLE, Kind.SEPARATION):
         return np.zeros((len(estimate.point), 0))
@@ -239,28 +244,35 @@ def _multiple_optima(estimate: Estimate) -> Iterator[Finding]:
 
 def _overdispersion(estimate: Estimate) -> tuple[float, float, float] | None:
     """A sum of squared standardised residuals, with its mean and variance if the model holds."""
-    regression = estimate.problem.observations.regression
+    problem, regression = estimate.problem, estimate.on_sample.problem.observations.regression
     if regression is None or estimate.optimum.trouble is not None:
         return None
-    family = regression.family
+    family, rows = regression.family, problem.observations.count
     if isinstance(family, Squares):
-        df = regression.rows - estimate.rank
-        return -2 * (estimate.loglik + family.constant), df, 2 * df
-    if (
-        not isinstance(family, Binomial)
-        or family.trials is None
-        or not (grouped := family.trials > 1).any()
-    ):
+        df = rows - estimate.rank
+        return -2 * (estimate.loglik + problem.observations.likelihood.constant), df, 2 * df
+    if not isinstance(family, Binomial) or family.trials is None:
         return None
-    trials = family.trials[grouped]
-    p = family.link.probability(regression.predictors[0](estimate.point))[grouped]
+    sums = partial(_scatter_of_counts, estimate.point)
+    statistic, mean, variance = (
+        problem.partitioning.shards.fold(sums) if problem.partitioning else sums(regression)
+    )
+    unfitted = 1 - estimate.rank / rows
+    return statistic, unfitted * mean, unfitted * variance
+
+
+def _scatter_of_counts(point: Array, regression: Regression) -> tuple[float, float, float]:
+    family = regression.family
+    assert isinstance(family, Binomial)
+    grouped = family.counts > 1
+    trials = family.counts[grouped]
+    p = family.link.probability(regression.predictors[0](point))[grouped]
     variance = trials * p * (1 - p)
     # Pearson's statistic, except that a row of tiny variance cannot raise the alarm by chance.
     weight = 1 / np.maximum(variance, 2)
     fourth = variance * (1 + 3 * (trials - 2) * p * (1 - p))
-    unfitted = 1 - estimate.rank / regression.rows
     statistic = weight @ (family.response[grouped] - trials * p) ** 2
-    return statistic, unfitted * weight @ variance, unfitted * weight**2 @ (fourth - variance**2)
+    return statistic, weight @ variance, weight**2 @ (fourth - variance**2)
 
 
 def _lack_of_fit(estimate: Estimate) -> Iterator[Finding]:
@@ -270,7 +282,7 @@ def _lack_of_fit(estimate: Estimate) -> Iterator[Finding]:
     # The scaled χ² with these two moments, which for known σ is exact.
     p_value = special.gammaincc(mean**2 / variance, statistic * mean / variance)
     if p_value < _LACK_OF_FIT:
-        regression = estimate.problem.observations.regression
+        regression = estimate.on_sample.problem.observations.regression
         known = regression is not None and isinstance(regression.family, Squares)
         cause, remedy = (
             ("the known σ", "pass weights= instead of sigma= to estimate their common factor")
@@ -295,6 +307,9 @@ def _rows_dropped(estimate: Estimate) -> Iterator[Finding]:
     if problem.rows is not None:
         missing |= problem.rows.missing
         dropped += int(np.count_nonzero(~problem.rows.kept))
+    elif problem.partitioning is not None:
+        tally = problem.partitioning.tally
+        missing, dropped = tally.missing, tally.dropped
     if dropped:
         where = ", ".join(f"{count:,} in {name!r}" for name, count in missing.items())
         rows = "1 row was" if dropped == 1 else f"{dropped:,} rows were"

@@ -75,6 +75,10 @@ class Cone:
     binding: Array
     tolerance: float
 
+    def offenders(self, directions: Array) -> list[Array]:
+        """For each direction (a row), the rows that it violates worst."""
+        return [self.rows[some] for some in violations(self.rows, directions, self.tolerance / 2)]
+
     def signs(self, functions: Array) -> Array:
         """The sign that each linear function (a unit row) has throughout the cone, or NaN."""
         leaning = functions @ self.centre
@@ -89,12 +93,12 @@ class Cone:
                     witnesses[index] = found
             if not witnesses:
                 break
-            failing = violations(self.rows, np.array(list(witnesses.values())), self.tolerance / 2)
+            failing = self.offenders(np.array(list(witnesses.values())))
             for witness, rows in zip(witnesses.values(), failing, strict=True):
                 if not len(rows):
                     signs[signs * (functions @ witness) < 0] = np.nan
             pools = {
-                index: np.vstack([pools[index], self.rows[rows]])
+                index: np.vstack([pools[index], rows])
                 for index, rows in zip(witnesses, failing, strict=True)
                 if len(rows) and not np.isnan(signs[index])
             }

@@ -1,6 +1,7 @@
 """Names the reason why the best attempt is not a regular maximum."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from pm_mle.estimation.runaway import Path, follow_tether
 from pm_mle.estimation.starts import Restarts
 from pm_mle.estimation.target import Target
 from pm_mle.likelihoods.families import Binomial
+from pm_mle.likelihoods.regression import Regression
 from pm_mle.solver import Solution, Status
 
 _ALWAYS_DIAGNOSED = 30
@@ -60,7 +62,7 @@ def _without_steps(target: Target, optimum: Optimum, rng: np.random.Generator) -
     solution = optimum.solution
     level = target.box.movable & (solution.local.curvature.norms == 0)
     if optimum.trouble is None and level.any():
-        for _, other in Restarts(target, rng).points(20):
+        for _, other in Restarts(target.proposer, rng).points(20):
             step = np.where(level, other - solution.point, 0)
             value, *near = (
                 target.objective.value(solution.point + s * step) for s in (1, 1e-5, -1e-5)
@@ -97,13 +99,21 @@ def _runaway(target: Target, path: Path, end: Solution, fleeing: Array, signs: A
 
 def _runaway_kind(target: Target, path: Path, end: Solution) -> Kind:
     """Separation, if the runaway makes some binary rows certain."""
-    hierarchy = target.problem.hierarchy
-    regression = (hierarchy.pooled if hierarchy else target.problem.observations).regression
+    problem, partitioning = target.proposer.problem, target.problem.partitioning
+    regression = (
+        problem.hierarchy.pooled if problem.hierarchy else problem.observations
+    ).regression
     if regression is None or not isinstance(regression.family, Binomial):
         return Kind.NO_FINITE_MLE
+    count = partial(_made_certain, path.points[0], end.point)
+    certain = partitioning.shards.fold(count) if partitioning else count(regression)
+    return Kind.SEPARATION if certain else Kind.NO_FINITE_MLE
+
+
+def _made_certain(first: Array, last: Array, regression: Regression) -> int:
     with np.errstate(all="ignore"):
         early, late = (
             regression.family.terms([regression.predictors[0](point)], slice(None)).losses
-            for point in (path.points[0], end.point)
+            for point in (first, last)
         )
-    return Kind.SEPARATION if ((late < 1e-6) & (early > 1e-4)).any() else Kind.NO_FINITE_MLE
+    return int(((late < 1e-6) & (early > 1e-4)).sum())

@@ -1,5 +1,6 @@
 """The estimate of a problem: values on the natural scale, their spread, and what was found."""
 
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,11 +11,14 @@ from pm_mle.core.findings import Kind
 from pm_mle.estimation.information import Information
 from pm_mle.estimation.linear import solve_linear
 from pm_mle.estimation.optimum import Optimum
-from pm_mle.estimation.scale import LogFactor, collapsed_limit, with_factor
+from pm_mle.estimation.partitioned import solve_partitioned
+from pm_mle.estimation.scale import collapsed_limit, with_factor
 from pm_mle.estimation.search import search
 from pm_mle.estimation.target import Target
 from pm_mle.estimation.unusable import refuse_edge_values, unusable_start
 from pm_mle.graph.problem import Problem
+from pm_mle.graph.scale_factor import LogFactor
+from pm_mle.likelihoods.partitioned import Partitioned
 from pm_mle.solver import Status
 
 
@@ -107,15 +111,31 @@ class Estimate:
         limits = self.optimum.limits
         return determined if limits is None else determined & ~np.isinf(limits)
 
+    @property
+    def separated_columns(self) -> Array:
+        """The coordinates that a separation is written in."""
+        separation = self.optimum.separation
+        if separation is not None and len(separation.basis) == len(self.point):
+            return np.arange(len(self.point))
+        return self.problem.observations.functions[0].columns
+
+    @property
+    def on_sample(self) -> "Estimate":
+        """The estimate with rows that are at hand, for what needs the model's graphs and no row."""
+        return (
+            self
+            if self.problem.partitioning is None
+            else replace(self, target=self.target.proposer)
+        )
+
     @cached_property
     def values(self) -> Array:
         """The estimates: ±inf for those that run away, and NaN for those that have no one value."""
         values = np.where(self.determined, self.problem.coordinates.natural(self.point), np.nan)
         limits, separation = self.optimum.limits, self.optimum.separation
         if separation is not None:
-            columns = self.problem.observations.functions[0].columns
             values[~self.determined] = separation.limits(
-                self.gradients[~self.determined][:, columns]
+                self.gradients[~self.determined][:, self.separated_columns]
             )
             values[~self.determined & (values == 0)] = np.nan
         return values if limits is None else np.where(np.isnan(limits), values, limits)
@@ -178,6 +198,7 @@ def estimate(
     starts: int | None = None,
     random_seed: int | None = 0,
     *,
+    executor: Executor | None = None,
     progressbar: bool = False,
 ) -> Estimate:
     """Maximise a target."""
@@ -185,10 +206,11 @@ def estimate(
     with np.errstate(all="ignore"):
         if regression is not None and regression.convex:
             optimum = solve_linear(target, regression)
+        elif isinstance(target.objective, Partitioned) and target.objective.convex:
+            optimum = solve_partitioned(target, target.objective)
         else:
-            optimum = search(
-                target, starts, np.random.default_rng(random_seed), progressbar=progressbar
-            )
+            rng = np.random.default_rng(random_seed)
+            optimum = search(target, starts, rng, executor=executor, progressbar=progressbar)
         if optimum.solution.status is Status.INVALID_START:
             raise unusable_start(target)
         if optimum.information is None:

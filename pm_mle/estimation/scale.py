@@ -1,35 +1,14 @@
 """The one σ of a Gaussian regression, found after the mean by least squares."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.optimize import brentq
 
 from pm_mle.core.arrays import Array
 from pm_mle.graph.observations import OneScale
+from pm_mle.graph.scale_factor import LogFactor
 from pm_mle.likelihoods.families import Squares
 from pm_mle.likelihoods.regression import Regression
 from pm_mle.solver import Box, minimize
-
-
-@dataclass(frozen=True)
-class LogFactor:
-    """The log of σ's factor as a function of the point, whether σ is declared as an SD or not."""
-
-    scale: OneScale
-
-    @property
-    def columns(self) -> Array:
-        return self.scale.sigma.columns
-
-    def __call__(self, point: Array) -> Array:
-        return np.log([self.scale.factor(point)])
-
-    def jacobian(self, point: Array) -> Array:
-        return np.asarray(self.scale.sigma.jacobian(point)[:1] / self.scale.sigma(point)[0])
-
-    def pullback(self, point: Array, weights: Array) -> Array:
-        return np.asarray(weights @ self.jacobian(point))
 
 
 def with_factor(scale: OneScale, box: Box, point: Array, factor: float) -> Array:

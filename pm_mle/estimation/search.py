@@ -1,12 +1,14 @@
 """Finds the maximum of a likelihood that may have several, or none."""
 
+from concurrent.futures import Executor
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from pm_mle.core.arrays import Array
+from pm_mle.core.executors import run_tasks
 from pm_mle.core.findings import Kind
-from pm_mle.core.progress import progress
 from pm_mle.estimation.attempt import (
     NOISY,
     RECOVERY_BUDGET,
@@ -21,6 +23,8 @@ from pm_mle.estimation.starts import Restarts, first_start
 from pm_mle.estimation.target import Target
 from pm_mle.estimation.wide import WIDE
 from pm_mle.likelihoods.families import Squares
+from pm_mle.likelihoods.penalties import Likelihood, Penalised
+from pm_mle.likelihoods.regression import Regression
 from pm_mle.solver import Solution, Status
 
 _MIN_RESTARTS, _MAX_RESTARTS = 6, 24
@@ -32,26 +36,24 @@ _CLOSE_RIVAL = 10.0
 
 
 def search(
-    target: Target, starts: int | None, rng: np.random.Generator, *, progressbar: bool
+    target: Target,
+    starts: int | None,
+    rng: np.random.Generator,
+    *,
+    executor: Executor | None = None,
+    progressbar: bool,
 ) -> Optimum:
     """The best optimum from the model's start, and from others if it is needed or asked for."""
-    start = target.start
-    found = [
-        attempt(
-            target,
-            first_start(target) if target.width <= WIDE and target.warm is None else start,
-            rng,
-        )
-    ]
+    found = [attempt(target, _first(target, rng), rng)]
     cut_short = target.max_iter is not None and found[0].solution.status is Status.ITERATION_LIMIT
     if starts is not None and starts > 1:
-        points = (point for _, point in Restarts(target, rng).points(20 * starts))
-        for _, point in zip(
-            progress(range(starts - 1), starts - 1, "Starts", show=progressbar),
-            points,
-            strict=False,
-        ):
-            found.append(attempt(target, point, rng))
+        points = [
+            point
+            for _, point in islice(Restarts(target.proposer, rng).points(20 * starts), starts - 1)
+        ]
+        tasks = list(zip(points, rng.spawn(len(points)), strict=True))
+        executor = None if target.problem.partitioning else executor
+        found += run_tasks(_from_start, target, tasks, executor, "Starts", progressbar=progressbar)
     if not best_of(target, found).regular and not cut_short and not is_exact(found[0]):
         found += (
             _recover(target, found[0], rng)
@@ -84,6 +86,32 @@ def search(
     return replace(best, rivals=rivals, mirrored=mirrored)
 
 
+def _first(target: Target, rng: np.random.Generator) -> Array:
+    """The first start. Where each pass is costly, a search of a sample may propose a better one."""
+    if target.warm is not None:
+        return target.start
+    if target.problem.partitioning is None:
+        return first_start(target) if target.width <= WIDE else target.start
+    proposal = search(target.proposer, None, rng, progressbar=False)
+    if proposal.trouble is not None:
+        return _first(target.proposer, rng)
+    return min(proposal.solution.point, target.start, key=target.objective.value)
+
+
+def _from_start(target: Target, task: tuple[Array, np.random.Generator]) -> Optimum:
+    """One attempt, whose result does not depend on where it runs, and holds no rows."""
+    found = attempt(replace(target, objective=_afresh(target.objective)), *task)
+    local = replace(found.solution.local, bend=None)
+    return replace(found, solution=replace(found.solution, local=local))
+
+
+def _afresh(objective: Likelihood) -> Likelihood:
+    """A regression remembers whether an earlier point was ill-conditioned, and a copy does not."""
+    if isinstance(objective, Penalised):
+        return replace(objective, base=_afresh(objective.base))
+    return replace(objective) if isinstance(objective, Regression) else objective
+
+
 def _explains_little(target: Target, solution: Solution) -> bool:
     """Whether a curve fits little better than a constant, as a wave of the wrong period does."""
     family = target.regression.family if target.regression else None
@@ -101,7 +129,7 @@ def _recover(target: Target, first: Optimum, rng: np.random.Generator) -> list[O
     if target.width > WIDE and not invalid:
         return []
     screened = int(np.clip(RECOVERY_BUDGET / 4 / target.iteration_cost, 12, _SCREENED))
-    points = sorted(Restarts(target, rng).points(screened), key=lambda pair: pair[0])
+    points = sorted(Restarts(target.proposer, rng).points(screened), key=lambda pair: pair[0])
     # The best few may all lie in one basin, so every other try comes from further down the list.
     half = min(_MAX_RESTARTS, len(points)) // 2
     further = np.linspace(half, 0.7 * len(points), half).astype(int)

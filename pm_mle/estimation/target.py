@@ -16,6 +16,7 @@ from pm_mle.graph.problem import Problem
 from pm_mle.graph.structure import has_corners
 from pm_mle.likelihoods.families import Binomial, Squares
 from pm_mle.likelihoods.general import General
+from pm_mle.likelihoods.partitioned import Partitioned
 from pm_mle.likelihoods.penalties import Jeffreys, Likelihood, Penalised
 from pm_mle.likelihoods.regression import Regression
 from pm_mle.solver import Box, Solution, minimize
@@ -56,6 +57,22 @@ class Target:
         return self.objective if isinstance(self.objective, Regression) else None
 
     @cached_property
+    def proposer(self) -> "Target":
+        """The target that proposes starts: this one, or for partitioned rows that of a sample."""
+        if (partitioning := self.problem.partitioning) is None:
+            return self
+        few = partitioning.sample.observations
+        scale = few.one_scale if self.one_scale else None
+
+        def on_sample(objective: Likelihood) -> Likelihood:
+            if isinstance(objective, Penalised):
+                return replace(objective, base=on_sample(objective.base))
+            return scale.squares if scale else few.likelihood
+
+        objective = on_sample(self.objective)
+        return replace(self, problem=partitioning.sample, objective=objective, one_scale=scale)
+
+    @cached_property
     def width(self) -> int:
         return int(self.box.movable.sum())
 
@@ -69,13 +86,16 @@ class Target:
 
     @cached_property
     def evaluation_cost(self) -> float:
-        work = sum(function.work for function in self.problem.observations.functions)
-        return 1e-4 + 3e-9 * (work + self.problem.observations.count)
+        observations, few = self.problem.observations, self.proposer.problem.observations
+        work = sum(function.work for function in few.functions)
+        return 1e-4 + 3e-9 * (
+            work * (observations.count / (few.count or 1) or 1) + observations.count
+        )
 
     @cached_property
     def iteration_cost(self) -> float:
         observations, width = self.problem.observations, self.width
-        passes = 3 + width * (0.3 if observations.regression else 2)
+        passes = 3 + width * (0.3 if self.proposer.problem.observations.regression else 2)
         return (
             passes * self.evaluation_cost + 4e-11 * observations.count * width**2 + 1e-9 * width**3
         )
@@ -95,10 +115,10 @@ class Target:
 
     def gap(self, worse: float, better: float) -> float:
         """The difference in log-likelihood between two values of the objective."""
-        family = self.regression.family if self.regression else None
-        if isinstance(family, Squares) and family.up_to_factor:
-            floor = max(family.rounding**2, 1e-290)
-            return float(len(family.response) / 2 * np.log(max(worse, floor) / max(better, floor)))
+        objective = self.objective
+        if self.one_scale is not None and isinstance(objective, Regression | Partitioned):
+            floor = objective.unit(0.0) * objective.rows
+            return float(objective.rows / 2 * np.log(max(worse, floor) / max(better, floor)))
         return worse - better
 
 
@@ -136,6 +156,7 @@ def retarget(target: Target, observations: Observations, warm: Array) -> Target:
 
 
 def _firth(problem: Problem) -> Jeffreys:
+    problem.require_rows_in_memory("Firth's penalty")
     regression = problem.observations.regression
     family = regression.family if regression else None
     if (

@@ -1,12 +1,16 @@
 """Explains a fit that could not begin, or that the data made impossible."""
 
+from functools import partial
+
 import numpy as np
 
+from pm_mle.core.arrays import Array
 from pm_mle.core.errors import DataError, Error, ModelError
 from pm_mle.estimation.target import Target
 from pm_mle.graph.densities import log_densities
 from pm_mle.graph.expressions import distribution, distribution_name
 from pm_mle.graph.functions import Function
+from pm_mle.graph.problem import Problem
 
 _OPEN_ENDS = {"beta": [0, 1], "kumaraswamy": [0, 1], "gamma": [0], "weibull": [0]}
 
@@ -14,8 +18,18 @@ _OPEN_ENDS = {"beta": [0, 1], "kumaraswamy": [0, 1], "gamma": [0], "weibull": [0
 def unusable_start(target: Target) -> Error:
     """The error for a model at whose start, and at every restart, the solver could not begin."""
     problem = target.problem
+    if problem.partitioning is not None:
+        problem.partitioning.shards.check(partial(_require_usable, target.start))
+    return _unusable(target.start, target.proposer.problem)
+
+
+def _require_usable(start: Array, problem: Problem) -> None:
+    if not problem.observations.likelihood.quadratic(start).finite:
+        raise _unusable(start, problem)
+
+
+def _unusable(start: Array, problem: Problem) -> Error:
     roles, coordinates = problem.roles, problem.coordinates
-    start = target.box.clip(coordinates.start)
     terms = [*roles.observed, *roles.likelihood_potentials]
     densities = Function(
         coordinates.inputs, log_densities(roles, coordinates, problem.starts, terms), problem.data
@@ -57,8 +71,16 @@ def unusable_start(target: Target) -> Error:
 
 def refuse_edge_values(target: Target) -> None:
     """Explain a failed fit if some observation lies where its density is zero or infinite."""
-    for rv in target.problem.roles.observed:
-        values = target.problem.observations.responses[rv.name].ravel()
+    problem = target.problem
+    if problem.partitioning is None:
+        _refuse_edge_values(problem)
+    elif any(distribution(rv)[0].name in _OPEN_ENDS for rv in problem.roles.observed):
+        problem.partitioning.shards.check(_refuse_edge_values)
+
+
+def _refuse_edge_values(problem: Problem) -> None:
+    for rv in problem.roles.observed:
+        values = problem.observations.responses[rv.name].ravel()
         rows = np.flatnonzero(np.isin(values, _OPEN_ENDS.get(distribution(rv)[0].name, [])))
         if len(rows):
             raise DataError(

@@ -1,6 +1,6 @@
 """Puts other rows in the place of those that a model was built with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,7 +17,7 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import DataError, listing
 from pm_mle.core.recipe import Rows
 from pm_mle.core.table import Table
-from pm_mle.graph.expressions import substitute
+from pm_mle.graph.expressions import distribution, substitute
 from pm_mle.graph.program import Data, evaluate
 from pm_mle.graph.roles import Roles
 
@@ -33,7 +33,29 @@ def reader(
     _refuse_constants(roles, data, list(ancestors(graphs, blockers=roles.model.free_RVs)), counts)
     by_row = {name: value for name, value in used.items() if value.ndim and len(value) in counts}
     others = [name for name in used if name not in by_row]
-    return partial(_read_by_name, by_row, others, index_containers(roles, graphs), to_fit)
+    indices = index_containers(roles, graphs)
+    # Of the old rows, only their shape, their type and an index's least value matter.
+    by_row = {
+        name: old.min(axis=0, keepdims=True, initial=0) if name in indices else old[:0].copy()
+        for name, old in by_row.items()
+    }
+    return partial(_read_by_name, by_row, others, indices, to_fit)
+
+
+def likelihood_graphs(roles: Roles) -> list[Any]:
+    """The graphs whose data a fit reads."""
+    sources = [source for rv in roles.observed for source in distribution(rv)[1]]
+    return [*sources, *roles.observations.values(), *roles.likelihood_potentials]
+
+
+def columns_read(roles: Roles, data: Data, names: list[str]) -> list[str]:
+    """The columns that a fit reads from a table that has these names."""
+    if roles.recipe is not None:
+        return roles.recipe.columns
+    counts, used = row_counts(roles, data), containers(roles, data, likelihood_graphs(roles))
+    by_row = [name for name, value in used.items() if value.ndim and len(value) in counts]
+    _require_names(by_row, [name for name in used if name not in by_row], names)
+    return by_row
 
 
 def with_rows(roles: Roles, data: Data, rows: Rows) -> Data:
@@ -61,21 +83,25 @@ def row_counts(roles: Roles, data: Data) -> set[int]:
     return {len(value) for value in (*values, *masks) if np.ndim(value)}
 
 
-def _read_by_name(
-    by_row: dict[str, Array], others: list[str], indices: set[str], to_fit: bool, data: Any
-) -> Rows:
-    table = Table(data)
-    if absent := [name for name in by_row if name not in table.names]:
+def _require_names(by_row: Iterable[str], others: list[str], names: list[str]) -> None:
+    if absent := [name for name in by_row if name not in names]:
         raise DataError(
             f"The new data lack {listing(absent)}, which the model needs for every row. Columns go "
-            f"to the model's pm.Data by name, and these have {listing(table.names)}."
+            f"to the model's pm.Data by name, and these have {listing(names)}."
         )
-    if unused := [name for name in others if name in table.names]:
+    if unused := [name for name in others if name in names]:
         raise DataError(
             f"{listing(unused)} is a pm.Data that does not have one entry for each row, so a "
             "column cannot replace it. Leave it out of the new data, or change it with "
             "pm.set_data."
         )
+
+
+def _read_by_name(
+    by_row: dict[str, Array], others: list[str], indices: set[str], to_fit: bool, data: Any
+) -> Rows:
+    table = data if isinstance(data, Table) else Table(data)
+    _require_names(by_row, others, table.names)
     table, rows = table.complete(by_row, allow_none=not to_fit)
     arrays = {name: _like(table, name, old, name in indices) for name, old in by_row.items()}
     return replace(rows, arrays=arrays)

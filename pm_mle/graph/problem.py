@@ -9,7 +9,9 @@ import numpy as np
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError, listing
 from pm_mle.core.parameters import Parameters
+from pm_mle.core.partitions import needs_all_rows
 from pm_mle.core.recipe import Rows
+from pm_mle.core.tally import Tally
 from pm_mle.graph.coordinates import Coordinates
 from pm_mle.graph.laws import Laws
 from pm_mle.graph.marginal import Hierarchy
@@ -17,6 +19,18 @@ from pm_mle.graph.observations import Observations, read_observations
 from pm_mle.graph.own_scales import own_scales
 from pm_mle.graph.program import Data
 from pm_mle.graph.roles import Roles
+
+
+@dataclass(frozen=True)
+class Partitioning:
+    """Rows that lie in the partitions of a Dask frame."""
+
+    # The same model on a few of the rows. It may propose a start and predict other rows.
+    sample: "Problem"
+    # A `shards.Shards`, and the `reading.Template` of the model.
+    shards: Any
+    tally: Tally
+    template: Any
 
 
 @dataclass(frozen=True)
@@ -31,6 +45,7 @@ class Problem:
     # The table behind the data, if they came from one.
     rows: Rows | None
     hierarchy: Hierarchy | None = None
+    partitioning: Partitioning | None = None
 
     @property
     def parameters(self) -> Parameters:
@@ -40,7 +55,12 @@ class Problem:
     def data(self) -> Data:
         return self.coordinates.data
 
+    def require_rows_in_memory(self, what: str = "This") -> None:
+        if self.partitioning is not None:
+            raise needs_all_rows(what)
+
     def require_independent_rows(self) -> None:
+        self.require_rows_in_memory()
         if self.hierarchy is not None:
             raise ModelError(
                 "This needs rows that are independent, and the rows of a group share "

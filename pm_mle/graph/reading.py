@@ -14,9 +14,9 @@ from pm_mle.core.errors import ArgumentError, DataError, ModelError, require_cou
 from pm_mle.core.memo import Memo
 from pm_mle.core.options import plain
 from pm_mle.core.recipe import Rows
-from pm_mle.graph.binding import reader, with_rows
+from pm_mle.graph.binding import likelihood_graphs, reader, with_rows
 from pm_mle.graph.coordinates import Coordinates, build_coordinates
-from pm_mle.graph.expressions import distribution, shared_values
+from pm_mle.graph.expressions import shared_values
 from pm_mle.graph.initial import label_parameters, starting_values
 from pm_mle.graph.latent import find_latent
 from pm_mle.graph.marginal import MAX_QUADRATURE_POINTS, read_marginal
@@ -24,6 +24,7 @@ from pm_mle.graph.observations import read_observations
 from pm_mle.graph.problem import Problem
 from pm_mle.graph.program import Data
 from pm_mle.graph.roles import PotentialRoles, Roles, current_model, read_roles
+from pm_mle.graph.stand_in import ONLY_A_SAMPLE, is_stand_in, unguarded
 from pm_mle.graph.standardised import standardise
 
 
@@ -62,6 +63,19 @@ def read_problem(
     quadrature_points: int = 1,
 ) -> Problem:
     """Read a model. The arguments are those of ``fit``."""
+    return read_template(model, data, initvals, fixed, potentials, latent, quadrature_points)[0]
+
+
+def read_template(
+    model: Any,
+    data: Any,
+    initvals: Mapping[str, Any] | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    potentials: PotentialRoles = None,
+    latent: Iterable[str] | None = None,
+    quadrature_points: int = 1,
+) -> tuple[Problem, Template | None]:
+    """A problem, and its template if other rows would change nothing but its data."""
     require_count("quadrature_points", quadrature_points)
     if quadrature_points > MAX_QUADRATURE_POINTS:
         raise ArgumentError(
@@ -71,15 +85,25 @@ def read_problem(
     latent = list(latent) if isinstance(latent, Iterator) else latent
     arguments = initvals, fixed, potentials, latent, quadrature_points
     if data is None:
-        return _read(model, None, *arguments)[0]
+        if is_stand_in(model):
+            raise ModelError(ONLY_A_SAMPLE)
+        return _read(model, None, *arguments)
     options = [plain(each) for each in arguments]
     state, last = _state(model), _TEMPLATES.get(model)
     if last and last[0] == options and list(map(id, last[1])) == list(map(id, state)):
-        return last[2].on(last[2].read(data))
-    problem, template = _read(model, data, *arguments)
+        return last[2].on(last[2].read(data)), last[2]
+    problem, template = _read(unguarded(model), data, *arguments)
     if template is not None:
         _TEMPLATES[model] = options, state, template
-    return problem
+    return problem, template
+
+
+def own_data(roles: Roles) -> Data:
+    """The values that a model holds."""
+    model = roles.model
+    return shared_values(
+        [*model.named_vars.values(), *roles.observations.values(), *model.dim_lengths.values()]
+    )
 
 
 def _state(model: Any) -> list[Any]:
@@ -118,15 +142,11 @@ def _read(
 ) -> tuple[Problem, Template | None]:
     roles = read_roles(model, potentials)
     model, read = roles.model, None
-    own: Data = shared_values(
-        [*model.named_vars.values(), *roles.observations.values(), *model.dim_lengths.values()]
-    )
+    own = own_data(roles)
     if table is None:
-        data, rows = own, roles.recipe.rows if roles.recipe and _is_current(roles, own) else None
+        data, rows = own, roles.recipe.rows if roles.recipe and is_current(roles, own) else None
     else:
-        sources = [source for rv in roles.observed for source in distribution(rv)[1]]
-        graphs = [*sources, *roles.observations.values(), *roles.likelihood_potentials]
-        read = reader(roles, own, graphs, to_fit=True)
+        read = reader(roles, own, likelihood_graphs(roles), to_fit=True)
         data = with_rows(roles, own, rows := read(table))
         model.coords.update({dim: groups.labels for dim, groups in rows.groups.items()})
     with _blaming_the_shapes():
@@ -173,7 +193,7 @@ def _coordinates(
     return coordinates
 
 
-def _is_current(roles: Roles, values: Data) -> bool:
+def is_current(roles: Roles, values: Data) -> bool:
     """Whether a builder's model still holds the table that it was built from."""
     assert roles.recipe is not None
     pairs = (

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -15,13 +14,13 @@ from scipy import special
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, require_choice
+from pm_mle.core.executors import require_executor, run_tasks
 from pm_mle.core.findings import Finding, Kind, warn
 from pm_mle.core.limits import require_draws
-from pm_mle.core.progress import progress
 from pm_mle.core.text import printable, untypeset
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.covariance import cluster_codes, cluster_sums
-from pm_mle.inference.refits import OK, batch_size, refit, refit_packed
+from pm_mle.inference.refits import OK, batch_size, refit
 from pm_mle.inference.resampling import Resampler, require_fitted
 from pm_mle.inference.scores import term_count, whitened_scores
 from pm_mle.inference.wald import require_probability
@@ -224,10 +223,8 @@ def bootstrap(
 ) -> Bootstrap:
     require_draws("draws", draws, len(estimate.values), least=2)
     require_fitted(estimate, "bootstrap")
-    if executor is not None and not hasattr(executor, "submit"):
-        raise ArgumentError(
-            "executor must be a concurrent.futures executor, such as ProcessPoolExecutor()."
-        )
+    estimate.problem.require_rows_in_memory("A bootstrap")
+    require_executor(executor)
     clustered = clusters is not None or (
         estimate.covariance is not None and estimate.covariance.clusters is not None
     )
@@ -249,22 +246,7 @@ def bootstrap(
     batches = list(zip(counts, np.random.SeedSequence(random_seed).spawn(len(counts)), strict=True))
     per_task = max(-(-len(batches) // _MAX_TASKS), size // 8)
     tasks = [batches[first : first + per_task] for first in range(0, len(batches), per_task)]
-    if executor is None:
-        results = [
-            refit(resampler, task)
-            for task in progress(tasks, len(tasks), "Bootstrap", show=progressbar)
-        ]
-    else:
-        packed = cloudpickle.dumps(resampler)
-        futures = [executor.submit(refit_packed, packed, task) for task in tasks]
-        try:
-            results = [
-                future.result()
-                for future in progress(futures, len(tasks), "Bootstrap", show=progressbar)
-            ]
-        finally:
-            for future in futures:
-                future.cancel()
+    results = run_tasks(refit, resampler, tasks, executor, "Bootstrap", progressbar=progressbar)
     values = pd.DataFrame(
         np.vstack([rows for rows, _ in results]), columns=estimate.problem.parameters.labels
     )

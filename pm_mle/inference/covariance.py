@@ -8,7 +8,15 @@ import numpy as np
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, ModelError, require_choice
 from pm_mle.estimation.estimate import Covariance, Estimate
-from pm_mle.inference.scores import leverages, read_clusters, whitened_scores
+from pm_mle.inference.partitioned_scores import partitioned_scores
+from pm_mle.inference.scores import (
+    inflated,
+    leverages,
+    read_clusters,
+    refuse_full_leverage,
+    triangle,
+    whitened_scores,
+)
 from pm_mle.solver import whitened_hessian
 
 _SANDWICHES = ("hc0", "hc1", "hc2", "hc3", "cluster")
@@ -30,14 +38,18 @@ def with_covariance(estimate: Estimate, cov_type: str | None, clusters: Any) -> 
     kind = check_request(cov_type, clusters)
     if kind is None:
         return estimate
-    codes = cluster_codes(estimate, clusters) if kind == "cluster" else None
+    in_memory, own = estimate.problem.partitioning is None, estimate.covariance
+    if kind == "cluster" and not in_memory and clusters is None and own and own.kind == kind:
+        return estimate
+    if kind == "cluster" and (in_memory or clusters is None):
+        clusters = cluster_codes(estimate, clusters)
     plain, spread = replace(estimate, covariance=None), estimate.model_spread
-    default = "expected" if estimate.problem.observations.regression else "observed"
+    default = "expected" if estimate.on_sample.problem.observations.regression else "observed"
     if kind == default or spread is None:
         return plain
     with np.errstate(all="ignore"):
         if kind in _SANDWICHES:
-            return replace(plain, covariance=_sandwich(plain, kind, codes))
+            return replace(plain, covariance=_sandwich(plain, kind, clusters))
         information = _observed(plain) if kind == "observed" else _expected(plain)
     values, vectors = np.linalg.eigh(information)
     if not values.min(initial=1) > 0:
@@ -63,41 +75,41 @@ def cluster_sums(values: Array, codes: Array) -> Array:
     return sums
 
 
-def _sandwich(estimate: Estimate, kind: str, codes: Array | None) -> Covariance:
+def _sandwich(estimate: Estimate, kind: str, clusters: Any) -> Covariance:
+    """``clusters`` is a code for each row, or for partitioned rows the name of a column."""
     assert estimate.information is not None
     assert estimate.model_spread is not None
     if (
         estimate.optimum.solution.local.cornered
-        and estimate.problem.observations.regression is None
+        and estimate.on_sample.problem.observations.regression is None
     ):
         raise ModelError(
             "A sandwich needs the likelihood's curvature, and this maximum is on a corner, where "
             'there is none. Use bootstrap(kind="case"), or bootstrap(clusters=...).'
         )
-    scores, df = whitened_scores(estimate), estimate.df
-    rows, fitted = len(scores), estimate.rank - (estimate.target.one_scale is not None)
+    codes, df = None, estimate.df
+    if (partitioning := estimate.problem.partitioning) is not None:
+        scores, rows = partitioned_scores(estimate, kind, clusters), partitioning.tally.terms
+    else:
+        scores, codes = whitened_scores(estimate), clusters
+        rows = len(scores)
+        if codes is not None:
+            scores = cluster_sums(scores, codes)
+        elif kind in ("hc2", "hc3"):
+            leverage = leverages(estimate)
+            refuse_full_leverage(kind, leverage.max(), f"row {leverage.argmax()} (counting from 0)")
+            scores = inflated(scores, leverage, kind)
+    fitted = estimate.rank - (estimate.target.one_scale is not None)
     spare = rows - fitted if rows > fitted else np.nan
-    if codes is not None:
-        count = int(codes.max()) + 1
+    if kind == "cluster":
+        count = len(scores)
         # As in R's sandwich package, only least squares counts its coefficients too.
         least_squares = (rows - 1) / spare if estimate.target.one_scale else 1
-        scores, df = (
-            cluster_sums(scores, codes) * np.sqrt(count / (count - 1) * least_squares),
-            count - 1,
-        )
+        scores, df = scores * np.sqrt(count / (count - 1) * least_squares), count - 1
     elif kind == "hc1":
         scores = scores * np.sqrt(rows / spare)
-    elif kind != "hc0":
-        free = 1 - leverages(estimate).clip(0)
-        if free.min() < 1e-8:
-            raise ModelError(
-                f"{kind} divides by one minus the leverage, and row {free.argmin()} (counting "
-                "from 0) has a leverage of one: it alone determines a parameter. Use hc0 or hc1, "
-                "or leave the row out."
-            )
-        scores = scores / free[:, None] ** (0.5 if kind == "hc2" else 1)
-    triangle = np.linalg.qr(scores, mode="r") if np.isfinite(scores).all() else scores[:1] * np.nan
-    return Covariance(kind, estimate.model_spread @ triangle.T, df, robust=True, clusters=codes)
+    root = estimate.model_spread @ triangle(scores).T
+    return Covariance(kind, root, df, robust=True, clusters=codes)
 
 
 def _observed(estimate: Estimate) -> Array:
@@ -124,6 +136,7 @@ def _observed(estimate: Estimate) -> Array:
 
 def _expected(estimate: Estimate) -> Array:
     """The expected information of the general path, by summing over each row's outcomes."""
+    estimate.problem.require_rows_in_memory("The expected information of this distribution")
     laws, spread, point = estimate.problem.laws, estimate.model_spread, estimate.point
     assert spread is not None
     if estimate.target.penalty is not None:

@@ -8,6 +8,7 @@ import numpy as np
 from pm_mle.core.errors import ArgumentError, listing
 from pm_mle.core.findings import Kind
 from pm_mle.estimation.estimate import Estimate
+from pm_mle.graph.problem import Partitioning
 from pm_mle.likelihoods.families import Binomial, Squares
 
 
@@ -40,6 +41,8 @@ def corrected_aic(estimate: Estimate) -> float:
 
 def loss(estimate: Estimate) -> float:
     """The mean squared error, the mean cross-entropy, or else the mean negative log-likelihood."""
+    if estimate.problem.partitioning is not None:
+        return _partitioned_loss(estimate, estimate.problem.partitioning)
     observations = estimate.problem.observations
     regression = (
         observations.one_scale.squares if observations.one_scale else observations.regression
@@ -51,6 +54,20 @@ def loss(estimate: Estimate) -> float:
     if isinstance(family, Binomial):
         return float((0.0 - estimate.loglik - family.constant) / family.counts.sum())
     return -estimate.loglik / observation_count(estimate)
+
+
+def _partitioned_loss(estimate: Estimate, partitioning: Partitioning) -> float:
+    """From what the fit has found, so that it needs no pass over the rows."""
+    tally, scale = partitioning.tally, estimate.problem.observations.one_scale
+    if not tally.weight:
+        return -estimate.loglik / observation_count(estimate)
+    value = 0.0 - estimate.loglik - tally.constant
+    if estimate.target.one_scale is not None:
+        value = estimate.optimum.solution.value
+    elif scale is not None:
+        factor = scale.factor(estimate.point)
+        value = (value - tally.terms * np.log(factor)) * factor**2
+    return float(value / tally.weight * (1 if tally.trials[0] else 2))
 
 
 def loglik_at(estimate: Estimate, values: Mapping[str, Any]) -> float:

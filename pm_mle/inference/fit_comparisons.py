@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 
 from pm_mle.core.errors import ArgumentError, listing
+from pm_mle.core.tally import Tally, digest
 from pm_mle.estimation.estimate import Estimate
+from pm_mle.graph.problem import Problem
 from pm_mle.inference.criteria import aic, bic, corrected_aic
 from pm_mle.inference.hypotheses import held_at, likelihood_ratio, outcome, tests_table
 from pm_mle.inference.latent import component_count, marginal_of
@@ -18,33 +20,43 @@ from pm_mle.likelihoods.families import Binomial
 _NO_GAIN = 1e-8
 
 
+def _tally(problem: Problem) -> Tally:
+    """What tells a fit's rows from others, in one form whether they are in memory or not."""
+    if problem.partitioning is not None:
+        return problem.partitioning.tally
+    observations, rows = problem.observations, problem.rows
+    family = observations.regression.family if observations.regression else None
+    return Tally(
+        missing=rows.missing if rows else {},
+        kept=digest(rows.kept) if rows else (0, 0),
+        responses={name: digest(values) for name, values in observations.responses.items()},
+        trials=digest(family.counts) if isinstance(family, Binomial) else (0, 0),
+    )
+
+
 def require_same_data(named: Mapping[str, Estimate]) -> None:
     """Refuse fits to different rows or responses, naming the column at fault."""
     (name, first), *others = ((name, each.problem) for name, each in named.items())
     for other_name, other in others:
         both = f"{name!r} and {other_name!r}"
-        if (
-            first.rows
-            and other.rows
-            and not first.rows.index[first.rows.kept].equals(other.rows.index[other.rows.kept])
-        ):
+        one, two = _tally(first), _tally(other)
+        if first.rows and other.rows:
+            alike = first.rows.index[first.rows.kept].equals(other.rows.index[other.rows.kept])
+        else:
+            alike = one.kept == two.kept or one.kept[0] != two.kept[0]
+        if not alike:
             lost = [
-                c
-                for c in first.rows.missing | other.rows.missing
-                if first.rows.missing.get(c) != other.rows.missing.get(c)
+                c for c in one.missing | two.missing if one.missing.get(c) != two.missing.get(c)
             ]
             if lost:
                 raise ArgumentError(
                     f"{both} were fitted to different rows, because only one uses {listing(lost)}, "
                     "which has missing values. Leave those rows out of both."
                 )
-        ours, theirs = first.observations.responses, other.observations.responses
+        ours, theirs = one.responses, two.responses
         if set(ours) == set(theirs):
             theirs = {key: theirs[key] for key in ours}
-        pairs = list(zip(ours.values(), theirs.values(), strict=False))
-        if len(ours) != len(theirs) or not all(
-            np.array_equal(a.ravel(), b.ravel()) for a, b in pairs
-        ):
+        if list(ours.values()) != list(theirs.values()):
             counts = first.observations.count, other.observations.count
             detail = (
                 "other values"
@@ -64,12 +76,7 @@ def require_same_data(named: Mapping[str, Estimate]) -> None:
                 f"One of {both} gives {listing(ours)} a density and the other a probability, "
                 "which cannot be compared."
             )
-        families = [
-            r.family if (r := problem.observations.regression) else None
-            for problem in (first, other)
-        ]
-        counts_of = [family.counts for family in families if isinstance(family, Binomial)]
-        if len(counts_of) == 2 and not np.array_equal(counts_of[0], counts_of[1]):
+        if one.trials[0] and two.trials[0] and one.trials != two.trials:
             raise ArgumentError(
                 f"{both} were fitted to different numbers of trials of {listing(ours)}."
             )

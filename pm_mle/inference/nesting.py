@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pm_mle.core.arrays import Array
-from pm_mle.core.errors import ArgumentError, ModelError
+from pm_mle.core.errors import ArgumentError, DataError, ModelError
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.estimation.scale import with_factor
+from pm_mle.estimation.target import make_target
 from pm_mle.likelihoods.families import Squares
 from pm_mle.likelihoods.predictors import Differentiable, widened
 from pm_mle.likelihoods.regression import Regression
@@ -38,15 +39,55 @@ def by_label(restricted: Estimate, full: Estimate) -> tuple[Array, Array]:
         coordinates.positions, [i for i, label in enumerate(labels) if label not in free]
     )
     point = coordinates.point_at(np.array([known.get(label, 0.0) for label in labels]))
-    likelihood = full.problem.observations.likelihood
-    own = small.observations.likelihood
-    if not np.isclose(
-        likelihood.value(point) + likelihood.constant,
-        own.value(restricted.point) + own.constant,
-        rtol=1e-9,
-    ):
+    if not _coincide(restricted, full, point):
         raise not_nested()
     return held, point
+
+
+def _coincide(restricted: Estimate, full: Estimate, point: Array) -> bool:
+    """Whether the full model has, at a point, the likelihood of the restricted fit."""
+    small, large = (each.problem.observations.likelihood for each in (restricted, full))
+    ours, theirs = (
+        small.value(restricted.point) + small.constant,
+        large.value(point) + large.constant,
+    )
+    return bool(np.isclose(theirs, ours, rtol=1e-9))
+
+
+def _on_common_rows(restricted: Estimate, full: Estimate) -> tuple[Estimate, Estimate] | None:
+    """Two fits, one or both partitioned, on the same rows at hand; None if there are none."""
+    for own, other in ((full, restricted), (restricted, full)):
+        rows, partitioning = own.on_sample.problem.rows, other.problem.partitioning
+        if rows is None or partitioning is None:
+            continue
+        with suppress(DataError):
+            problem = partitioning.template.on(partitioning.template.read(rows.source))
+            if problem.observations.count == own.on_sample.problem.observations.count:
+                moved = replace(other, target=make_target(problem))
+                return (moved, full.on_sample) if own is full else (restricted.on_sample, moved)
+    return None
+
+
+def _is_partitioned(*fits: Estimate) -> bool:
+    return any(each.problem.partitioning is not None for each in fits)
+
+
+def _embed_partitioned(restricted: Estimate, full: Estimate) -> Array | None:
+    """A few rows can show that models are not nested, or propose a point that all rows confirm."""
+    common = _on_common_rows(restricted, full)
+    point = None if common is None else embed(*common)
+    if point is not None and (scale := full.target.one_scale) and restricted.target.one_scale:
+        assert common is not None
+        sigma = common[0].problem.observations.functions[1](restricted.point)[0]
+        shared = common[1].problem.observations.one_scale or scale
+        point = with_factor(shared, full.problem.coordinates.box, point, sigma * shared.ratio)
+    if point is not None and _coincide(restricted, full, point):
+        return point
+    with suppress(ArgumentError):
+        return by_label(restricted, full)[1]
+    # A point that matching found is near the restricted fit, and one at infinity has no value.
+    inexact = not full.target.objective.convex or restricted.optimum.trouble is not None
+    return point if inexact else None
 
 
 def _by_span(restricted: Estimate, full: Estimate) -> Array | None:
@@ -79,6 +120,10 @@ def _by_span(restricted: Estimate, full: Estimate) -> Array | None:
 
 def require_nested_errors(restricted: Estimate, full: Estimate) -> None:
     """Two least-squares fits must weigh rows alike, and the full one may not know more of σ."""
+    if _is_partitioned(restricted, full):
+        if (common := _on_common_rows(restricted, full)) is not None:
+            require_nested_errors(*common)
+        return
     small, large = (
         r.family if (r := each.target.regression) else None for each in (restricted, full)
     )
@@ -95,6 +140,8 @@ def embed(restricted: Estimate, full: Estimate) -> Array | None:
 
     For linear predictors the answer is certain, and a model that is not nested is an error.
     """
+    if _is_partitioned(restricted, full):
+        return _embed_partitioned(restricted, full)
     if (spanned := _by_span(restricted, full)) is not None:
         if full.target.one_scale and not restricted.target.one_scale:
             # A known σ is among the things tested.

@@ -30,6 +30,9 @@ def predict(
     require_probability(ci_prob)
     if interval is not None:
         require_choice("interval", interval, ["confidence", "prediction"])
+    if data is None:
+        estimate.problem.require_rows_in_memory("Without a table of new rows, predict")
+    estimate = estimate.on_sample
     parts, hierarchy = Expressions(estimate.problem, with_effects=True), estimate.problem.hierarchy
     if interval == "prediction" and hierarchy is not None:
         _require_plain_noise(hierarchy)
@@ -137,9 +140,7 @@ def predictor_values(
     if estimate.optimum.approach:
         return np.where(_has_limit(estimate, function) | ~np.isnan(spread), values, np.nan), spread
     if separation is not None:
-        return values + separation.limits(
-            gradients[:, estimate.problem.observations.functions[0].columns]
-        ), spread
+        return values + separation.limits(gradients[:, estimate.separated_columns]), spread
     return np.where(estimate.determines(gradients), values, np.nan), spread
 
 

@@ -144,7 +144,7 @@ def _limits(estimate: Estimate, function: Function, gradients: Array, labels: Ar
     coordinates, separation = estimate.problem.coordinates, estimate.optimum.separation
     require_runaway(estimate.optimum.trouble, labels)
     if separation is not None and function.is_affine:
-        return separation.limits(gradients[:, estimate.problem.observations.functions[0].columns])
+        return separation.limits(gradients[:, estimate.separated_columns])
     return function(coordinates.point_at(estimate.values))
 
 

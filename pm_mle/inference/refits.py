@@ -1,7 +1,5 @@
 """Fits bootstrap replicates: many at once where the model is linear, else one by one."""
 
-import pickle
-import threading
 from dataclasses import replace
 
 import numpy as np
@@ -27,8 +25,6 @@ _MAX_PAIR_CELLS = 20_000_000
 _NEWTON_STEPS = 12
 # Newton's method squares this distance, in standard errors, in the step that follows it.
 _NEAR = 1e-4
-
-_unpacked = threading.local()
 
 
 def batch_size(resampler: Resampler) -> int:
@@ -63,13 +59,6 @@ def refit(resampler: Resampler, batches: list[tuple[int, np.random.SeedSequence]
             rows.append(values)
             statuses += found
     return np.vstack(rows), statuses
-
-
-def refit_packed(packed: bytes, batches: list[tuple[int, np.random.SeedSequence]]) -> Refits:
-    """`refit` in a worker, which unpacks its own copy of the resampler once."""
-    if getattr(_unpacked, "source", None) != packed:
-        _unpacked.resampler, _unpacked.source = pickle.loads(packed), packed
-    return refit(_unpacked.resampler, batches)
 
 
 def _alone(resampler: Resampler, replicate: Array) -> tuple[Array, str]:

@@ -102,6 +102,7 @@ def require_fitted(estimate: Estimate, what: str) -> None:
 def simulate(estimate: Estimate, draws: int, random_seed: int | None) -> pd.DataFrame:
     """New responses for the fitted rows, with a column for each draw."""
     problem = estimate.problem
+    problem.require_rows_in_memory("A simulation")
     require_draws("draws", draws, sum(y.size for y in problem.observations.responses.values()))
     with np.errstate(all="ignore"):
         values = Resampler(estimate, "parametric").draw(draws, np.random.default_rng(random_seed))

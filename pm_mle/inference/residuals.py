@@ -20,6 +20,7 @@ _STREAM = 1996
 
 def residuals(estimate: Estimate, kind: str, random_seed: int | None) -> pd.Series:
     require_choice("kind", kind, ["response", "pearson", "deviance", "quantile"])
+    estimate.problem.require_rows_in_memory("A residual for each row")
     with np.errstate(all="ignore"):
         values = residual_values(estimate, kind, random_seed)
     return pd.Series(values, fitted_index(estimate.problem), name=kind)

@@ -174,7 +174,8 @@ class Ridge:
         if not target.width or target.iteration_cost > MAX_SEARCHED_COST:
             return None
         screened = sorted(
-            Restarts(target, np.random.default_rng(0)).points(_SCREENED), key=lambda pair: pair[0]
+            Restarts(target.proposer, np.random.default_rng(0)).points(_SCREENED),
+            key=lambda pair: pair[0],
         )
         found = []
         for start in (*self.alternatives, *(point for _, point in screened[:2])):

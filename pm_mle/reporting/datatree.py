@@ -44,6 +44,8 @@ def _coordinate(labels: tuple[Any, ...]) -> Any:
 
 
 def observed_data(estimate: Estimate) -> Observed:
+    if estimate.problem.partitioning is not None:
+        return {}
     dims = estimate.problem.roles.model.named_vars_to_dims
     return {
         name: (

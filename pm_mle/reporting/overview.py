@@ -67,7 +67,7 @@ def overview(estimate: Estimate, findings: tuple[Finding, ...]) -> Overview:
     title = f"{method}: {subject} ({problem.observations.description})"
     table = estimates_table(estimate)
     notes = [
-        *(problem.rows.notes if problem.rows else _successes(estimate)),
+        *_about_rows(estimate),
         *_assumptions(estimate),
     ]
     if (count := len(estimate.values)) > MAX_ROWS:
@@ -80,7 +80,7 @@ def estimates_table(fitted: Fitted) -> pd.DataFrame:
 
 
 def _statistics(estimate: Estimate) -> dict[str, str]:
-    count, observations = observation_count(estimate), estimate.problem.observations
+    count, observations = observation_count(estimate), estimate.on_sample.problem.observations
     family = observations.regression.family if observations.regression else None
     squares = observations.one_scale.squares.family if observations.one_scale else family
     statistics = {
@@ -92,6 +92,8 @@ def _statistics(estimate: Estimate) -> dict[str, str]:
     }
     if isinstance(squares, Squares):
         weighted = squares.precision is not None and np.ptp(squares.precision) > 0
+        if (partitioning := estimate.problem.partitioning) is not None:
+            weighted = partitioning.tally.lightest < partitioning.tally.heaviest
         statistics[f"{'weighted ' * bool(weighted)}mean squared error"] = number(loss(estimate))
     elif isinstance(family, Binomial):
         statistics["mean cross-entropy"] = number(loss(estimate))
@@ -100,6 +102,23 @@ def _statistics(estimate: Estimate) -> dict[str, str]:
             f"{number(np.sqrt(residual.variance))} on {residual.df:,} df"
         )
     return statistics
+
+
+def _about_rows(estimate: Estimate) -> list[str]:
+    rows, partitioning = estimate.on_sample.problem.rows, estimate.problem.partitioning
+    if rows is None or partitioning is None:
+        return list(rows.notes) if rows else _successes(estimate)
+    tally, notes = partitioning.tally, []
+    # The sample's levels are those of all the rows, but its counts are not.
+    for note in rows.notes:
+        if note.startswith("Success:"):
+            note = (
+                f"{note.rpartition(', in ')[0]}, in {tally.successes:,.0f} of {tally.rows:,} rows"
+            )
+        elif note.startswith("Successes:"):
+            note = f"Successes: {tally.successes:,.0f} in {tally.weight:,.0f} trials"
+        notes.append(note)
+    return notes
 
 
 def _successes(estimate: Estimate) -> list[str]:
@@ -157,8 +176,8 @@ def _integration(estimate: Estimate) -> list[str]:
 
 
 def _source(estimate: Estimate) -> str:
-    covariance, regression = estimate.covariance, estimate.problem.observations.regression
-    if covariance is not None and covariance.clusters is not None:
+    covariance, regression = estimate.covariance, estimate.on_sample.problem.observations.regression
+    if covariance is not None and covariance.kind == "cluster":
         return f"a sandwich over {covariance.df + 1:,.0f} clusters"
     if covariance is not None:
         return (

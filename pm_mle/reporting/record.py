@@ -21,13 +21,25 @@ from pm_mle.reporting.datatree import observed_data
 from pm_mle.reporting.description import describe
 from pm_mle.reporting.overview import Overview, estimates_table, overview
 
+_NO_FINGERPRINT = "not taken, because the rows are in the partitions of a Dask frame"
+
 
 def _description(found: Estimate) -> dict[str, Any]:
     try:
-        return asdict(describe(found))
+        described = describe(found.on_sample)
     except Exception as error:
         # It reads any graph at all, and no fit should go unsaved for want of its equations.
         raise ModelError(f"The model cannot be written as equations ({error}).") from error
+    if (partitioning := found.problem.partitioning) is None:
+        return asdict(described)
+    sample = partitioning.sample
+    assert sample.rows is not None
+    by_row = {*sample.rows.arrays, *sample.observations.responses}
+    shapes = {
+        name: [partitioning.tally.rows, *shape[1:]] if name in by_row else shape
+        for name, shape in described.data.items()
+    }
+    return asdict(replace(described, data=shapes, fingerprint=_NO_FINGERPRINT))
 
 
 # Numbers, arrays and tables that take no argument. Saving stores each one that applies to the fit.

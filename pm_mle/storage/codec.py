@@ -13,6 +13,7 @@ import numpy as np
 from pm_mle.core.arrays import Array
 from pm_mle.core.findings import Finding, Kind
 from pm_mle.core.parameters import Parameters, Variable
+from pm_mle.core.tally import Tally
 from pm_mle.estimation.estimate import Covariance, Residual
 from pm_mle.estimation.information import Information
 from pm_mle.estimation.optimum import Optimum
@@ -49,6 +50,7 @@ CLASSES: dict[str, Any] = {
     "sigma": TabulatedSigma,
     "solution": Solution,
     "status": Status,
+    "tally": Tally,
     "tangent": Tangent,
     "variable": Variable,
 }

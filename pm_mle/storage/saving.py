@@ -21,6 +21,7 @@ def save(fit: Fit, path: PathLike, *, idata: xr.DataTree | None = None) -> None:
 
     The file holds the responses, and for a formula or ``fit(data=...)`` the other columns that the
     model uses and the row index. If saving fails or is interrupted, an existing file stays whole.
+    Of a Dask frame it holds only totals, and the few rows from which the model is rebuilt.
 
     Parameters
     ----------

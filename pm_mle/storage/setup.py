@@ -9,10 +9,13 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import Error, ModelError
 from pm_mle.core.options import Options
 from pm_mle.core.table import Column, Table
+from pm_mle.core.tally import Tally
 from pm_mle.estimation.estimate import Estimate, estimate
 from pm_mle.estimation.optimum import Optimum
-from pm_mle.estimation.target import Target
-from pm_mle.fitting import pose
+from pm_mle.estimation.target import Target, make_target
+from pm_mle.fitting import pose, reading_arguments
+from pm_mle.graph.partitioned import without_rows
+from pm_mle.graph.reading import read_template
 from pm_mle.solver import Curvature
 from pm_mle.storage.fingerprint import Fingerprint, fingerprint
 from pm_mle.storage.formula import Formula, formula_of, used_columns
@@ -42,21 +45,26 @@ class Setup:
     # The fields of the Estimate, other than its target.
     estimate: dict[str, Any]
     separated: bool
+    # For a fit to a Dask frame. The rows are then a sample, which only identifies the model.
+    tally: Tally | None = None
 
 
 def setup_of(found: Estimate, options: Options) -> Setup:
+    partitioning, found = found.problem.partitioning, found.on_sample
+    other_rows = options["data"] or partitioning is not None
     try:
         formula, obstacle = formula_of(found.problem), ""
     except Error as error:
         formula, obstacle = None, str(error)
     rows, fitted = found.problem.rows, None
-    if rows is not None and (formula is not None or options["data"]):
-        own = formula.columns if formula and not options["data"] else used_columns(rows)
+    if rows is not None and (formula is not None or other_rows):
+        own = formula.columns if formula and not other_rows else used_columns(rows)
         fitted = FittedRows(own, rows.index, rows.kept, rows.missing)
     state = {f.name: getattr(found, f.name) for f in fields(found) if f.name != "target"}
     state["optimum"] = _plain(found.optimum)
     separated = found.optimum.separation is not None
-    return Setup(formula, obstacle, fitted, fingerprint(found), state, separated)
+    tally = None if partitioning is None else partitioning.tally
+    return Setup(formula, obstacle, fitted, fingerprint(found), state, separated, tally)
 
 
 def _plain(optimum: Optimum) -> Optimum:
@@ -79,13 +87,30 @@ def restore(setup: Setup, model: Any, options: Options) -> Estimate:
     if rebuilt:
         assert setup.formula is not None
         model = setup.formula.build()
-    target = pose(model, rows.columns if rows and other_rows else None, options)
-    setup.fingerprint.require(target)
-    if rows is not None and (other_rows or rebuilt):
-        target = _on_original_rows(target, rows, setup, options)
+    if setup.tally is not None:
+        target = _partitioned(setup, model, options)
+    else:
+        target = pose(model, rows.columns if rows and other_rows else None, options)
+        setup.fingerprint.require(target)
+        if rows is not None and (other_rows or rebuilt):
+            target = _on_original_rows(target, rows, setup, options)
     known = {f.name for f in fields(Estimate)}
     found = Estimate(target, **{name: v for name, v in setup.estimate.items() if name in known})
     return _with_separation(found) if setup.separated else found
+
+
+def _partitioned(setup: Setup, model: Any, options: Options) -> Target:
+    """The target of a fit to a Dask frame, without that frame."""
+    assert setup.rows is not None
+    assert setup.tally is not None
+    if setup.separated:
+        raise ModelError("Its responses are separated, and that limit needs the Dask frame's rows.")
+    sample, template = read_template(model, setup.rows.columns, **reading_arguments(options))
+    if template is None:
+        raise ModelError("Its likelihood is not a sum over rows.")
+    posed = options.get("penalty"), options.get("max_iter")
+    setup.fingerprint.require(make_target(sample, *posed))
+    return make_target(without_rows(sample, template, setup.tally), *posed)
 
 
 def _on_original_rows(target: Target, rows: FittedRows, setup: Setup, options: Options) -> Target:

@@ -1,0 +1,51 @@
+"""Runs tasks that share one large object, here or on a ``concurrent.futures`` executor."""
+
+import pickle
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from typing import Any
+
+import cloudpickle
+
+from pm_mle.core.errors import ArgumentError
+from pm_mle.core.progress import progress
+
+_unpacked = threading.local()
+
+
+def require_executor(executor: Executor | None) -> None:
+    if executor is not None and not hasattr(executor, "submit"):
+        raise ArgumentError(
+            "executor must be a concurrent.futures executor, such as ProcessPoolExecutor() or a "
+            "Dask client's get_executor()."
+        )
+
+
+def run_tasks[S, T, R](
+    work: Callable[[S, T], R],
+    shared: S,
+    tasks: Sequence[T],
+    executor: Executor | None,
+    title: str,
+    *,
+    progressbar: bool,
+) -> list[R]:
+    """The result of each task, in their order."""
+    if executor is None:
+        return [work(shared, task) for task in progress(tasks, len(tasks), title, show=progressbar)]
+    packed = cloudpickle.dumps(shared)
+    futures = [executor.submit(_run_packed, work, packed, task) for task in tasks]
+    try:
+        return [each.result() for each in progress(futures, len(tasks), title, show=progressbar)]
+    finally:
+        for future in futures:
+            if not future.done():
+                future.cancel()
+
+
+def _run_packed[R](work: Callable[[Any, Any], R], packed: bytes, task: Any) -> R:
+    """One task in a worker, which unpacks its own copy of the shared object once."""
+    if getattr(_unpacked, "source", None) != packed:
+        _unpacked.shared, _unpacked.source = pickle.loads(packed), packed
+    return work(_unpacked.shared, task)

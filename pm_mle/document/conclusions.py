@@ -114,6 +114,8 @@ def _state(found: Evidence) -> Iterator[Conclusion]:
         yield Conclusion(
             f"The model was fitted{rows} by {method} likelihood, and the fit converged.{caveat}"
         )
+    if found.integration:
+        yield Conclusion(f"The random effects were integrated out {found.integration}.")
     for finding in fit.findings:
         text = _FINDINGS.get(finding.kind, "{}").format(_names(finding.parameters))
         yield Conclusion(text, caution=finding.kind != Kind.ROWS_DROPPED)
@@ -184,7 +186,10 @@ def _posterior(found: Evidence) -> Iterator[Conclusion]:
     if agreeing := groups.pop("they agree", []):
         extent, others = _names(agreeing), table.index.drop(agreeing)
         if len(others) < len(agreeing) / 3:
-            extent = "every parameter" + f" except {_names(others)}" * bool(len(others))
+            # To except a parameter that was not judged would say that they disagree on it.
+            others = others.drop(table.index[doubted])
+            extent = f"every {'other ' * bool(doubted.any())}parameter"
+            extent += f" except {_names(others)}" * bool(len(others))
         yield Conclusion(f"The MLE and the posterior agree for {extent}.")
     for verdict, labels in groups.items():
         text = (

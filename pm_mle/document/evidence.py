@@ -14,6 +14,7 @@ from pm_mle.core.errors import Error
 from pm_mle.core.findings import Finding, FitWarning, Kind
 from pm_mle.core.options import Options
 from pm_mle.inference.profiler import MAX_PROFILED
+from pm_mle.plots.means import row_model
 from pm_mle.plots.posterior import checked_draws
 from pm_mle.reporting.description import Description
 from pm_mle.reporting.overview import MAX_ROWS, Overview
@@ -30,6 +31,7 @@ from pm_mle.result import (
 LEVEL = 0.95
 # In the units of Target.iteration_cost, summed over the parameters: some ten seconds of refits.
 _REFIT_BUDGET = 0.5
+_INTEGRATED = "Integrated out "
 
 
 @dataclass
@@ -62,11 +64,20 @@ class Evidence:
         return self.posterior is not None and "mle" in self.posterior
 
     @property
+    def integration(self) -> str:
+        """How the random effects were integrated out, as in "exactly"; empty if there are none."""
+        notes = (note for note in self.overview.notes if note.startswith(_INTEGRATED))
+        return next(notes, "").removeprefix(_INTEGRATED).partition(":")[0]
+
+    @property
+    def assumptions(self) -> list[str]:
+        """The overview's notes, without those that the report has its own way to say."""
+        return [n for n in self.overview.notes if not n.startswith(("The first ", _INTEGRATED))]
+
+    @property
     def linear(self) -> bool:
         """Whether the fit is known to be of a linear predictor."""
-        regression = (
-            estimate_of(self.fit).problem.observations.regression if has_model(self.fit) else None
-        )
+        regression = row_model(estimate_of(self.fit)).regression if has_model(self.fit) else None
         return self.term_tests is not None or bool(regression and regression.linear)
 
     @property
@@ -122,7 +133,12 @@ def gather(fit: Fit, idata: xr.DataTree | None) -> Evidence:
         found.term_tests = found.attempt(
             "Tests of terms", lambda: fit.term_tests(method=found.term_method)
         )
-    found.goodness = found.attempt("A test of fit", fit.goodness_of_fit)
+    if found.integration:
+        found.omissions["Tests of fit, and influence"] = (
+            "They need independent rows, and the rows of a group share its random effects."
+        )
+    else:
+        found.goodness = found.attempt("A test of fit", fit.goodness_of_fit)
     return found
 
 

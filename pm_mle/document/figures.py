@@ -78,6 +78,10 @@ def figures(found: Evidence) -> list[Image]:
         )
     drawn = {title: found.attempt(f"The plot “{title}”", plot) for title, plot in plots.items()}
     captions = dict(_CAPTIONS)
+    if found.integration:
+        captions["Data and fit"] = (
+            "The intervals are for means. Single observations scatter more widely."
+        )
     if len(found.wald) > _MAX_PROFILES:
         captions["Profile likelihoods"] += " These are the parameters whose curves depart most."
     return [_image(title, captions[title], figure) for title, figure in drawn.items() if figure]

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from pm_mle.core.atomic import PathLike, replacing, require_writable
 from pm_mle.core.errors import ArgumentError
 from pm_mle.core.text import printable
-from pm_mle.document import tables
+from pm_mle.document import effects, tables
 from pm_mle.document.conclusions import conclusions
 from pm_mle.document.evidence import gather
 from pm_mle.document.figures import figures
@@ -38,7 +38,8 @@ def report(
     path
         The file to write. One that exists is replaced only when the new one is complete.
     idata
-        Draws from the posterior of the same model and data, to compare the fit with.
+        Draws from the posterior of the same model and data, to compare the fit with. By default,
+        those that were saved with a loaded fit.
     exponentiate
         Also give exp(θ) for the coefficients, such as odds ratios.
     notes
@@ -61,6 +62,7 @@ def report(
         conclusions=conclusions(evidence, exponentiate=exponentiate),
         notes=[" ".join(note.split()) for note in notes],
         estimates=tables.estimates(evidence, exponentiate=exponentiate),
+        effects=effects.tables(evidence),
         statistics=tables.statistics(evidence),
         tests=tables.tests(evidence),
         posterior=tables.posterior(evidence),
@@ -70,6 +72,11 @@ def report(
     )
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")
+
+
+def _breakable(label: str) -> Markup:
+    """A label that breaks before its subscript rather than inside a word."""
+    return Markup("<wbr>[").join(printable(label).split("["))
 
 
 @cache
@@ -82,5 +89,5 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["typeset"] = typeset
+    environment.filters.update(typeset=typeset, breakable=_breakable)
     return environment.get_template("report.html")

@@ -57,8 +57,11 @@ def intervals(found: Evidence) -> pd.DataFrame:
 
 
 def coefficients(found: Evidence) -> pd.DataFrame:
-    """The rows of `intervals` for which zero is a possible value, unlike σ's."""
-    table = intervals(found)
+    """The rows of `intervals` for which zero is a possible value, unlike σ's.
+
+    The correlations of random effects are not among them.
+    """
+    table = intervals(found).drop(found.description.spreads if found.description else [])
     return table[table["statistic"].notna() | (np.isinf(table["estimate"]) & ~(table["low"] == 0))]
 
 
@@ -83,6 +86,7 @@ def estimates(found: Evidence, *, exponentiate: bool) -> list[Table]:
     made = [_table("Estimates", "Parameter", table, value | test | ends, note)]
     if exponentiate and len(rows := coefficients(found)):
         odds = "Under the logit link, these are odds ratios for slopes, and odds for an intercept."
+        odds += " They compare rows with the same random effects." * bool(found.integration)
         note = odds * ("logit link" in found.overview.title)
         made.append(
             _table(

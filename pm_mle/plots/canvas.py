@@ -82,10 +82,11 @@ def styled() -> Iterator[None]:
 
 
 def panels(
-    count: int, height: float, *, wide: bool = False, **sharing: bool
+    count: int, height: float, *, wide: bool = False, stacked: bool = False, **sharing: bool
 ) -> tuple[Figure, list[Axes]]:
     """A figure as wide as a page, with a grid of panels. ``height`` is that of one row."""
     columns = count if count <= 3 else 2 if count == 4 else 3 if count <= 12 else 4
+    columns = 1 if stacked else columns
     rows = -(-count // columns)
     size = (_WIDTH if wide or count > 1 else 0.85 * _WIDTH, rows * height + 0.9)
     figure = Plot(figsize=size, layout="constrained")

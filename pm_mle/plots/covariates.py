@@ -16,6 +16,7 @@ from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.binding import row_counts
 from pm_mle.graph.prediction import Expressions, kept_rows
 from pm_mle.inference.effects import fitted_columns
+from pm_mle.plots.groupings import find_groupings
 
 _PROBED_ROWS = 40
 
@@ -58,13 +59,17 @@ class Covariate:
 
 
 class Design:
-    """The fitted table. It has no covariates if the model cannot predict at other values."""
+    """The fitted table. The groups of random effects are not among its covariates."""
 
     def __init__(self, estimate: Estimate, parts: Expressions) -> None:
         self._estimate, self._parts = estimate, parts
         self._columns: dict[str, Any] = {}
         self.covariates: list[Covariate] = []
+        # Whether the model can predict at other values.
         self.can_vary = False
+        self.groupings = find_groupings(estimate.problem, parts.predictor)
+        # The row whose groups a table's rows are in by default.
+        self.anchor = 0
         try:
             self._columns, levelled = fitted_columns(estimate, parts)
             self._read(levelled)
@@ -77,12 +82,18 @@ class Design:
             count, size=_PROBED_ROWS + (count == _PROBED_ROWS)
         )
         (fitted,) = self._parts.on_rows([self._parts.predictor]).functions
-        wanted = fitted(self._estimate.point)[probe]
+        # With any random effects at zero.
+        point = np.zeros(len(fitted.inputs.example))
+        point[: len(self._estimate.point)] = self._estimate.point
+        wanted = fitted(point)[probe]
 
         def reproduces(changes: Mapping[str, Any]) -> bool:
             table = {name: column[probe] for name, column in self._columns.items()} | dict(changes)
-            (function,) = self._parts.on_rows([self._parts.predictor], table).functions
-            gaps = np.abs(function(self._estimate.point) - wanted)
+            try:
+                (function,) = self._parts.on_rows([self._parts.predictor], table).functions
+            except Error:
+                return False
+            gaps = np.abs(function(point) - wanted)
             return bool((gaps <= 1e-9 * np.abs(wanted).max()).all())
 
         if not self._columns:
@@ -92,9 +103,11 @@ class Design:
         # An offset moves the mean too, unlike the response or the weights.
         others = [name for name in self._columns if name not in levelled]
         moving = [n for n in others if not reproduces({n: self._columns[n][np.roll(probe, 1)]})]
+        indices = {name for grouping in self.groupings for name in grouping.columns}
         self.covariates = [
             covariate
             for name in (*levelled, *moving * self.can_vary)
+            if name not in indices
             for covariate in self._split(name, levelled.get(name, False))
             if covariate.values.min() != covariate.values.max()
         ]
@@ -113,11 +126,15 @@ class Design:
             covariates.append(Covariate(whole, name, place, column[:, *place], levelled))
         return covariates
 
-    def table(self, settings: Mapping[Covariate, Any], length: int) -> dict[str, Any]:
-        """Rows in which some covariates have the values given, and the rest are typical."""
-        table = {
-            name: column[np.zeros(length, dtype=int)] for name, column in self._columns.items()
-        }
+    def table(
+        self, settings: Mapping[Covariate, Any], length: int, members: Array | None = None
+    ) -> dict[str, Any]:
+        """Rows in which some covariates have the values given, and the rest are typical.
+
+        Any other columns are those of the fitted rows ``members``.
+        """
+        members = np.full(length, self.anchor) if members is None else members
+        table = {name: column[members] for name, column in self._columns.items()}
         for covariate in self.covariates:
             values = np.broadcast_to(settings.get(covariate, covariate.typical), length)
             name = covariate.column
@@ -134,11 +151,12 @@ class Design:
         problem = self._estimate.problem
         counts, kept = row_counts(problem.roles, problem.data), kept_rows(problem)
         found: list[Array] = []
+        indices = [grouping.codes for grouping in self.groupings]
         for source in ancestors([self._parts.predictor]):
             values = source.data if isinstance(source, Constant) else None
             if isinstance(values, np.ndarray) and counts & {*values.shape} and values is not kept:
                 values = values.squeeze()
                 values = values[kept] if kept is not None and len(values) == len(kept) else values
-                fresh = not any(np.array_equal(values, other) for other in found)
+                fresh = not any(np.array_equal(values, other) for other in (*found, *indices))
                 found += [values] * bool(fresh and values.min() != values.max())
         return found

@@ -18,11 +18,13 @@ from pm_mle.inference.prediction import fitted_means
 from pm_mle.inference.wald import require_probability
 from pm_mle.likelihoods.families import Binomial
 from pm_mle.plots import canvas, points
+from pm_mle.plots.effects import effect_scores
+from pm_mle.plots.means import row_model
 from pm_mle.result import Fit, estimate_of
 
 type Panel = Callable[[Axes], None]
 
-_MAX_RANKS, _MAX_STEMS, _MIN_GROUPED = 600, 400, 30
+_MAX_RANKS, _MAX_STEMS, _MIN_GROUPED, _MAX_EFFECTS = 600, 400, 30, 6
 
 
 @canvas.styled()
@@ -31,6 +33,9 @@ def plot_diagnostics(fit: Fit, *, ci_prob: float = 0.95) -> Figure:
 
     Residuals are quantile residuals, which are standard normal if the model is right, whatever its
     distribution. Those of counts are randomised, with a fixed seed.
+
+    With random effects, residuals are conditional on the effects' modes, and the normal quantiles
+    of those modes take the place of influence.
 
     Parameters
     ----------
@@ -47,7 +52,7 @@ def plot_diagnostics(fit: Fit, *, ci_prob: float = 0.95) -> Figure:
     require_probability(ci_prob)
     if not np.isfinite(fit.loglik):
         raise ModelError("The likelihood is unbounded, so residuals have no scale to be judged by.")
-    family = getattr(estimate.problem.observations.regression, "family", None)
+    family = getattr(row_model(estimate).regression, "family", None)
     drawn: list[Panel] = []
     notes: list[str] = []
     if isinstance(family, Binomial):
@@ -64,7 +69,8 @@ def plot_diagnostics(fit: Fit, *, ci_prob: float = 0.95) -> Figure:
         known &= np.isfinite(x)
         if not known.all():
             notes.append(f"Rows left out for lack of a finite residual: {(~known).sum():,}.")
-        drawn.append(partial(_pattern, name, x[known], residuals[known], ci_prob))
+        flaw = "trend" if estimate.problem.hierarchy is None else "curve"
+        drawn.append(partial(_pattern, name, x[known], residuals[known], flaw, ci_prob))
         drawn.append(partial(_normal_quantiles, residuals[known], ci_prob))
         if not isinstance(family, Binomial):
             drawn.append(partial(_spread, name, x[known], residuals[known]))
@@ -73,11 +79,34 @@ def plot_diagnostics(fit: Fit, *, ci_prob: float = 0.95) -> Figure:
     with suppress(Error):
         distances = fit.influence()["cooks_distance"]
         drawn += [partial(_influence, distances)] * bool((distances > 0).any())
-    figure, axes = canvas.panels(len(drawn), 2.7)
+    if estimate.problem.hierarchy is not None:
+        panels, remarks = _effects(estimate, ci_prob)
+        drawn, notes = drawn + panels, notes + remarks
+    figure, axes = canvas.panels(len(drawn), 2.7 if len(drawn) <= 4 else 2.3)
     for ax, draw in zip(axes, drawn, strict=True):
         draw(ax)
     notes.append(f"Bars and bands are {canvas.percent(ci_prob)} intervals, each for one point.")
     return canvas.finish(figure, fit, notes)
+
+
+def _effects(estimate: Estimate, ci_prob: float) -> tuple[list[Panel], list[str]]:
+    scores = effect_scores(estimate)
+    spread = [name for name, values in scores.items() if len(values) > 1]
+    notes = [
+        "The rows are judged given the modes of the random effects, which were fitted to them, so "
+        "residuals scatter less than new ones would, and rise slightly with the fitted mean."
+    ]
+    if lacking := [name for name in scores if name not in spread]:
+        notes.append(f"The fit leaves no spread of its own to {listing(lacking)}.")
+    if len(spread) > _MAX_EFFECTS:
+        notes.append(f"These are the first {_MAX_EFFECTS} of {len(spread)} kinds of effect.")
+    return [partial(_effect, name, scores[name], ci_prob) for name in spread[:_MAX_EFFECTS]], notes
+
+
+def _effect(name: str, scores: Array, ci_prob: float, ax: Axes) -> None:
+    _against_normal(scores, ci_prob, ax)
+    ax.set_ylabel("standardised mode")
+    canvas.heading(ax, name, "effects should follow the line")
 
 
 def _abscissa(estimate: Estimate, count: int) -> tuple[str, Array]:
@@ -97,7 +126,7 @@ def _calibration(family: Binomial, chances: Array, ci_prob: float, ax: Axes) -> 
     limits = canvas.padded(ends, expected)
     ax.plot(limits, limits, color=canvas.MLE, lw=1.2)
     ax.set(xlim=limits, ylim=limits, xlabel="fitted probability", ylabel="observed proportion")
-    canvas.heading(ax, "Calibration", "groups should lie on the line")
+    canvas.heading(ax, "Calibration", "bins should lie on the line")
 
 
 def _by_outcome(family: Binomial, chances: Array, ax: Axes) -> None:
@@ -122,14 +151,14 @@ def _rows(ax: Axes, name: str, x: Array, y: Array) -> points.Bins | None:
     return points.Bins.along(x, points.bin_count(len(x))) if len(x) >= _MIN_GROUPED else None
 
 
-def _pattern(name: str, x: Array, residuals: Array, ci_prob: float, ax: Axes) -> None:
+def _pattern(name: str, x: Array, residuals: Array, flaw: str, ci_prob: float, ax: Axes) -> None:
     if bins := _rows(ax, name, x, residuals):
         margins = scipy.stats.norm.isf((1 - ci_prob) / 2) / np.sqrt(bins.sizes)
         look: dict[str, Any] = {"color": canvas.MLE, "marker": "o", "ms": 3, "lw": 1.2}
-        ax.errorbar(bins.means(x), bins.means(residuals), margins, label="group means", **look)
+        ax.errorbar(bins.means(x), bins.means(residuals), margins, label="means of bins", **look)
     ax.axhline(0, color=canvas.FAINT, lw=0.8)
     ax.set_ylabel("quantile residual")
-    canvas.heading(ax, "Residuals", "should show no trend")
+    canvas.heading(ax, "Residuals", f"should show no {flaw}")
 
 
 def _spread(name: str, x: Array, residuals: Array, ax: Axes) -> None:
@@ -141,10 +170,16 @@ def _spread(name: str, x: Array, residuals: Array, ax: Axes) -> None:
 
 
 def _normal_quantiles(residuals: Array, ci_prob: float, ax: Axes) -> None:
-    count, normal = len(residuals), scipy.stats.norm
+    _against_normal(residuals, ci_prob, ax)
+    ax.set_ylabel("quantile residual")
+    canvas.heading(ax, "Distribution", "should follow the line")
+
+
+def _against_normal(values: Array, ci_prob: float, ax: Axes) -> None:
+    count, normal = len(values), scipy.stats.norm
     ranks = np.arange(1, count + 1)
     if count > _MAX_RANKS:
-        # Evenly spaced along the axis, which keeps every one of the extreme residuals.
+        # Evenly spaced along the axis, which keeps every one of the extreme values.
         scores = np.linspace(-1, 1, _MAX_RANKS) * normal.isf(0.5 / count)
         ranks = np.unique((normal.cdf(scores) * count + 0.5).round().clip(1, count)).astype(int)
     # The k-th of n uniform values has a beta distribution.
@@ -152,9 +187,8 @@ def _normal_quantiles(residuals: Array, ci_prob: float, ax: Axes) -> None:
     low, middle, high = normal.ppf(scipy.stats.beta.ppf(levels, ranks, count + 1 - ranks))
     ax.fill_between(middle, low, high, color=canvas.MLE, alpha=0.16, lw=0)
     ax.plot(middle, middle, color=canvas.MLE, lw=1.2)
-    points.scatter(ax, middle, np.sort(residuals)[ranks - 1])
-    ax.set(xlabel="normal quantile", ylabel="quantile residual")
-    canvas.heading(ax, "Distribution", "should follow the line")
+    points.scatter(ax, middle, np.sort(values)[ranks - 1])
+    ax.set_xlabel("normal quantile")
 
 
 def _influence(distances: pd.Series, ax: Axes) -> None:

@@ -11,6 +11,8 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.expressions import distribution_name
+from pm_mle.graph.functions import Function
+from pm_mle.graph.observations import Observations
 from pm_mle.graph.prediction import Expressions
 from pm_mle.inference.prediction import fitted_means, predict, probabilities
 from pm_mle.likelihoods.families import Binomial, Squares
@@ -19,6 +21,12 @@ from pm_mle.plots.posterior import Draws
 
 # Draws behind a band: fewer where each costs a pass over many rows, or a change of coordinates.
 _MANY_DRAWS, _FEW_DRAWS, _MAX_CELLS = 2000, 250, 2e7
+
+
+def row_model(estimate: Estimate) -> Observations:
+    """The likelihood of the rows themselves, without the integral over any random effects."""
+    hierarchy = estimate.problem.hierarchy
+    return hierarchy.pooled if hierarchy else estimate.problem.observations
 
 
 @dataclass(frozen=True)
@@ -46,11 +54,11 @@ class Means:
 
     @cached_property
     def parts(self) -> Expressions:
-        return Expressions(self.estimate.problem)
+        return Expressions(self.estimate.problem, with_effects=True)
 
     @property
     def _family(self) -> Any:
-        return getattr(self.estimate.problem.observations.regression, "family", None)
+        return getattr(row_model(self.estimate).regression, "family", None)
 
     @property
     def name(self) -> str:
@@ -72,7 +80,7 @@ class Means:
     def known_errors(self) -> Array | None:
         if not isinstance(self._family, Squares):
             return None
-        return self.estimate.problem.observations.functions[1](self.estimate.point)
+        return row_model(self.estimate).functions[1](self.estimate.point)
 
     @cached_property
     def fitted(self) -> Array:
@@ -96,10 +104,22 @@ class Means:
         if self.draws is None:
             return None
         (function,) = self.parts.on_rows([self.parts.predictor], table).functions
-        coordinates = self.estimate.problem.coordinates
-        affordable = _MAX_CELLS // max(function.work, 1) if coordinates.direct else 0
-        draws = self.draws.thinned(int(np.clip(affordable, _FEW_DRAWS, _MANY_DRAWS)))
-        means = np.array([function(coordinates.point_at(values))[rows] for values in draws])
-        if self.parts.is_binary and self.parts.link:
-            means = probabilities(self.parts.link, means)
+        points = self._points(self._affordable(function))
+        return self._summarised([function(point)[rows] for point in points])
+
+    def _affordable(self, function: Function) -> int:
+        direct = self.estimate.problem.coordinates.direct
+        count = _MAX_CELLS // max(function.work, 1) if direct else 0
+        return int(np.clip(count, _FEW_DRAWS, _MANY_DRAWS))
+
+    def _points(self, most: int) -> list[Array]:
+        assert self.draws is not None
+        return list(map(self.estimate.problem.coordinates.point_at, self.draws.thinned(most)))
+
+    def _on_response_scale(self, predictor: Array) -> Array:
+        link = self.parts.link
+        return probabilities(link, predictor) if self.parts.is_binary and link else predictor
+
+    def _summarised(self, predictors: list[Array]) -> Array:
+        means = self._on_response_scale(np.array(predictors))
         return np.vstack([np.median(means, axis=0), array_stats.eti(means, self.ci_prob, axis=0).T])

@@ -11,7 +11,7 @@ from pm_mle.inference.approximation import covariance_root
 from pm_mle.inference.wald import require_probability
 from pm_mle.plots import canvas
 from pm_mle.plots.posterior import Draws, checked_draws
-from pm_mle.plots.surface import joint_cutoff, profile_surface
+from pm_mle.plots.surface import Surface, joint_cutoff, profile_surface
 from pm_mle.result import Fit, Names, estimate_of
 
 _MAX_DRAWS, _MAX_SEARCHED = 4000, 500
@@ -67,6 +67,9 @@ def plot_pair(
     if np.isfinite(centre).all():
         name = canvas.estimator(fit, penalised=penalised)
         ax.plot(*centre, "D", color=canvas.MLE, mec="white", ms=7, label=name)
+        notes += ["The outer region goes on beyond what is drawn."] * _is_cut_short(
+            estimate, pair, surface, cutoff[0]
+        )
     else:
         notes.append("The likelihood has no single finite maximum, so the regions are open.")
     labels = estimate.problem.parameters.labels
@@ -79,6 +82,18 @@ def plot_pair(
     if np.isnan(estimate.problem.coordinates.fixed).sum() > 2:
         notes.insert(0, "The other parameters are maximised at each point.")
     return canvas.finish(figure, fit, notes)
+
+
+def _is_cut_short(estimate: Estimate, pair: list[int], surface: Surface, cutoff: float) -> bool:
+    """Whether a region reaches the edge of the surface, other than at a parameter's bound."""
+    support, reaching = estimate.problem.coordinates.support, surface.deviances < 0.9 * cutoff
+    reaching[1:-1, 1:-1] = False
+    for index, values in zip(pair, (surface.first, surface.second), strict=True):
+        margin = 0.01 * np.ptp(values)
+        reaching &= (values > support.lower[index] + margin) & (
+            values < support.upper[index] - margin
+        )
+    return bool(reaching.any())
 
 
 def _choose(estimate: Estimate, var_names: Names) -> tuple[list[int], list[str]]:

@@ -22,6 +22,8 @@ class Draws:
     diverging: Array
     # ArviZ's statistics of the estimated parameters, with a verdict on any that are doubtful.
     summary: pd.DataFrame
+    # All the variables, latent ones included.
+    posterior: xr.Dataset
 
     @property
     def warning(self) -> str:
@@ -30,7 +32,20 @@ class Draws:
         return doubt and f"{doubt[0].upper()}{doubt[1:]}."
 
     def thinned(self, most: int) -> Array:
-        return self.values[:: -(-len(self.values) // most)]
+        return self.values[self._every(most)]
+
+    def holds(self, name: str, shape: tuple[int, ...]) -> bool:
+        return name in self.posterior and self._variable(name).shape[2:] == shape
+
+    def thinned_variable(self, name: str, most: int) -> Array:
+        """Any variable by draw and element, at the draws that `thinned` takes."""
+        return self._variable(name).reshape(len(self.values), -1)[self._every(most)]
+
+    def _variable(self, name: str) -> Array:
+        return np.asarray(self.posterior[name].transpose("chain", "draw", ...))
+
+    def _every(self, most: int) -> slice:
+        return slice(None, None, -(-len(self.values) // most))
 
 
 def checked_draws(problem: Problem, idata: xr.DataTree, ci_prob: float) -> Draws:
@@ -46,4 +61,5 @@ def checked_draws(problem: Problem, idata: xr.DataTree, ci_prob: float) -> Draws
         values,
         flags if len(flags) == len(values) else np.zeros(len(values), dtype=bool),
         summary,
+        group_of(idata, "posterior"),
     )

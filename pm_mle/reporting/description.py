@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import itertools
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any, cast
 
@@ -19,7 +19,12 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Sum
 from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.tensor.shape import SpecifyShape
-from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor, get_idx_list
+from pytensor.tensor.subtensor import (
+    AdvancedIncSubtensor,
+    AdvancedSubtensor,
+    Subtensor,
+    get_idx_list,
+)
 
 from pm_mle.core.arrays import Array
 from pm_mle.estimation.estimate import Estimate
@@ -36,6 +41,7 @@ from pm_mle.graph.kernels import scalar_op
 from pm_mle.graph.link_patterns import split_link
 from pm_mle.graph.problem import Problem
 from pm_mle.graph.program import evaluate
+from pm_mle.graph.roles import parents
 
 # A name, a finite number, or a list: an operator and its operands. The operators are "~", "=",
 # "+", "-" (of one or two), "*", "/", "^", "@", comparisons, "_" (a value and its subscripts),
@@ -66,6 +72,13 @@ class Description:
         The SHA-256 of those arrays.
     versions
         Of Python and of the packages that made the fit.
+    effects
+        The distributions of any random effects, which are neither likelihood nor prior.
+    effect_columns
+        The variables of `Fit.latent` that are worth a table, each with the labels along its last
+        axis if it has several effects for each group.
+    spreads
+        The labels of the parameters that only say how the effects spread.
     """
 
     likelihood: list[Expression]
@@ -73,6 +86,9 @@ class Description:
     data: dict[str, list[int]]
     fingerprint: str
     versions: dict[str, str]
+    effects: list[Expression] = field(default_factory=list)
+    effect_columns: dict[str, list[str]] = field(default_factory=dict)
+    spreads: list[str] = field(default_factory=list)
 
 
 def describe(estimate: Estimate) -> Description:
@@ -82,12 +98,14 @@ def describe(estimate: Estimate) -> Description:
     if not writer.by_row:
         writer = _Writer(problem, by_row=False)
         likelihood = writer.likelihood()
+    writer.by_row = False
+    effects = writer.effects()
     arrays = {**problem.observations.responses, **writer.arrays}
     digest = hashlib.sha256()
     for values in arrays.values():
         digest.update(str(values.shape).encode())
         digest.update(np.ascontiguousarray(values, dtype="<f8"))
-    writer.by_row = writer.names_arrays = False
+    writer.names_arrays = False
     priors = [line for rv in roles.model.free_RVs for line in writer.prior(rv)]
     priors += (writer.potential(term, "log prior") for term in roles.prior_potentials)
     return Description(
@@ -96,7 +114,49 @@ def describe(estimate: Estimate) -> Description:
         {name: list(values.shape) for name, values in arrays.items()},
         digest.hexdigest(),
         {"Python": platform.python_version(), **{name: version(name) for name in _PACKAGES}},
+        effects,
+        _effect_columns(problem),
+        _spreads(problem),
     )
+
+
+def _effect_columns(problem: Problem) -> dict[str, list[str]]:
+    model, columns = problem.roles.model, dict[str, list[str]]()
+    for rv in problem.roles.latent:
+        shape, dims = problem.starts[rv].shape, model.named_vars_to_dims.get(rv.name)
+        scaled = [
+            variable
+            for variable in model.deterministics
+            if dims
+            and model.named_vars_to_dims.get(variable.name) == dims
+            and rv in parents(model, [variable])
+        ]
+        labels: Any = ()
+        if len(shape) == 2 and (shape[1] <= shape[0] or _is_builders(problem, rv)):
+            labels = (dims and model.coords.get(dims[1])) or range(shape[1])
+        # Standardised effects mean little beside those that are made of them.
+        shown = scaled if scaled and not problem.roles.parents(rv) else [rv, *scaled]
+        columns |= {variable.name: list(map(str, labels)) for variable in shown}
+    return columns
+
+
+def _is_builders(problem: Problem, rv: Any) -> bool:
+    return problem.roles.recipe is not None and rv.name in problem.roles.recipe.latent
+
+
+def _spreads(problem: Problem) -> list[str]:
+    if problem.hierarchy is None:
+        return []
+    spreading, coordinates = problem.hierarchy.spreading, problem.coordinates
+    chosen = np.isin(np.arange(len(coordinates.fixed)), coordinates.positions[spreading])
+    # The elements of a Cholesky factor, for example, have no coordinates of their own.
+    owners = set(coordinates.owners[spreading]) - set(coordinates.owners[~spreading])
+    whole = [problem.roles.parameters[owner] for owner in owners]
+    for op, sources in map(distribution, problem.roles.latent):
+        whole += parents(problem.roles.model, sources[1:] * (op.name == "multivariate_normal"))
+    for rv in set(whole) & set(problem.roles.parameters):
+        chosen[problem.parameters.spans[rv.name]] = True
+    return list(problem.parameters.named(chosen))
 
 
 def _argument_names(kind: type) -> list[str]:
@@ -116,6 +176,10 @@ def _mean_behind(probability: Any) -> Any:
     size, mean = (_bare(source).owner for source in odds.owner.inputs)
     logs = all(node and isinstance(scalar_op(node.op), ps.Log) for node in (size, mean))
     return mean.inputs[0] if logs else None
+
+
+def _is_packed_factor(variable: Any) -> bool:
+    return variable.owner is not None and "LKJCholeskyCov" in type(variable.owner.op).__name__
 
 
 def _bare(variable: Any) -> Any:
@@ -169,12 +233,68 @@ class _Writer:
         self._symbols = 0
         self.names_arrays = True
         self.arrays: dict[str, Array] = {}
+        # A formula's random effects, by name. They are written by their distribution alone.
+        self._group_effects = {
+            variable.name: variable
+            for variable in self.model.deterministics
+            if problem.roles.recipe
+            and variable.name in problem.roles.recipe.variables
+            and not set(parents(self.model, [variable])).isdisjoint(problem.roles.latent)
+        }
 
     def likelihood(self) -> list[Expression]:
         lines = [line for rv in self.problem.roles.observed for line in self._observed(rv)]
         terms = self.problem.roles.likelihood_potentials
         lines += (self.potential(term, "log-likelihood") for term in terms)
         return [*lines, *self.definitions()]
+
+    def effects(self) -> list[Expression]:
+        lines = [line for each in self._group_effects.values() for line in self._group_law(each)]
+        for rv in self.problem.roles.latent:
+            if not _is_builders(self.problem, rv):
+                lines += self._declared(rv)
+        return [*lines, *self.definitions()]
+
+    def _labels(self, name: Any, axis: int) -> list[Any]:
+        """The coordinates along one axis of a variable; none if it has none."""
+        dims = self.model.named_vars_to_dims.get(name) if isinstance(name, str) else None
+        return list(self.model.coords.get(dims[axis]) or ()) if dims and axis < len(dims) else []
+
+    def _group_law(self, effects: Any) -> list[Expression]:
+        """A formula's effects by their SDs and correlations, and not by the factor of these."""
+        dim, term_dim = self.model.named_vars_to_dims[effects.name]
+        terms, lines = self._labels(effects.name, 1), list[Expression]()
+        sources = [
+            rv for rv in parents(self.model, [effects]) if rv in self.problem.roles.parameters
+        ]
+        (scale,) = (s for s in sources if self.model.named_vars_to_dims[s.name] == (term_dim,))
+        own: dict[str, Expression] = {t: ["_", effects.name, "j", ["text", t]] for t in terms}
+        for term in terms:
+            sigma = ["=", "sigma", ["_", scale.name, ["text", term]]]
+            lines.append(["~", own[term], ["call", "Normal", ["=", "mu", 0.0], sigma]])
+        for name in (rv.name for rv in sources if rv is not scale):
+            for first, second in itertools.combinations(terms, 2):
+                for label in self._labels(name, 0):
+                    if label.startswith(pair := f"{first}, {second}") and (
+                        label == pair or label.startswith(f"{pair} | ")
+                    ):
+                        kind = "corr" if label == pair else "partial corr"
+                        value = ["_", name, ["text", label]]
+                        lines.append(["=", ["call", kind, own[first], own[second]], value])
+        (latent,) = set(parents(self.model, [effects])) - set(sources)
+        count, jointly = len(self.problem.starts[latent]), "jointly normal, and " * (len(terms) > 1)
+        others = "" if len(terms) == 1 or len(sources) > 1 else ", with no correlation"
+        words = f"{jointly}independent for each of the {count:,} groups j of {dim}{others}"
+        return [*lines, ["text", words]]
+
+    def _in_formulas_terms(self, expression: Expression) -> Expression:
+        """A formula's random slope with the name of its column, and not a place in a matrix."""
+        match expression:
+            case ["*", ["_", str(name), _, ["text", term]] as slope, _] if (
+                name in self._group_effects
+            ):
+                return ["*", slope, self._subscripted(term)]
+        return expression
 
     def definitions(self) -> list[Expression]:
         """The equations of the names that were used since the last call."""
@@ -185,8 +305,10 @@ class _Writer:
         return ["=", ["text", f"{term.name} (added to the {part})"], self._body(term)]
 
     def prior(self, rv: Any) -> list[Expression]:
-        if rv in self.problem.roles.imputed:
-            return []
+        roles = self.problem.roles
+        return [] if rv in (*roles.imputed, *roles.latent) else self._declared(rv)
+
+    def _declared(self, rv: Any) -> list[Expression]:
         variables = self.problem.parameters.variables
         variable = next((v for v in variables if v.name == rv.name), None)
         (labels,) = variable.coords.values() if variable and len(variable.shape) == 1 else [()]
@@ -255,6 +377,8 @@ class _Writer:
             sources = sources[-len(names) :] if len(names) > 2 else sources[2:]
         elif distribution_name(rv) == "Censored":
             names = ["", "lower", "upper"]
+        elif _is_packed_factor(rv):
+            names = ["n", "eta", "sd_dist"]
         elif op.name == "negative_binomial" and (mean := _mean_behind(sources[1])) is not None:
             return [("mu", mean), ("alpha", sources[0])]
         sources = [s for s in sources if hasattr(s.type, "dtype") and 0 not in s.type.shape]
@@ -275,7 +399,8 @@ class _Writer:
             else:
                 value = self._whole(source)
             written.append(["=", key, value] if key else value)
-        return ["call", distribution_name(rv), *written]
+        name = "LKJCholeskyCov" if _is_packed_factor(rv) else distribution_name(rv)
+        return ["call", name, *written]
 
     def _whole(self, variable: Any) -> Expression:
         spent, self._symbols = self._symbols, 0
@@ -310,7 +435,12 @@ class _Writer:
         if isinstance(op, RNGConsumerOp):
             return self._law(variable)
         if isinstance(op, Elemwise):
-            return self._elementwise(op.scalar_op, [self._write(source) for source in sources])
+            operands = [self._write(source) for source in sources]
+            return self._in_formulas_terms(self._elementwise(op.scalar_op, operands))
+        if isinstance(op, AdvancedIncSubtensor) and _is_packed_factor(
+            rv := self._originals.get(_bare(sources[1]), variable)
+        ):
+            return ["call", "lower_triangle", rv.name]
         if isinstance(op, _UNSEEN):
             return self._write(sources[0])
         if isinstance(op, DimShuffle):
@@ -357,6 +487,16 @@ class _Writer:
                 )
             else:
                 written.append(self._write(index))
+        for axis, place in enumerate(written):
+            labels = self._labels(value, axis)
+            if isinstance(place, float) and labels and isinstance(labels[0], str):
+                written[axis] = ["text", labels[int(place)]]
+        match value, written:
+            case ["_", name, [":", ["text", ""], ["text", ""]], *columns], [rows]:
+                # Some rows of a column.
+                if str(name) in self._group_effects and _has_row(rows):
+                    rows = self._subscripted(self.model.named_vars_to_dims[name][0])
+                return ["_", name, rows, *columns]
         if isinstance(value, list) and value[0] == "_" and isinstance(indices[0], slice):
             # A column of a matrix of data, whose row is i.
             self.by_row &= indices[0] == slice(None)
@@ -387,6 +527,8 @@ class _Writer:
                 self._defined[name] = name
                 self._lines.append(["=", name, _number(values)])
             return self._subscripted(name, values.shape[:1] == self._rows)
+        if name in self._group_effects:
+            return str(name)
         if variable in self.model.deterministics:
             if name not in self._defined:
                 value = self._body(variable)

@@ -30,7 +30,7 @@ def equations(model, **options):
     assert (
         Description(**json.loads(json.dumps(dataclasses.asdict(found), allow_nan=False))) == found
     )
-    return [plain(line) for line in (*found.likelihood, *found.priors)]
+    return [plain(line) for line in (*found.likelihood, *found.effects, *found.priors)]
 
 
 def test_a_linear_formula_with_a_prior_for_one_coefficient():
@@ -75,6 +75,44 @@ def test_a_hand_written_model_with_an_index_and_a_deterministic(rng):
         "level[south] ∼ Normal(μ = 0, σ = 2)",
         "α ∼ Gamma(α = 2, scale = 10)",
     ]
+
+
+def test_a_formulas_random_effects_go_by_their_sds_and_correlation():
+    model = mle.gaussian(
+        "Reaction ~ (Days | g)", table("sleepstudy").rename(columns={"Subject": "g"})
+    )
+    assert equations(model) == [
+        "Reaction[i] ∼ Normal(μ[i], σ)",
+        "μ[i] = β[Intercept] + g_effects[g[i], Intercept] + g_effects[g[i], Days]*Days[i]",
+        "g_effects[j, Intercept] ∼ Normal(μ = 0, σ = g_sd[Intercept])",
+        "g_effects[j, Days] ∼ Normal(μ = 0, σ = g_sd[Days])",
+        "corr(g_effects[j, Intercept], g_effects[j, Days]) = g_corr[Intercept, Days]",
+        "jointly normal, and independent for each of the 18 groups j of g",
+        "β ∼ flat",
+        "g_sd ∼ flat above 0",
+        "g_corr ∼ Uniform(lower = −1, upper = 1)",
+        "σ ∼ flat above 0",
+    ]
+
+
+def test_hand_written_random_effects_are_not_priors(rng):
+    group, x = np.arange(60) % 10, rng.normal(size=60)
+    with pm.Model(coords={"site": range(10), "term": ["level", "slope"]}) as model:
+        root, *_ = pm.LKJCholeskyCov("C", n=2, eta=3, sd_dist=pm.HalfNormal.dist(4))
+        u = pm.MvNormal("u", pm.Flat("m"), chol=root, dims=("site", "term"))
+        g = pm.Data("g", group)
+        y = rng.normal(rng.normal(size=10)[group] + rng.normal(size=10)[group] * x)
+        pm.Normal("y", u[g, 0] + u[:, 1][g] * pm.Data("x", x), 1, observed=y)
+    found = description_of(quiet_fit(model))
+    assert plain(found.likelihood[1]) == "μ[i] = u[g[i], level] + u[g[i], slope]*x[i]"
+    assert list(map(plain, found.effects)) == [
+        "u ∼ MultivariateNormal(μ = m, cov = lower_triangle(C) · lower_triangle(C)^T)"
+    ]
+    assert list(map(plain, found.priors)) == [
+        "C ∼ LKJCholeskyCov(n = 2, η = 3, sd_dist = HalfNormal(σ = 4))",
+        "m ∼ flat",
+    ]
+    assert found.spreads == ["C[0]", "C[1]", "C[2]"]
 
 
 def test_rows_that_depend_on_each_other_get_no_subscript_and_long_graphs_are_summed_up(rng):

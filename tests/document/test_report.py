@@ -16,6 +16,7 @@ import statsmodels.formula.api as smf
 from playwright.sync_api import sync_playwright
 
 import pm_mle as mle
+from models import sleepstudy
 from tests.references import ROOT, table
 from tests.support import quiet_fit
 
@@ -105,10 +106,48 @@ def test_a_fit_loaded_without_its_model_keeps_its_equations_and_comparison(write
     fit, idata = mle.fit(model), mle.sample(model, random_seed=1, progressbar=False)
     mle.save(fit, tmp_path / "fit.nc", idata=idata)
     loaded = mle.load(tmp_path / "fit.nc")
-    before, after = write(fit, idata=idata), write(loaded, idata=loaded.idata)
+    before, after = write(fit, idata=idata), write(loaded)
     for part in ("Model", "MLE against posterior", "Sampler diagnostics", "Reproducing this"):
         assert after[part] == before[part]
     assert "loaded without it" in after["Left out"]
+
+
+def test_random_effects_are_tabulated_from_a_file_without_its_model(write, tmp_path):
+    trials = table("sleepstudy")
+    mixed = smf.mixedlm("Reaction ~ Days", trials, groups="Subject", re_formula="~Days").fit(
+        reml=False
+    )
+    mle.save(mle.fit(sleepstudy.build()), tmp_path / "fit.nc")
+    said = write(mle.load(tmp_path / "fit.nc"), exponentiate=True)
+    own = mixed.fe_params.to_numpy() + mixed.random_effects[308].to_numpy()
+    sds = np.sqrt(np.diag(mixed.random_effects_cov[308]))
+    row = f"308 {own[0]:.1f} ({sds[0]:.1f}) {own[1]:.2f} ({sds[1]:.2f})"
+    assert f"lines Group Intercept Days {row} 309" in said["Random effects"]
+    assert said["Random effects"].count("Group") == 1
+    assert "integrated out exactly" in said["Conclusions"]
+    assert "rho" not in said["Conclusions"] + said["The fit"].partition("Exponentiated")[2]
+    assert "Random effects z ∼ Normal" in said["Model"].partition("Priors")[0]
+
+
+def test_many_groups_are_summed_up_and_quadrature_is_named(write, rng):
+    g = np.repeat(np.arange(101), 6)
+    data = {"g": g, "y": rng.logistic(2 * rng.normal(size=101)[g]) > 0}
+    fit = mle.fit(mle.bernoulli("y ~ (1 | g)", data), quadrature_points=7)
+    said, modes = write(fit), fit.latent["estimate"]
+    assert "quadrature with 7 points" in said["Model"]
+    assert f"Highest {modes.max():.2f} (" in said["Random effects"]
+    assert "Five of the 101 groups" in said["Random effects"]
+    assert "The plot" not in said["Left out"]
+    assert "g_z" not in " ".join(said.values())
+
+
+def test_the_names_of_groups_stay_text(write, tmp_path):
+    batches = table("penicillin").assign(plate=lambda rows: rows["plate"] + f"[$, {MARKUP}$")
+    batches = batches.rename(columns={"plate": "<b>[$x$]"})
+    said = write(quiet_fit(mle.gaussian("diameter ~ (1 | `<b>[$x$]`)", batches)))
+    assert f"Group Intercept a [$, {MARKUP}$ " in said["Random effects"]
+    assert not re.search("<script|<b>\\[", (tmp_path / "report.html").read_text("utf-8"))
+    assert "The plot" not in said["Left out"]
 
 
 def test_bad_input_and_interruptions_leave_the_old_file(challenger, tmp_path, monkeypatch):

@@ -12,6 +12,11 @@ def line(ax, label):
     return np.asarray(found.get_xydata()).T
 
 
+def dots(ax):
+    (found,) = (c for c in ax.collections if type(c).__name__ == "PathCollection")
+    return np.asarray(found.get_offsets()).T
+
+
 def texts(figure):
     """All the text of a figure that has been drawn, on one line."""
     figure.savefig(io.BytesIO(), format="png", dpi=30)

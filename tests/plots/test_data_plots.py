@@ -14,14 +14,9 @@ import xarray as xr
 from statsmodels.stats.proportion import proportion_confint
 
 import pm_mle as mle
-from tests.plots.reading import line, texts
+from tests.plots.reading import dots, line, texts
 from tests.references import table
 from tests.support import quiet_fit
-
-
-def dots(ax):
-    (found,) = (c for c in ax.collections if type(c).__name__ == "PathCollection")
-    return np.asarray(found.get_offsets()).T
 
 
 def test_a_factor_gets_a_panel_with_its_own_rows_and_statsmodels_curve():

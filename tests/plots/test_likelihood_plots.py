@@ -26,6 +26,13 @@ def normal_means(rng, count, prior_sd):
     return mle.fit(model), xr.DataTree.from_dict({"posterior": posterior}), y.mean(axis=0)
 
 
+def test_a_region_that_is_cut_short_says_so():
+    runs = table("puromycin")
+    model = mle.gaussian("rate ~ v * conc / (k + conc)", runs, params={"v": 200, "k": 0.1})
+    said = [texts(mle.plot_pair(mle.fit(model, data=rows))) for rows in (runs, runs[:6])]
+    assert ["goes on beyond" in each for each in said] == [False, True]
+
+
 def test_comparison_draws_the_normal_likelihood_and_both_estimates(rng):
     fit, idata, means = normal_means(rng, 1, 0.3)
     before = idata.copy(deep=True)

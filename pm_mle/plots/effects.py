@@ -1,0 +1,40 @@
+"""Random effects on a scale on which their normality can be judged."""
+
+import numpy as np
+
+from pm_mle.core.arrays import Array
+from pm_mle.estimation.estimate import Estimate
+from pm_mle.inference.latent import marginal_of
+
+# The share of an effect's variance below which the data say nothing of it.
+_UNINFORMED = 1e-6
+
+
+def effect_scores(estimate: Estimate) -> dict[str, Array]:
+    """For each kind of effect, its modes over their standard deviations under the model.
+
+    A mode is shrunk, and more so in a small group: its variance is that of the effect less the
+    conditional one (Lange and Ryan, 1989). Effects that the data say nothing of are left out.
+    """
+    problem, marginal = estimate.problem, marginal_of(estimate)
+    integral = None if marginal is None else marginal.integral(estimate.point)
+    if marginal is None or problem.hierarchy is None or integral is None:
+        return {}
+    slots, model, recipe = marginal.conditional.slots, problem.roles.model, problem.roles.recipe
+    own = np.arange(slots.size)
+    variances = 1 - integral.factor.inverse()[slots.plan.pattern.places(own, own)]
+    scores = integral.effects / np.sqrt(np.where(variances > _UNINFORMED, variances, np.nan))
+    found = {}
+    parts = problem.hierarchy.standardised.effects.split(scores)
+    for rv, values in zip(problem.roles.latent, parts, strict=True):
+        dims = list(model.named_vars_to_dims.get(rv.name) or [None] * values.ndim)
+        by_formula = recipe is not None and rv.name in recipe.latent
+        name = dims[0] if by_formula else rv.name
+        if values.ndim != 2:
+            found[name] = values.ravel()
+            continue
+        across = 1 if by_formula else int(values.shape[1] <= values.shape[0])
+        labels = model.coords.get(dims[across]) or range(values.shape[across])
+        for place, label in enumerate(labels):
+            found[f"{name}: {label}"] = values.take(place, across)
+    return {name: values[np.isfinite(values)] for name, values in found.items()}

@@ -10,13 +10,17 @@ PYENV_BINS := $(wildcard $(or $(shell pyenv root 2>/dev/null),$(HOME)/.pyenv)/ve
 SPACE := $(subst ,, )
 UV_RUN := PATH="$$PATH$(subst $(SPACE),,$(addprefix :,$(PYENV_BINS)))" $(UV)
 
-.PHONY: demo test lint wheel-check bench constraints
+.PHONY: demo test notebooks lint wheel-check bench constraints
 
 demo: $(READY)
 	$(BIN)/pm-mle fit models/challenger.py --posterior
+	$(BIN)/pm-mle report models/challenger.py -o report.html
 
 test: $(READY)
 	$(BIN)/pytest -q -n 2
+
+notebooks: $(READY)
+	$(BIN)/python -m notebooks
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,0 +1,1 @@
+"""Teaching notebooks, and the means to run them."""

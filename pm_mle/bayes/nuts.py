@@ -27,7 +27,7 @@ def gains_by_whitening(mode: Estimate | None) -> bool:
     regression = None if mode is None else mode.problem.observations.regression
     if regression is None or not isinstance(first := regression.predictors[0], Linear):
         return False
-    return first.design.size >= _LARGE
+    return bool(first.design.size >= _LARGE)
 
 
 def whitened_nuts(

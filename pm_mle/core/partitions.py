@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,12 @@ type Loader = Callable[[Any, int], Any]
 
 def is_dask_frame(data: Any) -> bool:
     return isinstance(data, getattr(sys.modules.get("dask.dataframe"), "DataFrame", ()))
+
+
+def without_client() -> AbstractContextManager[Any]:
+    """A context in which other libraries do not see any Dask client."""
+    dask = sys.modules.get("dask")
+    return nullcontext() if dask is None else dask.config.set(scheduler="synchronous")
 
 
 def needs_all_rows(what: str = "This") -> ModelError:
@@ -121,6 +127,9 @@ def _explaining_failures() -> Iterator[None]:
     except (OSError, pyarrow.ArrowException) as error:
         raise DataError(f"A partition cannot be read: {error}") from error
     except KeyError as error:
+        # These are pandas' words for a selection of columns that fails.
+        if not re.search(r"not in index|in the \[columns\]", str(error)):
+            raise
         raise DataError(f"A partition lacks a column that the frame declares: {error}") from error
     except getattr(sys.modules.get("distributed"), "KilledWorker", ()) as error:
         raise DataError(

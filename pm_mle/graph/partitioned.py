@@ -177,7 +177,7 @@ class _Absent:
             "them. Fit again, with initvals=fit.point."
         )
 
-    check = fold_labelled = fold
+    check = fold_labelled = sample = fold
 
 
 def without_rows(sample: Problem, template: Template, tally: Tally) -> Problem:

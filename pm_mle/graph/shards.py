@@ -15,9 +15,9 @@ import pandas as pd
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import Error
 from pm_mle.core.memo import Memo
-from pm_mle.core.partitions import Resident, over_partitions, with_row_labels
+from pm_mle.core.partitions import Resident, is_dask_frame, over_partitions, with_row_labels
 from pm_mle.core.recipe import Rows
-from pm_mle.core.survey import projected
+from pm_mle.core.survey import projected, survey
 from pm_mle.core.table import Table
 from pm_mle.core.tally import Tally, digest, total
 from pm_mle.graph.observations import Observations
@@ -44,7 +44,8 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
         self._left_out = set(map(id, left_out))
 
     def persistent_id(self, value: Any) -> str | None:
-        return "rows" if isinstance(value, Rows) or id(value) in self._left_out else None
+        has_rows = isinstance(value, Rows) or is_dask_frame(value) or id(value) in self._left_out
+        return "rows" if has_rows else None
 
 
 class _Unpacker(pickle.Unpickler):
@@ -230,6 +231,10 @@ class Shards:
 
     def fold(self, work: Callable[[Any], Any], combine: Combine = added) -> Any:
         return _combined(self.resident.map(partial(_fold, work, combine)), combine)
+
+    def sample(self, others: Sequence[str]) -> Any:
+        """A few rows of the model's columns and some others, for which the frame is read again."""
+        return survey(self._frame, [*self._blueprint.columns, *others], ())
 
     def check(self, work: Callable[[Problem], None]) -> None:
         """Read the frame again, and raise the first error that ``work`` finds in its rows."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -57,15 +58,26 @@ def _coincide(restricted: Estimate, full: Estimate, point: Array) -> bool:
 def _on_common_rows(restricted: Estimate, full: Estimate) -> tuple[Estimate, Estimate] | None:
     """Two fits, one or both partitioned, on the same rows at hand; None if there are none."""
     for own, other in ((full, restricted), (restricted, full)):
-        rows, partitioning = own.on_sample.problem.rows, other.problem.partitioning
-        if rows is None or partitioning is None:
+        few = own.on_sample.problem
+        if few.rows is None or other.problem.partitioning is None:
             continue
         with suppress(DataError):
-            problem = partitioning.template.on(partitioning.template.read(rows.source))
-            if problem.observations.count == own.on_sample.problem.observations.count:
-                moved = replace(other, target=make_target(problem))
+            moved = _on_table(other, few.rows.source)
+            if moved.problem.observations.count == few.observations.count:
                 return (moved, full.on_sample) if own is full else (restricted.on_sample, moved)
+    small, large = restricted.problem.partitioning, full.problem.partitioning
+    if small is not None and large is not None and small.sample.rows is not None:
+        # Each has a column that the other lacks, as y ~ total has beside y ~ first + second.
+        with suppress(DataError):
+            table = large.shards.sample(small.sample.rows.source.names)
+            return _on_table(restricted, table), _on_table(full, table)
     return None
+
+
+def _on_table(fitted: Estimate, table: Any) -> Estimate:
+    assert fitted.problem.partitioning is not None
+    template = fitted.problem.partitioning.template
+    return replace(fitted, target=make_target(template.on(template.read(table))))
 
 
 def _is_partitioned(*fits: Estimate) -> bool:

@@ -14,6 +14,7 @@ import xarray as xr
 from pm_mle.core.arrays import Array
 from pm_mle.core.atomic import PathLike, as_path, replacing
 from pm_mle.core.errors import DataError, Error
+from pm_mle.core.partitions import without_client
 from pm_mle.storage.codec import decode, encode
 from pm_mle.storage.portable import portable
 from pm_mle.storage.seal import Condition, condition, seal
@@ -61,7 +62,9 @@ def write(
     )
     # HDF5 does not recover from a full disk, so it writes to memory.
     content = io.BytesIO()
-    xr.DataTree.from_dict(groups).to_netcdf(content, engine="h5netcdf")
+    # With a client open, xarray would ask its scheduler for a lock on this buffer, and fail.
+    with without_client():
+        xr.DataTree.from_dict(groups).to_netcdf(content, engine="h5netcdf")
     seal(content)
     with replacing(path) as draft:
         draft.write_bytes(content.getvalue())

@@ -95,6 +95,10 @@ def test_the_command_line(cluster, folder, expected, capsys):
         assert main([*command, "--json", *options]) == 0
         found = pd.DataFrame(json.loads(capsys.readouterr().out)["parameters"]).T
         pd.testing.assert_frame_equal(found, expected.summary(), rtol=1e-8)
+    saved = folder / "fit.nc"
+    assert main([*command, "--scheduler", cluster.scheduler_address, "--save", str(saved)]) == 0
+    new = TABLE.iloc[-20:]
+    pd.testing.assert_frame_equal(mle.load(saved).predict(new), expected.predict(new), rtol=1e-8)
     for options, words in (
         (["--scheduler", "fast"], "takes one of"),
         (["--posterior"], "all the rows in memory"),

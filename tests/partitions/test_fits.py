@@ -143,6 +143,14 @@ def test_comparisons(build, small, large):
     assert mle.compare_fits({"a": full[0], "b": recut})["delta_aic"].max() < 1e-8
 
 
+def test_nesting_through_other_columns():
+    table = TABLE.assign(total=TABLE.x + TABLE.w)
+    small, large = (
+        both(lambda data, f=f: mle.gaussian(f, data), table) for f in ("y ~ total", "y ~ x + w")
+    )
+    pd.testing.assert_frame_equal(*map(mle.lr_test, small, large), rtol=1e-8)
+
+
 def test_comparisons_check_the_rows():
     def fitted(formula, table=TABLE):
         return mle.fit(mle.gaussian(formula, cut(table)))

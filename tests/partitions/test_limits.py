@@ -145,12 +145,18 @@ def test_clusters_are_a_complete_column(fit):
 
 
 def test_workers_get_no_table_and_weigh_their_rows():
-    found = mle.fit(mle.gaussian("y ~ z + w", pd.concat([TABLE] * 10)), data=FRAME)
-    shards = estimate_of(found).problem.partitioning.shards
-    assert len(shards._blueprint.template) < 100_000
-    sizes = shards.resident.map(dask.sizeof.sizeof)
+    with pm.Model(coords={"row": range(10**5, 2 * 10**5)}) as written:
+        x, y = (pm.Data(name, np.linspace(0, 1, 10**5), dims="row") for name in "xy")
+        pm.Normal("obs", pm.Normal("b") * x, observed=y, dims="row")
+    for model, data in (
+        (written, FRAME),
+        (mle.gaussian("y ~ z + w", FRAME), None),
+        (mle.gaussian("y ~ z + w", pd.concat([TABLE] * 10)), FRAME),
+    ):
+        shards = estimate_of(quiet_fit(model, data=data)).problem.partitioning.shards
+        assert len(shards._blueprint.template) < 60_000
     # The response, and a design of three columns.
-    assert sum(sizes) == pytest.approx(ROWS * 4 * 8, rel=0.1)
+    assert sum(shards.resident.map(dask.sizeof.sizeof)) == pytest.approx(ROWS * 4 * 8, rel=0.1)
 
 
 def test_saving_and_reporting(fit, tmp_path):

@@ -5,13 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from pm_mle.core.arrays import Array, in_threads
+from pm_mle.core.arrays import Array, in_threads, single_threaded_blas
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.batches import at_points
 from pm_mle.graph.functions import Function
 from pm_mle.graph.observations import Observations, OneScale
 from pm_mle.likelihoods.families import Binomial, Squares
 from pm_mle.likelihoods.general import General
+from pm_mle.likelihoods.marginal import Marginal
 from pm_mle.likelihoods.penalties import Penalised
 from pm_mle.likelihoods.predictors import Linear
 from pm_mle.likelihoods.regression import Regression
@@ -21,6 +22,8 @@ type Losses = Callable[[Array], Array]
 # A tile of rows by points stays in the cache, and its factors' product seldom overflows.
 _TILE = 256
 _CELLS = 60_000
+# What a point costs, in rows, if it cannot be batched with others.
+_ROWS_PER_CALL = 50_000
 
 
 class Density:
@@ -35,6 +38,7 @@ class Density:
         squares = _linear_squares(observations)
         # How many rows one point takes a pass over.
         self.rows = observations.count if squares is None else 0
+        self.rows += _ROWS_PER_CALL * isinstance(likelihood, Marginal)
         self._parts = [_likelihood_losses(observations, mode.point)]
         if prior is not None:
             self._parts.append(partial(_negated, _sum_of(prior)))
@@ -67,6 +71,8 @@ def _linear_squares(observations: Observations) -> Regression | None:
 
 def _likelihood_losses(observations: Observations, centre: Array) -> Losses:
     regression, scale = observations.regression, observations.one_scale
+    if isinstance(marginal := observations.likelihood, Marginal):
+        return single_threaded_blas()(lambda points: np.array([*map(marginal.value, points)]))
     if regression is None:
         return partial(_negated, observations.functions[0])
     if (squares := _linear_squares(observations)) is not None:
@@ -124,7 +130,7 @@ def _logistic(linear: Linear, response: Array) -> Losses:
     signs = (1 - 2 * response)[:, None]
 
     def over(coefficients: list[Array], rows: slice) -> Array:
-        design = np.column_stack([linear.design[rows], offset[rows]]) * signs[rows]
+        design = np.column_stack([np.asarray(linear.design[rows]), offset[rows]]) * signs[rows]
         sums = []
         for some in coefficients:
             factors = design @ some

@@ -27,6 +27,9 @@ def parameter_draws(problem: Problem, idata: Any) -> Array:
             f"The fit holds {listing(problem.parameters.named(freed))} fixed, but the posterior "
             "does not. mle.sample(fit) samples with the fit's fixed values."
         )
+    held = (np.ptp(draws, axis=(0, 1)) == 0) & np.isnan(fixed)
+    if held.any() and not held.all() and draws[..., 0].size > 1 and problem.coordinates.direct:
+        raise another_model(f"it holds {listing(problem.parameters.named(held))} fixed")
     return draws
 
 

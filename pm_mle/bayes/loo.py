@@ -37,10 +37,13 @@ def leave_one_out(name: str, problem: Problem, idata: xr.DataTree) -> list[float
         raise another_model("it lacks some of the model's variables")
     require_same_density(draws, idata)
     parts = [draws.pointwise(rv).reshape(*draws.shape, -1) for rv in draws.model.observed_RVs]
-    dims = ("chain", "draw")
+    rows, dims = np.concatenate(parts, axis=-1), ("chain", "draw")
+    # A row that no parameter affects has equal weights, whose tail ArviZ refuses to fit.
+    level = np.ptp(rows, axis=(0, 1)) == 0
+    rows[..., level] += 1e-9 * np.random.default_rng(0).random((*draws.shape, 1))
     groups = {
         "posterior": {"value": ((*dims, "place"), values)},
-        "log_likelihood": {"rows": ((*dims, "row"), np.concatenate(parts, axis=-1))},
+        "log_likelihood": {"rows": ((*dims, "row"), rows)},
     }
     with warnings.catch_warnings():
         # The warning below says which fit it is about.

@@ -30,6 +30,8 @@ _FIRST_PILOT, _PILOT, _ROUNDS = 300, 2000, 4
 _GOOD, _SECOND_TRY, _HOPELESS = 0.85, 0.6, 0.3
 # Up to this many rows, twice the proposals cost less than setting up does.
 _CHEAP_ROWS = 2000
+# A posterior this many times as wide as its curvature says may have no end at all.
+_MAX_STRETCH = 5.0
 _BATCH = 1024
 _CHECKED_PARAMETERS = 2
 
@@ -74,7 +76,7 @@ def _weigh(
 
 def _tuned(target: Unbounded, rng: np.random.Generator) -> tuple[Proposal, _Weighed]:
     """The best proposal that a few pilot samples lead to, with its own."""
-    proposal = Proposal(*target.normal_approximation())
+    proposal = first = Proposal(*target.normal_approximation())
     pilot = _weigh(target, proposal, _FIRST_PILOT, rng)
     if pilot.efficiency < _GOOD:
         pilot = _weigh(target, proposal, _PILOT, rng)
@@ -87,7 +89,8 @@ def _tuned(target: Unbounded, rng: np.random.Generator) -> tuple[Proposal, _Weig
             proposal, pilot = other, trial
         if trial.efficiency < 1.2 * before and (before > 0.5 or before < 0.02):
             break
-    if pilot.efficiency < _HOPELESS:
+    stretch = np.linalg.norm(np.linalg.solve(first.root, proposal.root), 2)
+    if pilot.efficiency < _HOPELESS or stretch > _MAX_STRETCH:
         raise Unsuitable("the posterior is too far from normal")
     return proposal, pilot
 

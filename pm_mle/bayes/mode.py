@@ -1,18 +1,23 @@
 """The posterior's mode, with no Jacobian."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
+from pytensor.graph.traversal import ancestors
 
 from pm_mle.core.errors import ModelError
 from pm_mle.estimation.attempt import ties
 from pm_mle.estimation.estimate import Estimate, estimate
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.target import make_target
+from pm_mle.graph.flat_prior import FLAT_TAG
+from pm_mle.graph.initial import prior_draw
 from pm_mle.graph.problem import Problem
 from pm_mle.likelihoods.penalties import Penalised
 
-_STARTS = 12
+_STARTS = 16
+_MAY_HAVE_PEAKS = re.compile("Mixture|Custom|Interpolated")
 # In the units of Target.iteration_cost, and of log density.
 _MAX_SEARCHED_COST = 0.01
 _CLOSE_MODE, _CONFLICT = 7.0, 2.0
@@ -45,27 +50,65 @@ def posterior_mode(
     )
 
 
-def searched_mode(problem: Problem) -> Estimate | None:
-    """The best mode, after a search for others where there may be some and that is cheap."""
-    observations = problem.observations
-    cheap = make_target(problem).iteration_cost <= _MAX_SEARCHED_COST
+def searched_mode(problem: Problem, fitted: Estimate | None = None) -> Estimate | None:
+    """The best mode, after a search for others where there may be some and that is cheap.
+
+    ``fitted`` is the MLE, if it is at hand.
+    """
+    observations, cost = problem.observations, make_target(problem).iteration_cost
     if problem.hierarchy is not None:
         return posterior_mode(problem)
-    if observations.regression is None or not observations.functions[0].is_affine:
-        return posterior_mode(problem, starts=_STARTS if cheap else None)
-    mode = posterior_mode(problem)
-    if mode is None or not isinstance(objective := mode.target.objective, Penalised):
+    starts = _STARTS if cost <= _MAX_SEARCHED_COST else None
+    if observations.regression is not None and observations.functions[0].is_affine:
+        mode = posterior_mode(problem)
+        if mode is None or not mode.optimum.regular or not _may_have_more(mode):
+            return mode
+        starts = starts or 3
+    if (mode := posterior_mode(problem, starts=starts)) is None or not mode.optimum.regular:
         return mode
-    if not (mode.optimum.regular and _in_conflict(objective, mode)):
+    # A narrow peak of the likelihood, or of the prior, is easily missed by starts at random.
+    rng, points = np.random.default_rng(0), [(fitted or estimate(make_target(problem))).point]
+    if starts and not _priors_have_one_peak(problem):
+        drawn = (prior_draw(problem.roles, problem.data, rng) for _ in range(_STARTS))
+        points += [
+            problem.coordinates.point_at(np.where(np.isnan(d), mode.values, d)) for d in drawn
+        ]
+    for point in points:
+        mode = _merged(mode, estimate(replace(mode.target, warm=point)))
+    return mode
+
+
+def _merged(mode: Estimate, other: Estimate) -> Estimate:
+    """The higher of two modes, which then knows of the lower."""
+    own, found = mode.optimum, other.optimum
+    if not found.regular:
         return mode
-    mode = posterior_mode(problem, starts=_STARTS if cheap else 3) or mode
-    likeliest = estimate(make_target(problem))
-    other = estimate(replace(mode.target, warm=likeliest.point))
-    if not other.optimum.regular or ties(mode.target, other.optimum.solution, _value(mode.optimum)):
-        return mode
+    if ties(mode.target, found.solution, _value(own)):
+        local = own.solution.local
+        apart = local.curvature.along(found.solution.point - own.solution.point) > local.unit
+        return replace(mode, optimum=replace(own, mirrored=own.mirrored or bool(apart)))
     best, rival = sorted((mode, other), key=lambda each: _value(each.optimum))
-    rivals = (*mode.optimum.rivals, rival.optimum)
-    return replace(best, optimum=replace(best.optimum, rivals=rivals))
+    return replace(best, optimum=replace(best.optimum, rivals=(*own.rivals, rival.optimum)))
+
+
+def _priors_have_one_peak(problem: Problem) -> bool:
+    """False for a mixture, and for any prior that the user wrote as a density."""
+    roles = problem.roles
+    laws = [rv for rv in roles.parameters if not hasattr(rv.tag, FLAT_TAG)]
+    # A builder's vector of independent priors.
+    laws += [
+        p for rv in roles.parameters if rv not in laws for p in ancestors(rv.owner.op.inner_outputs)
+    ]
+    kinds = (type(law.owner.op) for law in laws if law.owner)
+    names = [base.__name__ for kind in kinds for base in kind.__mro__]
+    return not (roles.prior_potentials or any(map(_MAY_HAVE_PEAKS.search, names)))
+
+
+def _may_have_more(mode: Estimate) -> bool:
+    objective = mode.target.objective
+    return isinstance(objective, Penalised) and (
+        _in_conflict(objective, mode) or not _priors_have_one_peak(mode.problem)
+    )
 
 
 def _value(optimum: Optimum) -> float:

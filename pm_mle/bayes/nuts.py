@@ -103,7 +103,7 @@ def _may_be_level(mode: Estimate) -> bool:
     problem = mode.problem
     flat = any(flat_elements(rv, problem.starts[rv].size).any() for rv in problem.roles.parameters)
     cornered = any(has_corners(function.program) for function in problem.observations.functions)
-    return flat and (cornered or (mode.information is not None and not mode.information.regular))
+    return flat and (cornered or (mode.optimum.trouble is None and not mode.optimum.regular))
 
 
 def _starts(model: pm.Model, mode: Estimate | None) -> dict[str, Any]:

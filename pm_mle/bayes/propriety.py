@@ -1,6 +1,9 @@
 """Refuses a posterior that flat priors leave improper."""
 
+from typing import Any
+
 import numpy as np
+from pymc.distributions.continuous import FlatRV, HalfFlatRV
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError, listing
@@ -8,9 +11,11 @@ from pm_mle.core.findings import Kind
 from pm_mle.estimation.checks import find
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.flat_prior import flat_elements
-from pm_mle.inference.latent import marginal_of
+from pm_mle.graph.roles import parents
+from pm_mle.graph.supports import narrows_support
 from pm_mle.inference.profiler import MAX_PROFILED, Profiler
 from pm_mle.inference.walk import Side
+from pm_mle.likelihoods.predictors import Linear
 
 _LEVELLING = (Kind.SEPARATION, Kind.NO_FINITE_MLE, Kind.NOT_IDENTIFIED, Kind.UNBOUNDED)
 # A sampler can be expected to cross the edge of a confidence region of this level.
@@ -23,18 +28,34 @@ def refuse_improper(mode: Estimate) -> None:
     flat = [flat_elements(rv, problem.starts[rv].size) for rv in problem.roles.parameters]
     unconfined = np.isinf(coordinates.support.upper - coordinates.support.lower)
     endless = np.concatenate(flat) & unconfined & np.isnan(coordinates.fixed)
+    model = problem.roles.model
+    used = set(
+        parents(model, [*model.potentials, *(s for rv in model.basic_RVs for s in rv.owner.inputs)])
+    )
+    if idle := [rv.name for rv in model.free_RVs if rv not in used and _is_endless(model, rv)]:
+        raise _improper(dict.fromkeys(idle, "nothing depends on it"))
     if not endless.any():
         return
     if (
         causes := _by_findings(mode, endless)
-        or _by_groups(mode, endless)
+        or _by_tails(mode, endless)
         or _by_profiles(mode, endless)
     ):
-        raise ModelError(
-            f"The posterior is improper: with flat priors, nothing confines {listing(causes)} "
-            f"({', '.join(dict.fromkeys(causes.values()))}). Give these a proper prior, for "
-            'example with priors="weak".'
-        )
+        raise _improper(causes)
+
+
+def _is_endless(model: Any, rv: Any) -> bool:
+    return isinstance(rv.owner.op, FlatRV | HalfFlatRV) and not narrows_support(
+        rv, model.rvs_to_transforms[rv]
+    )
+
+
+def _improper(causes: dict[str, str]) -> ModelError:
+    return ModelError(
+        f"The posterior is improper: with flat priors, nothing confines {listing(causes)} "
+        f"({', '.join(dict.fromkeys(causes.values()))}). Give these a proper prior, for "
+        'example with priors="weak".'
+    )
 
 
 def _by_findings(mode: Estimate, endless: Array) -> dict[str, str]:
@@ -53,29 +74,42 @@ def _by_findings(mode: Estimate, endless: Array) -> dict[str, str]:
     return causes
 
 
-def _by_groups(mode: Estimate, endless: Array) -> dict[str, str]:
-    """Scales whose posterior falls no faster than 1/τ, with flat coefficients integrated out."""
-    marginal, problem = marginal_of(mode), mode.problem
-    if marginal is None or (linear := marginal.conditional.linear) is None:
+def _by_tails(mode: Estimate, endless: Array) -> dict[str, str]:
+    """Scales whose posterior falls no faster than 1/σ, with flat coefficients integrated out."""
+    problem, objective = mode.problem, mode.problem.observations.likelihood
+    positions, box, causes = problem.coordinates.positions, problem.coordinates.box, {}
+    flat = endless[positions] & (positions >= 0)
+    locations = flat & np.isinf(box.lower) & np.isinf(box.upper) & _linear(mode)
+    if not mode.optimum.regular or mode.target.one_scale:
         return {}
-    positions, causes = problem.coordinates.positions, {}
-    flat = endless[positions[linear.columns]]
 
     def height(point: Array) -> float:
-        if not np.isfinite(value := marginal.value(point)):
-            return np.nan
-        information = marginal.linear_information(point)[np.ix_(flat, flat)]
-        return float(value + np.linalg.slogdet(information)[1] / 2)
+        if not locations.any():
+            return objective.value(point)
+        local = objective.quadratic(point)
+        sign, size = np.linalg.slogdet(local.curvature.matrix[np.ix_(locations, locations)])
+        return float(local.value + size / 2) if sign > 0 else np.nan
 
-    for index in np.flatnonzero(endless & problem.group_scales):
-        size = 1e3 * max(mode.values[index], np.abs(mode.point).max())
+    # Far beyond every estimate and every standard error.
+    norms = mode.optimum.solution.local.curvature.norms
+    size = 1e3 * np.abs([*mode.point, *(1 / norms[norms > 0])]).max(initial=1e-3)
+    for index in np.flatnonzero(flat & (box.lower == 0))[:MAX_PROFILED]:
+        own = np.arange(len(mode.point)) == index
         with np.errstate(all="ignore"):
-            near, far = (
-                height(np.where(positions == index, s, mode.point)) for s in (size, 10 * size)
-            )
-        if far - near < 1.25 * np.log(10):
-            causes[problem.parameters.labels[index]] = "too few groups"
+            near, far = (height(np.where(own, value, mode.point)) for value in (size, 10 * size))
+        if far - near < 1.02 * np.log(10):
+            few = "groups" if problem.group_scales[positions[index]] else "rows"
+            causes[problem.parameters.labels[positions[index]]] = f"too few {few}"
     return causes
+
+
+def _linear(mode: Estimate) -> Array:
+    """The coordinates of a linear predictor of Gaussian or binomial rows."""
+    hierarchy, chosen = mode.problem.hierarchy, np.zeros(len(mode.point), dtype=bool)
+    regression = (hierarchy.pooled if hierarchy else mode.problem.observations).regression
+    if regression is not None and isinstance(regression.predictors[0], Linear):
+        chosen[regression.predictors[0].columns] = True
+    return chosen
 
 
 def _can_profile(mode: Estimate) -> bool:

@@ -1,5 +1,6 @@
 """Draws from the posterior."""
 
+import logging
 import time
 from contextlib import suppress
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from pm_mle.bayes.draws import group_of
 from pm_mle.bayes.metropolis import metropolis
 from pm_mle.bayes.mode import has_other_modes, searched_mode
 from pm_mle.bayes.nuts import compiled_nuts, gains_by_whitening, whitened_nuts
@@ -25,6 +27,7 @@ from pm_mle.graph.roles import current_model
 from pm_mle.graph.stand_in import ONLY_A_SAMPLE, is_stand_in
 from pm_mle.result import Fit, estimate_of
 
+_LOG = logging.getLogger("pm_mle")
 _OTHER_MODES = (
     "The posterior has more than one mode. Every chain starts at the best, so the draws may miss "
     "the others although R-hat looks good. If the modes are relabellings or mirror images, "
@@ -77,6 +80,7 @@ def sample(
     started, seed = time.perf_counter(), checked_seed(random_seed)
     seed = int(np.random.default_rng().integers(2**31) if seed is None else seed)
     problem: Problem | None
+    fitted = estimate_of(model) if isinstance(model, Fit) else None
     if isinstance(model, Fit):
         problem = estimate_of(model).problem
         problem.require_rows_in_memory("Sampling")
@@ -88,7 +92,7 @@ def sample(
         problem = _readable(sampled)
     if problem is not None:
         require_draws("draws", draws, chains * values_per_draw(problem))
-    mode = None if problem is None else searched_mode(problem)
+    mode = None if problem is None else searched_mode(problem, fitted)
     if mode is not None:
         refuse_improper(mode)
         if has_other_modes(mode):
@@ -109,6 +113,8 @@ def sample(
         "random_seed": seed if seed < 2**63 else str(seed),
         "sampling_time": time.perf_counter() - started,
     }
+    if diverged := int(np.sum(group_of(idata, "sample_stats").get("diverging", 0))):
+        _LOG.warning("NUTS diverged in %d draw(s), so the posterior may be wrong.", diverged)
     add_log_likelihood(idata, sampled)
     return idata
 
@@ -124,8 +130,10 @@ def _readable(model: pm.Model) -> Problem | None:
 def _by_metropolis(
     model: Any, target: Unbounded, draws: int, chains: int, seed: int, progressbar: bool
 ) -> xr.DataTree:
-    run = metropolis(target, draws, chains, np.random.default_rng(seed), progressbar)
-    idata = as_tree(model, target.problem, target.values(run.points), run.log_densities, {})
+    rng = np.random.default_rng(seed)
+    run = metropolis(target, draws, chains, rng, progressbar)
+    values, latent = target.values(run.points), target.latent(run.points, rng)
+    idata = as_tree(model, target.problem, values, run.log_densities, {}, latent)
     idata["posterior"].attrs |= {
         "sampling_method": "independence Metropolis",
         "sampling_reason": "The posterior is close to normal, and the chains passed their checks.",

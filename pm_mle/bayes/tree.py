@@ -37,17 +37,25 @@ def values_per_draw(problem: Problem) -> int:
 
 
 def as_tree(
-    model: Any, problem: Problem, values: Array, log_densities: Array, stats: dict[str, Array]
+    model: Any,
+    problem: Problem,
+    values: Array,
+    log_densities: Array,
+    stats: dict[str, Array],
+    latent: dict[str, Array] | None = None,
 ) -> xr.DataTree:
     """The tree for a problem's natural values, by chain, draw and label."""
     coords, dims = coords_and_dims_for_inferencedata(model)
-    draws, free = {}, np.isnan(problem.coordinates.fixed)
+    draws, free = dict(latent or {}), np.isnan(problem.coordinates.fixed)
     for variable in problem.parameters.variables:
         span = problem.parameters.spans[variable.name]
         draws[variable.name] = values[..., span].reshape(*values.shape[:2], *variable.shape)
         # What `as_fitted` leaves of a vector that is partly held.
         draws[f"{variable.name}_free"] = values[..., span][..., free[span]]
     posterior = {rv.name: draws[rv.name].copy() for rv in model.free_RVs}
+    if latent:
+        # The sampler's own density has the latent variables integrated out.
+        log_densities = AtDraws(model, posterior).total([*model.basic_RVs, *model.potentials])
     if model.deterministics:
         found = AtDraws(model, posterior).values(model.deterministics)
         for variable, array in zip(model.deterministics, found, strict=True):

@@ -8,11 +8,12 @@ from scipy import special
 
 from pm_mle.bayes.density import Density
 from pm_mle.bayes.mode import has_other_modes
-from pm_mle.core.arrays import Array
+from pm_mle.core.arrays import Array, single_threaded_blas
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.batches import at_points, has_loops
-from pm_mle.graph.functions import LogDensity
+from pm_mle.graph.functions import Function, LogDensity
 from pm_mle.graph.problem import Problem
+from pm_mle.inference.latent import marginal_of
 from pm_mle.likelihoods.general import General
 from pm_mle.likelihoods.penalties import Likelihood, Penalised
 from pm_mle.solver import Box, Curvature, Objective, Quadratic, minimize
@@ -138,6 +139,20 @@ class Unbounded:
         parts = at_points(coordinates.function, points)
         return np.hstack([part.reshape(len(points), -1) for part in parts]).reshape(*shape, -1)
 
+    def latent(self, free: Array, rng: np.random.Generator) -> dict[str, Array]:
+        """For draws by chain and draw, a draw of each latent variable given them."""
+        marginal, hierarchy = marginal_of(self._mode), self.problem.hierarchy
+        if marginal is None or hierarchy is None:
+            return {}
+        points = self._opening.points(free.reshape(-1, free.shape[-1]))[0]
+        with single_threaded_blas():
+            effects = np.array([marginal.draw_effects(point, rng) for point in points])
+        values, joint = hierarchy.standardised.values, hierarchy.standardised.joint
+        function = Function(joint.inputs, list(values.values()), joint.data)
+        found = at_points(function, np.hstack([points, effects]))
+        pairs = zip(values, found, strict=True)
+        return {rv.name: each.reshape(*free.shape[:2], *each.shape[1:]) for rv, each in pairs}
+
     def normal_approximation(self) -> tuple[Array, Array]:
         """The mode and a root of the inverse curvature."""
         mode, coordinates = self._mode, self._mode.problem.coordinates
@@ -156,9 +171,16 @@ class Unbounded:
         return found.point, spectrum.whitening
 
 
+def _is_whole(mode: Estimate) -> bool:
+    """Whether the model's other variables, if any, can be drawn exactly given its parameters."""
+    roles, marginal = mode.problem.roles, marginal_of(mode)
+    exact = marginal is None or marginal.conditional.exact
+    return exact and len(roles.parameters) + len(roles.latent) == len(roles.model.free_RVs)
+
+
 def unbounded(mode: Estimate | None) -> Unbounded:
     """The posterior with this mode, if its curvature there can guide a sampler."""
-    if mode is None or len(mode.problem.roles.parameters) < len(mode.problem.roles.model.free_RVs):
+    if mode is None or not _is_whole(mode):
         raise Unsuitable("the model has latent, discrete or imputed variables")
     if not mode.optimum.regular:
         raise Unsuitable(_IRREGULAR)

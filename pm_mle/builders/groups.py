@@ -30,7 +30,8 @@ class RandomEffects:
         if clash := set(columns) & set(exclude):
             raise FormulaError(f"{listing(clash)} is on both sides of the formula.")
         self._recipe, self._name = recipe, ":".join(columns)
-        self._dim = recipe.name(self._name)
+        # ArviZ keeps this name for the stacked chains and draws.
+        self._dim = recipe.name(f"{self._name}_" if self._name == "sample" else self._name)
         self._index = recipe.add(f"{self._dim}_index", Grouping(columns, self._dim))
         self._parts = []
         for term in terms:
@@ -39,7 +40,7 @@ class RandomEffects:
             self._parts.append((design, name, term.correlated))
 
     def _named(self, suffix: str) -> str:
-        return self._recipe.name(f"{self._dim}_{suffix}")
+        return self._recipe.name(f"{self._name}_{suffix}")
 
     def declare(self, model: Any, priors: Priors, spread: float) -> Any:
         """Declare the scales, correlations and effects, and return what they add to each row."""

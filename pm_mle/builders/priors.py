@@ -16,7 +16,7 @@ from pytensor.tensor.random.op import RNGConsumerOp
 from pm_mle.builders.packing import Moments, moments
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, require_choice, suggestion
-from pm_mle.graph.flat_prior import FLAT_TAG, FlatPrior, MixedInterval, is_flat
+from pm_mle.graph.flat_prior import FLAT_TAG, FlatPrior, VectorInterval, is_flat
 from pm_mle.graph.program import evaluate
 from pm_mle.graph.supports import default_steps, is_interval, limits
 
@@ -193,7 +193,7 @@ def _mixed(name: str, dim: str, priors: list[Any]) -> Any:
     for index, prior in enumerate(priors):
         for step in filter(is_interval, default_steps(prior)):
             bounds[index] = evaluate([pt.as_tensor(end) for end in limits(step, prior)])
-    transform = MixedInterval(partial(_constant_bounds, *bounds.T.copy()))
+    transform = VectorInterval(partial(_constant_bounds, *bounds.T.copy()))
     vector = pm.CustomDist(
         name,
         dist=partial(_stacked, priors),

@@ -22,6 +22,7 @@ class Kind(StrEnum):
     BOUNDARY = "boundary"
     MULTIPLE_OPTIMA = "multiple_optima"
     LACK_OF_FIT = "lack_of_fit"
+    POOR_APPROXIMATION = "poor_approximation"
     ROWS_DROPPED = "rows_dropped"
 
     def __repr__(self) -> str:

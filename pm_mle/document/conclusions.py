@@ -42,6 +42,9 @@ _FINDINGS = {
         "The data scatter more than the model allows, so its standard errors and intervals are "
         "too small to rely on."
     ),
+    Kind.POOR_APPROXIMATION: (
+        "The random effects were integrated out too roughly, which biases the estimate of {}."
+    ),
     Kind.ROWS_DROPPED: "Rows with missing values were left out.",
 }
 _VERDICTS = {
@@ -135,7 +138,9 @@ def _quoted(table: pd.DataFrame) -> tuple[str, ...]:
 
 
 def _estimates(found: Evidence, exponentiate: bool) -> Iterator[Conclusion]:
-    if found.has(Kind.UNBOUNDED, Kind.NOT_CONVERGED, Kind.LACK_OF_FIT) or _superseded(found):
+    if found.has(
+        Kind.UNBOUNDED, Kind.NOT_CONVERGED, Kind.LACK_OF_FIT, Kind.POOR_APPROXIMATION
+    ) or _superseded(found):
         return
     kind = "Wald" if found.profile is None else "profile"
     table, slopes = tables.intervals(found), tables.coefficients(found)

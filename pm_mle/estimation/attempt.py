@@ -10,6 +10,7 @@ from pm_mle.estimation.information import examine
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.pilot import confirmed_by_pilot, pilot_target
 from pm_mle.estimation.runaway import exploding
+from pm_mle.estimation.singular import solve_with_groups
 from pm_mle.estimation.target import Target
 from pm_mle.estimation.wide import WIDE, propose, untie
 from pm_mle.solver import Curvature, Quadratic, Solution, Status, round_corners
@@ -41,7 +42,15 @@ def attempt(target: Target, start: Array, rng: np.random.Generator, limit: int =
             return Optimum(
                 Solution(start, local, Status.ITERATION_LIMIT, iterations), None, Kind.NOT_CONVERGED
             )
-    solution = settled_at_bounds(target, first, target.solve(start, limit=limit))
+    if (hierarchy := target.problem.hierarchy) is None:
+        solution = target.solve(start, limit=limit)
+    elif isinstance(
+        reached := solve_with_groups(target, hierarchy.spreading, start, limit), Optimum
+    ):
+        return reached
+    else:
+        solution = reached
+    solution = settled_at_bounds(target, first, solution)
     if (limits := exploding(target, solution)) is not None:
         return Optimum(solution, None, Kind.UNBOUNDED, limits)
     if solution.status is Status.STALLED:

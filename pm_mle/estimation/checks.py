@@ -11,6 +11,7 @@ from scipy import special
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import listing
 from pm_mle.core.findings import Finding, Kind
+from pm_mle.estimation.approximation import poor_approximation
 from pm_mle.estimation.estimate import Estimate, complete
 from pm_mle.graph.expressions import distribution_name
 from pm_mle.likelihoods.families import Binomial, Squares
@@ -28,6 +29,7 @@ def find(estimate: Estimate) -> tuple[Finding, ...]:
         _boundary,
         _multiple_optima,
         _lack_of_fit,
+        poor_approximation,
         _rows_dropped,
     )
     with np.errstate(all="ignore"):
@@ -110,7 +112,8 @@ def _flat_directions(estimate: Estimate) -> Array:
         flat = np.zeros((len(estimate.point), optimum.separation.flat.shape[1]))
         flat[estimate.separated_columns] = optimum.separation.basis @ optimum.separation.flat
         return flat
-    if information is None or optimum.trouble in (Kind.NO_FINITE_MLE, Kind.SEPARATION):
+    running = optimum.trouble in (Kind.NO_FINITE_MLE, Kind.SEPARATION)
+    if information is None or running or optimum.singular:
         return np.zeros((len(estimate.point), 0))
     return np.asarray(information.flat / information.scale[:, None])
 
@@ -192,7 +195,8 @@ def _boundary(estimate: Estimate) -> Iterator[Finding]:
         if not concerned.any():
             moved = np.abs(estimate.gradients[:, information.bound]).max(axis=1)
             concerned = own & free & (moved > 0) if (moved * own).any() else own & free
-        names = problem.parameters.named(concerned)
+        if not (names := problem.parameters.named(concerned)):
+            continue
         shown = ", ".join(
             f"{name} = {value:g}" for name, value in zip(names[:8], values[concerned], strict=False)
         )
@@ -205,6 +209,10 @@ def _boundary(estimate: Estimate) -> Iterator[Finding]:
                 f"chance explains. {conditional} Drop that effect, or see from its profile "
                 "interval or its posterior how large it may be."
             )
+            if estimate.optimum.singular and (
+                idle := problem.parameters.named(~estimate.determined)
+            ):
+                message += f" That leaves {listing(idle)} without meaning (NaN)."
             yield Finding(Kind.BOUNDARY, names, message)
             continue
         yield Finding(

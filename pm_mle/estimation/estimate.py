@@ -188,7 +188,8 @@ class Estimate:
 def _rank(target: Target, optimum: Optimum) -> int:
     if optimum.separation is not None:
         return target.width - len(optimum.separation.flat.T)
-    if optimum.information is None or optimum.trouble in (Kind.NO_FINITE_MLE, Kind.SEPARATION):
+    running = optimum.trouble in (Kind.NO_FINITE_MLE, Kind.SEPARATION)
+    if optimum.information is None or running or optimum.singular:
         return target.width
     return target.width - len(optimum.information.flat.T)
 

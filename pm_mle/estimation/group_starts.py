@@ -16,38 +16,104 @@ from pm_mle.solver import minimize
 
 # A scale that starts at zero has no slope, so groups are taken to add this much to chance.
 _LEAST_EXCESS = 0.3
+_LARGE, _SHRINKINGS = 300.0, 2
+# In the units of Target.iteration_cost. Above it, two starts are compared as they are.
+_MAX_COST, _MAX_LEFT_OUT = 0.06, 3
 
 
 def with_group_scales(target: Target, point: Array) -> Array:
-    """From the fit without groups, a point whose scales match the scatter of the groups' means."""
-    marginal, hierarchy = target.problem.observations.likelihood, target.problem.hierarchy
+    """From the fit without groups, a point whose scales suit the data.
+
+    Effects that can stand in for each other, as an intercept and an uncentred slope can, may have
+    a maximum at small scales, one at large scales, and one without each. All are tried.
+    """
+    marginal = target.problem.observations.likelihood
     assert isinstance(marginal, Marginal)
-    assert hierarchy is not None
-    if not isinstance(model := marginal.conditional, Affine):
+    if not isinstance(marginal.conditional, Affine):
         return point
-    slots, box = model.slots, target.box
-    local = model.at(point)(np.zeros(slots.size))
-    scores = slots.scatter(local.slopes)
-    informations = slots.scatter(local.weights * local.loadings**2)
-    seen = informations > 0
-    squares, counts, total = (
-        np.bincount(slots.colours[seen], values[seen], len(slots.index))
-        for values in (scores**2 / informations, np.ones(slots.size), informations)
-    )
-    sizes = _LogSizes(model.loadings, len(slots.index))
-    goal = sizes(point) + np.log(np.maximum(squares - counts, _LEAST_EXCESS * counts) / total) / 2
-    # Correlations stay as they are, unless the scales have no bounds to tell them by.
-    scales = hierarchy.spreading & np.isfinite(box.lower) & np.isinf(box.upper)
-    held = ~(scales if scales.any() else hierarchy.spreading)
-    match = Regression(Squares(goal, None), [sizes], len(point))
-    point = minimize(match, point, box.pin(held, point), 40, tolerance=1.0).point
-    scale, found = hierarchy.pooled.one_scale, marginal.integral(point)
-    if scale is None or found is None or not isinstance(found.local, AffineRows):
+    scales = _Scales(target, marginal, marginal.conditional)
+    small = scales.from_below(point)
+    if (count := len(marginal.conditional.slots.index)) == 1:
+        return small
+    starts = [small, scales.from_above(point)]
+    if target.iteration_cost < _MAX_COST:
+        if count <= _MAX_LEFT_OUT:
+            starts += [scales.from_above(point, without) for without in range(count)]
+        box = target.box
+        starts = [minimize(target.objective, s, box, 8, tolerance=1e-1).point for s in starts]
+    return min(starts, key=target.objective.value)
+
+
+@dataclass(frozen=True)
+class _Scales:
+    """Sets a model's scales by colour of effect, whichever coordinates they are."""
+
+    target: Target
+    marginal: Marginal
+    model: Affine
+
+    def _by_colour(self, values: Array) -> Array:
+        slots = self.model.slots
+        return np.bincount(slots.colours, values, len(slots.index))
+
+    def _scatter(self, point: Array) -> tuple[Array, Array, Array]:
+        """With no effects, each colour's χ² between groups, its groups, and its information."""
+        slots = self.model.slots
+        local = self.model.at(point)(np.zeros(slots.size))
+        informations = slots.scatter(local.weights * local.loadings**2)
+        squares = np.nan_to_num(slots.scatter(local.slopes) ** 2 / informations)
+        return (
+            self._by_colour(squares),
+            self._by_colour(informations > 0),
+            self._by_colour(informations),
+        )
+
+    def from_below(self, point: Array) -> Array:
+        """Each scale as if it were the only one, by the scatter of its groups' scores."""
+        squares, counts, total = self._scatter(point)
+        variances = np.maximum(squares - counts, _LEAST_EXCESS * counts) / total
+        return self._with_sigma(self._multiplied(point, variances))
+
+    def from_above(self, point: Array, without: int = -1) -> Array:
+        """Scales so large that nothing is shrunk, brought down to the size of the effects."""
+        squares, counts, total = self._scatter(point)
+        kept = np.arange(len(total)) != without
+        variances = np.where(kept, _LARGE * np.maximum(squares, counts), counts / _LARGE) / total
+        point = self._multiplied(point, variances)
+        for _ in range(_SHRINKINGS):
+            point = self._with_sigma(point)
+            if (found := self.marginal.integral(point)) is None:
+                break
+            point = self._multiplied(
+                point, np.where(kept, self._by_colour(found.effects**2) / counts, 1)
+            )
         return point
-    local = found.local
-    rows = len(local.losses)
-    left = (local.residual_slopes**2 / local.weights).sum() / max(rows - slots.size, rows / 2)
-    return with_factor(scale, box, point, scale.factor(point) * np.sqrt(left))
+
+    def _multiplied(self, point: Array, variances: Array) -> Array:
+        hierarchy, box = self.target.problem.hierarchy, self.target.box
+        assert hierarchy is not None
+        sizes = _LogSizes(self.model.loadings, len(variances))
+        match = Regression(Squares(sizes(point) + np.log(variances) / 2, None), [sizes], len(point))
+        # Correlations stay as they are, unless the scales have no bounds to tell them by.
+        scales = hierarchy.spreading & np.isfinite(box.lower) & np.isinf(box.upper)
+        held = ~(scales if scales.any() else hierarchy.spreading)
+        # Scales that are coordinates themselves need no search.
+        guess = np.where(scales, box.lower + (point - box.lower) * np.sqrt(variances.max()), point)
+        start = min(point, box.clip(guess), key=match.value)
+        return minimize(match, start, box.pin(held, point), 40, tolerance=1.0).point
+
+    def _with_sigma(self, point: Array) -> Array:
+        """With one σ set to what the effects leave."""
+        hierarchy, found = self.target.problem.hierarchy, self.marginal.integral(point)
+        assert hierarchy is not None
+        if (scale := hierarchy.pooled.one_scale) is None or found is None:
+            return point
+        local = found.local
+        assert isinstance(local, AffineRows)
+        rows = len(local.losses)
+        spare = max(rows - self.model.slots.size, rows / 2)
+        left = (local.residual_slopes**2 / local.weights).sum() / spare
+        return with_factor(scale, self.target.box, point, scale.factor(point) * np.sqrt(left))
 
 
 @dataclass(frozen=True)

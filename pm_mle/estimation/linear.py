@@ -22,6 +22,7 @@ from pm_mle.solver import Box, Curvature, Quadratic, Solution, Status, minimize
 _PILOT_ITERATIONS = 15
 # A pilot need only be near enough to its optimum for `certifies`.
 _PILOT_TOLERANCE = 1e-11
+_SMALL_CELLS = 100_000
 _BORROWED_ITERATIONS = 20
 # Beyond this, decomposing an updated curvature costs more than the passes that it saves.
 _MAX_UPDATED_WIDTH = 300
@@ -87,6 +88,9 @@ def _from_origin(
 def _examined(target: Target, regression: Regression, solution: Solution) -> Optimum:
     if not solution.converged:
         return Optimum(solution, None, Kind.NOT_CONVERGED)
+    if regression.rows * regression.size < _SMALL_CELLS and isinstance(regression.family, Binomial):
+        # The solver's last step moves the ninth digit of a small fit's curvature.
+        solution = replace(solution, local=regression.quadratic(solution.point))
     curvature = regression.information(solution.point, solution.local)
     return Optimum(solution, examine(regression, target.box, solution, curvature))
 

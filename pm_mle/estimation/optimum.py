@@ -32,7 +32,10 @@ class Optimum:
     rivals: tuple["Optimum", ...] = ()
     # Whether the same likelihood was found at another point, as after a relabelling.
     mirrored: bool = False
+    # Whether its only flat directions are those that a singular covariance of random effects has.
+    singular: bool = False
 
     @property
     def regular(self) -> bool:
-        return self.trouble is None and self.information is not None and self.information.regular
+        found = self.information
+        return self.trouble is None and found is not None and (found.regular or self.singular)

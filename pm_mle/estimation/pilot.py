@@ -27,7 +27,7 @@ def pilot_rows(rows: int, width: int) -> Array | None:
     if rows // _SHARE < _LEAST_ROWS or count > rows // _LARGEST_SHARE:
         return None
     firsts = np.linspace(0, rows - RUN, count // RUN).astype(int)
-    return np.add.outer(firsts, np.arange(RUN)).ravel()
+    return np.ravel(np.add.outer(firsts, np.arange(RUN)))
 
 
 def pilot_target(target: Target) -> Target | None:

@@ -16,6 +16,7 @@ from pm_mle.graph.problem import Problem
 from pm_mle.graph.structure import has_corners
 from pm_mle.likelihoods.families import Binomial, Squares
 from pm_mle.likelihoods.general import General
+from pm_mle.likelihoods.marginal import Marginal
 from pm_mle.likelihoods.partitioned import Partitioned
 from pm_mle.likelihoods.penalties import Jeffreys, Likelihood, Penalised
 from pm_mle.likelihoods.regression import Regression
@@ -88,6 +89,12 @@ class Target:
     def evaluation_cost(self) -> float:
         observations, few = self.problem.observations, self.proposer.problem.observations
         work = sum(function.work for function in few.functions)
+        if isinstance(marginal := observations.likelihood, Marginal):
+            # Finding the effects' mode takes several passes, unless the model is Gaussian.
+            passes = len(marginal.conditional.slots.index) * (
+                1 if marginal.conditional.exact else 3
+            )
+            return (passes + marginal.points) * (1.5e-4 + 2e-9 * (work + observations.count))
         return 1e-4 + 3e-9 * (
             work * (observations.count / (few.count or 1) or 1) + observations.count
         )

@@ -70,6 +70,13 @@ class MixedInterval(IntervalTransform):  # type: ignore[misc]
         )
 
 
+class VectorInterval(MixedInterval):
+    """The same for a distribution of whole vectors, which has one density for each."""
+
+    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+        return super().log_jac_det(value, *inputs).sum(axis=-1)
+
+
 def _own_bounds(*inputs: Any) -> tuple[Any, Any]:
     return inputs[-2], inputs[-1]
 

@@ -9,6 +9,8 @@ from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.einsum import Einsum
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
@@ -33,6 +35,7 @@ _LOCATION = {
     "t": 1,
     "multivariate_studentt": 1,
 }
+_POSITIVE = (ps.Exp, ps.Softplus, ps.Abs, ps.Pow, ps.Sqrt, ps.Sqr)
 _SCALE_TRANSFORMS = {"log", "log_exp_m1", "logodds", "interval"}
 
 
@@ -97,6 +100,45 @@ def _is_centred(roles: Roles, rv: Any, data: Data) -> bool:
     return not evaluate(substitute([parameters[_LOCATION[op.name]]], {}), data)[0].any()
 
 
+def _is_standard(rv: Any, data: Data) -> bool:
+    """Whether a variable's own scale is one, as that of a non-centred effect is."""
+    op, parameters = distribution(rv)
+    scale = parameters[_LOCATION.get(op.name, -1) + 1]
+    if any(
+        source.owner and isinstance(source.owner.op, RNGConsumerOp) for source in ancestors([scale])
+    ):
+        return False
+    (values,) = evaluate(substitute([scale], {}), data)
+    return bool(
+        (values.diagonal(0, -2, -1) if "multivariate" in op.name else values).min()
+        == values.max()
+        == 1
+    )
+
+
+def _factors(variable: Any) -> list[Any]:
+    """What a product is made of."""
+    node = variable.owner
+    if node and (
+        isinstance(scalar_op(node.op), ps.Mul | ps.TrueDiv) or isinstance(node.op, DimShuffle)
+    ):
+        return [part for source in node.inputs for part in _factors(source)]
+    return [variable]
+
+
+def _valued_leaves(graphs: list[Any], inputs: Collection[Any]) -> list[Any]:
+    """The constants and data that some graphs compute with, and do not just index by."""
+    leaves, seen, todo = [], set(), list(graphs)
+    while todo:
+        if (variable := todo.pop()) not in seen and variable not in inputs:
+            seen.add(variable)
+            if (node := variable.owner) is None:
+                leaves.append(variable)
+            else:
+                todo += node.inputs[:1] if isinstance(node.op, AdvancedSubtensor) else node.inputs
+    return [leaf for leaf in leaves if hasattr(leaf.type, "ndim")]
+
+
 class _Likelihood:
     """The observed variables' parameters, in terms of placeholders for the free variables."""
 
@@ -110,6 +152,8 @@ class _Likelihood:
         )
         observations = evaluate(substitute(list(roles.observations.values()), {}), data)
         self.row_counts = {len(values) for values in observations if values.ndim}
+        # The standard vectors that have a scale to themselves, of which there can be no doubt.
+        self._plainly_scaled: set[Any] = set()
 
     def scaled(self, vectors: list[Any]) -> dict[Any, list[Any]]:
         """Those of the vectors that are multiplied by a free scale, each with its scales."""
@@ -126,8 +170,8 @@ class _Likelihood:
                 or isinstance(node.op, Einsum)
             ):
                 for factor in node.inputs:
-                    if factor not in images and (scales := self._scales(factor)):
-                        for rv in carried:
+                    for rv in carried if factor not in images else ():
+                        if scales := self._scales(rv, factor, alone=len(carried) == 1):
                             found.setdefault(rv, []).extend(scales)
             elif not (
                 linear_inputs(node)
@@ -138,20 +182,31 @@ class _Likelihood:
             images.update(dict.fromkeys(node.outputs, carried))
         return found
 
-    def _scales(self, factor: Any) -> list[Any]:
-        """The free variables in a factor, if it is a scale or a Cholesky factor."""
-        rvs = [self.rvs[stand_in] for stand_in in reached([factor], self.rvs)]
-        sources = list(ancestors([factor]))
-        ops = [source.owner.op for source in sources if source.owner]
-        if any("Cholesky" in str(op) for op in ops) or any(map(self._is_factor, rvs)):
+    def _scales(self, vector: Any, factor: Any, *, alone: bool) -> list[Any]:
+        """The free variables in a factor, if it may be a vector's scale or Cholesky factor."""
+        parts = [part for part in _factors(factor) if reached([part], self.rvs)]
+        rvs = [self.rvs[stand_in] for stand_in in reached(parts, self.rvs)]
+        ops = [source.owner.op for source in ancestors(parts) if source.owner]
+        positive = (
+            any("Cholesky" in str(op) or isinstance(scalar_op(op), _POSITIVE) for op in ops)
+            or any(map(self._is_factor, rvs))
+            or all(map(self._is_bounded, rvs))
+        )
+        # A function of a covariate, such as exp(-k * x), is more likely a curve than a scale.
+        curved = any(
+            self.row_counts & set(v.shape)
+            for v in evaluate(_valued_leaves(parts, self.rvs), self.data)
+        )
+        standard = _is_standard(vector, self.data)
+        if positive and not curved:
+            if rvs and standard and alone:
+                self._plainly_scaled.add(vector)
             return rvs
-        # A function of a covariate, such as exp(-k * x), is a curve and not a scale.
-        leaves = [s for s in sources if s.owner is None and s not in self.rvs]
-        numbers = [leaf for leaf in leaves if "float" in getattr(leaf.type, "dtype", "")]
-        if any(self.row_counts & set(value.shape) for value in evaluate(numbers, self.data)):
-            return []
-        positive = any(isinstance(scalar_op(op), ps.Exp | ps.Softplus) for op in ops)
-        return rvs if positive or all(map(self._is_bounded, rvs)) else []
+        return rvs if (positive or not curved) and standard and self._is_grouped(vector) else []
+
+    def _is_grouped(self, rv: Any) -> bool:
+        picks = (n for n in toposort(self.graphs) if isinstance(n.op, AdvancedSubtensor))
+        return any(reached(node.inputs[:1], [self.inputs[rv]]) for node in picks)
 
     def _steps(self, rv: Any) -> list[Any]:
         return steps_of(self.roles.model.rvs_to_transforms[rv]) or default_steps(rv)
@@ -166,8 +221,6 @@ class _Likelihood:
 
     def is_random_effect(self, rv: Any, scales: list[Any]) -> bool:
         """Whether it is Gaussian, indexed by group, and has a scale of its own."""
-        picks = (n for n in toposort(self.graphs) if isinstance(n.op, AdvancedSubtensor))
-        grouped = any(reached(node.inputs[:1], [self.inputs[rv]]) for node in picks)
         normals = [
             distribution(o)[1] for o in self.roles.observed if distribution(o)[0].name == "normal"
         ]
@@ -176,10 +229,12 @@ class _Likelihood:
         if self.roles.parents(rv) and op.name in _GAUSSIAN:
             # A free mean alone, as in Normal(mu, 10), is a prior and not a spread of groups.
             scales = parents(self.roles.model, parameters[op.name in _LOCATION :])
+        elif rv not in self._plainly_scaled:
+            return False
         own_scale = any(scale not in noise for scale in scales)
         return (
             distribution(rv)[0].name in _GAUSSIAN
-            and grouped
+            and self._is_grouped(rv)
             and own_scale
             and bool(np.ndim(self.starts[rv]))
         )

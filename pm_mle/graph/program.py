@@ -124,6 +124,14 @@ class Program:
         if isinstance(op, OpFromGraph):
             inner = op.fgraph.unfreeze()
             return self._add_graph(inner.outputs, dict(zip(inner.inputs, inputs, strict=True)))
+        if (
+            isinstance(scalar_op(op), ps.Second)
+            and inputs[0] in self.varying
+            and inputs[0] not in self.elastic
+        ):
+            # Only the first input's shape matters, so the result does not depend on it.
+            shape = np.shape(self._values[inputs[0]])
+            inputs = (self._store(np.broadcast_to(0.0, shape)), inputs[1])
         key = (op, *inputs)
         if key not in self._known:
             self._known[key] = self._add_step(node, inputs)
@@ -138,9 +146,7 @@ class Program:
             self._wiping.update(outputs)
             return outputs
         elastic = not self.elastic.isdisjoint(inputs)
-        shape_only = isinstance(node.op, Shape | Shape_i) or isinstance(
-            scalar_op(node.op), ps.Second
-        )
+        shape_only = isinstance(node.op, Shape | Shape_i)
         if self.varying.isdisjoint(inputs[1:] if shape_only and not elastic else inputs):
             return outputs
         if elastic or (not isinstance(node.op, _SHAPE_KEEPING) and self._steers(node, inputs)):

@@ -50,7 +50,7 @@ def predict(
                 if hierarchy is None
                 else predicted(estimate, rows.functions[0], rows.unseen)
             )
-            found = _confidence(parts, values, errors, quantile(estimate, ci_prob), scale)
+            found = confidence_rows(parts, values, errors, quantile(estimate, ci_prob), scale)
             if interval == "prediction":
                 noise = [function(with_modes(estimate)) for function in rows.functions[1:]]
                 ends = _new_observations(estimate, parts, data, values, errors, noise, ci_prob)
@@ -69,7 +69,7 @@ def _require_plain_noise(hierarchy: Hierarchy) -> None:
         )
 
 
-def _confidence(
+def confidence_rows(
     parts: Expressions, values: Array, errors: Array, critical: float, scale: str
 ) -> Array:
     """Rows of estimates, errors and ends. Intervals are symmetric on the scale of the link."""

@@ -26,6 +26,10 @@ class Link:
     # The values of η at which the probability is 0 and 1.
     domain: tuple[float, float] = (-np.inf, np.inf)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        # SciPy's functions name no module, so pickle would search them all, PyMC's aliases too.
+        return _named, (self.name,)
+
     def slope(self, eta: Array) -> Array:
         """The derivative of the probability."""
         if self.has_edge:
@@ -37,6 +41,10 @@ class Link:
     def has_edge(self) -> bool:
         """Whether a finite predictor can leave the range of probabilities."""
         return bool(np.isfinite(self.domain).any())
+
+
+def _named(name: str) -> Link:
+    return LINKS[name]
 
 
 def _logit_success(eta: Array) -> Loss:

@@ -1,6 +1,5 @@
 """A likelihood whose rows lie elsewhere: the sum of each part's own, in the parts' order."""
 
-import copyreg
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,20 +11,11 @@ import numpy as np
 from pm_mle.core.arrays import Array
 from pm_mle.likelihoods.families import Squares
 from pm_mle.likelihoods.general import General
-from pm_mle.likelihoods.links import LINKS, Link
 from pm_mle.likelihoods.predictors import Differentiable, widened
 from pm_mle.likelihoods.regression import Regression
 from pm_mle.solver import Curvature, Quadratic
 
 type Part = Regression | General
-
-
-def _link(name: str) -> Link:
-    return LINKS[name]
-
-
-# SciPy's functions name no module, so pickle would search them all, and may settle on PyMC's alias.
-copyreg.pickle(Link, lambda link: (_link, (link.name,)))
 
 
 def added(results: Sequence[Any]) -> Any:

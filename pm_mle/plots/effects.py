@@ -29,7 +29,7 @@ def effect_scores(estimate: Estimate) -> dict[str, Array]:
     for rv, values in zip(problem.roles.latent, parts, strict=True):
         dims = list(model.named_vars_to_dims.get(rv.name) or [None] * values.ndim)
         by_formula = recipe is not None and rv.name in recipe.latent
-        name = dims[0] if by_formula else rv.name
+        name = dims[0].rstrip("_") if by_formula else rv.name
         if values.ndim != 2:
             found[name] = values.ravel()
             continue

@@ -12,7 +12,7 @@ from pm_mle.graph.expressions import substitute
 from pm_mle.graph.functions import Function
 from pm_mle.graph.standardised import Standardised
 from pm_mle.inference.latent import predicted, with_modes
-from pm_mle.inference.prediction import _confidence
+from pm_mle.inference.prediction import confidence_rows
 from pm_mle.inference.wald import quantile
 from pm_mle.plots.means import Means
 
@@ -57,7 +57,7 @@ class GroupMeans(Means):
     def confidence_band(self, table: Any = None) -> Array:
         values, errors = predicted(self.estimate, self._function(table), [])
         critical = quantile(self.estimate, self.ci_prob)
-        return _confidence(self.parts, values, errors, critical, "response")[[0, 2, 3]]
+        return confidence_rows(self.parts, values, errors, critical, "response")[[0, 2, 3]]
 
     def credible_band(self, table: Any = None, rows: Any = slice(None)) -> Array | None:
         """None also if the kept effects cannot be read from the draws."""

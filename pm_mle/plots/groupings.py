@@ -81,6 +81,10 @@ def _read(problem: Problem, index: Any, owned: list[Any]) -> Grouping | None:
         fitted = problem.rows.groups.get(dim) if problem.rows else None
         known = fitted.labels if fitted else roles.model.coords.get(dim) or ()
         if codes.min() >= 0 and len(known) > codes.max():
-            return Grouping(dim, codes, list(map(str, known)), frozenset(owned), frozenset(columns))
+            # A formula adds an underscore to a name that is taken.
+            name = dim.rstrip("_") if fitted else dim
+            return Grouping(
+                name, codes, list(map(str, known)), frozenset(owned), frozenset(columns)
+            )
     codes = codes - codes.min()
     return Grouping(name, codes, list(map(str, labels)), frozenset(owned), frozenset(columns))

@@ -227,3 +227,18 @@ def test_an_influential_row_makes_psis_loo_unreliable():
     with pytest.warns(mle.FitWarning, match="unreliable: 1 row"):
         table = mle.compare_fits({"a": fit}, {"a": mle.sample(fit, random_seed=0)})
     assert table.pareto_k["a"] > 0.7
+
+
+def test_psis_loo_takes_a_row_that_no_parameter_affects(rng):
+    x = np.r_[0, rng.normal(size=30)]
+    data = pd.DataFrame({"x": x, "y": x + rng.normal(size=31)})
+    fits = [mle.fit(mle.gaussian("y ~ 0 + x", rows, sigma=1)) for rows in (data, data[1:])]
+    whole, rest = (mle.compare_fits({"a": f}, {"a": mle.sample(f, random_seed=0)}) for f in fits)
+    assert (whole.looic - rest.looic)["a"] == pytest.approx(-2 * stats.norm.logpdf(data.y[0]), 1e-3)
+
+
+def test_draws_that_hold_a_parameter_are_not_of_the_free_fit():
+    model = mle.gaussian("y ~ 1", {"y": np.arange(9.0)})
+    idata = mle.sample(mle.fit(model, fixed={"sigma": 2}), random_seed=0)
+    with pytest.raises(mle.ArgumentError, match="it holds 'sigma' fixed"):
+        mle.compare_posterior(mle.fit(model), idata)

@@ -274,3 +274,37 @@ def test_too_many_draws_are_refused():
         pm.Deterministic("mean", model["design"] @ model["beta"])
     with pytest.raises(mle.ArgumentError, match="limit"):
         mle.sample(model, draws=100_000)
+
+
+def test_the_mles_narrow_peak_is_not_missed(rng):
+    time = np.arange(40.0)
+    with pm.Model():
+        wave = pt.sin(pm.Uniform("w", 0, 6.28) * time)
+        pm.Normal("y", wave, 0.5, observed=np.sin(1.1 * time) + rng.normal(0, 0.5, 40))
+        fit = mle.fit(initvals={"w": 1.1})
+    assert mle.sample(fit, random_seed=0)["posterior"]["w"].mean() == pytest.approx(1.1, abs=0.02)
+
+
+def test_a_prior_with_two_peaks_is_announced():
+    with pm.Model() as model:
+        pm.Normal("y", pm.NormalMixture("m", [0.7, 0.3], [0, 2], 0.02), 1, observed=[1.0])
+    with pytest.warns(mle.FitWarning, match="more than one mode"):
+        mle.sample(model, draws=20, chains=1, random_seed=0, progressbar=False)
+
+
+PAIRS = np.array([0, 0, 0, 0, 0, 1, 1])
+IMPROPER = {
+    r"s\[1\].*too few rows": lambda: pm.Exponential(
+        "y", scale=pm.HalfFlat("s", shape=2)[PAIRS[:6]], observed=abs(Y[:6])
+    ),
+    r"t\[1\].*too few rows": lambda: pm.Normal(
+        "y", pm.Flat("m", shape=2)[PAIRS], pm.HalfFlat("t", shape=2)[PAIRS], observed=Y
+    ),
+    "idle.*nothing depends": lambda: (pm.Flat("idle"), pm.Normal("y", line(), observed=Y)),
+}
+
+
+@pytest.mark.parametrize("message", IMPROPER)
+def test_tails_that_never_end(message):
+    with pytest.raises(mle.ModelError, match=f"improper.*{message}"):
+        mle.sample(built(IMPROPER[message]))

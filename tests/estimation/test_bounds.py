@@ -156,3 +156,14 @@ def test_the_interval_of_an_extra_variance_does_not_stick_on_its_bound():
         variances = 8 * y.var() / stats.chi2.isf([(1 - level) / 2, (1 + level) / 2], 7)
         found = fit.confint("half", ci_prob=level).iloc[0]
         np.testing.assert_allclose(found, np.sqrt(variances - 0.36), rtol=1e-7)
+
+
+def test_pymc_can_evaluate_a_formula_with_one_bounded_prior():
+    """Expected: SciPy's densities, and the log-Jacobian of exp, which is its argument."""
+    data = {"x": np.arange(4.0), "y": np.array([0.5, 1.0, 2.5, 2.0])}
+    model = mle.gaussian("y ~ x", data, sigma=1, priors={"x": pm.HalfNormal.dist(2)})
+    (value,) = model.value_vars
+    found = model.compile_logp(mode="FAST_COMPILE")({value.name: np.array([0.3, -0.5])})
+    slope = np.exp(-0.5)
+    rows = stats.norm.logpdf(data["y"], 0.3 + slope * data["x"]).sum()
+    assert found == pytest.approx(rows + stats.halfnorm.logpdf(slope, scale=2) - 0.5)

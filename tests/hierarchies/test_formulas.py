@@ -297,6 +297,7 @@ def test_the_posterior_the_report_and_a_file(tmp_path):
     model = mle.gaussian("Reaction ~ Days + (Days | Subject)", SLEEP, priors="weak")
     fit, idata = mle.fit(model), mle.sample(model, random_seed=1, progressbar=False)
     comparison = mle.compare_posterior(fit, idata)
+    assert idata["posterior"].attrs["sampling_method"] == "independence Metropolis"
     assert not comparison.verdict.str.contains("trusted").any()
     assert comparison.verdict["Days"] == "they agree"
     assert comparison.shape_shift["Subject_sd[Days]"] > 0.25
@@ -308,4 +309,76 @@ def test_the_posterior_the_report_and_a_file(tmp_path):
     rows = {"Days": [1, 1], "Subject": [308, 1]}
     pd.testing.assert_frame_equal(loaded.predict(rows), fit.predict(rows))
     mle.report(loaded, tmp_path / "report.html", idata=idata)
-    assert "Integrated out" in (tmp_path / "report.html").read_text()
+    assert "integrated out exactly" in (tmp_path / "report.html").read_text().lower()
+
+
+def best_by_dense_algebra(data, rng):
+    """The highest log-likelihood of uncorrelated intercepts and slopes, from many starts."""
+    design, shared = np.column_stack([data.x**0, data.x]), np.equal.outer(*[data.g.to_numpy()] * 2)
+
+    def loss(scales):
+        covariance = (design * scales**2) @ design.T * shared + np.eye(len(data))
+        root = np.linalg.cholesky(covariance)
+        squares = np.linalg.lstsq(*(np.linalg.solve(root, v) for v in (design, data.y)))[1][0]
+        size = len(data)
+        return size / 2 * (1 + np.log(2 * np.pi * squares / size)) + np.log(np.diag(root)).sum()
+
+    return -min(optimize.minimize(loss, np.exp(rng.normal(0, 2, 2))).fun for _ in range(8))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_an_uncentred_slope_does_not_stop_at_a_lesser_maximum(seed):
+    rng, group = np.random.default_rng(seed), np.arange(64) % 8
+    x = rng.normal(rng.uniform(3, 10), 1, 64)
+    y = (
+        rng.normal(size=8)[group]
+        + rng.normal(0, 2, 8)[group] * (x - x.mean())
+        + rng.normal(size=64)
+    )
+    data = pd.DataFrame({"x": x, "y": y, "g": group})
+    fit = quiet_fit(mle.gaussian("y ~ x + (x || g)", data))
+    assert fit.loglik > best_by_dense_algebra(data, rng) - 1e-6
+
+
+def test_groups_that_do_not_differ_at_all_give_least_squares(rng):
+    x, noise = np.tile(np.arange(-2.0, 3), 8), rng.normal(size=(8, 5))
+    noise -= 0.8 * noise @ np.linalg.pinv(basis := np.array([x[:5] ** 0, x[:5]])) @ basis
+    data = {"x": x, "y": 1 + x + noise.ravel(), "g": np.arange(40) // 5}
+    plain, fit = (quiet_fit(mle.gaussian(f"y ~ x{t}", data)) for t in ("", " + (x | g)"))
+    assert (set(kinds(fit)), fit.n_params) == ({"boundary"}, 6)
+    np.testing.assert_allclose(fit.params, [*plain.params[:2], 0, 0, np.nan, plain.params["sigma"]])
+    np.testing.assert_allclose(fit.predict().estimate, plain.predict().estimate)
+    assert mle.lr_test(plain, fit).p_value.iloc[0] == pytest.approx(1)
+    assert list(fit.confint("g_corr").iloc[0]) == [-1, 1]
+
+
+def test_pairs_need_quadrature(rng):
+    pair = np.arange(4000) // 2
+    model = mle.bernoulli(
+        "y ~ (1 | g)", {"g": pair, "y": rng.normal(0, 2, 2000)[pair] + rng.logistic(size=4000) > 0}
+    )
+    assert finding(quiet_fit(model), "poor_approximation").parameters == ("g_sd[Intercept]",)
+    low, high = mle.fit(model, quadrature_points=25).confint("g_sd", ci_prob=0.999).iloc[0]
+    assert low < 2 < high
+
+
+def test_the_draws_of_a_gaussian_hierarchy_follow_its_exact_posterior():
+    """Expected: the eight schools of Rubin (1981), by quadrature over τ."""
+    y, sigma = np.array([[28.0, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]])
+    data = {"y": y, "s": sigma, "g": np.arange(8)}
+    model = mle.gaussian("y ~ (1 | g)", data, sigma="s", priors={"g_sd": pm.HalfNormal.dist(10)})
+    posterior = mle.sample(model, random_seed=0)["posterior"]
+    tau = np.linspace(0.01, 60, 3000)[:, None]
+    weights = 1 / (sigma**2 + tau**2)
+    total = weights.sum(axis=1, keepdims=True)
+    centre = (weights * y).sum(axis=1, keepdims=True) / total
+    logs = (np.log(weights) - weights * (y - centre) ** 2).sum(axis=1, keepdims=True)
+    mass = special.softmax((logs - np.log(total) - (tau / 10) ** 2) / 2)
+    kept = tau**2 * weights[:, :1]
+    means = centre + kept * (y[0] - centre)
+    variances = kept * sigma[0] ** 2 + (1 - kept) ** 2 / total
+    first = (posterior["beta"][..., 0] + posterior["g_effects"][..., 0, 0]).to_numpy()
+    assert posterior.attrs["sampling_method"] == "independence Metropolis"
+    assert posterior["g_sd"].mean() == pytest.approx((mass * tau).sum(), abs=0.3)
+    assert first.mean() == pytest.approx(mean := (mass * means).sum(), abs=0.5)
+    assert first.var() == pytest.approx((mass * (variances + means**2)).sum() - mean**2, rel=0.12)

@@ -289,3 +289,48 @@ def test_what_cannot_be_integrated_is_refused(effects, options, message):
         pm.Poisson("y", pt.exp(effects(pm.HalfFlat("tau"))[GROUP]), observed=GROUP)
         with pytest.raises(mle.Error, match=message):
             mle.fit(**options)
+
+
+X = np.tile(np.arange(1, 6), 8)
+
+
+@pytest.mark.parametrize(
+    "scale",
+    [
+        lambda z: pm.HalfFlat("t") * X * z[GROUP],
+        lambda z: abs(pm.Flat("t", initval=1)) * z[GROUP] * X,
+        lambda z: (10 ** pm.Flat("t") * z)[GROUP] * X,
+    ],
+)
+def test_a_scale_is_found_however_the_product_is_written(scale, grouped):
+    with pm.Model():
+        pm.Normal("y", scale(pm.Normal("z", shape=8)), 1, observed=grouped * X)
+        fit = mle.fit()
+    shared = same(GROUP) * np.outer(X, X)
+    best = optimize.minimize_scalar(
+        lambda t: -gaussian_loglik(grouped * X, 0, t**2 * shared + np.eye(40)), bounds=(0, 9)
+    )
+    assert fit.loglik == pytest.approx(-best.fun)
+
+
+def test_amplitudes_of_a_curve_in_whole_numbers_are_parameters():
+    with pm.Model():
+        mean = pm.Normal("a", 0, 10, shape=8)[GROUP] * pt.exp(-pm.HalfNormal("k") * X)
+        pm.Normal("y", mean, 1, observed=(2 + GROUP) * np.exp(-0.5 * X))
+        np.testing.assert_allclose(mle.fit().params, [*range(2, 10), 0.5])
+
+
+@pytest.mark.parametrize(
+    "mean",
+    [
+        lambda z: pm.HalfNormal("a", shape=5)[X - 1] * (z[GROUP] - pm.Normal("d", shape=5)[X - 1]),
+        lambda z: pm.HalfNormal("a") * pm.Normal("d", 0, 10, shape=8)[GROUP],
+        lambda z: pt.exp(pm.Flat("a") * X) * z[GROUP],
+        lambda z: pm.Flat("a") * z[GROUP],
+    ],
+)
+def test_a_multiplier_that_may_not_be_a_scale_is_asked_about(mean, grouped):
+    with pm.Model():
+        pm.Normal("y", mean(pm.Normal("z", shape=8)), 1, observed=grouped)
+        with pytest.raises(mle.ModelError, match="does not say whether"):
+            mle.fit()

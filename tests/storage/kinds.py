@@ -41,6 +41,11 @@ def gappy(index):
     return data.assign(x=data["x"].mask(np.arange(60) % 17 == 3), text=data["text"].shift())
 
 
+def twins():
+    rng, pair = np.random.default_rng(1), np.arange(4000) // 2
+    return {"pair": pair, "y": rng.normal(0, 2, 2000)[pair] + rng.logistic(size=4000) > 0}
+
+
 def gaussian(f, data=None, **arguments):
     return lambda: mle.gaussian(f, rows() if data is None else data, **arguments)
 
@@ -149,6 +154,7 @@ FORMULAS = {
         gaussian("y ~ a * sin(f * t)", _WAVE, params={"a": 1, "f": pm.Uniform.dist(0.5, 3)}),
         {"starts": 8, "random_seed": 5},
     ),
+    "poor_approximation": (bernoulli("y ~ (1 | pair)", twins()), {}),
     "lack_of_fit": (gaussian("y ~ x", sigma=0.1), {}),
 }
 

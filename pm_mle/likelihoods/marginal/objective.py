@@ -15,6 +15,7 @@ from pm_mle.solver import Box, Curvature, Quadratic, full_curvature
 _FORWARD, _CENTRAL = 3e-6, 1e-4
 # A forward difference cannot tell a smaller eigenvalue than this from zero.
 _DOUBTFUL = 1e-3
+_MAX_DIFFERENCED = 30
 
 
 class Marginal:
@@ -68,6 +69,17 @@ class Marginal:
                 return found
         return None
 
+    def draw_effects(self, point: Array, rng: np.random.Generator) -> Array:
+        """A draw of a linear Gaussian model's effects, given the data and a point."""
+        found, slots = self._integral(point), self.conditional.slots
+        assert found is not None
+        local = found.local
+        assert isinstance(local, AffineRows)
+        # Noise whose covariance is the curvature has, once solved, the inverse for its own.
+        noise = np.sqrt(local.weights) * rng.standard_normal(len(local.weights)) * local.loadings
+        noise = slots.scatter(noise) + rng.standard_normal(slots.size)
+        return np.asarray(found.effects + found.factor.solve(noise[:, None])[:, 0])
+
     def value(self, point: Array) -> float:
         found = self._integral(point)
         return np.inf if found is None else found.value
@@ -82,21 +94,36 @@ class Marginal:
     @single_threaded_blas()
     def quadratic(self, point: Array) -> Quadratic:
         (value, gradient), size = self.gradient(point), len(point)
-        matrix, linear = np.zeros((size, size)), self.conditional.linear
-        known = np.zeros(0, dtype=int) if linear is None else linear.columns
-        others = np.setdiff1d(np.arange(size), known)
-        if np.isfinite(value) and known.size:
-            matrix[np.ix_(known, known)] = self.linear_information(point)
-        for central in (False, True) if np.isfinite(value) and others.size else ():
-            columns = np.array([self._column(point, gradient, i, central) for i in others.tolist()])
-            matrix[others], matrix[:, others] = columns, columns.T
-            matrix[np.ix_(others, others)] = (columns[:, others] + columns[:, others].T) / 2
+        rows, linear = self.conditional.slots.index.shape[1], self.conditional.linear
+        matrix, others = np.zeros((size, size)), np.arange(size)
+        if not np.isfinite(value):
+            return Quadratic(value, gradient, Curvature(matrix), rows)
+        if linear is not None and linear.columns.size:
+            matrix[np.ix_(linear.columns, linear.columns)] = self.linear_information(point)
+            others = np.setdiff1d(others, linear.columns)
+
+        def lowest(chosen: Array, *, central: bool) -> float:
+            """Fill in some columns by differences, and return the least scaled eigenvalue."""
+            if not chosen.size:
+                return 1.0
+            columns = np.array([self._column(point, gradient, i, central) for i in chosen.tolist()])
+            matrix[chosen], matrix[:, chosen] = columns, columns.T
+            matrix[np.ix_(chosen, chosen)] = (columns[:, chosen] + columns[:, chosen].T) / 2
             found = Curvature(matrix)
-            values = found.spectrum(found.norms > 0).values if found.finite else np.ones(1)
-            if np.abs(values).min(initial=1) > _DOUBTFUL:
-                break
-        rows = self.conditional.slots.index.shape[1]
-        exact = self.conditional.exact or not known.size
+            if not found.finite:
+                return 1.0
+            return float(
+                found.spectrum(self._box.inside(point) & (found.norms > 0)).values.min(initial=1)
+            )
+
+        least = lowest(others, central=False)
+        if least < -_DOUBTFUL and not self.conditional.exact and size <= _MAX_DIFFERENCED:
+            # The linear part leaves out how the determinant moves, which may be what shows here.
+            least = lowest(np.setdiff1d(np.arange(size), others), central=False)
+            others = np.arange(size)
+        if abs(least) < _DOUBTFUL:
+            lowest(others, central=True)
+        exact = self.conditional.exact or len(others) == size
         return Quadratic(value, gradient, Curvature(matrix), rows, exact=exact)
 
     def linear_information(self, point: Array) -> Array:
@@ -147,7 +174,6 @@ class Marginal:
 
     def information(self, point: Array, local: Quadratic) -> Curvature:
         """The observed information."""
-        own = self.quadratic(point)
-        if own.exact or not own.finite:
-            return own.curvature
-        return full_curvature(self, self._box, point, own) or own.curvature
+        if local.exact or not local.finite:
+            return local.curvature
+        return full_curvature(self, self._box, point, local) or local.curvature

@@ -57,10 +57,14 @@ class Linear:
 
     def take(self, rows: Array | slice) -> Self:
         offset = None if self.offset is None else self.offset[rows]
-        design = self.design[rows]
-        return replace(
-            self, design=design if self.is_sparse else np.asfortranarray(design), offset=offset
-        )
+        if self.is_sparse:
+            return replace(self, design=self.design[rows], offset=offset)
+        if self.design.flags.f_contiguous:
+            # Gathering within each column spares a transposition.
+            design = self.design.T.take(np.arange(len(self.design))[rows], axis=1).T
+        else:
+            design = np.asfortranarray(self.design[rows])
+        return replace(self, design=design, offset=offset)
 
     def on_rows(self, rows: Array | slice) -> Self:
         """As `take`, but a slice copies no dense column."""

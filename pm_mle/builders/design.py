@@ -3,6 +3,7 @@
 import ast
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -185,6 +186,10 @@ class Design:
             self._require_known_levels(frame, table)
             width = len(self._packing.dense) if self._packing else len(self.terms)
             require_design(len(table), width, "Pass the rows in parts.")
+        # A full column is slow to go through a sparse matrix, so zeros hold its place.
+        apart = self._lone_floats(frame) if spec.output == "sparse" else {}
+        if apart:
+            frame[list(apart)] = np.int8(0)
         try:
             with warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("error", DataMismatchWarning)
@@ -204,12 +209,26 @@ class Design:
                     len(table), len(self._packing.dense), "Only treatment coding is sparse."
                 )
         if self._packing is not None:
-            return self._packing.pack(matrix)
+            return self._packing.pack(matrix, {self.terms.index(n): c for n, c in apart.items()})
         columns = [matrix[term].to_numpy() for term in self.terms]
         for term, column in zip(self.terms, columns, strict=True):
             if column.dtype.kind not in "fiub" or column.ndim != 1:
                 raise FormulaError(f"The term {term!r} must give one real number for each row.")
         return stack_columns(columns, len(table))
+
+    def _lone_floats(self, frame: pd.DataFrame) -> dict[str, Array]:
+        """The float columns that are a term of their own, and part of no other."""
+        uses = Counter(c for t in self._formula for f in t.factors for c in self._factors[f.expr])
+        alone = {t.factors[0].expr for t in self._formula if len(t.factors) == 1}
+        return {
+            name: frame[name].to_numpy()
+            for name in self.columns
+            if name in alone
+            and name.isidentifier()
+            and name != "Intercept"
+            and uses[name] == 1
+            and frame[name].dtype == float
+        }
 
     def _prepared(self, table: Table, name: str) -> Any:
         fitted = self._fitted_levels(name)

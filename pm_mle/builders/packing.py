@@ -45,12 +45,16 @@ class Packing:
             dense[span] = False
         return cls(np.flatnonzero(dense), packed)
 
-    def pack(self, matrix: Any) -> Array:
-        columns = [_entries(matrix, slice(place, place + 1)) for place in self.dense.tolist()]
+    def pack(self, matrix: Any, given: dict[int, Array]) -> Array:
+        """The packed matrix, with some of its dense columns given apart."""
+        columns = [
+            given[place] if place in given else matrix[:, [place]].toarray()[:, 0]
+            for place in self.dense.tolist()
+        ]
         pairs = [_entries(matrix, span) for span in self.packed]
         if any(pair is None for pair in pairs):
             raise FormulaError("A term with many levels has several of them in one of these rows.")
-        values = [pair[1] for pair in columns if pair] + [part for p in pairs if p for part in p]
+        values = columns + [part for p in pairs if p for part in p]
         return stack_columns(values, matrix.shape[0])
 
     def _pairs(self, design: Any) -> list[tuple[Any, Any]]:
@@ -87,11 +91,9 @@ def _entries(matrix: Any, span: slice) -> tuple[Array, Array] | None:
     starts = matrix.indptr[span.start : span.stop + 1]
     rows, stored = matrix.indices[starts[0] : starts[-1]], matrix.data[starts[0] : starts[-1]]
     places, values = np.full(matrix.shape[0], float(span.start)), np.zeros(matrix.shape[0])
-    values[rows] = stored
-    if len(starts) > 2:
-        real = stored != 0
-        if np.bincount(rows[real]).max(initial=0) > 1:
-            return None
-        places[rows[real]] = np.repeat(np.arange(span.start, span.stop), np.diff(starts))[real]
-        values[rows[real]] = stored[real]
+    real = stored != 0
+    if np.bincount(rows := rows[real]).max(initial=0) > 1:
+        return None
+    places[rows] = np.repeat(np.arange(span.start, span.stop), np.diff(starts))[real]
+    values[rows] = stored[real]
     return places, values

@@ -23,7 +23,7 @@ _PILOT_ITERATIONS = 15
 # A pilot need only be near enough to its optimum for `certifies`.
 _PILOT_TOLERANCE = 1e-11
 _SMALL_CELLS = 100_000
-_BORROWED_ITERATIONS = 20
+_BORROWED_ITERATIONS, _ROUGH_ITERATIONS = 20, 6
 # Beyond this, decomposing an updated curvature costs more than the passes that it saves.
 _MAX_UPDATED_WIDTH = 300
 # See certifies.
@@ -62,7 +62,13 @@ def _solve_sparse(target: Target, regression: Regression) -> Optimum:
     family, linear, box = regression.family, regression.linear, target.box
     assert isinstance(family, Binomial)
     assert linear is not None
-    solution = _from_origin(target, regression, tolerance=regression.size / 10)
+    solution, loose = _from_origin(target, regression, tolerance=np.inf), regression.size / 10
+    if solution.converged:
+        # Far from the optimum, a few cheap passes gain as much as a new curvature would.
+        borrowed = _BorrowedCurvature(regression, solution.local.curvature)
+        limit = min(target.iterations, _ROUGH_ITERATIONS)
+        near = minimize(borrowed, solution.point, box, limit, tolerance=loose / 10).point
+        solution = minimize(regression, near, box, target.iterations, tolerance=loose)
     if solution.converged:
         near = _by_gradients(target, regression, solution.local.curvature, solution.point)
         solution = minimize(regression, near, box, target.iterations)

@@ -27,6 +27,7 @@ class Factored:
     dense: Array
     # Where the dense columns go.
     places: Array
+    # In CSR format.
     sparse: Any
     # So that ``weights @ self`` comes here.
     __array_priority__ = 100
@@ -65,8 +66,15 @@ class Factored:
     def gram(self, weights: Array | None) -> Array:
         """The columns' weighted cross-products."""
         weights = np.ones(len(self)) if weights is None else weights
-        weighted = self.sparse.T * weights
-        matrix, across = (weighted @ self.sparse).toarray(), weighted @ self.dense
+        weighted, entries = self.sparse.copy(), np.diff(self.sparse.indptr)
+        weighted.data *= np.repeat(weights, entries)
+        if entries.max(initial=0) > 1:
+            matrix = (weighted.T @ self.sparse).toarray()
+        else:
+            squares = np.bincount(weighted.indices, weighted.data * self.sparse.data, self.shape[1])
+            matrix = np.diag(squares.astype(float))
+        # Column by column, since SciPy would copy a matrix into row-major order.
+        across = np.reshape([column @ weighted for column in self.dense.T], (-1, len(matrix))).T
         matrix[:, self.places] += across
         matrix[self.places] += across.T
         matrix[np.ix_(self.places, self.places)] += (self.dense.T * weights) @ self.dense

@@ -78,9 +78,8 @@ def compiled_nuts(
     elif not model.discrete_value_vars:
         # A diagonal mass matrix mixes badly on correlated coefficients, as of uncentred columns.
         options |= {"nuts_sampler": "nutpie", "nuts": {"adaptation": "low_rank"}}
-        if mode is None or mode.problem.hierarchy is not None:
-            # A group scale near zero makes a funnel, which needs shorter steps.
-            options["target_accept"] = 0.95
+        # What Metropolis turns down is curved, or a funnel, and diverges with longer steps.
+        options["target_accept"] = 0.95
         # PyMC's default is half the cores.
         options["cores"] = min(chains, cores())
         if starts := _starts(model, mode):

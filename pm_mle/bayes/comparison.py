@@ -13,11 +13,10 @@ from pm_mle.bayes.sensitivity import sensitivities
 from pm_mle.bayes.verdicts import distrust, statistics, verdict
 from pm_mle.core.errors import ArgumentError
 from pm_mle.inference.intervals import parameter_table
+from pm_mle.inference.profiler import MAX_PROFILED
 from pm_mle.inference.wald import require_probability, standard_errors
 from pm_mle.result import Fit, estimate_of, has_model, saved_of
 
-# With more parameters than this, profiling them all would take longer than sampling did.
-_MAX_PROFILED = 30
 _PENALISED = "This fit is penalised, so it is not an MLE. Compare one without penalty=."
 _NONE_CHOSEN = "var_names names no parameter that the fit estimated."
 
@@ -75,7 +74,7 @@ def compare_posterior(
     model = model_at_draws(problem, idata)
     if not doubts.all():
         require_same_density(model, idata)
-    method = None if len(estimate.point) <= _MAX_PROFILED else "wald"
+    method = None if len(estimate.point) <= MAX_PROFILED else "wald"
     wald = parameter_table(estimate, chosen, ci_prob, method)
     posterior = everything.loc[chosen].set_axis(wald.index)
     modes = mode_errors = np.full(len(chosen), np.nan)

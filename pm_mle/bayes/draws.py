@@ -38,6 +38,11 @@ def group_of(idata: xr.DataTree, name: str) -> xr.Dataset:
     return idata[name].dataset if name in idata.children else xr.Dataset()
 
 
+def divergences(idata: xr.DataTree) -> int:
+    """How many draws the sampler recorded as divergent."""
+    return int(np.sum(group_of(idata, "sample_stats").get("diverging", 0)))
+
+
 def another_model(what: str) -> ArgumentError:
     return ArgumentError(
         f"The posterior is not of this fit's model and data: {what}. mle.sample(fit) draws one "

@@ -55,10 +55,10 @@ def searched_mode(problem: Problem, fitted: Estimate | None = None) -> Estimate 
 
     ``fitted`` is the MLE, if it is at hand.
     """
-    observations, cost = problem.observations, make_target(problem).iteration_cost
     if problem.hierarchy is not None:
         return posterior_mode(problem)
-    starts = _STARTS if cost <= _MAX_SEARCHED_COST else None
+    observations, plain = problem.observations, make_target(problem)
+    starts = _STARTS if plain.iteration_cost <= _MAX_SEARCHED_COST else None
     if observations.regression is not None and observations.functions[0].is_affine:
         mode = posterior_mode(problem)
         if mode is None or not mode.optimum.regular or not _may_have_more(mode):
@@ -67,7 +67,7 @@ def searched_mode(problem: Problem, fitted: Estimate | None = None) -> Estimate 
     if (mode := posterior_mode(problem, starts=starts)) is None or not mode.optimum.regular:
         return mode
     # A narrow peak of the likelihood, or of the prior, is easily missed by starts at random.
-    rng, points = np.random.default_rng(0), [(fitted or estimate(make_target(problem))).point]
+    rng, points = np.random.default_rng(0), [(fitted or estimate(plain)).point]
     if starts and not _priors_have_one_peak(problem):
         drawn = (prior_draw(problem.roles, problem.data, rng) for _ in range(_STARTS))
         points += [

@@ -105,8 +105,7 @@ def _by_tails(mode: Estimate, endless: Array) -> dict[str, str]:
 
 def _linear(mode: Estimate) -> Array:
     """The coordinates of a linear predictor of Gaussian or binomial rows."""
-    hierarchy, chosen = mode.problem.hierarchy, np.zeros(len(mode.point), dtype=bool)
-    regression = (hierarchy.pooled if hierarchy else mode.problem.observations).regression
+    regression, chosen = mode.problem.row_model.regression, np.zeros(len(mode.point), dtype=bool)
     if regression is not None and isinstance(regression.predictors[0], Linear):
         chosen[regression.predictors[0].columns] = True
     return chosen

@@ -9,7 +9,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pm_mle.bayes.draws import group_of
+from pm_mle.bayes.draws import divergences
 from pm_mle.bayes.metropolis import metropolis
 from pm_mle.bayes.mode import has_other_modes, searched_mode
 from pm_mle.bayes.nuts import compiled_nuts, gains_by_whitening, whitened_nuts
@@ -113,7 +113,7 @@ def sample(
         "random_seed": seed if seed < 2**63 else str(seed),
         "sampling_time": time.perf_counter() - started,
     }
-    if diverged := int(np.sum(group_of(idata, "sample_stats").get("diverging", 0))):
+    if diverged := divergences(idata):
         _LOG.warning("NUTS diverged in %d draw(s), so the posterior may be wrong.", diverged)
     add_log_likelihood(idata, sampled)
     return idata

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pm_mle.bayes.draws import group_of
+from pm_mle.bayes.draws import divergences
 from pm_mle.core.arrays import Array
 
 UNTRUSTED = "the sampler cannot be trusted"
@@ -33,8 +33,7 @@ def statistics(draws: Array, ci_prob: float) -> pd.DataFrame:
 
 def distrust(posterior: pd.DataFrame, idata: xr.DataTree) -> list[str]:
     """For each row of `statistics`, why its draws support no conclusion; empty if they do."""
-    stats = group_of(idata, "sample_stats")
-    diverged = int(stats["diverging"].sum()) if "diverging" in stats else 0
+    diverged = divergences(idata)
     unsettled = (posterior["r_hat"] > _UNSETTLED_R_HAT).any()
 
     def cause(row: Any) -> str:

@@ -22,6 +22,7 @@ from pm_mle.builders.factors import (
     refuse_a_level_for_each_row,
     refuse_numbers_as_text,
     refuse_twin_levels,
+    whole_if_possible,
 )
 from pm_mle.builders.packing import MANY_LEVELS, Moments, Packing, moments
 from pm_mle.builders.vetting import only_listed_terms, vet
@@ -248,10 +249,7 @@ class Design:
         if not as_levels and fitted is None:
             # Powers of integers overflow without a word, and booleans add as `or`.
             return column.astype(float, copy=False)
-        whole = (
-            column.dtype.kind == "f" and (column % 1 == 0).all() and np.abs(column).max() < 2**53
-        )
-        column = column.astype(np.int64) if whole else column
+        column = whole_if_possible(column)
         return column if as_levels else pd.Categorical(column)
 
     def only_levels(self, name: str) -> bool:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from pm_mle.core.arrays import Array
 from pm_mle.core.errors import DataError
 from pm_mle.core.spelling import twin_levels
 from pm_mle.core.table import Table
@@ -16,6 +17,12 @@ _FEW_LEVELS = 8
 def in_formula(name: str) -> str:
     """A column's name as a formula has to spell it."""
     return name if name.isidentifier() else f"`{name}`"
+
+
+def whole_if_possible(column: Array) -> Array:
+    """Floats as integers if they all are, so that the level 2.0 is the level 2."""
+    whole = column.dtype.kind == "f" and (column % 1 == 0).all() and np.abs(column).max() < 2**53
+    return column.astype(np.int64) if whole else column
 
 
 def refuse_numbers_as_text(table: Table, name: str) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pm_mle.builders.factors import refuse_twin_levels
+from pm_mle.builders.factors import refuse_twin_levels, whole_if_possible
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import DataError
 from pm_mle.core.recipe import Groups
@@ -52,10 +52,7 @@ class Grouping:
         column = table.levels(name, fitted)
         if isinstance(column, pd.Categorical):
             return column
-        column = table.numbers(name)
-        if column.dtype.kind == "f" and (column % 1 == 0).all() and np.abs(column).max() < 2**53:
-            column = column.astype(np.int64)
-        return pd.Categorical(column)
+        return pd.Categorical(whole_if_possible(table.numbers(name)))
 
 
 def _refuse_respelt(table: Table, name: str, column: Any, new: Any, fitted: Any) -> None:

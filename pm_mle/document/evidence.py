@@ -14,7 +14,6 @@ from pm_mle.core.errors import Error
 from pm_mle.core.findings import Finding, FitWarning, Kind
 from pm_mle.core.options import Options
 from pm_mle.inference.profiler import MAX_PROFILED
-from pm_mle.plots.means import row_model
 from pm_mle.plots.posterior import checked_draws
 from pm_mle.reporting.description import Description
 from pm_mle.reporting.overview import MAX_ROWS, Overview
@@ -77,7 +76,9 @@ class Evidence:
     @property
     def linear(self) -> bool:
         """Whether the fit is known to be of a linear predictor."""
-        regression = row_model(estimate_of(self.fit)).regression if has_model(self.fit) else None
+        regression = (
+            estimate_of(self.fit).problem.row_model.regression if has_model(self.fit) else None
+        )
         return self.term_tests is not None or bool(regression and regression.linear)
 
     @property

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pm_mle.bayes.draws import group_of
+from pm_mle.bayes.draws import divergences, group_of
 from pm_mle.document.evidence import Evidence
 from pm_mle.inference.wald import exponentiated
 from pm_mle.plots.numerals import exact, located, rounded, span, typographic
@@ -194,7 +194,7 @@ def sampler(found: Evidence) -> dict[str, str]:
         "Draws": f"{chains} chain{'s' * (chains > 1)} of {draws.sizes['draw']:,}",
     }
     if "diverging" in stats:
-        facts["Divergent draws"] = f"{int(stats['diverging'].sum()):,} (should be 0)"
+        facts["Divergent draws"] = f"{divergences(found.idata):,} (should be 0)"
     for key, name in (
         ("acceptance_rate", "Acceptance rate"),
         ("pareto_k", "Pareto k of the weights"),

@@ -100,9 +100,7 @@ def _runaway(target: Target, path: Path, end: Solution, fleeing: Array, signs: A
 def _runaway_kind(target: Target, path: Path, end: Solution) -> Kind:
     """Separation, if the runaway makes some binary rows certain."""
     problem, partitioning = target.proposer.problem, target.problem.partitioning
-    regression = (
-        problem.hierarchy.pooled if problem.hierarchy else problem.observations
-    ).regression
+    regression = problem.row_model.regression
     if regression is None or not isinstance(regression.family, Binomial):
         return Kind.NO_FINITE_MLE
     count = partial(_made_certain, path.points[0], end.point)

@@ -11,13 +11,13 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, DataError, suggestion
 from pm_mle.core.table import Cells, Column
 from pm_mle.files.cells import Setting, TextColumn, possible_numbers
+from pm_mle.files.folder import PARQUET
 from pm_mle.files.grid import Grid, Texts
 from pm_mle.files.layout import find_layout
 from pm_mle.files.reading import Reading
 from pm_mle.files.totals import Totals
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_PARQUET = (".parquet", ".pq")
 _ROWS_AS_PROOF = 1000
 
 
@@ -100,7 +100,7 @@ def read_file(path: Path, reading: Reading, mentions: str) -> Sheet:
     if reading.sheet is not None and suffix not in _WORKBOOKS:
         raise ArgumentError(f"--sheet is for workbooks, and {str(path)!r} is not one.")
     try:
-        if suffix in _PARQUET:
+        if suffix in PARQUET:
             from pm_mle.files.parquet import read_parquet
 
             return Sheet(*read_parquet(path, reading), reading, typed=True)

@@ -55,6 +55,11 @@ class Problem:
     def data(self) -> Data:
         return self.coordinates.data
 
+    @property
+    def row_model(self) -> Observations:
+        """The likelihood of the rows themselves, without the integral over any random effects."""
+        return self.hierarchy.pooled if self.hierarchy else self.observations
+
     def require_rows_in_memory(self, what: str = "This") -> None:
         if self.partitioning is not None:
             raise needs_all_rows(what)

@@ -19,7 +19,6 @@ from pm_mle.inference.wald import require_probability
 from pm_mle.likelihoods.families import Binomial
 from pm_mle.plots import canvas, points
 from pm_mle.plots.effects import effect_scores
-from pm_mle.plots.means import row_model
 from pm_mle.result import Fit, estimate_of
 
 type Panel = Callable[[Axes], None]
@@ -52,7 +51,7 @@ def plot_diagnostics(fit: Fit, *, ci_prob: float = 0.95) -> Figure:
     require_probability(ci_prob)
     if not np.isfinite(fit.loglik):
         raise ModelError("The likelihood is unbounded, so residuals have no scale to be judged by.")
-    family = getattr(row_model(estimate).regression, "family", None)
+    family = getattr(estimate.problem.row_model.regression, "family", None)
     drawn: list[Panel] = []
     notes: list[str] = []
     if isinstance(family, Binomial):

@@ -12,7 +12,6 @@ from pm_mle.core.errors import ModelError
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.expressions import distribution_name
 from pm_mle.graph.functions import Function
-from pm_mle.graph.observations import Observations
 from pm_mle.graph.prediction import Expressions
 from pm_mle.inference.prediction import fitted_means, predict, probabilities
 from pm_mle.likelihoods.families import Binomial, Squares
@@ -21,12 +20,6 @@ from pm_mle.plots.posterior import Draws
 
 # Draws behind a band: fewer where each costs a pass over many rows, or a change of coordinates.
 _MANY_DRAWS, _FEW_DRAWS, _MAX_CELLS = 2000, 250, 2e7
-
-
-def row_model(estimate: Estimate) -> Observations:
-    """The likelihood of the rows themselves, without the integral over any random effects."""
-    hierarchy = estimate.problem.hierarchy
-    return hierarchy.pooled if hierarchy else estimate.problem.observations
 
 
 @dataclass(frozen=True)
@@ -58,7 +51,7 @@ class Means:
 
     @property
     def _family(self) -> Any:
-        return getattr(row_model(self.estimate).regression, "family", None)
+        return getattr(self.estimate.problem.row_model.regression, "family", None)
 
     @property
     def name(self) -> str:
@@ -80,7 +73,7 @@ class Means:
     def known_errors(self) -> Array | None:
         if not isinstance(self._family, Squares):
             return None
-        return row_model(self.estimate).functions[1](self.estimate.point)
+        return self.estimate.problem.row_model.functions[1](self.estimate.point)
 
     @cached_property
     def fitted(self) -> Array:

@@ -122,8 +122,7 @@ def _about_rows(estimate: Estimate) -> list[str]:
 
 
 def _successes(estimate: Estimate) -> list[str]:
-    hierarchy = estimate.problem.hierarchy
-    regression = (hierarchy.pooled if hierarchy else estimate.problem.observations).regression
+    regression = estimate.problem.row_model.regression
     if regression is None or not isinstance(family := regression.family, Binomial):
         return []
     return [f"Successes: {family.response.sum():,.0f} in {family.counts.sum():,.0f} trials"]

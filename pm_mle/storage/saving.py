@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
 from pm_mle.bayes.comparison import compare_posterior
-from pm_mle.bayes.draws import group_of, parameter_draws
+from pm_mle.bayes.draws import divergences, parameter_draws
 from pm_mle.bayes.provenance import model_at_draws, require_same_density
 from pm_mle.core.atomic import PathLike, require_writable
 from pm_mle.reporting.record import Saved, record_of
@@ -62,6 +61,6 @@ def _compared(fit: Fit, idata: xr.DataTree) -> pd.DataFrame | None:
     found = estimate_of(fit)
     parameter_draws(found.problem, idata)
     # Where chains diverge, rounding a draw can move its density too far for this check.
-    if not np.any(group_of(idata, "sample_stats").get("diverging", False)):
+    if not divergences(idata):
         require_same_density(model_at_draws(found.problem, idata), idata)
     return compare_posterior(fit, idata) if found.target.penalty is None else None

@@ -1,6 +1,5 @@
 """The right-hand side of a linear formula, as a design matrix."""
 
-import ast
 import re
 import warnings
 from collections import Counter
@@ -13,16 +12,20 @@ import pandas as pd
 import pytensor.tensor as pt
 from formulaic import Formula, ModelSpec, SimpleFormula
 from formulaic.errors import DataMismatchWarning, FormulaicError
-from formulaic.transforms import TRANSFORMS
 
-from pm_mle.builders.arithmetic import parse, value_names
 from pm_mle.builders.expansion import PARSER, term_widths
 from pm_mle.builders.factors import (
-    in_formula,
     refuse_a_level_for_each_row,
     refuse_numbers_as_text,
     refuse_twin_levels,
     whole_if_possible,
+)
+from pm_mle.builders.formula_text import (
+    CONTEXT,
+    columns_of,
+    is_bare,
+    refuse_misreadings,
+    refuse_unquoted_names,
 )
 from pm_mle.builders.packing import MANY_LEVELS, Moments, Packing, moments
 from pm_mle.builders.vetting import only_listed_terms, vet
@@ -32,14 +35,7 @@ from pm_mle.core.limits import require_design
 from pm_mle.core.recipe import Term
 from pm_mle.core.table import Table
 
-_NUMPY_NAMES = "abs arctan clip cos expm1 log1p maximum minimum pi sign sin sqrt tan tanh where"
-# formulaic's own exp10(x) is x**10.
-_CONTEXT = {name: getattr(np, name) for name in _NUMPY_NAMES.split()} | {"exp10": lambda x: 10.0**x}
-BOOLEAN_SUM = (
-    "A sum of comparisons would be their logical or. Write 1 * (x > 0) + (x > 1) to count them."
-)
 _ROWS_TRIED = 20
-_QUOTED = re.compile(r"`[^`]*`|'[^']*'|\"[^\"]*\"")
 
 
 class Design:
@@ -48,8 +44,8 @@ class Design:
     def __init__(
         self, text: str, table: Table, exclude: list[str], may_saturate: Callable[[], bool] = bool
     ) -> None:
-        _refuse_misreadings(text)
-        _refuse_unquoted_names(text, table)
+        refuse_misreadings(text)
+        refuse_unquoted_names(text, table)
         self._may_saturate = may_saturate
         available = [name for name in table.names if name not in exclude]
         try:
@@ -65,7 +61,7 @@ class Design:
             raise FormulaError(f"{text!r} must be one sum of terms, with at least one term.")
         self._formula = formula
         self._spec: Any = None
-        self._factors = {f.expr: _columns_of(f, table) for term in formula for f in term.factors}
+        self._factors = {f.expr: columns_of(f, table) for term in formula for f in term.factors}
         self.columns = list(dict.fromkeys(c for names in self._factors.values() for c in names))
         if repeated := set(exclude) & {f.expr for term in formula for f in term.factors}:
             raise FormulaError(f"{listing(repeated)} is on both sides of the formula.")
@@ -94,7 +90,7 @@ class Design:
     def uses_levels(self, name: str) -> bool:
         """Whether a column enters through ``C()``."""
         return any(
-            expr.startswith("C(") and name in used and _is_bare(expr, used)
+            expr.startswith("C(") and name in used and is_bare(expr, used)
             for expr, used in self._factors.items()
         )
 
@@ -194,7 +190,7 @@ class Design:
         try:
             with warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("error", DataMismatchWarning)
-                matrix = _evaluated(spec, frame, _CONTEXT)
+                matrix = _evaluated(spec, frame, CONTEXT)
         except (FormulaicError, DataMismatchWarning, ValueError, TypeError) as error:
             for name in self.columns:
                 if not self.only_levels(name) and (doubt := table.doubt(name)):
@@ -255,14 +251,14 @@ class Design:
     def only_levels(self, name: str) -> bool:
         """Whether a column enters through ``C()`` and in no other way."""
         return all(
-            expr.startswith("C(") and _is_bare(expr, used)
+            expr.startswith("C(") and is_bare(expr, used)
             for expr, used in self._factors.items()
             if name in used
         )
 
     def _fitted_levels(self, name: str) -> list[Any] | None:
         levels = self._levels() if self._spec is not None else {}
-        own = (e for e in levels if self._factors.get(e) == [name] and _is_bare(e, [name]))
+        own = (e for e in levels if self._factors.get(e) == [name] and is_bare(e, [name]))
         return next((levels[expr] for expr in own), None)
 
     def _checked_levels(self, frame: pd.DataFrame, table: Table) -> dict[str, int]:
@@ -270,7 +266,7 @@ class Design:
         counts = {}
         for expr, used in self._factors.items():
             in_c = expr.startswith("C(")
-            if not _is_bare(expr, used):
+            if not is_bare(expr, used):
                 if in_c:
                     counts[expr] = _distinct_values(expr, frame)
                 for name in used:
@@ -309,7 +305,7 @@ class Design:
     def _require_known_levels(self, frame: pd.DataFrame, table: Table) -> None:
         levels = self._levels()
         for expr, used in self._factors.items():
-            bare = _is_bare(expr, used)
+            bare = is_bare(expr, used)
             if bare and expr in levels:
                 column = frame[used[0]]
                 demand = (
@@ -332,15 +328,6 @@ class Design:
                 self.notes.append(f"Reference level of {expr}: {left_out[0]}")
 
 
-def _is_bare(expr: str, used: list[str]) -> bool:
-    """Whether a factor is one column, perhaps in ``C()``, ``I()`` or ``Q()``."""
-    if len(used) != 1:
-        return False
-    name = rf"[`'\"]?{re.escape(used[0])}[`'\"]?"
-    column = rf"(?:{name}|[IQ]\({name}\))"
-    return re.fullmatch(rf"{column}|C\({column}[,)].*", expr) is not None
-
-
 def _evaluated(spec: Any, frame: pd.DataFrame, context: dict[str, Any]) -> Any:
     """The one place where formulaic runs a formula's terms, which may have come from a file."""
     vet(spec.formula, frame.columns)
@@ -358,83 +345,9 @@ def _distinct_values(expr: str, frame: pd.DataFrame) -> int:
     # What fails here fails again, with a message, when the matrix is made.
     with suppress(FormulaicError, ValueError, TypeError), np.errstate(all="ignore"):
         spec = ModelSpec(Formula([expr]), na_action="ignore")
-        _evaluated(spec, frame, _CONTEXT | {"C": counted})
+        _evaluated(spec, frame, CONTEXT | {"C": counted})
     return max(counts)
 
 
 def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]
-
-
-def _columns_of(factor: Any, table: Table) -> list[str]:
-    if factor.eval_method.value != "python":
-        return [factor.expr] if factor.eval_method.value == "lookup" else []
-    tree = parse(factor.expr, caret_is_power=False)
-    if any(isinstance(node, ast.BitXor) for node in ast.walk(tree)):
-        raise FormulaError(
-            f"In {factor.expr!r}, ^ would be Python's exclusive or. Write ** for a power."
-        )
-    sums = (
-        node
-        for node in ast.walk(tree)
-        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add)
-    )
-    if any(
-        isinstance(node.left, ast.Compare) and isinstance(node.right, ast.Compare) for node in sums
-    ):
-        raise FormulaError(BOOLEAN_SUM)
-    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
-    if any(getattr(call.func, "id", "") == "offset" for call in calls):
-        raise FormulaError(f"Pass {factor.expr!r} as the argument offset=, not in the formula.")
-    quoted = [
-        ast.literal_eval(c.args[0])
-        for c in calls
-        if getattr(c.func, "id", "") == "Q" and c.args and isinstance(c.args[0], ast.Constant)
-    ]
-    builtin = {*TRANSFORMS, *_CONTEXT, "int", "float"}
-    return [
-        name for name in value_names(tree) if name in table.names or name not in builtin
-    ] + quoted
-
-
-def _refuse_unquoted_names(text: str, table: Table) -> None:
-    """Refuse a name such as ``pre-post`` or ``dose (mg)`` that would be read as several terms."""
-    outside = _QUOTED.sub("``", text)
-    for name in table.names:
-        words = re.findall(r"[^\W\d][\w.]*", name)
-        if name not in outside or not words or re.fullmatch(r"[\w.]+", name):
-            continue
-        known = (word in table.names or word in TRANSFORMS or word in _CONTEXT for word in words)
-        if not all(known) and re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", outside):
-            raise FormulaError(
-                f"The name of the column {name!r} has spaces or signs, so the formula must have "
-                f"it in backticks: {in_formula(name)}."
-            )
-
-
-def outer_operators(text: str) -> str:
-    """A formula with all but its own operators, brackets and plain names blanked out."""
-    masked = _QUOTED.sub(lambda match: "_" * len(match[0]), text)
-    # Blank out the insides of calls and braces, where operators are Python's.
-    depth, outer = 0, []
-    for index, character in enumerate(masked):
-        opens_call = character == "(" and bool(re.match(r"[\w\]]", masked[index - 1 : index]))
-        inside = depth > 0 or opens_call or character == "{"
-        depth += (character in "({") - (character in ")}") if inside else 0
-        outer.append("_" if inside else character)
-    return "".join(outer)
-
-
-def _refuse_misreadings(text: str) -> None:
-    """Refuse what formulaic would read, silently, as another model."""
-    masked = outer_operators(text)
-    if "|" in masked:
-        raise FormulaError(f"{text!r} has a random effect (`|`), which only the mean can have.")
-    if power := re.search(
-        r"(\(\s*[\w.]+\s*\)|(?<![\w.])[\w.]*\w)\s*(?:\^|\*\*)\s*(\S*?)(?=[\s+)]|$)", masked
-    ):
-        base = text[slice(*power.span(1))]
-        raise FormulaError(
-            f"In a linear formula, {text[slice(*power.span())]!r} crosses a term with itself and "
-            f"means just {base!r}. For a power, write I({base}**{power[2]})."
-        )

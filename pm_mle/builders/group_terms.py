@@ -4,7 +4,7 @@ import re
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from pm_mle.builders.design import outer_operators
+from pm_mle.builders.formula_text import outer_operators
 from pm_mle.core.errors import FormulaError
 
 _COLUMN = re.compile(r"\s*(C\(\s*)?(?:`([^`]*)`|([^\W\d][\w.]*))(?(1)\s*\))\s*([:/]|$)")

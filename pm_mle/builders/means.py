@@ -14,7 +14,8 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import applys_between
 
 from pm_mle.builders.arithmetic import parse, to_graph, value_names
-from pm_mle.builders.design import BOOLEAN_SUM, Design, outer_operators
+from pm_mle.builders.design import Design
+from pm_mle.builders.formula_text import BOOLEAN_SUM, outer_operators
 from pm_mle.builders.group_terms import split_group_terms
 from pm_mle.builders.groups import RandomEffects
 from pm_mle.builders.priors import Priors, declare_parameter

@@ -8,6 +8,7 @@ import pymc as pm
 import xarray as xr
 from nutpie.compiled_pyfunc import from_pyfunc
 
+from pm_mle.bayes.draws import divergences
 from pm_mle.bayes.unbounded import Unbounded
 from pm_mle.core.arrays import Array, cores, single_threaded_blas
 from pm_mle.estimation.estimate import Estimate
@@ -20,6 +21,11 @@ _LARGE = 200_000
 # Only the step size and slight differences of scale are left to learn.
 _WARM_UP = 150
 _STATS = ("depth", "diverging", "energy", "maxdepth_reached", "n_steps", "step_size")
+# What Metropolis turns down is curved, or a funnel, and diverges with steps of the usual length.
+# Each higher rate of acceptance shortens them, and is tried if the one before still diverged.
+_PYMC_TARGET_ACCEPT, _TARGET_ACCEPTS = 0.8, (0.95, 0.99, 0.999)
+# If a larger share of the draws diverges, the cause is an edge or a cliff that no step resolves.
+_CURABLE = 0.02
 
 
 def gains_by_whitening(mode: Estimate | None) -> bool:
@@ -70,31 +76,38 @@ def whitened_nuts(
 def compiled_nuts(
     model: Any, mode: Estimate | None, draws: int, chains: int, seed: int, progressbar: bool
 ) -> xr.DataTree:
-    """Compile the model and sample it."""
+    """Compile the model and sample it, again with shorter steps if a few draws diverge."""
     options: dict[str, Any] = {}
+    tuning: dict[str, Any] = {}
+    targets = (_PYMC_TARGET_ACCEPT, *_TARGET_ACCEPTS[1:])
     if mode is not None and _may_be_level(mode):
         # nutpie crashes if a chain is on a level stretch when it re-tunes its step size.
         options["nuts_sampler"] = "pymc"
     elif not model.discrete_value_vars:
         # A diagonal mass matrix mixes badly on correlated coefficients, as of uncentred columns.
-        options |= {"nuts_sampler": "nutpie", "nuts": {"adaptation": "low_rank"}}
-        # What Metropolis turns down is curved, or a funnel, and diverges with longer steps.
-        options["target_accept"] = 0.95
+        options["nuts_sampler"], tuning["adaptation"] = "nutpie", "low_rank"
+        targets = _TARGET_ACCEPTS
         # PyMC's default is half the cores.
         options["cores"] = min(chains, cores())
         if starts := _starts(model, mode):
             # PyMC's jitter of ±1 ignores the parameters' units, and can land far from the mode.
             jittered = {rv for rv in model.free_RVs if rv.name not in starts}
             options |= {"initvals": starts, "compile_kwargs": {"jitter_rvs": jittered}}
-    return pm.sample(  # type: ignore[no-any-return]
-        draws,
-        chains=chains,
-        model=model,
-        random_seed=seed,
-        progressbar=progressbar,
-        quiet=not progressbar,
-        **options,
-    )
+    for target_accept in targets:
+        idata: xr.DataTree = pm.sample(
+            draws,
+            chains=chains,
+            model=model,
+            random_seed=seed,
+            progressbar=progressbar,
+            quiet=not progressbar,
+            nuts=tuning | {"target_accept": target_accept},
+            **options,
+        )
+        if not 0 < divergences(idata) <= max(_CURABLE * chains * draws, 1):
+            break
+    idata["posterior"].attrs["target_accept"] = target_accept
+    return idata
 
 
 def _may_be_level(mode: Estimate) -> bool:

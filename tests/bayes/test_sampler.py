@@ -308,3 +308,21 @@ IMPROPER = {
 def test_tails_that_never_end(message):
     with pytest.raises(mle.ModelError, match=f"improper.*{message}"):
         mle.sample(built(IMPROPER[message]))
+
+
+def test_a_few_divergences_are_mended_by_shorter_steps(monkeypatch):
+    """Whether a real run diverges once depends on rounding, so the first run is made to."""
+    real, targets = pm.sample, []
+
+    def diverging_at_first(*arguments, **options):
+        idata = real(*arguments, **options)
+        targets.append(options["nuts"]["target_accept"])
+        idata["sample_stats"]["diverging"][0, 0] = len(targets) == 1
+        return idata
+
+    monkeypatch.setattr(pm, "sample", diverging_at_first)
+    model = built(lambda: pm.Normal("y", pm.Normal("m"), observed=Y))
+    idata = mle.sample(model, draws=50, chains=1, method="nuts", random_seed=0, progressbar=False)
+    assert targets == [0.95, 0.99]
+    assert idata["posterior"].attrs["target_accept"] == 0.99
+    assert not idata["sample_stats"]["diverging"].any()

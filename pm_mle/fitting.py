@@ -18,6 +18,7 @@ from pm_mle.graph.partitioned import read_partitioned
 from pm_mle.graph.reading import read_problem
 from pm_mle.graph.stand_in import is_stand_in
 from pm_mle.inference.covariance import check_request, with_covariance
+from pm_mle.inference.influential import influential_rows
 from pm_mle.result import Fit
 
 
@@ -119,7 +120,9 @@ def fit(
         target, starts, checked_seed(random_seed), executor=executor, progressbar=progressbar
     )
     found = with_covariance(found, cov_type, clusters)
-    findings = find(found)
+    findings = tuple(
+        sorted([*find(found), *influential_rows(found)], key=lambda f: list(Kind).index(f.kind))
+    )
     warn(*(finding for finding in findings if finding.kind is not Kind.ROWS_DROPPED))
     options = plain_options(
         data, clusters, **posed, cov_type=cov_type, starts=starts, random_seed=random_seed

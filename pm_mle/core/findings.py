@@ -21,6 +21,7 @@ class Kind(StrEnum):
     NOT_IDENTIFIED = "not_identified"
     BOUNDARY = "boundary"
     MULTIPLE_OPTIMA = "multiple_optima"
+    INFLUENTIAL_ROW = "influential_row"
     LACK_OF_FIT = "lack_of_fit"
     POOR_APPROXIMATION = "poor_approximation"
     ROWS_DROPPED = "rows_dropped"
@@ -44,11 +45,14 @@ class Finding:
         The labels of the parameters concerned.
     message
         The cause, and what to do next.
+    rows
+        For ``influential_row``, the positions of the rows in the table, counting from 0.
     """
 
     kind: Kind
     parameters: tuple[str, ...]
     message: str
+    rows: tuple[int, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}"

@@ -38,6 +38,10 @@ _FINDINGS = {
         "The likelihood has more than one maximum. This is the best that was found, and its "
         "intervals may leave the others out."
     ),
+    Kind.INFLUENTIAL_ROW: (
+        "One row, or a few, far outside the rest decide the estimate of {}. Check them, as named "
+        "under the findings, before relying on any number here."
+    ),
     Kind.LACK_OF_FIT: (
         "The data scatter more than the model allows, so its standard errors and intervals are "
         "too small to rely on."
@@ -139,7 +143,11 @@ def _quoted(table: pd.DataFrame) -> tuple[str, ...]:
 
 def _estimates(found: Evidence, exponentiate: bool) -> Iterator[Conclusion]:
     if found.has(
-        Kind.UNBOUNDED, Kind.NOT_CONVERGED, Kind.LACK_OF_FIT, Kind.POOR_APPROXIMATION
+        Kind.UNBOUNDED,
+        Kind.NOT_CONVERGED,
+        Kind.INFLUENTIAL_ROW,
+        Kind.LACK_OF_FIT,
+        Kind.POOR_APPROXIMATION,
     ) or _superseded(found):
         return
     kind = "Wald" if found.profile is None else "profile"

@@ -16,7 +16,7 @@ from scipy import special, stats
 
 import pm_mle as mle
 from pm_mle.graph.reading import read_problem
-from tests.support import is_linear, least_squares
+from tests.support import is_linear, kinds, least_squares, quiet_fit
 
 ROWS = 12
 GROUP = np.arange(ROWS) % 3
@@ -143,7 +143,8 @@ def test_a10_a_row_far_in_the_tail(probability, start, row_loglik, family, rng):
     x, y = np.r_[rng.normal(size=40), start], np.r_[rng.integers(0, 2, 40), 0]
     with pm.Model():
         pm.Bernoulli("y", **probability(pm.Normal("b", 1, 1) * x), observed=y)
-        fit = mle.fit()
+        fit = quiet_fit()
+    assert kinds(fit) == ["influential_row"]
     others = family(y[:-1], x[:-1]).loglike([1])
     assert fit.loglik_at({"b": 1}) - others == pytest.approx(row_loglik, abs=1e-3)
     assert fit.params["b"] == pytest.approx(family(y, x).fit(disp=0, tol=1e-12).params[0])

@@ -1,0 +1,131 @@
+"""Finds values that lie far outside the rest, as totals and codes for missing values do.
+
+"Far" means a gap: the nearest such value is several times as distant from the middle as the
+furthest of the others. Long tails have no such gap, so they pass, however long they are.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from pm_mle.core.arrays import Array, map_blocks
+
+# The gap that sets up to _FEW values apart. More than that could be a part of the design, such as
+# a high dose, and need the wider one. They may not be over a quarter of the rows.
+_GAP, _FEW, _WIDE_GAP, _LARGEST_SHARE = 4.0, 5, 15.0, 0.25
+# About how often a normal sample may show a gap by chance. It matters below eight rows.
+_CHANCE = 1e-4
+# Residuals need more, since the fit to the other rows has made theirs as small as it can.
+_RESIDUAL_GAP, _RESIDUAL_CHANCE = 6.0, 1e-6
+_SUBSAMPLE = 1000
+
+
+@dataclass(frozen=True)
+class Fence:
+    """Values at ``distance`` or more from ``middle`` are far outside the rest."""
+
+    middle: float
+    distance: float
+
+    def excludes(self, values: Array) -> Array:
+        return np.asarray(np.abs(values - self.middle) >= self.distance)
+
+
+def subsample(rows: int) -> Array:
+    """Evenly spaced rows, or all if they are few."""
+    return np.linspace(0, rows - 1, min(rows, _SUBSAMPLE)).astype(int)
+
+
+def count_far(distances: Array, rows: int) -> int:
+    """How many of some distances, in falling order, a gap sets apart from the others."""
+    most = min(int(rows * _LARGEST_SHARE), len(distances) - 1)
+    # The chance of a gap of g in a normal sample falls about as g^-(n - 1).
+    least = max(_GAP, _CHANCE ** (-1 / max(rows - 1, 1)))
+    outer, inner = distances[:most], distances[1 : most + 1]
+    for count in np.flatnonzero((outer >= least * inner) & (inner > 0))[::-1] + 1:
+        edge = distances[count]
+        gap, nearer = distances[count - 1] / edge, distances[(distances < edge) & (distances > 0)]
+        # In a series such as 1, 10, 100, 1000, each gap is as wide as the one before.
+        regular = len(nearer) and gap < 2 * edge / nearer[0]
+        if not regular and (count <= _FEW or gap >= _WIDE_GAP):
+            return int(count)
+    return 0
+
+
+def usual_ranges(sample: Array) -> tuple[Array, Array]:
+    """For each column of some rows, its median, and a distance that no far value is within."""
+    ordered = np.sort(sample, axis=0)
+    middles = ordered[len(ordered) // 2]
+    distances = np.sort(np.abs(ordered - middles), axis=0)[::-1]
+    reaches = _GAP * distances[0]
+    most = int(len(sample) * _LARGEST_SHARE)
+    gaps = (distances[:most] >= _GAP * distances[1 : most + 1]) & (distances[1 : most + 1] > 0)
+    for column in np.flatnonzero(gaps.any(axis=0)):
+        reaches[column] = _GAP * distances[np.flatnonzero(gaps[:, column])[-1] + 1, column]
+    return middles, reaches
+
+
+def extremes(arrays: Sequence[Array]) -> Array:
+    """The least and the greatest value (rows) of each column of some matrices."""
+
+    def of_block(rows: slice) -> Array:
+        return np.hstack([_extremes(array[rows]) for array in arrays])
+
+    found = np.array(map_blocks(of_block, len(arrays[0]), sum(a.shape[1] for a in arrays)))
+    return np.array([found[:, 0].min(axis=0), found[:, 1].max(axis=0)])
+
+
+def _extremes(block: Array) -> Array:
+    rows, columns = block.shape
+    if block.flags.c_contiguous and columns > 1 and rows > 256:
+        # NumPy reduces short rows slowly, so 64 of them are laid end to end.
+        whole = rows // 64 * 64
+        long = block[:whole].reshape(-1, 64 * columns)
+        ends = (end.reshape(64, columns) for end in (long.min(axis=0), long.max(axis=0)))
+        block = np.vstack([*ends, block[whole:]])
+    return np.array([block.min(axis=0), block.max(axis=0)], dtype=float)
+
+
+def fence(values: Array, middle: float, rows: int) -> Fence | None:
+    """The fence of a column of so many rows, given at least all its outer values."""
+    distances = np.sort(np.abs(values - middle))[::-1]
+    count = count_far(distances, rows)
+    return Fence(middle, float(distances[count - 1])) if count else None
+
+
+def may_have_far_residuals(residuals: Array) -> bool:
+    """A quick test. A far row drags the fit towards itself, which narrows its gap."""
+    sizes = np.sort(np.abs(residuals))
+    return bool(sizes[-1] > 3 * sizes[int(len(sizes) * (1 - _LARGEST_SHARE)) - 1])
+
+
+def far_residuals(residuals: Array, basis: Array, rounding: float) -> Array:
+    """The rows of a least-squares fit that lie far from the fit to the others.
+
+    ``basis`` has orthonormal columns that span the Jacobian, so the hat matrix H is its product
+    with its transpose. Leaving out row i lowers the sum of squares by r_i² / (1 - H_ii), and adds
+    H_ji r_i / (1 - H_ii) to each other residual r_j. Rows go one by one, so that several far ones
+    cannot hide each other.
+    """
+    rows, rank = basis.shape
+    residuals, free = residuals.copy(), 1 - np.einsum("ij,ij->i", basis, basis)
+    inverse, gone, least, found = np.eye(rank), [], np.inf, 0
+    for count in range(1, min(_FEW, int(rows * _LARGEST_SHARE), rows - rank - 1) + 1):
+        gains = residuals**2 / np.where(free > 1e-8, free, np.inf)
+        row = int(np.argmax(gains))
+        if not gains[row] > rounding**2:
+            break
+        least, reach = min(least, gains[row]), inverse @ basis[row]
+        hat, own = basis @ reach, free[row]
+        residuals += hat * (residuals[row] / own)
+        free -= hat**2 / own
+        inverse += np.outer(reach, reach / own)
+        gone.append(row)
+        residuals[gone] = free[gone] = 0
+        df, squares = rows - rank - count, np.square(residuals)
+        chance = special.fdtrc(1, df, least / (squares.sum() / df)) * special.comb(rows, count)
+        if least >= _RESIDUAL_GAP**2 * squares.max() and chance < _RESIDUAL_CHANCE:
+            found = count
+    return np.array(gone[:found], dtype=int)

@@ -1,15 +1,28 @@
-"""Writes a file so that an interruption leaves the old one whole."""
+"""Writes a file under a name that suits it, so that an interruption leaves the old one whole."""
 
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from pm_mle.core.errors import ArgumentError
+from pm_mle.core.errors import ArgumentError, listing
 
 type PathLike = str | os.PathLike[str]
+
+HTML = (".html", ".htm")
+# A NetCDF-4 file is an HDF5 file too.
+NETCDF = (".nc", ".nc4", ".netcdf", ".cdf", ".h5", ".hdf5", ".hdf")
+# The endings that promise a format. A name such as fit or fit.v2 promises none.
+_FORMATS = (
+    "csv tsv tab psv txt text log json jsonl ndjson xml yaml yml toml sql "
+    "xls xlsx xlsm xlsb ods numbers parquet pq feather arrow ipc orc avro db sqlite sqlite3 duckdb "
+    "dta sav zsav por sas7bdat xpt rds rda rdata mat npy npz pkl pickle joblib zarr "
+    "pdf ps doc docx odt rtf ppt pptx odp epub tex typ md markdown rmd qmd rst xhtml mht mhtml "
+    "py r ipynb png jpg jpeg gif svg eps tif tiff bmp webp gz tgz bz2 xz zst lz4 zip 7z rar tar"
+)
+_PROMISING = {*HTML, *NETCDF, *(f".{ending}" for ending in _FORMATS.split())}
 
 
 def as_path(path: PathLike) -> Path:
@@ -17,6 +30,18 @@ def as_path(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike) or "\0" in str(path) or not str(path):
         raise ArgumentError(f"path must be the name of a file, not {path!r}.")
     return Path(os.path.expanduser(path))
+
+
+def require_ending(path: PathLike, endings: Sequence[str]) -> str:
+    """The ending that a name has of these, or "". Raises if it promises some other format."""
+    name = as_path(path).name.lower()
+    ending = max((each for each in endings if name.endswith(each)), key=len, default="")
+    if not ending and (promised := Path(name).suffix) in _PROMISING:
+        raise _unwritable(
+            path,
+            f"it would not be a {promised} file. The endings that suit are {listing(endings, 20)}",
+        )
+    return ending
 
 
 def require_writable(path: PathLike) -> Path:

@@ -7,7 +7,7 @@ import jinja2
 import xarray as xr
 from markupsafe import Markup
 
-from pm_mle.core.atomic import PathLike, replacing, require_writable
+from pm_mle.core.atomic import HTML, PathLike, replacing, require_ending, require_writable
 from pm_mle.core.errors import ArgumentError
 from pm_mle.core.text import printable
 from pm_mle.document import effects, tables
@@ -56,6 +56,7 @@ def report(
     if not all(isinstance(note, str) for note in notes):
         raise ArgumentError("notes must be sentences: a string, or a list of strings.")
     require_writable(path)
+    require_ending(path, HTML)
     evidence = gather(fit, saved.posterior if idata is None and (saved := saved_of(fit)) else idata)
     page = _template().render(
         evidence=evidence,

@@ -8,7 +8,7 @@ import xarray as xr
 from pm_mle.bayes.comparison import compare_posterior
 from pm_mle.bayes.draws import divergences, parameter_draws
 from pm_mle.bayes.provenance import model_at_draws, require_same_density
-from pm_mle.core.atomic import PathLike, require_writable
+from pm_mle.core.atomic import NETCDF, PathLike, require_ending, require_writable
 from pm_mle.reporting.record import Saved, record_of
 from pm_mle.result import Fit, estimate_of, has_model, options_of, saved_of
 from pm_mle.storage.netcdf import posterior_part, write
@@ -27,7 +27,8 @@ def save(fit: Fit, path: PathLike, *, idata: xr.DataTree | None = None) -> None:
     fit
         From `fit` or `load`.
     path
-        The file to write or replace, usually ending in ``.nc``.
+        The file to write or replace, usually ending in ``.nc``. The ending of another format,
+        such as ``.pkl``, is refused.
     idata
         A posterior of the same model and data, to store as well. By default a loaded fit keeps the
         one that it was saved with.
@@ -39,6 +40,7 @@ def save(fit: Fit, path: PathLike, *, idata: xr.DataTree | None = None) -> None:
     """
     options, saved = options_of(fit), saved_of(fit)
     require_writable(path)
+    require_ending(path, NETCDF)
     if saved is None:
         found = estimate_of(fit)
         saved = Saved(record_of(found), setup_of(found, options), None, None)

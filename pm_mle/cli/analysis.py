@@ -12,7 +12,7 @@ from pm_mle.cli.messages import as_options, flag, tell
 from pm_mle.cli.options import Declaring, Fitting, Sampling, Showing
 from pm_mle.core.errors import require_count
 from pm_mle.core.limits import require_draws
-from pm_mle.files.folder import read_folder
+from pm_mle.files.folder import notes_on_codes, read_folder, without_codes
 from pm_mle.files.reading import Reading
 
 
@@ -63,10 +63,15 @@ def fitted(
             return Analysis(mle.fit(sources.model_from_code(file), **arguments), ())
         if partitioned:
             frame = read_folder(file)
-            built = sources.model_from_formula(formula, frame, list(frame.columns), model)
-            return Analysis(mle.fit(built, **arguments), ())
+            clean = without_codes(frame, reading)
+            fit = mle.fit(
+                sources.model_from_formula(formula, clean, list(frame.columns), model), **arguments
+            )
+            used = {*sources.columns_used(fit), arguments["clusters"]} & set(frame.columns)
+            return Analysis(fit, ()).noting(*notes_on_codes(frame, used, reading))
         model = replace(model, priors=("weak",)) if weak else model
         with sources.data_file(file, reading, sources.mentions_of(formula, model)) as sheet:
+            model = sources.with_labelled_success(formula, model, sheet)
             fit = mle.fit(
                 sources.model_from_formula(formula, sheet, sheet.names, model), **arguments
             )

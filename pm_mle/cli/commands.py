@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from cyclopts import App, Parameter
 
 import pm_mle as mle
-from pm_mle.cli import analysis, sources
+from pm_mle.cli import analysis, sources, tables
 from pm_mle.cli.messages import ExitCode, flag, tell
 from pm_mle.cli.options import (
     Declaring,
@@ -22,7 +22,7 @@ from pm_mle.cli.options import (
     Showing,
     ShowingOptions,
 )
-from pm_mle.core.atomic import replacing
+from pm_mle.core.atomic import HTML, NETCDF
 from pm_mle.files.folder import scheduling
 from pm_mle.files.reading import Reading
 
@@ -82,15 +82,16 @@ def fit(
     Parameters
     ----------
     file
-        A CSV, TSV, Excel or Parquet file; a folder of Parquet files; or a Python file whose build()
-        returns a pm.Model, which is run as code.
+        A text, Excel, OpenDocument, Parquet, Stata, SPSS or SAS file; - for standard input; a
+        folder of Parquet files; or a Python file whose build() returns a pm.Model, which is run
+        as code.
     formula
         For a data file: the response, ~, and the predictor, all in single quotes.
     posterior
         Also sample the posterior and compare it with the fit.
     """
-    source = sources.existing(file, may_be_folder=True)
-    sources.check_destinations({"--save": showing.save}, source)
+    source = sources.data_source(file, may_be_folder=True)
+    sources.check_destinations({"--save": (showing.save, NETCDF)}, source)
     analysis.check_numbers(fitting, sampling, showing)
     if posterior and fitting.penalty:
         raise mle.ArgumentError(f"--posterior does not go with --penalty: {_PENALISED}.")
@@ -137,8 +138,9 @@ def report(
     Parameters
     ----------
     file
-        A CSV, TSV, Excel or Parquet file; a folder of Parquet files; or a Python file whose build()
-        returns a pm.Model, which is run as code.
+        A text, Excel, OpenDocument, Parquet, Stata, SPSS or SAS file; - for standard input; a
+        folder of Parquet files; or a Python file whose build() returns a pm.Model, which is run
+        as code.
     formula
         For a data file: the response, ~, and the predictor, all in single quotes.
     output
@@ -146,8 +148,10 @@ def report(
     posterior
         Whether to sample the posterior. By default it is sampled.
     """
-    source = sources.existing(file, may_be_folder=True)
-    sources.check_destinations({"--output": output, "--save": showing.save}, source)
+    source = sources.data_source(file, may_be_folder=True)
+    sources.check_destinations(
+        {"--output": (output, HTML), "--save": (showing.save, NETCDF)}, source
+    )
     analysis.check_numbers(fitting, sampling, showing)
     partitioned = sources.is_partitioned(source, fitting.scheduler, reading)
     samples = posterior and not fitting.penalty and not partitioned
@@ -210,9 +214,10 @@ def predict(
     file
         A fit, from --save or mle.save.
     data
-        A CSV, TSV, Excel or Parquet file with the columns that the model needs.
+        A data file with the columns that the model needs, or - for standard input.
     output
-        A file to write instead of printing.
+        A file to write instead of printing: .csv, .tsv or .json, each also with .gz, or .xlsx or
+        .parquet.
     json
         Give JSON instead of CSV.
     interval
@@ -224,26 +229,21 @@ def predict(
     model
         The Python file of a fit that was not made from a formula. It is run as code.
     """
-    saved, rows = sources.existing(file), sources.existing(data)
+    saved, rows = sources.existing(file), sources.data_source(data)
     code = None if model is None else sources.existing(model)
-    sources.check_destinations({"--output": output}, saved, rows, *filter(None, [code]))
+    output = None if output == "-" else output
+    destination = {"--output": (output, tables.JSON_ENDINGS if json else tables.ENDINGS)}
+    sources.check_destinations(destination, saved, rows, *filter(None, [code]))
     analysis.check_level(ci_prob)
+    form = tables.format_of(output, json=json)
     with redirect_stdout(sys.stderr):
-        from pm_mle.cli.output import safe_csv, strict_json
         from pm_mle.cli.prediction import predictions
 
         request = {"interval": interval, "ci_prob": ci_prob, "scale": scale}
-        table = predictions(saved, rows, code, reading, **request)
-    if json:
-        text = strict_json(table.to_dict("records")) + "\n"
-    else:
-        text = safe_csv(table, for_terminal=output is None and sys.stdout.isatty())
+        table = predictions(saved, rows, code, reading, typed=form in tables.TYPED, **request)
     if output is None:
-        sys.stdout.write(text)
+        sys.stdout.write(tables.as_text(table, form, for_terminal=sys.stdout.isatty()))
     else:
-        with replacing(output) as draft:
-            # Without the byte-order mark, Excel misreads accents.
-            marked = not text.isascii()
-            draft.write_text(text, encoding="utf-8-sig" if marked else "utf-8", newline="")
+        tables.write(table, output, form)
         tell(f"Wrote {len(table):,} rows to {output}.")
     return ExitCode.SUCCESS

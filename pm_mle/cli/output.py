@@ -1,7 +1,5 @@
-"""Results as text, JSON or CSV."""
+"""A fit as text or JSON."""
 
-import json
-import math
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
@@ -12,15 +10,12 @@ import pm_mle as mle
 from pm_mle.cli.analysis import Analysis
 from pm_mle.cli.messages import as_options
 from pm_mle.cli.options import Showing
-from pm_mle.core.text import printable
+from pm_mle.cli.tables import strict_json
 from pm_mle.reporting.overview import formatted
 from pm_mle.reporting.text import as_text, comparison_text, text_table
 from pm_mle.result import overview_of
 
 _STATISTICS = ("loglik", "aic", "aicc", "bic", "nobs", "n_params", "loss")
-# What a spreadsheet would run as a formula: any cell that starts so, other than a number.
-_FORMULA_START = r"^[\s]*[=+\-@]|^[\t\r]"
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
 
 def _summary(fit: Any, showing: Showing) -> pd.DataFrame:
@@ -73,35 +68,3 @@ def fit_json(analysis: Analysis, showing: Showing) -> str:
         "posterior": _comparison(analysis, showing).to_dict("index") if sampled else None,
     }
     return strict_json(result)
-
-
-def strict_json(value: Any) -> str:
-    """JSON has no NaN or infinity, so these become null, "inf" and "-inf"."""
-    return json.dumps(_finite(value), indent=2, allow_nan=False, default=str)
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_finite(each) for each in value]
-    if value is pd.NaT:
-        return None
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(float(value))
-    return value
-
-
-def safe_csv(table: pd.DataFrame, *, for_terminal: bool) -> str:
-    """CSV in which no text is a formula to a spreadsheet, or a command to a terminal."""
-
-    def as_plain_text(texts: pd.Series) -> pd.Series:
-        texts = texts.astype(object).map(str, na_action="ignore").astype("str")
-        runs = texts.str.contains(_FORMULA_START) & ~texts.str.fullmatch(_NUMBER)
-        texts = texts.mask(runs, "'" + texts)
-        return texts.map(printable, na_action="ignore") if for_terminal else texts
-
-    words = table.select_dtypes(exclude=["number", "bool"])
-    safe = table.assign(**{name: as_plain_text(column) for name, column in words.items()})
-    header = list(as_plain_text(pd.Series(table.columns)))
-    return str(safe.to_csv(index=False, header=header, lineterminator="\n"))

@@ -9,16 +9,13 @@ import pm_mle as mle
 from pm_mle.cli import sources
 from pm_mle.cli.messages import tell
 from pm_mle.files.reading import Reading
-from pm_mle.result import estimate_of
 
 
 def predictions(
-    saved: Path, data: Path, model: Path | None, reading: Reading, **request: Any
+    saved: Path, data: Path, model: Path | None, reading: Reading, *, typed: bool, **request: Any
 ) -> pd.DataFrame:
     fit = mle.load(saved, model=None if model is None else sources.model_from_code(model))
-    roles = estimate_of(fit).problem.roles
-    names = roles.recipe.rows.columns if roles.recipe else [v.name for v in roles.model.data_vars]
-    with sources.data_file(data, reading, " ".join(names)) as sheet:
+    with sources.data_file(data, reading, " ".join(sources.columns_used(fit))) as sheet:
         predicted = fit.predict(sheet, **request)
     tell(*sheet.notes)
     if len(unknown := predicted.index[predicted["estimate"].isna()]):
@@ -27,7 +24,7 @@ def predictions(
             f"{unknown[0]}: a value is missing, or the fit does not determine it."
         )
     columns = {"row": sheet.index.to_numpy()}
-    for name, column in sheet.copied_columns():
+    for name, column in sheet.copied_columns(typed=typed):
         while name in columns or name in predicted:
             name += "_"
         columns[name] = column

@@ -4,9 +4,9 @@ import os
 import runpy
 import sys
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +14,10 @@ import pm_mle as mle
 from pm_mle.cli import values
 from pm_mle.cli.messages import flag
 from pm_mle.cli.options import Declaring
-from pm_mle.core.atomic import as_path, require_writable
+from pm_mle.core.atomic import as_path, require_ending, require_writable
 from pm_mle.files.folder import PARQUET
 from pm_mle.files.reading import Reading
+from pm_mle.files.source import STANDARD_INPUT
 
 if TYPE_CHECKING:
     from pm_mle.files.sheet import Sheet
@@ -35,21 +36,35 @@ def existing(name: str, *, may_be_folder: bool = False) -> Path:
         raise mle.ArgumentError(f"There is no file {name!r}.")
     if path.is_dir() and not may_be_folder:
         raise mle.ArgumentError(f"{name!r} is a folder, not a file.")
-    return path
+    # Path drops the dot from ./-, which is how a file of that name is told from standard input.
+    return path.absolute() if path == STANDARD_INPUT else path
 
 
-def check_destinations(outputs: dict[str, str | None], *inputs: Path) -> None:
-    """Refuse, before any slow work, a file that cannot be written or that must not be."""
+def data_source(name: str, *, may_be_folder: bool = False) -> Path:
+    return STANDARD_INPUT if name == "-" else existing(name, may_be_folder=may_be_folder)
+
+
+def check_destinations(
+    outputs: Mapping[str, tuple[str | None, Sequence[str]]], *inputs: Path
+) -> None:
+    """Refuse, before any slow work, a file that cannot be written or that must not be.
+
+    ``outputs`` has, for each option, the name that it was given and the endings that suit it.
+    """
     taken: dict[Path, str] = {}
-    for option, name in outputs.items():
+    files = [Path("/dev/stdin") if source == STANDARD_INPUT else source for source in inputs]
+    for option, (name, endings) in outputs.items():
         if name is None:
             continue
+        if name == "-":
+            raise mle.ArgumentError(f"{option} needs the name of a file, and cannot print.")
         path = require_writable(name)
-        if path.exists() and any(path.samefile(source) for source in inputs):
+        if path.exists() and any(file.exists() and path.samefile(file) for file in files):
             raise mle.ArgumentError(f"{option} would overwrite the input {name!r}.")
         if path in taken:
             raise mle.ArgumentError(f"{taken[path]} and {option} both name {name!r}.")
         taken[path] = option
+        require_ending(name, endings)
 
 
 def given(options: Any) -> list[str]:
@@ -83,16 +98,16 @@ def model_from_code(file: Path) -> Any:
 
 @contextmanager
 def data_file(file: Path, reading: Reading, mentions: str) -> Iterator["Sheet"]:
-    """A file's table, with advice added to any error for a column that is not in it."""
+    """A file's table, with advice added to an error that may come from how it was read."""
     from pm_mle.files.sheet import read_file
 
     sheet = read_file(file, reading, mentions)
     try:
         yield sheet
     except mle.DataError as error:
-        if not any(words in str(error) for words in ("no column", "neither a column", "data lack")):
+        if not (advice := sheet.advice(str(error))):
             raise
-        raise mle.DataError(f"{error} {sheet.advice}".strip()) from error
+        raise mle.DataError(f"{error} {advice}") from error
 
 
 def check_declaration(file: Path, formula: str | None, model: Declaring, reading: Reading) -> None:
@@ -127,7 +142,7 @@ def is_partitioned(file: Path, scheduler: str | None, reading: Reading) -> bool:
         return False
     if not file.is_dir() and file.suffix.lower() not in PARQUET:
         raise mle.ArgumentError(f"--scheduler is for Parquet data, and {str(file)!r} is not that.")
-    for name in given(reading):
+    for name in sorted(set(given(reading)) - {"missing"}):
         raise mle.ArgumentError(
             f"{flag(name)} does not apply to a folder or with --scheduler, where each column is "
             "taken as Parquet has it."
@@ -138,6 +153,24 @@ def is_partitioned(file: Path, scheduler: str | None, reading: Reading) -> bool:
 def mentions_of(formula: str, model: Declaring) -> str:
     """The text in which a command names the columns that it needs."""
     return " ".join([formula, *(getattr(model, name) or "" for name in _PER_ROW)])
+
+
+def with_labelled_success(formula: str, model: Declaring, sheet: "Sheet") -> Declaring:
+    """Value labels on a response of zeros and ones do not change which of the two is a success."""
+    if model.family != "bernoulli" or model.success is not None:
+        return model
+    response = composed(formula).partition("~")[0].strip().strip("`")
+    return replace(model, success=sheet.label_of_one(response))
+
+
+def columns_used(fit: Any) -> list[str]:
+    """The names of the columns from which a fit's model reads its data."""
+    from pm_mle.result import estimate_of
+
+    roles = estimate_of(fit).problem.roles
+    return list(
+        roles.recipe.rows.columns if roles.recipe else (v.name for v in roles.model.data_vars)
+    )
 
 
 def model_from_formula(formula: str, data: Any, names: list[str], model: Declaring) -> Any:

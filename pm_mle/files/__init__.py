@@ -1,1 +1,1 @@
-"""Reads CSV, TSV, Excel and Parquet files for the command line, whose options its errors name."""
+"""Reads data files for the command line, whose options its errors name."""

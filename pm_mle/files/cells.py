@@ -13,9 +13,10 @@ import pyarrow.compute as pc
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import DataError, listing
-from pm_mle.core.spelling import is_mostly_numbers, level_counts
+from pm_mle.core.spelling import fold, is_mostly_numbers, level_counts
 from pm_mle.core.table import Column
 from pm_mle.files.grid import Texts, as_mask, tidy
+from pm_mle.files.missing import any_code, coded_cells
 from pm_mle.files.numerals import MARKS, are_numbers, as_numbers, readings
 from pm_mle.files.reading import Reading
 
@@ -51,7 +52,8 @@ def _among(texts: Any, spellings: Sequence[str]) -> Array:
 
 def _no_number(texts: Texts, reading: Reading) -> Array:
     """Which cells are missing, if the column is one of numbers."""
-    return _among(texts.written, ["", *reading.missing, *_MISSING, *_MISSING_AMONG_NUMBERS])
+    coded = any_code(coded_cells(texts.written, reading), len(texts.written))
+    return np.asarray(coded | _among(texts.written, ["", *_MISSING, *_MISSING_AMONG_NUMBERS]))
 
 
 def possible_numbers(texts: Texts, reading: Reading) -> dict[str, Array]:
@@ -81,18 +83,32 @@ class TextColumn:
         self._as_written = name in self._reading.text
         self._doubt: str | None = None
         self.notes: list[str] = []
+        # The codes from --missing that the column holds, and how it spells them.
+        self.matched: set[str] = set()
+        self._coded = {"", *self._reading.missing}
+        self._match(coded_cells(texts.written, self._reading))
+
+    def _match(self, coded: dict[str, Array]) -> None:
+        for code, cells in coded.items():
+            spellings = set(map(tidy, pc.unique(self._texts.written.filter(cells)).to_pylist()))
+            if spellings := spellings & {code} if self._as_written else spellings:
+                self.matched.add(code)
+                self._coded |= spellings
 
     @cached_property
     def values(self) -> Column:
         """Numbers or booleans if the cells leave no doubt, and otherwise categories."""
         numbers = None if self._as_written else self._numbers()
         if numbers is not None:
+            # Only now is it known what a cell such as 9.999 stands for.
+            self._match(coded := coded_cells(pa.array(numbers), self._reading))
+            numbers[any_code(coded, len(numbers))] = np.nan
             self._note_missing(np.isnan(numbers))
             return numbers
         words = self._words
         self._note_missing(words.codes < 0)
-        if not self._as_written and {str(w).lower() for w in words.categories} <= _ANSWERS[1]:
-            truths = np.array([*(word.lower() == "true" for word in words.categories), np.nan])
+        if not self._as_written and set(map(fold, words.categories)) <= _ANSWERS[1]:
+            truths = np.array([*(fold(word) == "true" for word in words.categories), np.nan])
             return truths[words.codes].astype(float if (words.codes < 0).any() else bool)
         return words
 
@@ -122,15 +138,17 @@ class TextColumn:
         if isinstance(values, pd.Categorical) or values.dtype == bool:
             return values
         self._refuse_merged_codes(values)
-        codes = as_mask(pc.match_substring_regex(self._texts.written, _CODE)).any()
-        return self._words if codes else values
+        return self._words if self._has(_CODE) else values
 
-    def copy(self) -> Any:
-        """The cells as they are written, unless they are numbers in a style of their own."""
-        written = self._texts.written
-        styled = as_mask(pc.match_substring_regex(written, r"[^\w.+-]")).any()
-        numbers = self._numbers() if styled and not self._as_written else None
-        return written.to_pandas() if numbers is None else numbers
+    def copy(self, *, typed: bool) -> Any:
+        """The cells as written, or as numbers if the output has types or they are as odd as 1,5."""
+        styled = self._has(r"[^\w.+-]")
+        wanted = styled or (typed and not self._has(_CODE))
+        numbers = self._numbers() if wanted and not self._as_written else None
+        return self._texts.written.to_pandas() if numbers is None else numbers
+
+    def _has(self, pattern: str) -> bool:
+        return bool(as_mask(pc.match_substring_regex(self._texts.written, pattern)).any())
 
     def _cell(self, where: Array) -> str:
         position = int(where.argmax())
@@ -207,7 +225,7 @@ class TextColumn:
         return words if self._as_written else _in_one_case(words)
 
     def _missing_words(self, words: set[str]) -> set[str]:
-        missing = words & {"", *self._reading.missing}
+        missing = words & self._coded
         if self._as_written:
             return missing
         others = words - missing - {*_MISSING, *_MISSING_AMONG_NUMBERS}
@@ -218,14 +236,14 @@ class TextColumn:
                 f"among codes such as {listing(sorted(others)[:2])}. Pass --missing NA if it marks "
                 f"a missing value, or --text {self._name!r} if it is a level."
             )
-        if {word.lower() for word in others} in _ANSWERS:
+        if set(map(fold, others)) in _ANSWERS:
             return words - others
         signs = any("+" in word for word in others) or not others
         return missing | (words & {*_MISSING, *(() if signs else _DASHES)})
 
     def _note_missing(self, missing: Array) -> None:
         spellings = set(pc.unique(self._texts.written.filter(missing)).to_pylist())
-        if unusual := sorted(spellings - {"", *self._reading.missing}):
+        if unusual := sorted(spellings - self._coded):
             self.notes = [f"In column {self._name!r}, {listing(unusual)} is read as missing."]
 
     def _refuse_merged_codes(self, values: Array) -> None:
@@ -250,23 +268,23 @@ def _renamed(words: pd.Categorical, rename: Callable[[str], str]) -> pd.Categori
 
 def _in_one_case(words: pd.Categorical) -> pd.Categorical:
     """Yes and no in the letter case that most rows have."""
-    lower = {word.lower() for word in words.categories}
+    lower = set(map(fold, words.categories))
     answers = next((pair for pair in _ANSWERS if lower <= pair or pair <= lower), set())
     # Beside other letters, y and Y may be two codes.
     if not lower & answers or (lower - answers and "y" in answers):
         return words
-    is_answer = np.array([word.lower() in answers for word in words.categories])
+    is_answer = np.array([fold(word) in answers for word in words.categories])
     commonest = words.categories[(level_counts(words) * is_answer).argmax()]
     case = next((c for c in (str.lower, str.upper) if c(commonest) == commonest), str.capitalize)
-    return _renamed(words, lambda word: case(word) if word.lower() in answers else word)
+    return _renamed(words, lambda word: case(fold(word)) if fold(word) in answers else word)
 
 
 def _respelt(words: pd.Categorical, fitted: Sequence[str]) -> pd.Categorical:
     """Levels as a fit spells them, where they differ only as they would have been let to then."""
 
     def key(word: str) -> str:
-        answer = any(word.lower() in answers for answers in _ANSWERS)
-        return word.lower() if answer else tidy(word)
+        answer = any(fold(word) in answers for answers in _ANSWERS)
+        return fold(word) if answer else tidy(word)
 
     known = {key(level): level for level in fitted}
     return _renamed(words, lambda word: word if word in fitted else known.get(key(word), word))

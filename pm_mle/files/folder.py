@@ -1,13 +1,14 @@
 """A folder of Parquet files as a Dask frame, and the scheduler that works on it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from pm_mle.core.errors import ArgumentError, DataError, listing
+from pm_mle.files.reading import Reading
 
 PARQUET = (".parquet", ".pq")
 _LOCAL = ("threads", "synchronous", "processes")
@@ -36,6 +37,47 @@ def read_folder(path: Path) -> Any:
         return frames.read_parquet(os.path.abspath(path), parquet_file_extension=PARQUET).copy()
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise DataError(f"{str(path)!r} cannot be read as Parquet: {error}") from None
+
+
+def without_codes(frame: Any, reading: Reading) -> Any:
+    """The frame with the codes from ``--missing`` made missing, still unread."""
+    if not reading.missing:
+        return frame
+    # Column by column, so that Dask still reads only those that the model uses.
+    return frame.assign(
+        **{
+            name: column.map_partitions(_masked, reading, meta=_masked(column._meta, reading))
+            for name, column in frame.items()
+        }
+    )
+
+
+def notes_on_codes(frame: Any, columns: Collection[str], reading: Reading) -> list[str]:
+    """A note on any code that is in none of these columns. It takes a pass over them."""
+    from pm_mle.core.partitions import over_partitions
+    from pm_mle.files.missing import unmatched_note
+
+    def held(partition: Any, _: int) -> set[str]:
+        return {code for _, column in partition.items() for code in _coded(column, reading)}
+
+    found = over_partitions(frame[list(columns)], held) if reading.missing else []
+    return unmatched_note(reading, set().union(*found))
+
+
+def _coded(column: Any, reading: Reading) -> dict[str, Any]:
+    import pyarrow
+
+    from pm_mle.files.missing import coded_cells
+
+    return coded_cells(pyarrow.array(column), reading) if len(column) else {}
+
+
+def _masked(column: Any, reading: Reading) -> Any:
+    # Every partition must have the same type, whether or not it holds a code.
+    column = column.convert_dtypes() if column.dtype.kind in "iu" else column
+    for cells in _coded(column, reading).values():
+        column = column.mask(cells)
+    return column
 
 
 @contextmanager

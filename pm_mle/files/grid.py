@@ -27,8 +27,21 @@ def trimmed(texts: Any) -> Any:
     return pc.utf8_trim(texts, _SPACES)
 
 
+def is_text(column: Any) -> bool:
+    return column.type in (pa.string(), pa.large_string(), pa.string_view())
+
+
 def as_mask(flags: Any) -> Array:
     return np.asarray(flags.to_numpy(zero_copy_only=False), dtype=bool)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a text file was split into cells."""
+
+    separator: str
+    # Whether the rows start with a cell in quotation marks.
+    quoted: bool
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,16 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, DataError, listing
-from pm_mle.files.grid import Grid, as_mask, tidy
+from pm_mle.files.grid import Dialect, Grid, as_mask, tidy
+from pm_mle.files.numerals import readings
 from pm_mle.files.reading import Reading
 
 ROWS_SEARCHED = 100
@@ -27,24 +30,25 @@ class Layout:
     notes: list[str]
 
 
-def names_found(cells: Iterable[str], mentions: str) -> int:
-    """How many cells are words of a formula, whatever their case."""
+def names_found(cells: Iterable[str], mentions: str) -> set[str]:
+    """The cells that are words of a formula, whatever their case."""
     mentions = tidy(mentions).casefold()
-    return sum(
-        cell in mentions
+    return {
+        cell
+        for cell in {tidy(cell).casefold() for cell in cells}
+        if cell in mentions
         and not _NUMERIC.fullmatch(cell)
         and any(map(str.isalnum, cell))
-        and re.search(rf"(?<![\w.]){re.escape(cell)}(?![\w.])", mentions) is not None
-        for cell in {tidy(cell).casefold() for cell in cells}
-    )
+        and re.search(rf"(?<![\w.]){re.escape(cell)}(?![\w.])", mentions)
+    }
 
 
-def find_layout(grid: Grid, reading: Reading, mentions: str) -> Layout:
+def find_layout(grid: Grid, reading: Reading, mentions: str, dialect: Dialect | None) -> Layout:
     rows = np.flatnonzero((grid.reach > 0) & ~skipped_rows(reading.skip_rows, len(grid)))
     if not len(rows):
         raise DataError("The file is empty.")
     if reading.header_row is None:
-        header = _header(grid, rows[:ROWS_SEARCHED], mentions)
+        header = int(rows[header_among([grid.row(row) for row in rows[:ROWS_SEARCHED]], mentions)])
     elif (header := reading.header_row - 1) not in rows:
         raise ArgumentError(f"--header-row is {header + 1}, but there is nothing in that row.")
     names, notes = grid.row(header), []
@@ -56,6 +60,9 @@ def find_layout(grid: Grid, reading: Reading, mentions: str) -> Layout:
         rows = rows[:-footnotes]
     if not len(rows):
         raise DataError(f"The file has no rows below its header, which is in row {header + 1}.")
+    if dialect and _has_row_names(grid, header, rows, dialect):
+        notes.append("The header is one name short, so the first column is taken for row names.")
+        return Layout(header, ["", *names], rows, notes)
     _refuse_ragged(grid, header, rows, pad=reading.pad_rows)
     _refuse_second_header(grid, header, rows)
     return Layout(header, names, rows, notes)
@@ -74,15 +81,14 @@ def skipped_rows(ranges: str | None, count: int) -> Array:
     return skipped
 
 
-def _header(grid: Grid, rows: Array, mentions: str) -> int:
-    """The first full row of those that name most of the model's columns."""
-    cells = [grid.row(row) for row in rows]
-    found = np.array([names_found(row, mentions) for row in cells])
+def header_among(cells: list[list[str]], mentions: str) -> int:
+    """The place of the first full row of those that name most of the model's columns."""
+    found = np.array([len(names_found(row, mentions)) for row in cells])
     filled = np.array([sum(map(bool, row)) for row in cells])
     best = found == found.max()
     # A column of row names often has no name of its own, and a title has a single cell.
     fullest = np.median(filled[best]) if not found.max() else filled[best].max()
-    return int(rows[np.argmax(best & (filled >= max(fullest - 1, min(fullest, 2))))])
+    return int(np.argmax(best & (filled >= max(fullest - 1, min(fullest, 2)))))
 
 
 def _footnotes(grid: Grid, rows: Array) -> int:
@@ -96,6 +102,27 @@ def _footnotes(grid: Grid, rows: Array) -> int:
     return count
 
 
+def _has_row_names(grid: Grid, header: int, rows: Array, dialect: Dialect) -> bool:
+    """Whether each row starts with a name that the header leaves out, as in R's write.table."""
+    width = int(grid.lengths[header])
+    if grid.reach[header] < width or (grid.lengths[rows] != width + 1).any():
+        return False
+    # The cell too many may be at the end instead: a closing separator, with the odd remark.
+    if 2 * (grid.reach[rows] > width).sum() <= len(rows):
+        return False
+    names = grid.column(0, rows).written
+    if len(pc.unique(names)) < len(rows):
+        return False
+    if dialect.quoted:
+        return True
+    if as_mask(pc.match_substring_regex(names, r"^$|^-?\d*[.,]\d+$")).any():
+        return False
+    # Or it may come from a number such as 2,5 or 1 200 that was split in two.
+    columns = (grid.column(place, rows[:ROWS_SEARCHED]).written for place in range(width + 1))
+    glue = pa.scalar(dialect.separator, names.type)
+    return not any(readings(pc.binary_join_element_wise(*two, glue)) for two in pairwise(columns))
+
+
 def _refuse_ragged(grid: Grid, header: int, rows: Array, *, pad: bool) -> None:
     """Refuse rows whose cells may have slipped into other columns."""
     lengths, width = grid.lengths[rows], grid.lengths[header]
@@ -107,7 +134,8 @@ def _refuse_ragged(grid: Grid, header: int, rows: Array, *, pad: bool) -> None:
         return
     row = rows[ragged.argmax()]
     remedy = (
-        "A cell that holds the separator needs quotation marks, and every column needs a name."
+        "A cell that holds the separator needs quotation marks, and every column needs a name, "
+        "even one of row names."
         if grid.reach[row] > width
         else "If it is only empty cells at the end that differ, pass --pad-rows."
     )

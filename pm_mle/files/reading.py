@@ -15,7 +15,7 @@ class Reading:
     encoding
         The encoding of a text file, such as cp1252 or utf-16. By default UTF-8.
     separator
-        The character between cells, or "tab". By default it is detected.
+        The character between cells, "tab" or "space". By default it is detected.
     decimal
         The decimal mark, "point" or "comma". The other one then groups thousands.
     header_row
@@ -23,9 +23,13 @@ class Reading:
     skip_rows
         Rows to leave out, such as 2,40-42.
     missing
-        A further spelling of a missing value, such as n.d. or -999. Can be repeated.
+        A code for a missing value, such as n.d. or -999, which also matches -999.0. Can be
+        repeated.
     text
         A column to keep as written, so that NA and 1.10 are levels. Can be repeated.
+    codes
+        A column of a Stata or SPSS file to read as its numbers, not its value labels. Can be
+        repeated.
     pad_rows
         Take a row with too few cells to be empty at its end.
     keep_totals
@@ -40,5 +44,6 @@ class Reading:
     skip_rows: str | None = None
     missing: tuple[str, ...] = ()
     text: tuple[str, ...] = ()
+    codes: tuple[str, ...] = ()
     pad_rows: bool = False
     keep_totals: bool = False

@@ -6,19 +6,28 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, DataError, suggestion
 from pm_mle.core.table import Cells, Column
 from pm_mle.files.cells import Setting, TextColumn, possible_numbers
+from pm_mle.files.delimited import read_delimited
 from pm_mle.files.folder import PARQUET
-from pm_mle.files.grid import Grid, Texts
-from pm_mle.files.layout import find_layout
+from pm_mle.files.grid import Dialect, Grid, Texts, is_text, tidy, trimmed
+from pm_mle.files.layout import find_layout, skipped_rows
+from pm_mle.files.missing import unmatched_note
 from pm_mle.files.reading import Reading
+from pm_mle.files.source import source_of
+from pm_mle.files.statistical import STATISTICAL, read_statistical
 from pm_mle.files.totals import Totals
+from pm_mle.files.typed import LabelledColumn, TypedColumn, TypedFile
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _ROWS_AS_PROOF = 1000
+_NOT_FOUND = ("no column", "neither a column", "data lack")
+
+type FileColumn = TextColumn | TypedColumn
 
 
 class Sheet(Cells):
@@ -26,106 +35,131 @@ class Sheet(Cells):
 
     Attributes
     ----------
-    advice
+    header_advice
         What to try if a column is not found.
+    remarks
+        What was assumed about the file as a whole.
     """
 
     def __init__(
-        self,
-        names: list[str],
-        rows: Array,
-        fetch: Callable[[int, slice], Any],
-        reading: Reading,
-        *,
-        usual_mark: str = ".",
-        typed: bool = False,
-        lenient: bool = False,
+        self, names: list[str], rows: Array, read: Callable[[int], FileColumn], reading: Reading
     ) -> None:
         self.names, self.index = [name for name in names if name], pd.Index(rows)
-        self.advice, self.remarks = "", list[str]()
-        self._places, self._fetch, self._reading = names, fetch, reading
-        self._setting = Setting(reading, rows, usual_mark, self._proven_marks, typed, lenient)
-        self._read: dict[str, Any] = {}
-        for name in set(reading.text) - set(self.names):
-            raise ArgumentError(
-                f"--text names {name!r}, which is not a column. {suggestion(name, self.names)}"
-            )
+        self.header_advice, self.remarks = "", list[str]()
+        self._places, self._read, self._reading = names, read, reading
+        self._used: dict[str, FileColumn] = {}
+        for option, given in (("--text", reading.text), ("--codes", reading.codes)):
+            for name in set(given) - set(self.names):
+                raise ArgumentError(
+                    f"{option} names {name!r}, which is not a column. "
+                    f"{suggestion(name, self.names)}"
+                )
 
     @property
     def notes(self) -> list[str]:
-        """What was assumed about the file, and about the columns that have been read."""
-        columns = (each for each in self._read.values() if isinstance(each, TextColumn))
-        return [*self.remarks, *(note for column in columns for note in column.notes)]
+        """What was assumed about the file, and about the columns that have been used."""
+        columns = self._used.values()
+        matched = {code for column in columns for code in column.matched}
+        notes = [note for column in columns for note in column.notes]
+        return [*self.remarks, *notes, *unmatched_note(self._reading, matched)]
 
-    def _column(self, name: str) -> Any:
-        if name not in self._read:
-            cells = self._fetch(self._places.index(name), slice(None))
-            is_text = isinstance(cells, Texts)
-            self._read[name] = TextColumn(name, cells, self._setting) if is_text else cells
-        return self._read[name]
+    def advice(self, message: str) -> str:
+        """What the way in which the file was read adds to the message of an error."""
+        if any(words in message for words in _NOT_FOUND):
+            return self.header_advice
+        return " ".join(
+            note
+            for name, column in self._used.items()
+            if isinstance(column, LabelledColumn) and repr(name) in message
+            for note in column.notes
+        )
+
+    def _column(self, name: str) -> FileColumn:
+        if name not in self._used:
+            self._used[name] = self._read(self._places.index(name))
+        return self._used[name]
 
     def __getitem__(self, name: str) -> Column:
-        column = self._column(name)
-        return column.values if isinstance(column, TextColumn) else column
+        return self._column(name).values
 
     def levels(self, name: str, fitted: Sequence[Any] | None) -> Column | None:
-        column = self._column(name)
-        return column.levels(fitted) if isinstance(column, TextColumn) else None
+        return self._column(name).levels(fitted)
 
     def doubt(self, name: str) -> str | None:
-        column = self._column(name)
-        return column.doubt if isinstance(column, TextColumn) else None
+        return self._column(name).doubt
 
-    def copied_columns(self) -> Iterator[tuple[str, Any]]:
-        """Every named column as the file has it, but with plain numbers for ones such as 1,5."""
+    def label_of_one(self, name: str) -> str | None:
+        """The value label of 1, if this names a labelled column of zeros and ones."""
+        column = self._column(name) if name in self.names else None
+        return column.label_of_one if isinstance(column, LabelledColumn) else None
+
+    def copied_columns(self, *, typed: bool) -> Iterator[tuple[str, Any]]:
+        """Every named column as the file has it, for an output that has types or has only text."""
         for place, name in enumerate(self._places):
             if name:
-                cells = self._fetch(place, slice(None))
-                is_text = isinstance(cells, Texts)
-                yield (
-                    name,
-                    TextColumn(name, cells, self._setting).copy() if is_text else cells.to_pandas(),
-                )
-
-    def _proven_marks(self) -> set[str]:
-        """The decimal marks without which some column would not be numbers."""
-        heads = (self._fetch(place, slice(_ROWS_AS_PROOF)) for place in range(len(self._places)))
-        found = (possible_numbers(head, self._reading) for head in heads)
-        return {mark for marks in found if len(marks) == 1 for mark in marks}
+                yield name, self._read(place).copy(typed=typed)
 
 
 def read_file(path: Path, reading: Reading, mentions: str) -> Sheet:
     """Read a data file. Its header is the row that has most of the names in ``mentions``."""
-    suffix = path.suffix.lower()
-    if reading.sheet is not None and suffix not in _WORKBOOKS:
-        raise ArgumentError(f"--sheet is for workbooks, and {str(path)!r} is not one.")
     try:
-        if suffix in PARQUET:
+        source = source_of(path)
+        if reading.sheet is not None and source.ending not in _WORKBOOKS:
+            raise ArgumentError(f"--sheet is for workbooks. {source.name} is not one.")
+        if source.ending in PARQUET:
             from pm_mle.files.parquet import read_parquet
 
-            return Sheet(*read_parquet(path, reading), reading, typed=True)
-        if suffix in _WORKBOOKS:
+            return _from_types(read_parquet(source), reading)
+        if source.ending in STATISTICAL:
+            return _from_types(read_statistical(source, reading.encoding), reading)
+        if source.ending in _WORKBOOKS:
             from pm_mle.files.workbook import read_workbook
 
-            grid, notes = read_workbook(path, reading.sheet, mentions)
+            grid, notes = read_workbook(source, reading.sheet, mentions)
             return _from_grid(grid, reading, mentions, notes, None)
-        from pm_mle.files.delimited import read_delimited
-
-        grid, separator = read_delimited(path, reading)
-        return _from_grid(grid, reading, mentions, [], separator)
+        grid, dialect = read_delimited(source, reading, mentions)
+        return _from_grid(grid, reading, mentions, [], dialect)
     except OSError as error:
         raise DataError(f"Cannot read {str(path)!r}: {error.strerror or error}.") from None
 
 
+def _from_types(file: TypedFile, reading: Reading) -> Sheet:
+    names, kept = list(map(tidy, file.names)), ~skipped_rows(reading.skip_rows, file.length)
+    rows = np.flatnonzero(kept) + 1
+    setting = Setting(reading, rows, ".", proven_marks=set, typed=True)
+
+    def read(place: int) -> FileColumn:
+        cells = file.column(place) if kept.all() else file.column(place).filter(kept)
+        if is_text(cells):
+            written = trimmed(cells.cast(pa.large_string()).fill_null("").combine_chunks())
+            return TextColumn(names[place], Texts(written), setting)
+        if file.labels.get(place) and not pa.types.is_temporal(cells.type):
+            return LabelledColumn(names[place], cells, file.labels[place], rows, reading)
+        return TypedColumn(cells, reading)
+
+    return Sheet(names, rows, read, reading)
+
+
 def _from_grid(
-    grid: Grid, reading: Reading, mentions: str, notes: list[str], separator: str | None
+    grid: Grid, reading: Reading, mentions: str, notes: list[str], dialect: Dialect | None
 ) -> Sheet:
-    layout = find_layout(grid, reading, mentions)
-    usual_mark = "," if separator == ";" else "."
-    lenient = separator is not None and reading.encoding is None
+    layout = find_layout(grid, reading, mentions, dialect)
+    usual_mark = "," if dialect and dialect.separator == ";" else "."
+    lenient = dialect is not None and reading.encoding is None
 
     def texts(place: int, rows: slice) -> Texts:
         return grid.column(place, layout.rows[rows])
+
+    def proven_marks() -> set[str]:
+        """The decimal marks without which some column would not be numbers."""
+        heads = (texts(place, slice(_ROWS_AS_PROOF)) for place in range(len(layout.names)))
+        found = (possible_numbers(head, reading) for head in heads)
+        return {mark for marks in found if len(marks) == 1 for mark in marks}
+
+    setting = Setting(reading, layout.rows + 1, usual_mark, proven_marks, lenient=lenient)
+
+    def read(place: int) -> FileColumn:
+        return TextColumn(layout.names[place], texts(place, slice(None)), setting)
 
     def values(place: int, rows: slice) -> Array | None:
         found = possible_numbers(texts(place, rows), reading)
@@ -133,16 +167,15 @@ def _from_grid(
 
     if not reading.keep_totals:
         Totals(layout.names, layout.rows + 1, texts, values).refuse()
-    sheet = Sheet(
-        layout.names, layout.rows + 1, texts, reading, usual_mark=usual_mark, lenient=lenient
-    )
+    sheet = Sheet(layout.names, layout.rows + 1, read, reading)
     sheet.remarks = notes + layout.notes
-    sheet.advice = f"The header was read from row {layout.header + 1}; --header-row names another."
+    advice = f"The header was read from row {layout.header + 1}; --header-row names another."
     if lenient and any("\ufffd" in name for name in layout.names):
-        sheet.advice = (
+        advice = (
             "The header is not UTF-8 text. Name the file's encoding; for Excel on Western "
             "Windows, --encoding cp1252."
         )
-    elif separator is not None and np.count_nonzero(layout.names) == 1:
-        sheet.advice += ' If the file has several columns, name what parts them: --separator " ".'
+    elif dialect is not None and np.count_nonzero(layout.names) == 1:
+        advice += ' If the file has several columns, name what parts them: --separator ":".'
+    sheet.header_advice = advice
     return sheet

@@ -1,6 +1,7 @@
 """Excel and OpenDocument workbooks."""
 
-from pathlib import Path
+import zipfile
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,16 @@ from python_calamine import (
 from pm_mle.core.errors import DataError, listing, suggestion
 from pm_mle.files.grid import Grid
 from pm_mle.files.layout import ROWS_SEARCHED, names_found
+from pm_mle.files.source import Source, require_unpacked_size
 
 
-def read_workbook(path: Path, sheet: str | None, mentions: str) -> tuple[Grid, list[str]]:
+def read_workbook(source: Source, sheet: str | None, mentions: str) -> tuple[Grid, list[str]]:
     """The cells of the sheet that is named, or of the only one that has the model's columns."""
+    # An old .xls file is no archive, and calamine says what is wrong with a damaged one.
+    with suppress(zipfile.BadZipFile), source.open() as file, zipfile.ZipFile(file) as archive:
+        require_unpacked_size(source, sum(part.file_size for part in archive.infolist()))
     try:
-        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+        with source.open() as file, CalamineWorkbook.from_filelike(file) as book:
             if sheet is None:
                 sheet = _only_sheet(book, mentions)
             elif sheet not in book.sheet_names:
@@ -28,10 +33,13 @@ def read_workbook(path: Path, sheet: str | None, mentions: str) -> tuple[Grid, l
                     f"The workbook has no sheet {sheet!r}. {suggestion(sheet, book.sheet_names)}"
                 )
             notes = [f"The data are from the sheet {sheet!r}."] * (len(book.sheet_names) > 1)
-            merged = path.suffix.lower() != ".ods"
-            return _grid(book.get_sheet_by_name(sheet, load_merged_cells=merged)), notes
+            # calamine cannot tell which cells of an OpenDocument sheet are merged.
+            merges = source.ending != ".ods"
+            cells = book.get_sheet_by_name(sheet, load_merged_cells=merges)
+            return _grid(cells, cells.merged_cell_ranges if merges else []), notes
     except CalamineError as error:
-        raise DataError(f"{str(path)!r} cannot be read as a workbook: {error}.") from None
+        reason = str(error).rstrip(".")
+        raise DataError(f"{source.name} cannot be read as a workbook: {reason}.") from None
 
 
 def _only_sheet(book: Any, mentions: str) -> str:
@@ -42,7 +50,7 @@ def _only_sheet(book: Any, mentions: str) -> str:
         if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible:
             sheet = book.get_sheet_by_name(about.name, load_merged_cells=False)
             if rows := sheet.to_python(nrows=ROWS_SEARCHED):
-                found[about.name] = max(names_found(map(_text, row), mentions) for row in rows)
+                found[about.name] = max(len(names_found(map(_text, r), mentions)) for r in rows)
     best = [name for name, count in found.items() if count == max(found.values())]
     if not best:
         raise DataError("The workbook has no visible sheet with anything in it.")
@@ -54,10 +62,10 @@ def _only_sheet(book: Any, mentions: str) -> str:
     return str(best[0])
 
 
-def _grid(sheet: Any) -> Grid:
+def _grid(sheet: Any, merged: list[tuple[tuple[int, int], tuple[int, int]]]) -> Grid:
     rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     # A label that is merged down over several rows belongs to each of them.
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, _) in merged:
         for row in rows[top + 1 : bottom + 1]:
             if left < len(row) and any(cell != "" for cell in row):
                 row[left] = rows[top][left]

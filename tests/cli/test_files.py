@@ -68,6 +68,8 @@ def assert_fits(outcome, frame=FRAME, formula=FORMULA):
 SAME = {
     "clean": CLEAN,
     "tabs": text(separator="\t"),
+    "spaces between cells": text(separator=" "),
+    "aligned columns": text([[c.rjust(9) for c in row] for row in ROWS], separator=" "),
     "bars": text(separator="|"),
     "semicolons": text(separator=";"),
     "decimal commas": european(),
@@ -229,8 +231,7 @@ def test_a_stray_cell_far_down_a_file(fit):
         (text(changed("id", {1: '"a', 4: 'b"'})), "Row 3 .* the rows below"),
         (CLEAN.replace("dose", "Dosis"), "no column 'dose'.*--header-row"),
         (CLEAN.replace("income", "incomé").encode("cp1252"), "--encoding cp1252"),
-        (text(separator=" "), "--separator"),
-        (b"PK\x03\x04\0\0\0\0", "not UTF-8"),
+        (text(separator=":"), "--separator"),
     ],
     ids=lambda value: str(value)[-12:],
 )
@@ -239,7 +240,7 @@ def test_refusals(content, message, fit):
 
 
 def test_options_that_describe_a_file(fit):
-    assert_fits(fit(text(separator=" "), "--separator", " "))
+    assert_fits(fit(text(separator=":"), "--separator", ":"))
     assert_fits(fit(text(ROWS[:2]) + CLEAN, "--header-row", 4))
     assert_fits(fit(text(changed("dose", {0: "-999"})), "--missing", "-999"), FRAME[1:])
     assert_fits(fit(text(changed("id", {7: "Total"})), "--keep-totals"))

@@ -102,7 +102,7 @@ def test_the_command_line(cluster, folder, expected, capsys):
     for options, words in (
         (["--scheduler", "fast"], "takes one of"),
         (["--posterior"], "all the rows in memory"),
-        (["--missing", "-9"], "does not apply to a folder"),
+        (["--skip-rows", "9"], "does not apply to a folder"),
     ):
         assert main([*command, *options]) == 2
         assert words in capsys.readouterr().err

@@ -4,7 +4,7 @@ import sys
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pm_mle as mle
 from pm_mle.cli import sources, values
@@ -15,6 +15,9 @@ from pm_mle.core.limits import require_draws
 from pm_mle.files.folder import notes_on_codes, read_folder, without_codes
 from pm_mle.files.reading import Reading
 
+if TYPE_CHECKING:
+    from pm_mle.core.arrays import Array
+
 
 @dataclass(frozen=True)
 class Analysis:
@@ -23,6 +26,8 @@ class Analysis:
     fit: Any
     notes: tuple[str, ...]
     idata: Any = None
+    # For each row of a data file's table, its number in the file.
+    rows: "Array | None" = None
 
     def noting(self, *notes: str) -> "Analysis":
         tell(*notes)
@@ -75,7 +80,10 @@ def fitted(
             fit = mle.fit(
                 sources.model_from_formula(formula, sheet, sheet.names, model), **arguments
             )
-    return Analysis(fit, ()).noting(*sheet.notes, *[sources.WEAK_PRIORS] * weak)
+    sheet.refuse_totals(known={row for finding in fit.findings for row in finding.rows})
+    return Analysis(fit, (), rows=sheet.index.to_numpy()).noting(
+        *sheet.notes, *[sources.WEAK_PRIORS] * weak
+    )
 
 
 def _fit_arguments(fitting: Fitting) -> dict[str, Any]:

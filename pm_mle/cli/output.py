@@ -50,13 +50,18 @@ def fit_text(analysis: Analysis, showing: Showing) -> str:
 
 def fit_json(analysis: Analysis, showing: Showing) -> str:
     fit, overview = analysis.fit, overview_of(analysis.fit)
-    sampled = analysis.idata is not None
+    sampled, numbers = analysis.idata is not None, analysis.rows
     result = {
         "version": version("pm-mle"),
         "model": overview.title,
         "converged": fit.converged,
         "findings": [
-            {"kind": f.kind, "parameters": list(f.parameters), "message": as_options(f.message)}
+            {
+                "kind": f.kind,
+                "parameters": list(f.parameters),
+                "message": as_options(f.message),
+                "rows": [row if numbers is None else int(numbers[row]) for row in f.rows],
+            }
             for f in fit.findings
         ],
         "parameters": _summary(fit, showing).to_dict("index"),

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from pm_mle.core.arrays import Array
 
-# Ordinary, non-breaking, thin, ideographic and zero-width spaces.
-_SPACES = " \t\r\n\xa0\u2007\u2009\u202f\u3000\u200b\ufeff"
+# Ordinary, non-breaking, thin, ideographic and zero-width spaces, and the NUL that pads a field.
+_SPACES = " \t\r\n\xa0\u2007\u2009\u202f\u3000\u200b\ufeff\0"
 _ROWS_AT_ONCE = 500
 
 

@@ -33,7 +33,7 @@ class Reading:
     pad_rows
         Take a row with too few cells to be empty at its end.
     keep_totals
-        Keep a row that looks like a total.
+        Keep a row that holds the sums or the means of those above it.
     """
 
     sheet: str | None = None

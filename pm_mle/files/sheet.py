@@ -1,6 +1,6 @@
 """A data file as a table that the builders can read."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from pm_mle.files.missing import unmatched_note
 from pm_mle.files.reading import Reading
 from pm_mle.files.source import source_of
 from pm_mle.files.statistical import STATISTICAL, read_statistical
-from pm_mle.files.totals import Totals
+from pm_mle.files.totals import summary_rows
 from pm_mle.files.typed import LabelledColumn, TypedColumn, TypedFile
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -93,6 +93,19 @@ class Sheet(Cells):
         column = self._column(name) if name in self.names else None
         return column.label_of_one if isinstance(column, LabelledColumn) else None
 
+    def refuse_totals(self, known: Collection[int]) -> None:
+        """Refuse a row that sums up others in the columns that were used, unless it is known."""
+        used = (each.values for each in self._used.values() if isinstance(each, TextColumn))
+        numbers = [each for each in used if isinstance(each, np.ndarray) and each.dtype == float]
+        for position in summary_rows(numbers) if numbers and not self._reading.keep_totals else ():
+            if position not in known:
+                row = self.index[position]
+                raise DataError(
+                    f"Row {row} holds the sums or the means of the rows above it, so it does not "
+                    "look like an observation. Leave it out, with any others of its kind, as in "
+                    f"--skip-rows {row}, or keep it with --keep-totals."
+                )
+
     def copied_columns(self, *, typed: bool) -> Iterator[tuple[str, Any]]:
         """Every named column as the file has it, for an output that has types or has only text."""
         for place, name in enumerate(self._places):
@@ -161,12 +174,6 @@ def _from_grid(
     def read(place: int) -> FileColumn:
         return TextColumn(layout.names[place], texts(place, slice(None)), setting)
 
-    def values(place: int, rows: slice) -> Array | None:
-        found = possible_numbers(texts(place, rows), reading)
-        return found.get(usual_mark, next(iter(found.values()), None))
-
-    if not reading.keep_totals:
-        Totals(layout.names, layout.rows + 1, texts, values).refuse()
     sheet = Sheet(layout.names, layout.rows + 1, read, reading)
     sheet.remarks = notes + layout.notes
     advice = f"The header was read from row {layout.header + 1}; --header-row names another."

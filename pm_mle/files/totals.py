@@ -1,103 +1,80 @@
-"""Refuses a row that sums up the others, which would be fitted as one more observation."""
+"""Finds a row that holds the sums or the means of the rows above it, by arithmetic alone.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+Most totals are far outside the rest, and the fit names them as ``influential_row``. A row of means,
+the subtotal of a few rows and a total of successes and trials are not, yet they count the same data
+twice and so shrink the standard errors.
+"""
+
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-import pyarrow.compute as pc
 
 from pm_mle.core.arrays import Array
-from pm_mle.core.errors import DataError
-from pm_mle.files.grid import Texts, as_mask
 
-_WORDS = (
-    "totals?|totale|totaal|sum|summe|somme|suma|gesamt|insgesamt|gesamtergebnis|zwischensumme|"
-    "mean|average|avg|median|mittelwert|moyenne|overall|合計|合计|итого"
-)
-_LABEL = rf"(?i)^(?:(?:grand|sub)[- ]?)?(?:{_WORDS})[:.]?$"
-# As in "North total" or "Total (n = 20)", but also "total knee replacement".
-_PHRASE = r"(?i)(?:^|\s)(?:sub-?)?total(?:$|[\s:])"
-_GRADE = r"(?i)^(good|poor|bad|high|low|(above|below) .*)$"
-# Labels are sought in the whole of the first columns, and in the last rows of the others.
-_FIRST_COLUMNS = 3
-_NEAR = 200
-_LAST_ROWS = 4
-_MAX_TRIED = 20
+# The largest chance that an ordinary row would match as well as one that is reported.
+_CHANCE = 1e-3
+# Subtotals are sought after groups of up to so many rows, and totals among the last few rows.
+_LONGEST_GROUP, _LAST_ROWS = 200, 4
+_MAX_TRIED, _GROUPS_AS_PROOF = 10, 4
+_MAX_DECIMALS = 9
 
 
-def _matches(written: Any, pattern: str) -> Array:
-    return np.flatnonzero(as_mask(pc.match_substring_regex(written, pattern)))
+def summary_rows(columns: Sequence[Array]) -> Iterator[int]:
+    """The positions of rows that sum up those above them in every one of these columns."""
+    for row, chance in _matches(columns, 0):
+        # One small group may match by accident, but hardly the next ones too.
+        last = row
+        for _ in range(_GROUPS_AS_PROOF - 1):
+            last, next_chance = next(_matches(columns, last + 1), (len(columns[0]), 1.0))
+            chance *= next_chance
+        if chance < _CHANCE:
+            yield row
 
 
-@dataclass(frozen=True)
-class Totals:
-    """A table's names and row numbers, and ways to get some rows of the column at a place."""
-
-    names: list[str]
-    rows: Array
-    texts: Callable[[int, slice], Texts]
-    values: Callable[[int, slice], Array | None]
-
-    def refuse(self) -> None:
-        """Raise for a row that is labelled as a total, or that holds the sums of those above."""
-        for place, name in enumerate(self.names):
-            if (row := self._labelled(place)) is not None:
-                label = self.texts(place, slice(row, row + 1)).written[0].as_py()
-                raise self._refusal(row, f"has {label!r} in column {name!r}")
-        summed = self._summed(0, len(self.rows))
-        # One sum alone could be chance.
-        if len(summed) > 1 or (summed and self._last_row_has_a_gap()):
-            name = self.names[summed[0]]
-            raise self._refusal(-1, f"holds the sum of the rows above in column {name!r}")
-
-    def _labelled(self, place: int) -> int | None:
-        """A row with a total's label, unless that may be a level like any other."""
-        count = len(self.rows)
-        first = 0 if place < _FIRST_COLUMNS else max(count - _NEAR, 0)
-        written = self.texts(place, slice(first, None)).written
-        labels = _matches(written, _LABEL)
-        if len(labels):
-            spellings = written.take(labels[:_MAX_TRIED]).to_pylist()
-            at_an_end = first + labels[0] >= max(count - _LAST_ROWS, 2) or first + labels[-1] == 0
-            rating = spellings[0].casefold() == "average" and len(_matches(written, _GRADE))
-            among_numbers = 2 * len(_matches(written, r"^[\d.,]+$")) > len(written)
-            if among_numbers or (at_an_end and len(set(spellings)) == len(labels) and not rating):
-                return int(first + labels[0])
-        start = 0
-        for row in first + np.union1d(labels, _matches(written, _PHRASE))[:_MAX_TRIED]:
-            if self._summed(start, row + 1):
-                return int(row)
-            start = row + 1
-        return None
-
-    def _summed(self, start: int, stop: int) -> list[int]:
-        """The columns in which the last of some rows is the sum of the others."""
-        found = []
-        for place in range(len(self.names)):
-            # The last rows show cheaply that most columns are no sums.
-            if _stands_out(self.values(place, slice(max(stop - _NEAR, start), stop)), least=0):
-                column = self.values(place, slice(start, stop))
-                if column is not None and _stands_out(column, least=3):
-                    found += [place] * bool(np.isclose(np.nansum(column[:-1]), column[-1], 1e-3, 0))
-        return found
-
-    def _last_row_has_a_gap(self) -> bool:
-        columns = (self.texts(place, slice(-_NEAR, None)) for place in range(len(self.names)))
-        empty = (_matches(column.written, "^$") for column in columns)
-        return any(list(rows) == [min(len(self.rows), _NEAR) - 1] for rows in empty)
-
-    def _refusal(self, position: int, why: str) -> DataError:
-        row = self.rows[position]
-        return DataError(
-            f"Row {row} {why}, so it looks like a total rather than an observation. Leave it out "
-            f"with --skip-rows {row}, or keep it with --keep-totals."
-        )
+def _matches(columns: Sequence[Array], start: int) -> Iterator[tuple[int, float]]:
+    """The rows that sum up those from ``start`` on, each with the chance of such an accident."""
+    length = len(columns[0]) - start
+    places = np.union1d(np.arange(_LONGEST_GROUP), length - 1 - np.arange(_LAST_ROWS))
+    places = places[(places >= 2) & (places < length)]
+    columns = [column[start:] for column in columns]
+    for column in columns:
+        if not len(places):
+            return
+        part = column[: places[-1]]
+        sums, counts = np.nancumsum(part)[places - 1], np.cumsum(~np.isnan(part))[places - 1]
+        values, means = column[places], sums / np.maximum(counts, 1)
+        places = places[_rounds_to(sums, values) | _rounds_to(means, values)]
+    for place in places[:_MAX_TRIED]:
+        # A row far from both ends is one of many that could have matched.
+        rivals = min(place, length - place)
+        chance = rivals * np.prod([_chance(column, place) for column in columns])
+        yield start + int(place), min(float(chance), 1.0)
 
 
-def _stands_out(column: Array | None, *, least: int) -> bool:
-    """Whether the last value exceeds all the others, of which at least so many are not zero."""
-    if column is None or np.isinf(column).any():
-        return False
-    parts = np.abs(np.nan_to_num(column[:-1]))
-    return bool(np.count_nonzero(parts) >= least and abs(column[-1]) > parts.max(initial=0))
+def _last_digit(values: Array) -> Array:
+    """The place value of each number's last decimal, such as 0.01 for 2.25."""
+    units = np.full(len(values), 10.0**-_MAX_DECIMALS)
+    for decimals in reversed(range(_MAX_DECIMALS)):
+        units[values.round(decimals) == values] = 10.0**-decimals
+    return units
+
+
+def _rounds_to(exact: Array, written: Array) -> Array:
+    return np.asarray(np.abs(exact - written) <= _last_digit(written) / 2 + 1e-12 * np.abs(exact))
+
+
+def _chance(column: Array, place: int) -> float:
+    """About how often a value hits its target: the step between values, over their spread."""
+    above, value = column[:place][~np.isnan(column[:place])], column[place : place + 1]
+    if len(above) < 2:
+        return 1.0
+    is_sum = _rounds_to(above.sum(), value)[0]
+    spread = max(above.std(), abs(value[0]) * is_sum)
+    # Doses of 150, 160 and 170 go in steps of 10, and so agree far more often than their digits do.
+    gaps = (above if is_sum else above - value)[:_LONGEST_GROUP]
+    unit = _last_digit(np.append(above[:_LONGEST_GROUP], value)).min()
+    common = unit * np.gcd.reduce(np.clip(gaps / unit, -1e18, 1e18).round().astype(np.int64))
+    step = max(common, _last_digit(value)[0])
+    # The centre of a designed experiment is the mean too, but other rows have it as well.
+    repeats = (np.count_nonzero(column == value) - 1) / len(column)
+    return float(max(step / max(spread, step), repeats))

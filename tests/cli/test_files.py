@@ -102,6 +102,8 @@ SAME = {
     ),
     "unused bad bytes": text(changed("id", {0: "é"})).encode("cp1252"),
     "unused twins": text([[*r, "1"] for r in ROWS], [*HEADER, "id"]),
+    "a row named Total": text(changed("id", {7: "Total"})),
+    "a closing NUL": text(changed("group", {0: "control\0"})),
     "a level named total": CLEAN.replace("treated", "total"),
     "a level named None": CLEAN.replace("control", "None"),
     "levels + and -": CLEAN.replace("control", "+").replace("treated", "-"),
@@ -154,27 +156,22 @@ def test_names_with_spaces_and_accents(form, fit):
 def test_missing_values_are_counted(name, spelling, fit):
     outcome = fit(text(changed(name, {2: spelling})))
     assert_fits(outcome, FRAME.drop(index=2))
-    assert f"1 in {name!r}" in outcome.json["findings"][0]["message"]
+    assert f"1 in {name!r}" in outcome.json["findings"][-1]["message"]
 
 
 TOTAL = ["", "", "26.75", "30299", "", "66"]
+MEANS = ["Promedio", "control", "3.34", "3787", "no", "8.25"]
 QUOTED = changed("income", '"{}"'.format, THOUSANDS)
 # Each file, what its message says, and the options that settle it.
 DOUBTFUL = {
     "1,200": (text(QUOTED), "'income' has '1,200' in row 2", "--decimal point"),
     "1.200": (european(THOUSANDS), "'income' has '1.200' in row 2", "--decimal comma"),
-    "total": (CLEAN + "Total,,,,,66\n", "Row 10 has 'Total' in column 'id'", "--skip-rows 10"),
-    "bare total": (text([*ROWS, TOTAL]), "Row 10 holds the sum", "--skip-rows 10"),
-    "total first": (text([["Sum", *TOTAL[1:]], *ROWS]), "Row 2 has 'Sum'", "--skip-rows 2"),
+    "total": (text([*ROWS, TOTAL]), "Row 10 holds the sums", "--skip-rows 10"),
+    "means": (text([*ROWS, MEANS]), "Row 10 holds the sums or the means", "--skip-rows 10"),
     "subtotal": (
-        text([*ROWS[:3], ["", "North total", "", "4900", "", "14.5"], *ROWS[3:]]),
-        "Row 5 has 'North total'",
+        text([*ROWS[:3], ["North", "control", "-0.75", "4900", "no", "14.5"], *ROWS[3:]]),
+        "Row 5 holds the sums",
         "--skip-rows 5",
-    ),
-    "mean": (
-        text([*ROWS[:2], ["Mean", *ROWS[0][1:]], *ROWS[2:]]),
-        "Row 4 has 'Mean'",
-        "--skip-rows 4",
     ),
     "units": (text([["", "", "mg", "", "", "kg"], *ROWS]), "row 2 has 'mg'", "--skip-rows 2"),
     "second header": (text([*ROWS[:4], HEADER, *ROWS[4:]]), "Row 6 repeats", "--skip-rows 6"),
@@ -210,6 +207,23 @@ def test_a_stray_cell_has_the_row_number_that_the_user_sees(stray, fit):
     assert_fits(fit(content, "--missing", stray), FRAME.drop(index=4))
 
 
+def test_a_far_row_has_the_row_number_that_the_user_sees(fit):
+    rows = [*changed("dose", {1: ""}, ROWS * 2), ["Gesamt", "", "52.25", "", "", "132"]]
+    content = "Title\n\n" + text(rows).replace("\n4,", "\n\n4,", 1)
+    assert content.splitlines()[21 - 1].startswith("Gesamt")
+    finding = fit(content, "--skip-rows", 4, formula="y ~ dose").json["findings"][0]
+    assert (finding["kind"], finding["rows"]) == ("influential_row", [21])
+    assert finding["message"].startswith("Row 21 is far")
+
+
+def test_the_centre_of_a_designed_experiment_is_not_a_row_of_means(fit):
+    corners = [(a, b, c) for a in (150, 170) for b in (0.25, 0.35) for c in (1200, 1800)]
+    frame = pd.DataFrame([*corners, (160, 0.3, 1500)], columns=["a", "b", "c"])
+    frame["y"] = [51, 58, 55, 63, 60, 66, 59, 68, 60]
+    assert frame.y[:8].mean() == frame.y[8]
+    assert_fits(fit(frame.to_csv(), formula="y ~ a + b + c"), frame, "y ~ a + b + c")
+
+
 def test_a_stray_cell_far_down_a_file(fit):
     rows = changed("dose", {29_990: "n.d."}, ROWS * 4000)
     assert "row 29992 has 'n.d.'" in fit(text(rows)).refusal
@@ -243,7 +257,7 @@ def test_options_that_describe_a_file(fit):
     assert_fits(fit(text(separator=":"), "--separator", ":"))
     assert_fits(fit(text(ROWS[:2]) + CLEAN, "--header-row", 4))
     assert_fits(fit(text(changed("dose", {0: "-999"})), "--missing", "-999"), FRAME[1:])
-    assert_fits(fit(text(changed("id", {7: "Total"})), "--keep-totals"))
+    assert fit(text([*ROWS, MEANS]), "--keep-totals").json["nobs"] == 9
     for option in ("--encoding=nope", "--separator=ab", "--header-row=99", "--skip-rows=5-2"):
         assert option.partition("=")[0] in fit(CLEAN, option).refusal
     assert "Did you mean 'group'" in fit(CLEAN, "--text", "grup").refusal

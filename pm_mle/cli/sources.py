@@ -104,10 +104,10 @@ def data_file(file: Path, reading: Reading, mentions: str) -> Iterator["Sheet"]:
     sheet = read_file(file, reading, mentions)
     try:
         yield sheet
-    except mle.DataError as error:
+    except (mle.DataError, mle.FormulaError) as error:
         if not (advice := sheet.advice(str(error))):
             raise
-        raise mle.DataError(f"{error} {advice}") from error
+        raise type(error)(f"{error} {advice}") from error
 
 
 def check_declaration(file: Path, formula: str | None, model: Declaring, reading: Reading) -> None:

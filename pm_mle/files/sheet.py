@@ -15,7 +15,7 @@ from pm_mle.files.cells import Setting, TextColumn, possible_numbers
 from pm_mle.files.delimited import read_delimited
 from pm_mle.files.folder import PARQUET
 from pm_mle.files.grid import Dialect, Grid, Texts, is_text, tidy, trimmed
-from pm_mle.files.layout import find_layout, skipped_rows
+from pm_mle.files.layout import find_layout, names_found, skipped_rows
 from pm_mle.files.missing import unmatched_note
 from pm_mle.files.reading import Reading
 from pm_mle.files.source import source_of
@@ -70,7 +70,7 @@ class Sheet(Cells):
         return " ".join(
             note
             for name, column in self._used.items()
-            if isinstance(column, LabelledColumn) and repr(name) in message
+            if isinstance(column, LabelledColumn) and names_found([name], message)
             for note in column.notes
         )
 

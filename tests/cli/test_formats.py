@@ -253,7 +253,8 @@ def test_value_labels_make_a_factor_in_the_order_of_its_codes(labelled, run):
     assert found["arm[T.high]"] == pytest.approx(means[3] - means[1])
     first = run("predict", "fit.nc", labelled, "--json").json[0]
     assert (first["arm"], first["estimate"]) == ("placebo", pytest.approx(means[1]))
-    assert "--codes 'arm'" in run("fit", labelled, "arm ~ x", *GAUSSIAN).refusal
+    for formula in ("arm ~ x", "y ~ log(arm)"):
+        assert "--codes 'arm'" in run("fit", labelled, formula, *GAUSSIAN).refusal
     found = run("fit", labelled, "y ~ arm", *GAUSSIAN, "--codes", "arm").estimates
     assert found["arm"] == pytest.approx((means[3] - means[1]) / 2)
 

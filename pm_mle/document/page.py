@@ -37,6 +37,7 @@ def report(
         Any fit, including one from `load`.
     path
         The file to write. One that exists is replaced only when the new one is complete.
+        The ending of another format, such as ``.pdf``, is refused.
     idata
         Draws from the posterior of the same model and data, to compare the fit with. By default,
         those that were saved with a loaded fit.

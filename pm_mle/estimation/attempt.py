@@ -13,7 +13,7 @@ from pm_mle.estimation.runaway import exploding
 from pm_mle.estimation.singular import solve_with_groups
 from pm_mle.estimation.target import Target
 from pm_mle.estimation.wide import WIDE, propose, untie
-from pm_mle.solver import Curvature, Quadratic, Solution, Status, round_corners
+from pm_mle.solver import Curvature, Quadratic, Solution, Status, minimize, round_corners
 
 # For all that follows a failed first attempt, in the units of Target.iteration_cost.
 RECOVERY_BUDGET = 4.0
@@ -22,6 +22,8 @@ NOISY = 1e-2
 # Maxima closer than this in log-likelihood are one maximum, perhaps relabelled.
 _SAME = 1e-5
 _MAX_BOUNDS_TRIED = 6
+# A maximum that rounding error hides is a few Newton steps away. A runaway is not.
+_ROUGH_STEPS = 8
 
 
 def attempt(target: Target, start: Array, rng: np.random.Generator, limit: int = 10**9) -> Optimum:
@@ -114,8 +116,13 @@ def _with_roughness(target: Target, solution: Solution) -> Solution:
 def past_stall(target: Target, solution: Solution, limit: int) -> Solution:
     """A stall comes from rounding error, which may flatter the value, or from a corner."""
     solution = _with_roughness(target, solution)
-    if target.has_corners and target.width <= WIDE and not solution.local.roughness:
-        return round_corners(target.objective, target.box, solution, limit)
+    roughness, objective = solution.local.roughness, target.objective
+    if not roughness and target.has_corners and target.width <= WIDE:
+        return round_corners(objective, target.box, solution, limit)
+    if 0 < roughness < NOISY * solution.local.unit:
+        steps = min(limit, _ROUGH_STEPS)
+        finished = minimize(objective, solution.point, target.box, steps, roughness=roughness)
+        return finished if finished.converged else solution
     return solution
 
 

@@ -157,6 +157,12 @@ def _recover(target: Target, first: Optimum, rng: np.random.Generator) -> list[O
     return found[1:]
 
 
+def _coincide(one: Optimum, other: Optimum) -> bool:
+    """Whether two maxima are at one point, although rounding error gives them other values."""
+    local, step = one.solution.local, other.solution.point - one.solution.point
+    return one.regular and abs(local.curvature.along(step)) < 1e-4 * local.unit
+
+
 def _rivals(
     target: Target, best: Optimum, found: list[Optimum], within: float
 ) -> tuple[Optimum, ...]:
@@ -169,7 +175,8 @@ def _rivals(
             new = all(other.trouble is not Kind.UNBOUNDED for other in distinct)
         else:
             new = optimum.regular and not any(
-                ties(target, o.solution, optimum.solution.value) for o in distinct
+                ties(target, o.solution, optimum.solution.value) or _coincide(o, optimum)
+                for o in distinct
             )
         if new and target.gap(optimum.solution.value, best.solution.value) < within:
             distinct.append(optimum)

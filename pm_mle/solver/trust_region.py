@@ -26,7 +26,13 @@ _MAX_DIFFERENCED = 60
 
 
 def minimize(
-    objective: Objective, start: Array, box: Box, max_iter: int, *, tolerance: float = 0.0
+    objective: Objective,
+    start: Array,
+    box: Box,
+    max_iter: int,
+    *,
+    tolerance: float = 0.0,
+    roughness: float = 0.0,
 ) -> Solution:
     """Minimise an objective within bounds.
 
@@ -43,6 +49,9 @@ def minimize(
     tolerance
         A looser squared distance to the minimum, as a fraction of the objective's unit, for
         callers that need the lowest value but not every digit of the point.
+    roughness
+        The value's rounding error beyond the usual, if it is known. Steps that gain less are
+        judged by the gradient, which keeps its digits when the value has lost them.
 
     Returns
     -------
@@ -51,7 +60,7 @@ def minimize(
         shows no way down. Neither test depends on the units of the coordinates.
     """
     with np.errstate(all="ignore"):
-        return _Search(objective, box, box.clip(start), tolerance).run(max_iter)
+        return _Search(objective, box, box.clip(start), tolerance, roughness).run(max_iter)
 
 
 @dataclass(frozen=True)
@@ -62,11 +71,13 @@ class _Trial:
 
 
 class _Search:
-    def __init__(self, objective: Objective, box: Box, start: Array, tolerance: float) -> None:
+    def __init__(
+        self, objective: Objective, box: Box, start: Array, tolerance: float, roughness: float
+    ) -> None:
         self.objective, self.box, self.tolerance = objective, box, tolerance
-        self.point = start
+        self.point, self.roughness = start, roughness
         # ``own`` is the objective's expansion, and ``local`` the same with any better curvature.
-        self.own = self.local = objective.quadratic(start)
+        self.own = self.local = self._quadratic(start)
         self.scale = np.zeros(len(start))
         self.radius = np.nan
         self.newton_worked = objective.convex
@@ -96,6 +107,10 @@ class _Search:
             previous = decrement
             iteration += 1
 
+    def _quadratic(self, point: Array) -> Quadratic:
+        local = self.objective.quadratic(point)
+        return replace(local, roughness=self.roughness) if self.roughness else local
+
     def _wanted(self) -> float:
         return max(_TOLERANCE_PER_TERM * self.local.terms, self.tolerance) * self.local.unit
 
@@ -111,7 +126,9 @@ class _Search:
 
     def _acceptable(self) -> float:
         acceptable = _LOOSELY_ACCEPTABLE if self.tolerance else _ACCEPTABLE
-        return acceptable * self.local.unit + (8 * self.local.blur(self.point)) ** 2
+        # Terms that cancel in the value do so in the gradient too, by about as much per error.
+        rough = self.roughness**2 / self.local.unit
+        return acceptable * self.local.unit + (8 * self.local.blur(self.point)) ** 2 + rough
 
     def _own_scale(self) -> Array:
         # Where the curvature has underflowed, the slope still tells a coordinate's size.
@@ -167,7 +184,7 @@ class _Search:
         return False
 
     def _expand(self, point: Array) -> Quadratic:
-        local = self.objective.quadratic(point)
+        local = self._quadratic(point)
         landed = ~self.box.inside(point) & (point != self.point)
         if local.finite or not (np.isfinite(local.value) and landed.any()):
             return local

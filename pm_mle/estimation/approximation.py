@@ -29,7 +29,7 @@ def poor_approximation(estimate: Estimate) -> Iterator[Finding]:
     ):
         return
     box, rows = estimate.target.box, estimate.problem.observations.count
-    better = Marginal(marginal.conditional, box, _POINTS)
+    better = marginal.with_points(_POINTS)
     if abs(better.value(point) - estimate.optimum.solution.value) < 1:
         return
     step = -spread @ (better.gradient(point)[1] @ spread)

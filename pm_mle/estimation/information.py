@@ -80,13 +80,13 @@ def examine(
         firm[firm] = _confirmed(objective, box, solution, spectrum.whitening)
     whitening = spectrum.directions[:, firm] / np.sqrt(spectrum.values[firm])
     flat = np.hstack([spectrum.vectors[:, ~firm], np.eye(len(free))[:, idle]])
-    tolerance = _tilt(spectrum, firm, rooted=curvature.root is not None)
+    tolerance = _tilt(spectrum, firm)
     return Information(whitening, flat, spectrum.scale, tolerance, bound)
 
 
-def _tilt(spectrum: Spectrum, firm: Array, *, rooted: bool) -> float:
+def _tilt(spectrum: Spectrum, firm: Array) -> float:
     """An eigenvector moves by about the perturbation over the gap to the other eigenvalues."""
-    sizes = np.abs(spectrum.values) ** (0.5 if rooted else 1)
+    sizes = np.abs(spectrum.values) ** (0.5 if spectrum.rooted else 1)
     error = max(sizes[~firm].max(initial=0), 10 * EPS)
     return float(np.clip(100 * error / sizes[firm].min(initial=1), 1e-10, 1e-3))
 

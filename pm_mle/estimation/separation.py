@@ -9,12 +9,10 @@ from pm_mle.estimation.cone import Cone, cancelling, strict_direction, violation
 from pm_mle.likelihoods.factored import Factored
 from pm_mle.likelihoods.families import Binomial
 from pm_mle.likelihoods.predictors import Linear
-from pm_mle.solver import Box
+from pm_mle.solver import Box, Curvature, refined
 
 _FIRST_ROWS_PER_COLUMN = 15
 _WHITENING_ROWS = 2_000
-# An eigenvalue of cross-products, with a unit diagonal, that is only rounding error.
-_NO_RESPONSE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -150,12 +148,14 @@ def _among_the_rest(
 ) -> Separation | None:
     """Solve the problem in the few directions that leave the firm rows alone."""
     design: Factored = linear.design
-    gram = design.gram(1.0 * firm)
-    norms = np.sqrt(np.diag(gram) + np.diag(design[np.flatnonzero(~firm)].gram(None)))
+    gram = refined(
+        Curvature(design.gram(1.0 * firm)),
+        lambda steps: np.transpose([firm * (design @ step) @ design for step in steps.T]),
+    )
+    norms = np.sqrt(gram.norms**2 + np.diag(design[np.flatnonzero(~firm)].gram(None)))
     norms[norms == 0] = 1
-    values, vectors = np.linalg.eigh((gram / norms / norms[:, None])[np.ix_(movable, movable)])
-    span = np.zeros((len(norms), (values < _NO_RESPONSE).sum()))
-    span[movable] = vectors[:, values < _NO_RESPONSE]
+    spectrum = gram.spectrum(movable, norms)
+    span = spectrum.vectors[:, ~spectrum.firm]
     if not span.size:
         return None
     directions, loose = span / norms[:, None], np.flatnonzero(~firm)

@@ -58,7 +58,7 @@ def read_marginal(
             "quadrature_points needs one scalar effect for each row, and here a row has "
             f"{len(conditional.slots.index)}. Leave it at 1, which is the Laplace approximation."
         )
-    marginal = Marginal(conditional, standardised.coordinates.box, points)
+    marginal = Marginal(conditional, pooled.likelihood, standardised.coordinates.box, points)
     return Observations(marginal, pooled.responses, pooled.description, functions), hierarchy
 
 

@@ -2,17 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from pm_mle.core.arrays import Array, in_threads, row_blocks
 from pm_mle.likelihoods.predictors import Differentiable, widened
-from pm_mle.solver import Curvature, Quadratic
+from pm_mle.solver import ERROR_CONDITION, Curvature, Quadratic, refined
 
-# Beyond this condition number the Hessian is taken again, along better directions.
-_MAX_CONDITION = 1e7
 # A density has many intermediate values, so its blocks are those of a design this wide.
 _BLOCK_WIDTH = 20
 
@@ -108,34 +106,25 @@ class General:
         value, gradient = self._blocks.gradient(point)
         return np.inf if np.isnan(value) else -value, -gradient
 
-    def quadratic(self, point: Array) -> Quadratic:
+    def quadratic(self, point: Array, *, refine: bool = True) -> Quadratic:
         blocks = self._blocks
         value, gradient, hessian = (
             blocks.expansion(point) if isinstance(blocks, Summed) else _expansion(blocks, point)
         )
         curvature = Curvature(-(hessian + hessian.T) / 2)
+        if refine:
+            curvature = refined(curvature, partial(self._hessian_product, point))
         return Quadratic(np.inf if np.isnan(value) else -value, -gradient, curvature, self.rows)
+
+    def _hessian_product(self, point: Array, directions: Array) -> Array:
+        return -self._blocks.hessian(point, directions)
 
     def information(self, point: Array, local: Quadratic) -> Curvature:
         """The observed information.
-
-        A Hessian loses as many digits as its condition number has. Its products with directions
-        of about unit curvature lose only half as many.
 
         On a corner the Hessian misses what matters, and the rows' scores stand in for it.
         """
         if local.cornered and self.rowwise is not None:
             scores = widened(self.rowwise.jacobian(point), self.rowwise.columns, len(point))
             return Curvature(root=np.linalg.qr(scores, mode="r"))
-        curvature = local.curvature
-        if not curvature.finite:
-            return curvature
-        spectrum = curvature.spectrum(curvature.norms > 0)
-        values = spectrum.values
-        if not (len(values) and spectrum.firm.all() and values[-1] > _MAX_CONDITION * values[0]):
-            return curvature
-        basis = spectrum.whitening
-        whitened = -basis.T @ self._blocks.hessian(point, basis)
-        unwhitening = spectrum.vectors * np.sqrt(values) * spectrum.scale[:, None]
-        corrections, vectors = np.linalg.eigh((whitened + whitened.T) / 2)
-        return Curvature(root=(unwhitening @ vectors * np.sqrt(np.maximum(corrections, 0))).T)
+        return refined(local.curvature, partial(self._hessian_product, point), ERROR_CONDITION)

@@ -13,7 +13,7 @@ from pm_mle.likelihoods.families import Squares
 from pm_mle.likelihoods.general import General
 from pm_mle.likelihoods.predictors import Differentiable, widened
 from pm_mle.likelihoods.regression import Regression
-from pm_mle.solver import Curvature, Quadratic
+from pm_mle.solver import Curvature, Quadratic, refined
 
 type Part = Regression | General
 
@@ -34,10 +34,13 @@ def _added_curvatures(parts: Sequence[Curvature]) -> Curvature:
         return Curvature(added([part.matrix for part in parts]))
     roots = [part.root for part in parts if part.root is not None]
     if matrices := [part.matrix for part in parts if part.root is None]:
-        plain = Curvature(added(matrices))
-        spectrum = plain.spectrum(plain.norms > 0)
-        roots.append((spectrum.vectors * np.sqrt(spectrum.values.clip(0))).T * spectrum.scale)
+        roots.append(_root_of(Curvature(added(matrices))))
     return Curvature(root=np.linalg.qr(np.vstack(roots), mode="r"))
+
+
+def _root_of(curvature: Curvature) -> Array:
+    spectrum = curvature.spectrum(curvature.norms > 0)
+    return np.asarray((spectrum.vectors * np.sqrt(spectrum.values.clip(0))).T * spectrum.scale)
 
 
 class Parts(Protocol):
@@ -82,8 +85,14 @@ class Partitioned:
         return _defined(value), gradient
 
     def quadratic(self, point: Array) -> Quadratic:
-        value, gradient, curvature = self.parts.fold(partial(_expansion, point, {}))
-        value, curved = _defined(value), isinstance(self.specimen, Regression) and not self.convex
+        general = isinstance(self.specimen, General)
+        options = {"refine": False} if general else {}
+        value, gradient, curvature = self.parts.fold(partial(_expansion, point, options))
+        if general:
+            curvature = refined(
+                curvature, lambda steps: -_SummedDensity(self).hessian(point, steps)
+            )
+        value, curved = _defined(value), not (general or self.convex)
         return Quadratic(
             value,
             gradient,
@@ -122,6 +131,8 @@ def _expansion(
 ) -> tuple[float, Array, Curvature]:
     local = part.quadratic(point, **options)
     root = local.curvature.root
+    if root is None and local.curvature.precise:
+        root = _root_of(local.curvature)
     # A new one leaves behind the decompositions that the old one has cached.
     curvature = Curvature(local.curvature.matrix if root is None else None, root=root)
     return local.value, local.gradient, curvature

@@ -11,10 +11,8 @@ from pm_mle.core.arrays import Array, in_threads, map_blocks, row_blocks
 from pm_mle.likelihoods.factored import Factored
 from pm_mle.likelihoods.families import Binomial, Family, Squares
 from pm_mle.likelihoods.predictors import Differentiable, Linear, Selection, widened
-from pm_mle.solver import Curvature, Quadratic
+from pm_mle.solver import ERROR_CONDITION, Curvature, Quadratic, refined
 
-# Cross-products lose as many digits as their condition number has; beyond this, use QR.
-_MAX_GRAM_CONDITION = 1e7
 # Up to this many cells in the Jacobian, QR costs too little to be worth avoiding.
 _ALWAYS_QR_CELLS = 4_000
 # With more coordinates than this, decomposing a root costs too much for every step of a curve.
@@ -168,14 +166,14 @@ class Regression:
             for predictor, grams in zip(self.predictors, sums.pieces, strict=True):
                 matrix[np.ix_(predictor.columns, predictor.columns)] += sum(grams)
             curvature = Curvature(matrix)
-            if (
-                self._sparse
-                or not curvature.finite
-                or (self._width > _MAX_QR_WIDTH and not self.convex and not expected)
+            if self._sparse:
+                return sums, refined(curvature, partial(self._product, point, expected))
+            if not curvature.finite or (
+                self._width > _MAX_QR_WIDTH and not self.convex and not expected
             ):
                 return sums, curvature
             values = curvature.spectrum(curvature.norms > 0).values
-            if not len(values) or values[-1] < _MAX_GRAM_CONDITION * values[0]:
+            if not len(values) or values[-1] < ERROR_CONDITION * values[0]:
                 return sums, curvature
             self._use_qr = True
         sums = self._sweep(point, jacobians, curved=True, expected=expected)
@@ -184,6 +182,18 @@ class Regression:
             factor = factors[0] if len(factors) == 1 else _triangle(np.vstack(factors))
             roots.append(widened(factor, predictor.columns, self.size))
         return sums, Curvature(root=np.vstack(roots))
+
+    def _product(self, point: Array, expected: bool, directions: Array) -> Array:
+        """The curvature times some directions, as Xᵀ(W(XV)), one direction at a time."""
+        values = [predictor(point) for predictor in self.predictors]
+        weights = self.family.terms(values, slice(None), expected).weights
+        product = np.zeros_like(directions)
+        for predictor, weight in zip(self.predictors, weights, strict=True):
+            jacobian, own = predictor.jacobian(point), predictor.columns
+            for column, direction in zip(product.T, directions.T, strict=True):
+                change = jacobian @ direction[own]
+                column[own] += (change if weight is None else weight * change) @ jacobian
+        return product
 
     def _sweep(
         self,

@@ -1,5 +1,6 @@
 """Second derivatives, and their eigenvalues in units that make coordinates comparable."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,6 +13,11 @@ from pm_mle.core.arrays import Array
 # digits of the matrix: a tenth-degree polynomial in raw powers reaches 1e-20 and is still regular.
 _ROOT_FLOOR = 1e-24
 _MATRIX_FLOOR = 1e-13
+# A matrix loses as many digits as its condition number has. The solver's steps can spare more
+# of them than standard errors can.
+STEP_CONDITION, ERROR_CONDITION = 1e10, 1e7
+# Negative eigenvalues smaller than this come from a not quite zero gradient on a curved ridge.
+NEGATIVE = 1e-7
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,8 @@ class Spectrum:
     vectors: Array
     scale: Array
     floor: float
+    # Whether the values are squared singular values, and so have twice the digits.
+    rooted: bool = False
 
     @property
     def firm(self) -> Array:
@@ -81,10 +89,18 @@ class Curvature:
             return np.asarray(directions.T @ (self.matrix @ step))
         return np.asarray((self.root @ directions).T @ (self.root @ step))
 
+    @property
+    def precise(self) -> bool:
+        """Whether it holds more digits than its matrix does."""
+        return self.root is not None
+
     def __add__(self, other: "Curvature") -> "Curvature":
         if self.root is not None and other.root is not None:
             return Curvature(root=np.vstack([self.root, other.root]))
-        return Curvature(self.matrix + other.matrix)
+        total, axes = Curvature(self.matrix + other.matrix), np.eye(len(self.matrix))
+        if not self.precise:
+            return total
+        return refined(total, lambda steps: self.between(axes, steps) + other.between(axes, steps))
 
     def spectrum(self, free: Array, scale: Array | None = None) -> Spectrum:
         """Decompose over the free coordinates; by default scaled to a unit diagonal."""
@@ -111,7 +127,68 @@ class Curvature:
             values[: len(singular)] = singular**2
             vectors[free] = right.T
             floor = _ROOT_FLOOR
-        return Spectrum(values, vectors, scale, floor * float(np.abs(values).max()))
+        floor *= float(np.abs(values).max())
+        return Spectrum(values, vectors, scale, floor, rooted=self.root is not None)
+
+
+class Rebased(Curvature):
+    """``frame.T @ inner @ frame``, where ``inner`` is well conditioned and of any sign.
+
+    The frame takes up the near-dependence of the coordinates, as of the coefficients of a year
+    and its square. This keeps the digits of a root, which an indefinite matrix does not have.
+    """
+
+    def __init__(self, inner: Array, frame: Array) -> None:
+        super().__init__(frame.T @ inner @ frame)
+        self._inner, self._frame = inner, frame
+
+    @property
+    def precise(self) -> bool:
+        return True
+
+    def along(self, step: Array) -> float:
+        return float(self.between(step, step))
+
+    def between(self, directions: Array, step: Array) -> Array:
+        return np.asarray((self._frame @ directions).T @ self._inner @ (self._frame @ step))
+
+    def _decompose(self, free: Array, scale: Array) -> Spectrum:
+        plain = super()._decompose(free, scale)
+        if not free.any() or plain.values[0] < -NEGATIVE * max(1.0, plain.values[-1]):
+            # At a saddle, the way down matters more than the small eigenvalues.
+            return plain
+        orthonormal, triangle = np.linalg.qr(self._frame[:, free])
+        values, vectors = np.linalg.eigh(orthonormal.T @ self._inner @ orthonormal)
+        root = np.zeros((len(values), len(free)))
+        root[:, free] = (vectors * np.sqrt(np.abs(values))).T @ triangle
+        return Curvature(root=root)._decompose(free, scale)
+
+
+def refined(
+    curvature: Curvature, product: Callable[[Array], Array], condition: float = STEP_CONDITION
+) -> Curvature:
+    """A matrix H, with its small eigenvalues taken again if its condition number is too high.
+
+    ``product`` gives HV for columns V without forming H, as Xᵀ(XV) does for XᵀX. Along an
+    eigenvector v, the error of vᵀ(Hv) is then relative to the root of the eigenvalue, and so
+    eigenvalues down to 1e-24 can be told from zero, and not only those down to 1e-13.
+    """
+    if curvature.precise or not curvature.finite:
+        return curvature
+    used = curvature.norms > 0
+    spectrum = curvature.spectrum(used)
+    sizes = np.abs(spectrum.values) / np.abs(spectrum.values).max(initial=1e-300)
+    if sizes.min(initial=1) > 1 / condition or curvature.matrix[~used].any():
+        return curvature
+    weak = sizes < 1 / ERROR_CONDITION
+    lengths = np.sqrt(np.maximum(np.abs(spectrum.values), spectrum.floor))
+    basis = spectrum.directions / lengths
+    inner, columns = np.diag(np.sign(spectrum.values)), basis.T @ product(basis[:, weak])
+    inner[:, weak], inner[weak] = columns, columns.T
+    flat = np.abs(columns[weak]).max() < _ROOT_FLOOR / _MATRIX_FLOOR
+    if flat or not np.isfinite(inner).all():
+        return curvature
+    return Rebased((inner + inner.T) / 2, (spectrum.vectors * lengths).T * spectrum.scale)
 
 
 def _svd(matrix: Array) -> tuple[Array, Array]:

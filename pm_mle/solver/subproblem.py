@@ -5,11 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from pm_mle.core.arrays import Array
-from pm_mle.solver.curvature import Spectrum
+from pm_mle.solver.curvature import NEGATIVE, Spectrum
 from pm_mle.solver.objective import Quadratic
 
-# Negative eigenvalues smaller than this come from a not quite zero gradient on a curved ridge.
-_NEGATIVE = 1e-7
 # Along a flat direction, a smaller slope than this per term is rounding error.
 _FLAT_SLOPE = 1e-11
 
@@ -25,7 +23,7 @@ class Subproblem:
     @classmethod
     def of(cls, local: Quadratic, spectrum: Spectrum) -> "Subproblem":
         values, slopes = spectrum.values, spectrum.components(local.gradient)
-        negative = values < -_NEGATIVE * max(1.0, values.max(initial=0))
+        negative = values < -NEGATIVE * max(1.0, values.max(initial=0))
         sloped = np.abs(slopes) > _FLAT_SLOPE * np.sqrt(local.terms * local.unit) + local.rounding
         kept = spectrum.firm | negative | sloped
         values = np.where(negative, values, np.maximum(np.abs(values), max(spectrum.floor, 1e-30)))

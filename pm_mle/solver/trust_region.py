@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pm_mle.core.arrays import EPS, Array
+from pm_mle.solver.curvature import Rebased
 from pm_mle.solver.differences import full_curvature
 from pm_mle.solver.objective import Box, Objective, Quadratic, Solution, Status
 from pm_mle.solver.subproblem import Subproblem
@@ -224,6 +225,9 @@ class _Search:
             if ratio > 1e-4 and (reached := trial.local or self._expand(trial.point)).finite:
                 if ratio < 0.25:
                     self.radius = length / 2
+                elif damping and abs(ratio - 1) < 0.01 and isinstance(local.curvature, Rebased):
+                    # The minimum of a narrow, straight valley is many orders of magnitude away.
+                    self.radius = max(self.radius, 30 * length)
                 elif ratio > 0.7 or not damping:
                     self.radius = max(self.radius, 2 * length) if damping else 2 * length
                 self.newton_worked = not damping and 0.9 < ratio < 1.1

@@ -333,9 +333,10 @@ def test_predictions_of_a_runaway_are_limits_or_nan():
     np.testing.assert_allclose(found, [0, np.nan, 2.5, np.nan], atol=1e-6)
 
 
-def test_rounding_error_in_a_density_is_not_a_ridge(rng):
+@pytest.mark.parametrize("seed", [20270102, *range(5)])
+def test_rounding_error_in_a_density_is_not_a_ridge(seed):
     """At so large a shape, a gamma distribution is normal to about four digits."""
-    y = rng.normal(1000, 0.05, 50)
+    y = np.random.default_rng(seed).normal(1000, 0.05, 50)
     with pm.Model():
         pm.Gamma("y", mu=pm.HalfNormal("m", 1000), sigma=pm.HalfNormal("s"), observed=y)
         fit = mle.fit()

@@ -14,8 +14,9 @@ from pm_mle.likelihoods.predictors import Differentiable, Linear
 from pm_mle.likelihoods.regression import Regression
 
 # Third derivatives are differences of exact second ones, over this distance in a link's predictor
-# or in standard deviations of an effect.
-_STEP = 5e-5
+# and over this one in standard deviations of an effect. The second is a difference of whole
+# gradients, whose rounding error a shorter step would magnify.
+_STEP, EFFECT_STEP = 5e-5, 5e-4
 
 
 class Local(Protocol):
@@ -200,9 +201,9 @@ class _CurvedRows:
                 weights[1 + colour :] = shares[[j == colour for _, j in pairs]]
                 up, down = (
                     self._pullback(self._both + step * direction, weights)
-                    for step in (_STEP, -_STEP)
+                    for step in (EFFECT_STEP, -EFFECT_STEP)
                 )
-                total += (up - down) / (2 * _STEP)
+                total += (up - down) / (2 * EFFECT_STEP)
             self._third = shares, total
         return self._third[1]
 

@@ -18,6 +18,8 @@ _MAX_STEPS = 100
 # Squared distances to the mode, for each effect. The log determinant is not level there, so the
 # mode is needed to nearly every digit.
 _AT_MODE, _NEAR_MODE = 1e-26, 1e-9
+# Within this distance a Newton step is safe, and rounding error may hide what it gains.
+_SAFE = 1e-5
 
 
 class NoMode(Exception):
@@ -72,8 +74,8 @@ def _mode(
         if conditional.exact and not damped:
             return effects + step, rows(effects + step), factor
         distance = -gradient @ step / slots.size
-        near = distance < _NEAR_MODE and not damped
-        if near and (distance < _AT_MODE or distance > previous / 100):
+        near = distance < _SAFE and not damped
+        if near and (distance < _AT_MODE or previous / 100 < distance < _NEAR_MODE):
             return effects, local, factor
         for _ in range(40):
             trial = rows(effects + step)

@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 
-from pm_mle.core.arrays import Array, single_threaded_blas
+from pm_mle.core.arrays import EPS, Array, single_threaded_blas
 from pm_mle.core.memo import LastCall
-from pm_mle.likelihoods.marginal.conditional import AffineRows, Conditional
+from pm_mle.likelihoods.marginal.conditional import EFFECT_STEP, Affine, AffineRows, Conditional
 from pm_mle.likelihoods.marginal.integral import Factoriser, Laplace, NoMode, Quadrature
-from pm_mle.solver import Box, Curvature, Quadratic, full_curvature
+from pm_mle.solver import Box, Curvature, Objective, Quadratic, Rebased, full_curvature
 
 # Steps for differencing the gradient, in standard errors: forward, and central.
 _FORWARD, _CENTRAL = 3e-6, 1e-4
@@ -18,13 +20,50 @@ _DOUBTFUL = 1e-3
 _MAX_DIFFERENCED = 30
 
 
+class _Basis(NamedTuple):
+    """Directions (columns) for differences, and the step along them, in standard errors."""
+
+    directions: Array
+    step: float
+    # A first guess of the standard error along some of them.
+    errors: dict[int, float]
+
+
+def _distinct(pooled: Objective, free: Array, point: Array, rounding: float) -> _Basis | None:
+    """The axes, with some replaced by any combinations that the rows determine only weakly.
+
+    Differences have about eight digits, too few for such a combination, as that of a year and its
+    square, unless they are taken along it. The likelihood with no groups shows which they are.
+    """
+    local = pooled.quadratic(point)
+    if not local.finite:
+        return None
+    free = free & (np.diag(local.curvature.matrix) > 0)
+    spectrum = local.curvature.spectrum(free)
+    if not (weak := spectrum.firm & (spectrum.values < _DOUBTFUL)).any():
+        return None
+    pivots = scipy.linalg.qr(spectrum.vectors[:, weak].T, pivoting=True, mode="r")[1][: weak.sum()]
+    directions = np.eye(len(point))
+    directions[:, pivots] = spectrum.directions[:, weak] * spectrum.scale[pivots]
+    # The slope along an eigenvalue λ has a rounding error of about ε √(n / λ). A central
+    # difference is most accurate with the cube root of that for its step.
+    noise = rounding * np.sqrt(local.terms / spectrum.values[weak].min())
+    errors = {int(i): local.curvature.along(directions[:, i]) ** -0.5 for i in np.flatnonzero(free)}
+    return _Basis(directions, float(np.clip(np.cbrt(noise), _CENTRAL, 0.1)), errors)
+
+
 class Marginal:
     """The negative log-likelihood, with the effects integrated out."""
 
     convex = False
 
-    def __init__(self, conditional: Conditional, box: Box, points: int = 1) -> None:
-        self.conditional, self._box = conditional, box
+    def __init__(
+        self, conditional: Conditional, pooled: Objective, box: Box, points: int = 1
+    ) -> None:
+        self.conditional, self._pooled, self._box = conditional, pooled, box
+        # Differences follow the axes, unless a look at the pooled likelihood finds better ways.
+        self._basis: _Basis | None = None
+        self._examined = False
         self.points = 1 if conditional.exact else points
         # On a bound, a scale such as √(1 - ρ²) has an infinite slope, but the likelihood has not.
         lower, upper = (
@@ -38,7 +77,7 @@ class Marginal:
         self._errors: dict[int, float] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Marginal, (self.conditional, self._box, self.points)
+        return Marginal, (self.conditional, self._pooled, self._box, self.points)
 
     @property
     def constant(self) -> float:
@@ -46,7 +85,11 @@ class Marginal:
 
     def given(self, responses: Mapping[str, Array]) -> "Marginal":
         """The same likelihood for other responses."""
-        return Marginal(self.conditional.given(responses), self._box, self.points)
+        return Marginal(self.conditional.given(responses), self._pooled, self._box, self.points)
+
+    def with_points(self, points: int) -> "Marginal":
+        """The same likelihood, by another number of quadrature points."""
+        return Marginal(self.conditional, self._pooled, self._box, points)
 
     def integral(self, point: Array) -> Laplace | None:
         """The effects' mode and curvature at a point; None if they have no regular one."""
@@ -94,12 +137,39 @@ class Marginal:
     @single_threaded_blas()
     def quadratic(self, point: Array) -> Quadratic:
         (value, gradient), size = self.gradient(point), len(point)
-        rows, linear = self.conditional.slots.index.shape[1], self.conditional.linear
-        matrix, others = np.zeros((size, size)), np.arange(size)
+        rows = self.conditional.slots.index.shape[1]
         if not np.isfinite(value):
-            return Quadratic(value, gradient, Curvature(matrix), rows)
+            return Quadratic(value, gradient, Curvature(np.zeros((size, size))), rows)
+        matrix, least, exact = self._hessian(point, gradient)
+        if not self._examined and not (abs(least) > _DOUBTFUL and np.isfinite(matrix).all()):
+            rounding = EPS if isinstance(self.conditional, Affine) else EPS / EFFECT_STEP
+            self._basis = _distinct(self._pooled, self._mixable(point), point, rounding)
+            self._examined = True
+            if self._basis is not None:
+                self._errors |= self._basis.errors
+                matrix, least, exact = self._hessian(point, gradient)
+        curvature = Curvature(matrix)
+        if self._basis is not None and curvature.finite:
+            norms = np.where(curvature.norms > 0, curvature.norms, 1)
+            frame = norms[:, None] * np.linalg.inv(self._basis.directions)
+            curvature = Rebased(matrix / norms / norms[:, None], frame)
+        return Quadratic(value, gradient, curvature, rows, exact=exact)
+
+    def _mixable(self, point: Array) -> Array:
+        """The coordinates that a direction may combine: free, and all linear if any is."""
+        free, linear = self._box.inside(point), self.conditional.linear
         if linear is not None and linear.columns.size:
-            matrix[np.ix_(linear.columns, linear.columns)] = self.linear_information(point)
+            free &= np.isin(np.arange(len(point)), linear.columns)
+        return free
+
+    def _hessian(self, point: Array, gradient: Array) -> tuple[Array, float, bool]:
+        """The Hessian in the basis, its least scaled eigenvalue, and whether it is exact."""
+        size, linear = len(point), self.conditional.linear
+        matrix, others = np.zeros((size, size)), np.arange(size)
+        if linear is not None and linear.columns.size:
+            block = np.ix_(linear.columns, linear.columns)
+            own = None if self._basis is None else self._basis.directions[block]
+            matrix[block] = self.linear_information(point, own)
             others = np.setdiff1d(others, linear.columns)
 
         def lowest(chosen: Array, *, central: bool) -> float:
@@ -123,10 +193,9 @@ class Marginal:
             others = np.arange(size)
         if abs(least) < _DOUBTFUL:
             lowest(others, central=True)
-        exact = self.conditional.exact or len(others) == size
-        return Quadratic(value, gradient, Curvature(matrix), rows, exact=exact)
+        return matrix, least, self.conditional.exact or len(others) == size
 
-    def linear_information(self, point: Array) -> Array:
+    def linear_information(self, point: Array, basis: Array | None = None) -> Array:
         """XᵀV⁻¹X, as the squares that the effects leave of each column and of themselves."""
         found, linear, slots = (
             self._integral(point),
@@ -138,10 +207,11 @@ class Marginal:
         local = found.local
         assert isinstance(local, AffineRows)
         weighted = local.weights * local.loadings
+        design = linear.design if basis is None else linear.design @ basis
         absorbed = found.factor.solve(
-            np.array([slots.scatter(weighted * column) for column in linear.design.T]).T
+            np.array([slots.scatter(weighted * column) for column in design.T]).T
         )
-        left = np.array(linear.design.T)
+        left = np.array(design.T)
         for column, effects in zip(left, absorbed.T, strict=True):
             column -= np.einsum("ki,ki->i", local.loadings, slots.gather(effects))
         left *= np.sqrt(local.weights)
@@ -149,18 +219,20 @@ class Marginal:
 
     def _column(self, point: Array, here: Array, index: int, central: bool) -> Array:
         """One column of the Hessian, with its step found from the curvature that it shows."""
-        box, fraction = self._box, _CENTRAL if central else _FORWARD
+        box, fraction, basis = self._box, _CENTRAL if central else _FORWARD, np.eye(len(point))
+        if self._basis is not None:
+            basis, fraction, central = self._basis.directions, self._basis.step, True
         error = self._errors.get(index, abs(point[index]) or 1.0)
         for _ in range(4):
             width = max(fraction * error, 1e-11 * abs(point[index]))
             width = min(width, (box.upper[index] - box.lower[index]) / 100)
-            shift = width * (np.arange(len(point)) == index)
+            shift = width * basis[:, index]
             sides = [
                 side for side in (point + shift, point - shift) if (box.clip(side) == side).all()
             ]
             far, near = (*sides[: 1 + central], point)[:2]
             change = self.gradient(far)[1] - (here if near is point else self.gradient(near)[1])
-            column = change / (far - near)[index]
+            column = change @ basis / ((far - near) @ shift / (shift @ shift) * width)
             if not 0 < abs(column[index]) < np.inf:
                 break
             used, error = (

@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
-from numbers import Real
-from typing import Any
+from numbers import Integral, Real
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -19,19 +19,31 @@ _WITH_UNIT = re.compile(rf"{_WRITTEN}(\D{{1,10}})")
 # Fewer amounts than this, such as "10 mg" and "20 mg", are ordinary names for levels.
 _MANY_AMOUNTS = 13
 _SAMPLED_LEVELS = 2000
-_GENOTYPE = re.compile(r"(?:([a-z])\1)+", re.IGNORECASE)
+_GENOTYPE = re.compile(r"(?:([a-z])\1)+", re.IGNORECASE | re.ASCII)
 
 
-def fold(level: Any) -> str:
-    """A level without its letter case and spacing."""
+def fold(level: Any, form: Literal["NFC", "NFKC"] = "NFKC") -> str:
+    """A level without its letter case, its spacing and its Unicode form, such as full width."""
+    if isinstance(level, Integral):
+        return str(int(level))
     if isinstance(level, Real | np.bool_):
         return f"{float(level):.17g}"
-    return unicodedata.normalize("NFC", "".join(str(level).split())).casefold()
+    # Folding the case can leave text that is no longer in normal form.
+    folded = unicodedata.normalize(form, unicodedata.normalize(form, str(level)).casefold())
+    return "".join(folded.split())
 
 
 def level_counts(column: pd.Categorical) -> Array:
     """The number of rows that have each category."""
     return np.bincount(column.codes.astype(np.intp) + 1, minlength=len(column.categories) + 1)[1:]
+
+
+def without_unused(column: pd.Categorical) -> pd.Categorical:
+    """The column with only the levels that it has. pandas sorts all the rows to find them."""
+    if (used := level_counts(column) > 0).all():
+        return column
+    codes = np.append(np.cumsum(used) - 1, -1)[column.codes]
+    return pd.Categorical.from_codes(codes, column.categories[used], column.ordered)
 
 
 def is_mostly_numbers(column: pd.Categorical) -> bool:
@@ -59,7 +71,7 @@ def first_stray(column: pd.Categorical) -> int | None:
 
 
 def twin_levels(levels: Iterable[Any]) -> tuple[Any, Any] | None:
-    """Two levels that differ only in case or spacing. Genotypes, as Aa and aa, do not count."""
+    """Two levels that `fold` makes the same. Genotypes, as Aa and aa, do not count."""
     levels = list(levels)
     genotypes = all(_GENOTYPE.fullmatch(str(level)) for level in levels)
     seen: dict[str, Any] = {}

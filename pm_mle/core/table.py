@@ -7,11 +7,14 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from pm_mle.core.arrays import Array, map_blocks
+from pm_mle.core.conversion import converted, unwrapped
 from pm_mle.core.errors import DataError, listing, suggestion
 from pm_mle.core.partitions import is_dask_frame
 from pm_mle.core.recipe import Rows
+from pm_mle.core.snapshot import snapshot
 from pm_mle.core.spelling import first_stray, is_mostly_numbers
 
 # Numbers and booleans are arrays, with NaN where missing; anything else is a pd.Categorical.
@@ -47,6 +50,8 @@ class Table:
         self._source: Any
         # The columns that were categories to begin with, rather than text.
         self._declared: set[str] = set()
+        # Columns that are floats only for their gaps, and take their own type again without them.
+        self._nullable: dict[str, Any] = {}
         # The table whose complete rows these are, and which rows they are.
         self._whole: tuple[Table, Array] | None = None
         if isinstance(data, Cells):
@@ -62,13 +67,7 @@ class Table:
                 "frame.compute(), or one partition at a time."
             )
         else:
-            self._source = nw.from_native(data, eager_only=True, pass_through=True)
-            if not isinstance(self._source, nw.DataFrame):
-                raise DataError(
-                    "data must be a pandas, Polars or Arrow table, or a dict of arrays, not a "
-                    f"{type(data).__name__}."
-                )
-            self._source = self._source.clone()
+            self._source = _eager(data)
             names, self.index = self._source.columns, pd.RangeIndex(len(self._source))
         self.names = [name for name in names if isinstance(name, str)]
 
@@ -87,10 +86,12 @@ class Table:
                 raise DataError(
                     f"The data have several columns named {name!r}. Rename or drop one."
                 )
-            values = _unwrapped(self._source[name])
+            values = unwrapped(self._source[name])
             if isinstance(getattr(values, "dtype", None), pd.CategoricalDtype):
                 self._declared.add(name)
-            column = _convert(values, name)
+            column = converted(values, name)
+            if not isinstance(column, np.ndarray | pd.Categorical):
+                self._nullable[name], column = column, column.to_numpy(float, na_value=np.nan)
             self._align(name, len(column))
             self._columns[name] = column
         return self._columns[name]
@@ -155,13 +156,22 @@ class Table:
         whole, kept = self._whole or (self, slice(None))
         column = self.column(name)
         spelt = whole._source.levels(name, fitted) if isinstance(whole._source, Cells) else None
-        return column if spelt is None else spelt[kept]
+        return column if spelt is None else converted(spelt[kept], name)
 
     def labels(self, name: str) -> Any:
         """A column whose values only have to be told apart, so that dates will do."""
         spelt = self._source.levels(name, None) if isinstance(self._source, Cells) else None
-        values = self._source[name] if spelt is None else spelt
-        return values.to_list() if isinstance(values, nw.Series) else values
+        return unwrapped(self._source[name]) if spelt is None else spelt
+
+    @property
+    def leaves_out_rows(self) -> bool:
+        return self._whole is not None and len(self) < len(self._whole[0])
+
+    def with_rows_left_out(self, names: Iterable[str]) -> tuple["Table", Array]:
+        """All the rows that were complete in some columns, and which of them this table has."""
+        whole, kept = self._whole or (self, np.ones(len(self), dtype=bool))
+        wider, rows = whole.complete(names, allow_none=True)
+        return wider, kept[rows.kept]
 
     def row(self, position: int) -> str:
         """A row as the user would look it up."""
@@ -208,66 +218,30 @@ class Table:
         table.names, table.index = list(columns), self.index[kept] if missing else self.index
         table._whole = self, kept
         table._columns = {n: c[kept] for n, c in columns.items()} if missing else columns
-        return table, Rows({}, self.index, kept, missing, source=self)
+        for name in self._nullable.keys() & columns.keys():
+            table._columns[name] = converted(self._nullable[name][kept], name)
+        source = self if allow_none else self._snapshot()
+        return table, Rows({}, source.index, kept, missing, source=source)
+
+    def _snapshot(self) -> "Table":
+        """The table as a fit keeps it, which the caller's later changes do not reach."""
+        if self._whole is not None or isinstance(self._source, Cells):
+            return self
+        table = Table({})
+        table._source, table.names = snapshot(self._source, len(self)), self.names
+        table.index = self.index.copy(deep=True)
+        return table
 
 
-def _unwrapped(values: Any) -> Any:
-    """Another library's column as one of NumPy or pandas."""
-    if not isinstance(values, pd.Series | np.ndarray):
-        values = nw.from_native(values, series_only=True, pass_through=True)
-    return _from_narwhals(values) if isinstance(values, nw.Series) else values
-
-
-def _convert(values: Any, name: str) -> Column:
-    if isinstance(values, np.ma.MaskedArray):
-        values = np.ma.filled(
-            values.astype(float if values.dtype.kind in "fiub" else object), np.nan
-        )
-    if np.ndim(values) == 0:
+def _eager(data: Any) -> nw.DataFrame[Any]:
+    if isinstance(data, pa.RecordBatch):
+        data = pa.Table.from_batches([data])
+    frame = nw.from_native(data, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        return frame.collect()
+    if not isinstance(frame, nw.DataFrame):
         raise DataError(
-            f"Column {name!r} must have a value for each row, not the one value {values!r}."
+            "data must be a pandas, Polars or Arrow table, or a dict of arrays, not a "
+            f"{type(data).__name__}."
         )
-    if np.ndim(values) > 1 or (isinstance(values, np.ndarray) and values.dtype.kind in "fiub"):
-        array = np.asarray(values)
-        if array.dtype.kind not in "fiub":
-            raise DataError(f"Column {name!r} has shape {array.shape}, so it must hold numbers.")
-        return array.astype(float, copy=False) if array.dtype.kind == "f" else array
-    series = pd.Series(values, copy=False)
-    if series.dtype == object:
-        series = series.convert_dtypes()
-        if pd.api.types.infer_dtype(series) in ("decimal", "empty"):
-            series = pd.to_numeric(series)
-    if series.dtype.kind in "mMc" or _holds_dates(series):
-        raise DataError(
-            f"Column {name!r} holds dates, durations or complex numbers, whose unit cannot be "
-            "guessed. Convert it to plain numbers, such as days since a start."
-        )
-    if series.dtype.kind not in "fiub" or isinstance(series.dtype, pd.CategoricalDtype):
-        try:
-            return pd.Categorical(series)
-        except (TypeError, NotImplementedError):
-            raise DataError(f"Column {name!r} must hold one number or label in each row.") from None
-    if series.dtype == np.float64:
-        return series.to_numpy()
-    if series.dtype.kind == "f" or series.hasnans:
-        return series.to_numpy(dtype=float, na_value=np.nan)
-    return series.to_numpy(dtype=bool if series.dtype.kind == "b" else np.int64)
-
-
-def _holds_dates(series: pd.Series) -> bool:
-    """Whether a column holds dates as objects, which would otherwise become levels."""
-    kinds = ("date", "datetime", "time", "timedelta")
-    return series.dtype.kind == "O" and pd.api.types.infer_dtype(series) in kinds
-
-
-def _from_narwhals(series: Any) -> Any:
-    if series.dtype.is_numeric() or series.dtype == nw.Boolean:
-        plain = not series.null_count() and series.dtype != nw.Decimal
-        return (series if plain else series.cast(nw.Float64)).to_numpy()
-    if isinstance(series.dtype, nw.Enum):
-        return pd.Categorical(series.to_list(), series.dtype.categories, ordered=True)
-    if series.implementation.is_pyarrow() and nw.is_ordered_categorical(series):
-        return series.to_native().to_pandas()
-    if series.dtype == nw.Categorical:
-        return pd.Categorical(series.to_list())
-    return pd.Series(series.to_numpy() if series.dtype.is_temporal() else series.to_list())
+    return frame.clone()

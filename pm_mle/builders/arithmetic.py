@@ -1,11 +1,9 @@
 """Arithmetic in a string, parsed into a graph. Nothing is passed to ``eval``."""
 
 import ast
-import keyword
 import operator
 import re
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import reduce
 from typing import Any
 
@@ -13,8 +11,11 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.math import invprobit
 
+from pm_mle.builders.syntax import TOO_DEEP, parse, value_names
 from pm_mle.core.errors import FormulaError, suggestion
-from pm_mle.core.limits import MAX_CHAINED_OPERATIONS, require_formula
+from pm_mle.core.limits import require_formula
+
+__all__ = ["CONSTANTS", "parse", "split_formula", "to_graph", "value_names"]
 
 _SAME_NAME = (
     "abs arccos arccosh arcsin arcsinh arctan arctanh cos cosh erf erfc exp expm1 gammaln log "
@@ -37,7 +38,15 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
     "power": (pt.pow, 2),
     "clip": (pt.clip, 3),
     "where": (pt.where, 3),
+    "ifelse": (pt.where, 3),
+    "pmax": (pt.maximum, 2),
+    "pmin": (pt.minimum, 2),
+    "plogis": (pt.sigmoid, 1),
+    "pnorm": (invprobit, 1),
+    "exp10": (lambda value: 10.0**value, 1),
 }
+FUNCTIONS["qlogis"] = FUNCTIONS["logit"]
+CONSTANTS = {"pi": np.pi, "TRUE": 1.0, "FALSE": 0.0}
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -45,6 +54,11 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Div: operator.truediv,
     ast.Pow: operator.pow,
     ast.Mod: operator.mod,
+    ast.FloorDiv: operator.floordiv,
+    # Logic on 0 and 1 is arithmetic, through which a NaN passes.
+    ast.BitAnd: lambda left, right: pt.sign(abs(left)) * pt.sign(abs(right)),
+    ast.BitOr: lambda left, right: pt.sign(abs(left) + abs(right)),
+    ast.Invert: lambda value: 1 - pt.sign(abs(value)),
     ast.USub: operator.neg,
     ast.UAdd: lambda value: value,
     ast.Lt: pt.lt,
@@ -54,114 +68,69 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Eq: pt.eq,
     ast.NotEq: pt.neq,
 }
-_TOO_DEEP = (
-    f"The formula chains more than {MAX_CHAINED_OPERATIONS} operations, which is the limit. Use a "
-    "callable instead."
-)
-_TOKEN = re.compile(r"`([^`]*)`|'[^']*'|\"[^\"]*\"|(?<![\w.])[^\W\d]\w*|\^")
 
 
-def parse(text: str, *, caret_is_power: bool = True) -> ast.expr:
-    """A syntax tree whose names are as written, even in backticks or as keywords (``lambda``)."""
-    require_formula(text)
-    written: list[str] = []
+def to_graph(tree: ast.expr, values: Mapping[str, Any], columns: Collection[str] = ()) -> Any:
+    """The expression, with a tensor for each name other than the constants.
 
-    def protect(token: re.Match[str]) -> str:
-        if token[0] == "^":
-            return "**" if caret_is_power else "^"
-        # Python would fold µ into μ, and refuse `yield` as a name.
-        reserved = keyword.iskeyword(token[0]) and caret_is_power
-        plain = token[0].isascii() and not reserved and not token[0].startswith("__name")
-        if token[1] is None and (token[0][0] in "'\"" or plain):
-            return token[0]
-        written.append(token[0] if token[1] is None else token[1])
-        return f"__name{len(written) - 1}__"
-
-    source = _TOKEN.sub(protect, " ".join(text.splitlines())).strip()
-    if "#" in _TOKEN.sub("", source):
-        raise _unreadable(text, "# would hide the rest of it")
+    A test of something undefined in the ``columns``, such as ``log(x) > 0`` at x = -1, gives NaN.
+    """
     try:
-        with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
-            tree = ast.parse(source, mode="eval").body
-    except (SyntaxError, ValueError) as error:
-        raise _unreadable(text, getattr(error, "msg", "it has an invalid character")) from None
-    except (RecursionError, MemoryError):
-        raise FormulaError(_TOO_DEEP) from None
-    _require_shallow(tree)
-    names = {f"__name{index}__": name for index, name in enumerate(written)}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Name):
-            node.id = names.get(node.id, node.id)
-    return tree
-
-
-def _unreadable(text: str, reason: str) -> FormulaError:
-    return FormulaError(
-        f"Cannot read {text.strip()!r}: {reason}. Put a name that has spaces or signs in "
-        "`backticks`."
-    )
-
-
-def _require_shallow(tree: ast.expr) -> None:
-    level: list[ast.AST] = [tree]
-    for _ in range(MAX_CHAINED_OPERATIONS + 2):
-        if not (level := [child for node in level for child in ast.iter_child_nodes(node)]):
-            return
-    raise FormulaError(_TOO_DEEP)
-
-
-def value_names(tree: ast.expr) -> list[str]:
-    """The names that stand for values, rather than for functions or modules, in reading order."""
-    nodes = list(ast.walk(tree))
-    others = {id(node.func) for node in nodes if isinstance(node, ast.Call)}
-    others |= {
-        id(node.value)
-        for node in nodes
-        if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") in ("np", "contr")
-    }
-    names = [node for node in nodes if isinstance(node, ast.Name) and id(node) not in others]
-    return list(dict.fromkeys(node.id for node in sorted(names, key=lambda n: n.col_offset)))
-
-
-def to_graph(tree: ast.expr, values: Mapping[str, Any]) -> Any:
-    """The expression, with a tensor for each name. ``pi`` needs none."""
-    try:
-        return _graph(tree, values)
+        return _graph(tree, values, columns)
     except RecursionError:
-        raise FormulaError(_TOO_DEEP) from None
+        raise FormulaError(TOO_DEEP) from None
 
 
-def _graph(node: ast.expr, values: Mapping[str, Any]) -> Any:
+def _graph(node: ast.expr, values: Mapping[str, Any], columns: Collection[str]) -> Any:
     match node:
         case ast.Constant(value=int(number) | float(number)) if abs(number) < 1e308:
             return pt.constant(float(number), dtype="float64")
         case ast.Name(id=name) if name in values:
             return values[name]
-        case ast.Name(id="pi") | ast.Attribute(value=ast.Name(id="np"), attr="pi"):
-            return pt.constant(np.pi)
+        case ast.Name(id=name) | ast.Attribute(ast.Name(id="np"), name) if name in CONSTANTS:
+            return pt.constant(CONSTANTS[name], dtype="float64")
         case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
-            return _OPERATORS[type(op)](_graph(left, values), _graph(right, values))
+            first, second = _graph(left, values, columns), _graph(right, values, columns)
+            return _OPERATORS[type(op)](first, second)
         case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
-            return _OPERATORS[type(op)](_graph(operand, values))
+            return _OPERATORS[type(op)](_graph(operand, values, columns))
         case ast.Compare(left, ops, rest) if all(type(op) in _OPERATORS for op in ops):
-            terms = [_graph(term, values) for term in (left, *rest)]
+            terms = [_graph(term, values, columns) for term in (left, *rest)]
             tests = (_OPERATORS[type(op)](*terms[i : i + 2]) for i, op in enumerate(ops))
-            return reduce(operator.and_, tests).astype("float64")
-        case ast.Call(
-            ast.Name(id=name) | ast.Attribute(value=ast.Name(id="np"), attr=name), args, []
+            result = reduce(operator.and_, tests).astype("float64")
+            return _if_defined(result, [left, *rest], terms, columns)
+        case ast.Call(ast.Name(id="log"), [value, base], []) | ast.Call(
+            ast.Name(id="log"), [value], [ast.keyword("base", base)]
         ):
+            return pt.log(_graph(value, values, columns)) / pt.log(_graph(base, values, columns))
+        case ast.Call(ast.Name(id=name) | ast.Attribute(ast.Name(id="np"), name), args, []):
             if name not in FUNCTIONS:
                 raise FormulaError(
-                    f"{name!r} is not a known function. {suggestion(name, FUNCTIONS)}"
+                    f"{name!r} is not a known function of arithmetic, so compute it as a column. "
+                    f"{suggestion(name, FUNCTIONS)}"
                 )
             function, count = FUNCTIONS[name]
             if len(args) != count:
                 raise FormulaError(f"{name}() takes {count} argument(s), not {len(args)}.")
-            return function(*(_graph(argument, values) for argument in args))
+            terms = [_graph(argument, values, columns) for argument in args]
+            tested = 1 if function is pt.where else 0
+            return _if_defined(function(*terms), args[:tested], terms[:tested], columns)
     raise FormulaError(
         f"{ast.unparse(node)!r} is not arithmetic. A formula may hold numbers, names, + - * / ** "
-        "%, comparisons and functions; for anything else, use a callable."
+        "%, comparisons and functions; for anything else, use a callable or make it a column."
     )
+
+
+def _if_defined(
+    result: Any, nodes: list[ast.expr], terms: list[Any], columns: Collection[str]
+) -> Any:
+    """A test's result, or NaN where something that it computes from columns alone is NaN."""
+    for node, term in zip(nodes, terms, strict=True):
+        names = value_names(node)
+        computed = any(isinstance(part, ast.Call | ast.BinOp) for part in ast.walk(node))
+        if computed and names and all(name in columns for name in names):
+            result = pt.where(pt.isnan(term), np.nan, result)
+    return result
 
 
 def split_formula(formula: str) -> tuple[str, str]:

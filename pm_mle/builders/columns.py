@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -10,7 +11,9 @@ import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 
-from pm_mle.builders.arithmetic import parse, to_graph, value_names
+from pm_mle.builders.arithmetic import CONSTANTS, to_graph
+from pm_mle.builders.origin import current_origin
+from pm_mle.builders.syntax import function_of, in_formula, parse, value_names
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, DataError, FormulaError, listing
 from pm_mle.core.spelling import first_stray, fold
@@ -36,6 +39,7 @@ class Numbers:
     def __init__(self, role: str, source: Any, table: Table, demand: Demand = FINITE) -> None:
         self.role, self.source, self.demand = role, source, demand
         self._tree: ast.expr | None = None
+        self._as_r = current_origin().as_r
         if isinstance(source, Real) and not isinstance(source, bool):
             if not demand[1](np.array(float(source))):
                 raise ArgumentError(f"{role} must be {demand[0]}, not {source}.")
@@ -45,16 +49,13 @@ class Numbers:
                 f"{role} must be a number or a column name, not a {type(source).__name__}. "
                 "Put values for each row in a column of the data."
             )
-        elif source in table.names or not set(source) & set("`()+-*/^<>="):
+        elif source in table.names or not set(source) & set("`()+-*/^<>=%&|!"):
             self.columns = [source]
         else:
-            tree = parse(source)
-            self.columns = [n for n in value_names(tree) if n != "pi" or n in table.names]
+            tree = parse(source, table.names)
+            self.columns = [n for n in value_names(tree) if n in table.names or n not in CONSTANTS]
             self._tree = None if isinstance(tree, ast.Name) and self.columns else tree
-            if source.startswith("cbind("):
-                raise FormulaError(
-                    "Name the successes on the left of ~, and pass the totals as trials=."
-                )
+            _refuse_other_responses(tree)
 
     @property
     def is_column(self) -> bool:
@@ -63,7 +64,8 @@ class Numbers:
     def __call__(self, table: Table) -> Array:
         if self._tree is not None:
             given = {pt.dvector(name): table.numbers(name).astype(float) for name in self.columns}
-            graph = to_graph(self._tree, {variable.name: variable for variable in given})
+            named = {variable.name: variable for variable in given}
+            graph = to_graph(self._tree, named, named if self._as_r else ())
             values = evaluate([graph], given=given)[0]
         else:
             values = table.numbers(self.columns[0]) if self.columns else self.source
@@ -76,6 +78,43 @@ class Numbers:
         return values
 
 
+def _refuse_other_responses(tree: ast.expr) -> None:
+    """Name the equivalent of what R allows on the left of ~, other than arithmetic."""
+    if function_of(tree) == "cbind":
+        raise FormulaError(
+            "cbind(successes, failures) is the response of mle.bernoulli. Several measurements "
+            "need a model each."
+        )
+    for node in ast.walk(tree):
+        match node:
+            case ast.Compare(ast.Name(id=name), [ast.Eq()], [ast.Constant(value=str(level))]):
+                advice = f"{in_formula(name)} on the left of ~, and pass success={level!r}"
+            case ast.Call(ast.Name(id="factor" | "as.factor"), [ast.Name(id=name)]):
+                advice = f"{in_formula(name)} on the left of ~, and name its level 1 as success="
+            case _:
+                continue
+        raise FormulaError(
+            f"{ast.unparse(node)!r} is not arithmetic. For a binary response, write {advice}."
+        )
+
+
+def split_counts(response: str, table: Table) -> tuple[str, str] | None:
+    """For ``cbind(successes, failures)``, the text of the successes and of the trials."""
+    if response in table.names or not response.startswith("cbind"):
+        return None
+    match parse(response, table.names):
+        case ast.Call(ast.Name(id="cbind"), [successes, failures], []):
+            for node in (*ast.walk(successes), *ast.walk(failures)):
+                if isinstance(node, ast.Name):
+                    node.id = in_formula(node.id)
+            match failures:
+                # A prediction for cbind(k, n - k) then needs only n.
+                case ast.BinOp(trials, ast.Sub(), part) if ast.dump(part) == ast.dump(successes):
+                    return ast.unparse(successes), ast.unparse(trials)
+            return ast.unparse(successes), ast.unparse(ast.BinOp(successes, ast.Add(), failures))
+    return None
+
+
 class Outcomes:
     """A binary response as 0 and 1, or counts of successes. It keeps its first levels."""
 
@@ -86,6 +125,7 @@ class Outcomes:
             )
         self._response, self._success, self._trials = response, success, trials
         self._codes: dict[Any, int] | None = None
+        self._fold = partial(fold, form="NFKC" if current_origin().as_r else "NFC")
         self.columns = response.columns
         self.notes: list[str] = []
 
@@ -125,7 +165,7 @@ class Outcomes:
             if many and first_stray(column) is not None and (doubt := table.doubt(self.columns[0])):
                 raise DataError(doubt)
             self._codes = self._learn(column)
-        codes = np.array([self._codes.get(fold(level), -1) for level in column.categories])[
+        codes = np.array([self._codes.get(self._fold(level), -1) for level in column.categories])[
             column.codes
         ]
         demand = (
@@ -137,11 +177,12 @@ class Outcomes:
     def _learn(self, column: Any) -> dict[Any, int]:
         name, seen = repr(self._response.source), list(column.remove_unused_categories().categories)
         levels = list(column.categories) if len(column.categories) == 2 else seen
-        folded = dict.fromkeys(map(fold, levels))
+        folded = dict.fromkeys(map(self._fold, levels))
         words = next((pair for pair in _BINARY_WORDS if folded.keys() <= set(pair)), ())
         if len(folded) < len(levels) and not words:
             raise DataError(
-                f"Some levels of {name} differ only in case or spacing: {listing(levels)}."
+                f"Some levels of {name} differ only in case or spacing, or in Unicode form: "
+                f"{listing(levels)}."
             )
         if self._success is None:
             if not words and not (column.ordered and len(levels) == 2):
@@ -152,11 +193,11 @@ class Outcomes:
             self._success = words[1] if words else levels[1]
         if isinstance(self._success, str) and column.categories.dtype.kind in "fiub":
             self._success = _as_number(self._success)
-        if fold(self._success) not in (*folded, *words):
+        if self._fold(self._success) not in (*folded, *words):
             raise ArgumentError(
                 f"success={self._success!r} is not a level of {name}, which has {listing(levels)}."
             )
-        return {level: int(level == fold(self._success)) for level in (*folded, *words)}
+        return {level: int(level == self._fold(self._success)) for level in (*folded, *words)}
 
 
 def _as_number(level: str) -> Any:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from pm_mle.builders.syntax import in_formula
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import DataError
 from pm_mle.core.spelling import twin_levels
@@ -12,11 +13,6 @@ from pm_mle.core.table import Table
 _CROWDED = 0.75
 _CROWDED_IN_C = 0.9
 _FEW_LEVELS = 8
-
-
-def in_formula(name: str) -> str:
-    """A column's name as a formula has to spell it."""
-    return name if name.isidentifier() else f"`{name}`"
 
 
 def whole_if_possible(column: Array) -> Array:
@@ -32,15 +28,15 @@ def refuse_numbers_as_text(table: Table, name: str) -> None:
 
 
 def refuse_twin_levels(table: Table, name: str, column: pd.Categorical) -> None:
-    """Refuse levels that differ only in case or spacing."""
+    """Refuse levels that differ only in case, spacing or Unicode form."""
     if twins := twin_levels(column.categories):
         first, second = (
             f"{level!r} ({table.row(int(np.argmax(column == level)))})" for level in twins
         )
         raise DataError(
             f"Column {name!r} has the levels {first} and {second}, which differ only in case or "
-            "spacing. Spell them alike. If they are different levels, list them all, as in "
-            f"C({in_formula(name)}, levels=[...])."
+            "spacing, or in Unicode form. Spell them alike. If they are different levels, list "
+            f"them all, as in C({in_formula(name)}, levels=[...])."
         )
 
 
@@ -49,7 +45,7 @@ def refuse_a_level_for_each_row(name: str, levels: int, rows: int, *, in_c: bool
     if levels > _FEW_LEVELS and levels > (_CROWDED_IN_C if in_c else _CROWDED) * rows:
         written = in_formula(name)
         remedy = (
-            f"If it is a measurement, write {written} without C()."
+            f"If it is a measurement, write {written} without C() or factor()."
             if in_c
             else "If it only names the rows, take it out of the formula."
         )

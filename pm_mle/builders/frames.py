@@ -3,17 +3,18 @@
 import ast
 from typing import Any
 
-from pm_mle.builders.arithmetic import parse, value_names
 from pm_mle.builders.columns import Outcomes
 from pm_mle.builders.design import Design
+from pm_mle.builders.functions import AS_LEVELS, LEARNING
 from pm_mle.builders.grouping import Grouping
 from pm_mle.builders.recipe import TableRecipe
-from pm_mle.builders.vetting import STATEFUL
+from pm_mle.builders.syntax import function_of
+from pm_mle.builders.variables import Variable
 from pm_mle.core.errors import ArgumentError, FormulaError
 from pm_mle.core.survey import survey
 from pm_mle.core.table import Table
 
-_BOUNDED = {"knots", "lower_bound", "upper_bound"}
+_ALL_KNOTS = ({"knots", "lower_bound", "upper_bound"}, {"knots", "Boundary.knots"})
 
 
 def stand_in_table(frame: Any, recipe: TableRecipe, priors: Any) -> Table:
@@ -35,23 +36,33 @@ def stand_in_table(frame: Any, recipe: TableRecipe, priors: Any) -> Table:
             levels.update(piece.columns)
         elif isinstance(piece, Design):
             levels.update(filter(piece.uses_levels, piece.columns))
-            for factor in {f for term in piece.structure.values() for f in term.factors}:
-                if factor not in piece.columns:
-                    derived.update(_checked_levels(factor))
+            for variable in piece.variables:
+                _refuse_learning(variable)
+                if variable.function in {*AS_LEVELS, "cut", "ifelse"}:
+                    derived.update(variable.columns)
     return Table(survey(frame, recipe.columns, levels, derived))
 
 
-def _checked_levels(factor: str) -> list[str]:
-    """The names in a factor if it has levels. Refuses one that would learn from the sample."""
-    tree = parse(factor, caret_is_power=False)
-    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
-        name = getattr(call.func, "id", "")
-        given = {keyword.arg: keyword.value for keyword in call.keywords}
-        raw = name == "poly" and getattr(given.get("raw"), "value", None) is True
-        if name in STATEFUL - {"Q"} and not raw and not (name == "bs" and given.keys() >= _BOUNDED):
-            raise FormulaError(
-                f"The term {factor!r} takes its centre, scale or knots from the rows, and only a "
-                "sample of a Dask frame is at hand. Write the numbers in, as in I(x - 50), or "
-                "build the model on a table in memory and pass the frame to mle.fit as data=."
-            )
-    return value_names(tree) if factor.startswith("C(") else []
+def _refuse_learning(variable: Variable) -> None:
+    if any(function_of(call) in LEARNING and not _is_given(call) for call in variable.calls):
+        raise FormulaError(
+            f"The term {variable.label!r} takes its centre, scale or knots from the rows, and only "
+            "a sample of a Dask frame is at hand. Write the numbers in, as in I(x - 50), or build "
+            "the model on a table in memory and pass the frame to mle.fit as data=."
+        )
+
+
+def _is_given(call: ast.Call) -> bool:
+    """Whether a call's arguments leave it nothing to learn."""
+    given = {keyword.arg: keyword.value for keyword in call.keywords}
+    match function_of(call):
+        case "poly":
+            return "raw" in given and ast.unparse(given["raw"]) in ("True", "TRUE", "T")
+        case "bs" | "ns":
+            return any(given.keys() >= names for names in _ALL_KNOTS)
+        case "cut":
+            breaks = call.args[1] if len(call.args) > 1 else given.get("breaks")
+            match breaks:
+                case ast.List([_, _, *_]) | ast.Call(ast.Name(id="c" | "seq"), [_, _, *_]):
+                    return True
+    return False

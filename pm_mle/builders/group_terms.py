@@ -4,10 +4,12 @@ import re
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from pm_mle.builders.formula_text import outer_operators
+from pm_mle.builders.syntax import QUOTED
 from pm_mle.core.errors import FormulaError
 
-_COLUMN = re.compile(r"\s*(C\(\s*)?(?:`([^`]*)`|([^\W\d][\w.]*))(?(1)\s*\))\s*([:/]|$)")
+_COLUMN = re.compile(
+    r"\s*((?:C|factor|as\.factor)\(\s*)?(?:`([^`]*)`|([^\W\d][\w.]*))(?(1)\s*\))\s*([:/]|$)"
+)
 
 
 class GroupTerm(NamedTuple):
@@ -20,8 +22,7 @@ class GroupTerm(NamedTuple):
 
 def split_group_terms(text: str) -> tuple[str, list[GroupTerm]]:
     """The fixed part of a right-hand side, and its group terms."""
-    masked = outer_operators(text)
-    if "|" not in masked:
+    if "|" not in text or "|" not in (masked := _outer_operators(text)):
         return text, []
     depths = list(accumulate((c == "(") - (c == ")") for c in masked))
     cuts = [i for i, c in enumerate(masked) if c in "+-" and not depths[i]]
@@ -55,3 +56,16 @@ def _groupings(text: str) -> list[tuple[str, ...]]:
         f"Cannot group by {text.strip()!r}. After | comes a column, a:b for the combinations of "
         "two, or a/b for b nested in a. Put a name that has spaces or signs in `backticks`."
     )
+
+
+def _outer_operators(text: str) -> str:
+    """A formula with all but its own operators, brackets and plain names blanked out."""
+    masked = re.sub(QUOTED, lambda match: "_" * len(match[0]), text)
+    # Blank out the insides of calls and braces, where operators are Python's.
+    depth, outer = 0, []
+    for index, character in enumerate(masked):
+        opens_call = character == "(" and bool(re.match(r"[\w\]]", masked[index - 1 : index]))
+        inside = depth > 0 or opens_call or character == "{"
+        depth += (character in "({") - (character in ")}") if inside else 0
+        outer.append("_" if inside else character)
+    return "".join(outer)

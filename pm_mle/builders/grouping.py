@@ -8,25 +8,24 @@ import pandas as pd
 from pm_mle.builders.factors import refuse_twin_levels, whole_if_possible
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import DataError
-from pm_mle.core.recipe import Groups
-from pm_mle.core.spelling import fold
+from pm_mle.core.recipe import Groups, Origin
+from pm_mle.core.spelling import fold, without_unused
 from pm_mle.core.table import Table
 
 
 class Grouping:
     """The combinations of some columns, as a dimension of the model."""
 
-    def __init__(self, columns: list[str], dim: str) -> None:
-        self.columns, self.dim = columns, dim
+    def __init__(self, columns: list[str], dim: str, origin: Origin) -> None:
+        self.columns, self.dim, self._origin = columns, dim, origin
 
     def groups(self, table: Table) -> tuple[Groups, Array]:
         """The groups that a table has, in order, and each row's place among them."""
-        columns = [
-            self._column(table, name, None).remove_unused_categories() for name in self.columns
-        ]
+        columns = [without_unused(self._column(table, name, None)) for name in self.columns]
         places = np.zeros(len(table), dtype=np.int64)
         for name, column in zip(self.columns, columns, strict=True):
-            refuse_twin_levels(table, name, column)
+            if self._origin.as_r:
+                refuse_twin_levels(table, name, column)
             places = pd.factorize(places * len(column.categories) + column.codes, sort=True)[0]
         examples = np.empty(places.max() + 1, dtype=np.int64)
         examples[places] = np.arange(len(places))
@@ -56,7 +55,7 @@ class Grouping:
 
 
 def _refuse_respelt(table: Table, name: str, column: Any, new: Any, fitted: Any) -> None:
-    """A fitted group in another type, case or spacing would silently count as a new one."""
+    """A fitted group in another type or spelling would silently count as a new one."""
     known = {fold(str(level)): level for level in fitted} if len(new) else {}
     for level in new:
         if (same := known.get(fold(str(level)))) is not None and (column == level).any():

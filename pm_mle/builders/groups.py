@@ -10,6 +10,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from pm_mle.builders.design import Design
+from pm_mle.builders.formula_text import linear_terms
 from pm_mle.builders.group_terms import GroupTerm
 from pm_mle.builders.grouping import Grouping
 from pm_mle.builders.priors import Priors
@@ -32,10 +33,12 @@ class RandomEffects:
         self._recipe, self._name = recipe, ":".join(columns)
         # ArviZ keeps this name for the stacked chains and draws.
         self._dim = recipe.name(f"{self._name}_" if self._name == "sample" else self._name)
-        self._index = recipe.add(f"{self._dim}_index", Grouping(columns, self._dim))
+        self._index = recipe.add(f"{self._dim}_index", Grouping(columns, self._dim, recipe.origin))
         self._parts = []
         for term in terms:
-            design = Design(term.varying, table, exclude)
+            design = Design(
+                linear_terms(term.varying, table, exclude, recipe.origin), recipe.origin
+            )
             name = recipe.add(f"{self._dim}_design", design, for_mean=True)
             self._parts.append((design, name, term.correlated))
 

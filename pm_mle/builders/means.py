@@ -1,8 +1,7 @@
 """The three ways to write f: a linear formula, an arithmetic formula, and a callable."""
 
 import inspect
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -13,19 +12,23 @@ from pymc.distributions.distribution import support_point
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import applys_between
 
-from pm_mle.builders.arithmetic import parse, to_graph, value_names
+from pm_mle.builders.arithmetic import CONSTANTS, to_graph
 from pm_mle.builders.design import Design
-from pm_mle.builders.formula_text import BOOLEAN_SUM, outer_operators
+from pm_mle.builders.formula_text import linear_terms, without_offsets
 from pm_mle.builders.group_terms import split_group_terms
 from pm_mle.builders.groups import RandomEffects
 from pm_mle.builders.priors import Priors, declare_parameter
 from pm_mle.builders.recipe import TableRecipe
+from pm_mle.builders.syntax import parse, value_names
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, DataError, FormulaError, listing, suggestion
 from pm_mle.core.table import Table
 from pm_mle.graph.kernels import scalar_op
 from pm_mle.graph.program import Program, evaluate
 
+_BOOLEAN_SUM = (
+    "A sum of comparisons would be their logical or. Write 1 * (x > 0) + (x > 1) to count them."
+)
 _TENSOR_ADVICE = (
     "Its arguments are PyTensor tensors. np.exp, np.log and the like work on them, but write "
     "pt.where, pt.maximum, pt.clip, pt.sigmoid, pt.cumsum, pt.eq(a, b) for a == b, and @ for "
@@ -49,16 +52,21 @@ class LinearMean:
         table: Table,
         recipe: TableRecipe,
         exclude: list[str],
+        totals: Sequence[str] = (),
         *,
         of_sigma: bool = False,
     ) -> None:
         prefix = "sigma_" if of_sigma else ""
         text, terms = (text, []) if of_sigma else split_group_terms(text)
         groupings = dict.fromkeys(term.columns for term in terms)
-        # A dot stands for the other columns, which the groups are not among.
-        grouped = [name for columns in groupings for name in columns]
-        others = grouped * bool(re.search(r"(?<![\w.])\.(?![\w.])", outer_operators(text)))
-        self._design = Design(text, table, [*exclude, *others], recipe.has_known_errors)
+        # A dot stands for the other columns, which the groups and the totals are not among.
+        spoken_for = [*totals, *(name for columns in groupings for name in columns)]
+        formula = linear_terms(text, table, exclude, recipe.origin, spoken_for)
+        # The arithmetic in each offset() of the mean's formula.
+        self.offsets: list[str] = []
+        if not of_sigma:
+            formula, self.offsets = without_offsets(formula)
+        self._design = Design(formula, recipe.origin, recipe.has_known_errors)
         self._bare = not of_sigma
         self._name = recipe.name("log_sigma" if of_sigma else "beta")
         self._dim = recipe.name(f"{prefix}term")
@@ -140,8 +148,9 @@ class ArithmeticMean(_NonlinearMean):
     def __init__(
         self, text: str, params: Mapping[str, Any], table: Table, recipe: TableRecipe
     ) -> None:
-        self._tree = parse(text)
-        names = [n for n in value_names(self._tree) if n != "pi" or n in table.names or n in params]
+        known = {*table.names, *params}
+        self._tree, self._as_r = parse(text, known), recipe.origin.as_r
+        names = [name for name in value_names(self._tree) if name in known or name not in CONSTANTS]
         super().__init__(names, params, table, recipe, vectors_only=True)
 
     def declare(self, model: Any, priors: Priors, centre: float, spread: float) -> Any:
@@ -150,7 +159,7 @@ class ArithmeticMean(_NonlinearMean):
             raise ArgumentError(
                 f"A formula's parameters are scalars, unlike {listing(arrays)}. Use a callable."
             )
-        return to_graph(self._tree, tensors)
+        return to_graph(self._tree, tensors, self._data if self._as_r else ())
 
 
 class CallableMean(_NonlinearMean):
@@ -186,7 +195,7 @@ class CallableMean(_NonlinearMean):
         )
         for node in applys_between([], [result]):
             if isinstance(scalar_op(node.op), ps.Add) and node.outputs[0].dtype == "bool":
-                raise FormulaError(BOOLEAN_SUM)
+                raise FormulaError(_BOOLEAN_SUM)
         return result
 
     def _traced(self, tensors: dict[str, Any]) -> Any:

@@ -1,5 +1,6 @@
 """The two builders."""
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,11 +12,12 @@ import pytensor.tensor as pt
 from pymc.math import invprobit
 
 from pm_mle.builders.arithmetic import split_formula
-from pm_mle.builders.columns import COUNT, POSITIVE, Numbers, Outcomes
+from pm_mle.builders.columns import COUNT, POSITIVE, Numbers, Outcomes, split_counts
 from pm_mle.builders.frames import stand_in_table
 from pm_mle.builders.means import ArithmeticMean, CallableMean, LinearMean, Mean
 from pm_mle.builders.priors import Priors
 from pm_mle.builders.recipe import TableRecipe
+from pm_mle.builders.syntax import in_formula
 from pm_mle.core.errors import ArgumentError, DataError, FormulaError, listing, require_choice
 from pm_mle.core.partitions import is_dask_frame
 from pm_mle.core.recipe import Call
@@ -152,8 +154,14 @@ def bernoulli(
     --------
     >>> model = bernoulli("y ~ x", {"x": [1, 2, 3, 4, 5], "y": [0, 1, 0, 1, 1]}, priors="weak")
     """
-    draft = _Draft(f, data, response, params, offset, priors)
+    draft = _Draft(f, data, response, params, offset, priors, counts=True)
     draft.record("bernoulli", link=link, trials=trials, success=success)
+    if draft.trials is not None:
+        if trials is not None:
+            raise ArgumentError(
+                "cbind(successes, failures) gives the trials, so leave out trials=."
+            )
+        trials = draft.trials
     if link is None and params is not None:
         raise ArgumentError(
             'A nonlinear f must name its link: link="identity" if f is the probability itself, '
@@ -178,7 +186,15 @@ class _Draft:
     """What the two builders have in common: the table, the response and the predictor."""
 
     def __init__(
-        self, f: Any, data: Any, response: str | None, params: Any, offset: Any, priors: Any
+        self,
+        f: Any,
+        data: Any,
+        response: str | None,
+        params: Any,
+        offset: Any,
+        priors: Any,
+        *,
+        counts: bool = False,
     ) -> None:
         self._frame = data.copy() if is_dask_frame(data) else None
         self.table = table = Table(
@@ -186,10 +202,11 @@ class _Draft:
         )
         self.priors = Priors(priors)
         _check_params(params)
+        params = params and {name: _own(start) for name, start in params.items()}
         self._arguments = {
             "f": f,
             "response": response,
-            "params": None if params is None else dict(params),
+            "params": params,
             "offset": offset,
             "priors": dict(priors) if isinstance(priors, Mapping) else priors,
         }
@@ -205,6 +222,10 @@ class _Draft:
             description = f"{response} ~ {right}"
         else:
             raise ArgumentError(f"f must be a formula or a callable, not a {type(f).__name__}.")
+        self.trials, totals = None, []
+        if counts and isinstance(response, str) and (parts := split_counts(response, table)):
+            response, self.trials = parts
+            totals = Numbers("trials", self.trials, table).columns
         self.response = Numbers("The response", response, table)
         if clash := set(params or ()) & set(self.response.columns):
             raise ArgumentError(f"{listing(clash)} is both the response and a parameter.")
@@ -216,7 +237,8 @@ class _Draft:
         elif params is not None:
             self._mean = ArithmeticMean(right, params, table, recipe)
         else:
-            self._mean = LinearMean(right, table, recipe, self.response.columns)
+            self._mean = LinearMean(right, table, recipe, self.response.columns, totals)
+            offset = _with_offsets(offset, self._mean.offsets, table)
         self.name = recipe.name(
             self.response.columns[0] if self.response.is_column else str(response)
         )
@@ -227,7 +249,7 @@ class _Draft:
     def record(self, builder: str, **own: Any) -> None:
         """Keep a call with a formula, so that a saved fit can repeat it."""
         if not callable(self._arguments["f"]):
-            self.recipe.call = Call(builder, self._arguments | own)
+            self.recipe.call = Call(builder, self._arguments | own, self.recipe.origin)
 
     def open(self) -> pm.Model:
         """A new model that holds the data."""
@@ -256,6 +278,20 @@ class _Draft:
         if self._frame is not None:
             guard(self._model)
         return self._model
+
+
+def _with_offsets(offset: Any, others: list[str], table: Table) -> Any:
+    """The argument ``offset`` plus those of the formula, which R adds up too."""
+    if not others:
+        return offset
+    if offset is not None:
+        Numbers("offset", offset, table)
+        others = [*others, f"({in_formula(offset) if offset in table.names else offset})"]
+    return " + ".join(others)
+
+
+def _own(start: Any) -> Any:
+    return copy.deepcopy(start) if isinstance(start, list | np.ndarray) else start
 
 
 def _check_params(params: Any) -> None:

@@ -8,6 +8,8 @@ import pytensor
 
 from pm_mle.builders.design import Design
 from pm_mle.builders.grouping import Grouping
+from pm_mle.builders.origin import current_origin
+from pm_mle.builders.vetting import require_listed
 from pm_mle.core.arrays import Array
 from pm_mle.core.recipe import RECIPE_TAG, Call, Rows, Term
 from pm_mle.core.table import Table
@@ -29,6 +31,7 @@ class TableRecipe:
 
     def __init__(self, description: str, reserved: Iterable[str]) -> None:
         self.description = description
+        self.origin = current_origin()
         self.frame: Any = None
         self.call: Call | None = None
         self.coefficients: str | None = None
@@ -80,7 +83,7 @@ class TableRecipe:
     def require_listed_terms(self) -> None:
         for piece in self._pieces.values():
             if isinstance(piece, Design):
-                piece.require_listed_terms()
+                require_listed(piece.variables)
 
     def has_known_errors(self) -> bool:
         """Whether there are trials or a known σ, with which a coefficient for each row is sound."""

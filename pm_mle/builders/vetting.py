@@ -1,34 +1,28 @@
-"""The fixed list of what a formula from a file may hold, since formulaic runs terms by ``eval``."""
+"""The fixed list of what a formula from a file may hold, since its terms are run by ``eval``."""
 
 import ast
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any
+from collections.abc import Collection, Iterable
 
-from formulaic.utils.code import format_expr, sanitize_variable_names
-
+from pm_mle.builders import functions
+from pm_mle.builders.variables import Variable
 from pm_mle.core.errors import FormulaError
 
-# Of NumPy, which may be written with or without `np.`.
+# Of NumPy, written after `np.`.
 _NUMPY = (
     "abs absolute arccos arccosh arcsin arcsinh arctan arctan2 arctanh cbrt ceil clip cos cosh "
     "deg2rad exp exp2 expm1 floor hypot log log10 log1p log2 logical_and logical_not logical_or "
     "max maximum mean median min minimum power radians reciprocal round sign sin sinh sqrt square "
     "std tan tanh where"
 )
-# These keep a state, which formulaic looks up by pasting the call's text into more code.
-_STATEFUL = "Q bs cc center cr cs lag poly scale standardize"
 _CONTRASTS = (
     "Diff Helmert Poly Sum Treatment contr.SAS contr.custom contr.diff contr.helmert contr.poly "
     "contr.sum contr.treatment"
 )
-STATEFUL = frozenset(_STATEFUL.split())
 FUNCTIONS = frozenset(
-    ["C", "I", "exp10", *STATEFUL, *_CONTRASTS.split()]
-    + [prefix + name for name in _NUMPY.split() for prefix in ("", "np.")]
+    [*functions.FUNCTIONS.keys() - {"contr", "hashed", "np"}, *_CONTRASTS.split()]
+    + [f"np.{name}" for name in _NUMPY.split()]
 )
-CONSTANTS = frozenset(["pi", "np.pi", "np.e", "np.inf", "int", "float", *_CONTRASTS.split()])
+CONSTANTS = frozenset([*functions.CONSTANTS, "np.pi", "np.e", "np.inf", *_CONTRASTS.split()])
 METHODS = frozenset(
     "abs astype between clip isin max mean median min round std".split()  # noqa: SIM905
 )
@@ -36,39 +30,18 @@ TEXT_METHODS = frozenset(["casefold", "lower", "strip", "upper"])
 _OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.BitAnd, ast.BitOr)
 _MAX_CONSTANT_POWER = 400
 
-_RESTRICTED = ContextVar("restricted", default=False)
 
-
-@contextmanager
-def only_listed_terms() -> Iterator[None]:
-    """A context in which a builder refuses, before running it, any term outside the list."""
-    token = _RESTRICTED.set(True)
-    try:
-        yield
-    finally:
-        _RESTRICTED.reset(token)
-
-
-def vet(formula: Any, columns: Collection[str]) -> None:
-    """Inside `only_listed_terms`, raise unless formulaic may run a formula on these columns."""
-    if not _RESTRICTED.get():
-        return
-    for factor in (factor for term in formula for factor in term.factors):
-        if factor.eval_method.value == "python" and not _is_listed(factor.expr, columns):
+def require_listed(variables: Iterable[Variable]) -> None:
+    """Raise unless each variable is safe to run."""
+    for variable in variables:
+        try:
+            listed = _is_value(variable.tree, variable.columns)
+        except RecursionError:
+            listed = False
+        if not listed:
             raise FormulaError(
-                f"The term {factor.expr!r} is outside the list of functions that a file may use."
+                f"The term {variable.label!r} is outside the list of functions that a file may use."
             )
-
-
-def _is_listed(expr: str, columns: Collection[str]) -> bool:
-    # These are formulaic's own two steps from a factor to the tree that it compiles. The first
-    # adds a Python name for each column in backticks.
-    names = dict.fromkeys(columns)
-    try:
-        tree = ast.parse(sanitize_variable_names(expr, names, {}), mode="eval").body
-        return _is_value(tree, names)
-    except (SyntaxError, ValueError, IndexError, RecursionError):
-        return False
 
 
 def _is_value(node: ast.expr, columns: Collection[str]) -> bool:
@@ -91,8 +64,8 @@ def _is_value(node: ast.expr, columns: Collection[str]) -> bool:
             return all(_is_argument(side, columns) for side in (left, *rest))
         case ast.Call(function, arguments, keywords):
             return (
-                _is_callee(function, node, columns)
-                and all(each.arg and not each.arg.startswith("_") for each in keywords)
+                _is_callee(function, columns)
+                and all(each.arg and not each.arg.startswith(("_", ".")) for each in keywords)
                 and all(
                     _is_argument(a, columns) for a in (*arguments, *(k.value for k in keywords))
                 )
@@ -111,9 +84,9 @@ def _is_argument(node: ast.expr | None, columns: Collection[str]) -> bool:
     return node is not None and _is_value(node, columns)
 
 
-def _is_callee(function: ast.expr, call: ast.Call, columns: Collection[str]) -> bool:
-    if (name := ast.unparse(function)) in FUNCTIONS:
-        return name not in STATEFUL or not set(format_expr(call)) & set('"\\')
+def _is_callee(function: ast.expr, columns: Collection[str]) -> bool:
+    if ast.unparse(function) in FUNCTIONS:
+        return True
     match function:
         case ast.Attribute(ast.Attribute(owner, "str"), method) if method in TEXT_METHODS:
             return _has_column(owner, columns) and _is_value(owner, columns)
@@ -123,10 +96,8 @@ def _is_callee(function: ast.expr, call: ast.Call, columns: Collection[str]) -> 
 
 
 def _has_column(tree: ast.expr, columns: Collection[str]) -> bool:
-    return any(
-        isinstance(node, ast.Name) and (node.id in columns or node.id == "Q")
-        for node in ast.walk(tree)
-    )
+    """Whether an expression has a value for each row, which NumPy computes in fixed precision."""
+    return any(isinstance(node, ast.Name) and node.id in columns for node in ast.walk(tree))
 
 
 def _is_modest_power(base: ast.expr, exponent: ast.expr) -> bool:

@@ -51,11 +51,24 @@ class Term:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """Where a formula comes from, which decides how it is read."""
+
+    # False for a file from release 0.1, which had formulaic's operators and Python's logic.
+    as_r: bool = True
+    # By the text of each call such as scale(x), its centre, scale, knots or levels.
+    learnt: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # The terms of a file are vetted before they are run.
+    from_file: bool = False
+
+
+@dataclass(frozen=True)
 class Call:
     """How a builder was called with a formula: its name, and its arguments other than the data."""
 
     builder: str
     arguments: dict[str, Any]
+    origin: Origin
 
 
 class Recipe(Protocol):

@@ -10,9 +10,9 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 
 from pm_mle.builders import bernoulli, gaussian
-from pm_mle.builders.vetting import only_listed_terms
+from pm_mle.builders.origin import rebuilding
 from pm_mle.core.errors import ModelError, listing
-from pm_mle.core.recipe import Rows
+from pm_mle.core.recipe import Origin, Rows
 from pm_mle.core.table import Column
 from pm_mle.graph.problem import Problem
 from pm_mle.storage.priors import Prior, prior_of
@@ -22,17 +22,20 @@ _BUILDERS: dict[str, Callable[..., pm.Model]] = {"gaussian": gaussian, "bernoull
 
 @dataclass(frozen=True)
 class Formula:
-    """A builder, its arguments and its table. Levels and knots follow from the table."""
+    """A builder, its arguments and its table. Levels follow from the table."""
 
     builder: str
     arguments: dict[str, Any]
     columns: dict[str, Column]
+    # As in Origin. Knots and centres may rest on rows that were left out, which are not saved.
+    as_r: bool = False
+    learnt: tuple[Any, ...] = ()
 
     def build(self) -> pm.Model:
         if self.builder not in _BUILDERS:
             raise ModelError(f"There is no builder named {self.builder!r}.")
         arguments = {name: _live(value) for name, value in self.arguments.items()}
-        with only_listed_terms():
+        with rebuilding(Origin(self.as_r, _from_pairs(self.learnt))):
             return _BUILDERS[self.builder](data=self.columns, **arguments)
 
 
@@ -47,13 +50,23 @@ def formula_of(problem: Problem) -> Formula:
         raise ModelError(f"Its model has {listing(added)}, which the formula did not write.")
     recipe.require_listed_terms()
     arguments = {name: _plain(value, name) for name, value in recipe.call.arguments.items()}
-    return Formula(recipe.call.builder, arguments, used_columns(recipe.rows))
+    origin, columns = recipe.call.origin, used_columns(recipe.rows)
+    return Formula(recipe.call.builder, arguments, columns, origin.as_r, _pairs(origin.learnt))
 
 
 def used_columns(rows: Rows) -> dict[str, Column]:
     """The complete rows of the columns that a model reads, in the table's order, as ``.`` needs."""
     columns = rows.columns or rows.arrays
     return {name: columns[name] for name in rows.source.names if name in columns}
+
+
+def _pairs(value: Any) -> Any:
+    """Nested dicts as tuples of pairs, since JSON would turn poly's integer keys into text."""
+    return tuple((k, _pairs(v)) for k, v in value.items()) if isinstance(value, dict) else value
+
+
+def _from_pairs(value: Any) -> Any:
+    return {k: _from_pairs(v) for k, v in value} if isinstance(value, tuple) else value
 
 
 def _plain(value: Any, name: str) -> Any:

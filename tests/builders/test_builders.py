@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import pm_mle as mle
-from pm_mle.builders.arithmetic import parse, to_graph, value_names
+from pm_mle.builders.arithmetic import to_graph
+from pm_mle.builders.syntax import parse, value_names
 from pm_mle.graph.program import evaluate
-from tests.support import finding, is_linear, least_squares, quiet_fit, scipy_mle
+from tests.support import is_linear, least_squares, quiet_fit, scipy_mle
 
 ORDERED = pd.Categorical(["high", "low", "low", "low"], ["low", "high"], ordered=True)
 
@@ -139,27 +140,6 @@ def test_which_level_is_a_success(values, success):
     fit = mle.fit(mle.bernoulli("y ~ 1", {"y": values}, success=success))
     assert fit.params["Intercept"] == pytest.approx(np.log(1 / 3))
     assert "in 1 of 4 rows" in str(fit)
-
-
-@pytest.mark.parametrize(
-    "convert",
-    [
-        pl.from_pandas,
-        pa.Table.from_pandas,
-        pd.DataFrame.convert_dtypes,
-        lambda d: d.to_dict("list"),
-        lambda d: d.astype({"g": "category", "x": object}),
-        lambda d: d.convert_dtypes(dtype_backend="pyarrow"),
-        lambda d: pl.from_pandas(d).cast({"g": pl.Categorical}),
-    ],
-)
-def test_any_table_gives_the_same_fit(convert, data):
-    data = data[::-1].reset_index(drop=True)
-    data.loc[3, "x"], data.loc[5, "g"], data.loc[7, "w"] = np.nan, None, np.nan
-    fit = mle.fit(mle.gaussian("y ~ x + g + k", convert(data)))
-    assert_same(fit, smf.ols("y ~ x + g + k", data).fit())
-    assert finding(fit, "rows_dropped").message.startswith("2 rows")
-    assert fit.nobs == 58
 
 
 def test_a_level_that_only_dropped_rows_have_gets_no_column(data):
@@ -305,18 +285,6 @@ def test_a_built_model_is_an_ordinary_one(params, data):
     assert not outer.named_vars
 
 
-def test_a_model_keeps_its_own_copy_of_the_table(rng):
-    data = dict(zip("xy", rng.normal(size=(2, 9)), strict=True))
-    models = [
-        mle.gaussian("y ~ x", data),
-        mle.gaussian("y ~ a + b * x", data, params={"a": 0, "b": 0}),
-    ]
-    expected = least_squares([np.ones(9), data["x"]], data["y"])
-    data["x"][:], data["y"][:] = 0, 0
-    for model in models:
-        np.testing.assert_allclose(mle.fit(model).params[:2], expected)
-
-
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
@@ -327,11 +295,10 @@ def test_a_model_keeps_its_own_copy_of_the_table(rng):
         ("y ~ w + x ** 2", {}, r"I\(x\*\*2\)"),
         ("y ~ log(x)**2", {}, r"I\(log\(x\)\*\*2\)"),
         ("y ~ (x)^2", {}, r"I\(\(x\)\*\*2\)"),
-        ("y ~ I(k^2)", {}, r"Write \*\*"),
-        ("y ~ x + offset(w)", {}, "offset="),
+        ("y ~ x", {"sigma": "~ offset(w)"}, "formula of the mean"),
         ("y ~ y + x", {}, "both sides"),
         ("y ~ x +", {}, "Cannot read"),
-        ("y ~ where(x)", {}, "one real number"),
+        ("y ~ np.where(x)", {}, "one real number"),
         ("y ~ nope(x)", {}, "nope"),
         ("y + x", {}, "form 'y ~ x'"),
         ("~ x", {}, "Name the response"),
@@ -436,10 +403,6 @@ def test_any_formula_gives_a_model_or_an_error(tokens, nonlinear):
         assert message
 
 
-def test_a19_a_sum_of_comparisons_is_never_their_or(data):
-    for f, params in (
-        ("y ~ I((x > 2) + (x > 3))", None),
-        (lambda x, b: b * ((x > 2) + (x > 3)), {"b": 1}),
-    ):
-        with pytest.raises(mle.FormulaError, match="logical or"):
-            mle.gaussian(f, data, response="y", params=params)
+def test_a_sum_of_comparisons_in_a_callable_is_never_their_or(data):
+    with pytest.raises(mle.FormulaError, match="logical or"):
+        mle.gaussian(lambda x, b: b * ((x > 2) + (x > 3)), data, response="y", params={"b": 1})

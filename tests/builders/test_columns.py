@@ -102,11 +102,27 @@ def test_a_categorical_type_says_that_numbers_are_levels(declare, y):
 @pytest.mark.parametrize(
     "formula", ["y ~ v", "y ~ C(v)", "y ~ C(v, Treatment('b'))", "y ~ I(v == 'New York')"]
 )
-@pytest.mark.parametrize("twin", ["New york", "New York ", "New\xa0York", "NewYork"])
+@pytest.mark.parametrize(
+    "twin", ["New york", "New York ", "New\xa0York", "NewYork", "Ｎｅｗ Ｙｏｒｋ"]
+)
 def test_levels_that_differ_in_case_or_spacing(formula, twin, y):
     with pytest.raises(mle.DataError, match=r"'New York' \(row 0\)") as error:
         mle.gaussian(formula, {"y": y, "v": column(["New York", "b", twin])})
     assert f"{twin!r} (row 2)" in str(error.value)
+
+
+@pytest.mark.parametrize("formula", ["y ~ v", "y ~ factor(v)", "y ~ (1 | v)"])
+@pytest.mark.parametrize(
+    "twins", [("é", "e\u0301"), ("AA", "ＡＡ"), ("ﾃｽﾄ", "テスト"), ("µg", "μg")]
+)
+def test_levels_that_differ_in_unicode_form(formula, twins, y):
+    with pytest.raises(mle.DataError, match="Unicode form"):
+        mle.gaussian(formula, {"y": y, "v": column([*twins, "aa"])})
+
+
+def test_answers_in_any_unicode_form_are_one_answer():
+    fit = mle.fit(mle.bernoulli("y ~ 1", {"y": ["yes", "ｙｅｓ", "ＮＯ"]}))
+    assert fit.params["Intercept"] == pytest.approx(np.log(2))
 
 
 def test_listed_levels_may_differ_in_case(y):

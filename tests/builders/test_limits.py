@@ -8,7 +8,10 @@ import pytest
 from formulaic import Formula
 
 import pm_mle as mle
-from pm_mle.builders.expansion import PARSER, term_widths
+from pm_mle.builders.expansion import term_widths
+from pm_mle.builders.first_syntax import read_first_terms
+from pm_mle.builders.terms import label_of, read_terms
+from pm_mle.builders.variables import Variable
 
 NAMES = [f"x{index}" for index in range(40)]
 
@@ -75,12 +78,14 @@ def test_draws(data):
 
 
 @pytest.mark.parametrize("text", ["(a + b + c + d)**3", "(a + b:c + d)^2 - a:d", "(a + b)**5"])
-def test_powers_of_terms_expand_as_in_formulaic(text):
-    assert str(Formula(text, _parser=PARSER)) == str(Formula(text))
+@pytest.mark.parametrize("read", [read_terms, read_first_terms])
+def test_powers_of_terms_expand_as_in_formulaic(read, text):
+    assert ["1", *map(label_of, read(text, [], []).terms)] == list(map(str, Formula(text)))
 
 
 @pytest.mark.parametrize("text", ["g * h", "0 + g", "g:h - 1", "g / h", "x * g + poly(x, 3):h + h"])
 def test_the_foreseen_width_is_formulaics(text, rng):
     frame = pd.DataFrame({"g": list("abc") * 8, "h": list("stuv") * 6, "x": rng.normal(size=24)})
-    foreseen = sum(term_widths(Formula(text), {"g": 3, "h": 4}).values())
+    formula, levels = read_terms(text, [], []), {Variable.named("g"): 3, Variable.named("h"): 4}
+    foreseen = formula.intercept + sum(term_widths(formula.terms, formula.intercept, levels))
     assert foreseen == Formula(text).get_model_matrix(frame).shape[1]

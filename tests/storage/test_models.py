@@ -44,7 +44,7 @@ def line_file(tmp_path_factory):
         "I(f'{x.to_csv(MARK)}')",
         "I(`x`.ｔｏ_ｃｓｖ(MARK))",
         "I(x * 9**9**9)",
-        # formulaic pastes the text of this call between double quotes, and runs that.
+        # formulaic's own evaluation would paste this text between double quotes, and run that.
         "scale(x, '\" + str(x.to_csv(TEXT)) + \"')",
     ],
 )
@@ -58,14 +58,14 @@ def test_a_formula_outside_the_list_is_never_run(term, argument, line_file, path
     loaded = mle.load(path)
     assert not mark.exists()
     assert repr(loaded) == repr(original)
-    with pytest.raises(mle.ModelError, match=r"outside the list|Cannot read"):
+    with pytest.raises(mle.ModelError, match=r"outside the list|Cannot (read|apply)"):
         loaded.predict()
 
 
 def test_listed_terms_are_rebuilt(path):
     terms = (
         "C(text.str.upper()) + np.where(x > 2, z, 0) + I(x * 10**-3) + log(`dose (mg)`) + "
-        "I(z - z.mean()) + I(arm == 'case') + I(site.isin([1, 2])):w + cr(w, df=3, constraints="
+        "I(z - z.mean()) + I(arm == 'case') + I(site.isin([1, 2]) * w) + cr(w, df=3, constraints="
         "'center') + C(grade, contr.treatment(base='mid')) + {(x > 2) & (z < 0)}"
     )
     mle.save(mle.fit(mle.gaussian(f"y ~ {terms}", rows())), path)

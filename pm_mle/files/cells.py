@@ -109,7 +109,8 @@ class TextColumn:
         self._note_missing(words.codes < 0)
         if not self._as_written and set(map(fold, words.categories)) <= _ANSWERS[1]:
             truths = np.array([*(fold(word) == "true" for word in words.categories), np.nan])
-            return truths[words.codes].astype(float if (words.codes < 0).any() else bool)
+            truths = truths[words.codes]
+            return pd.array(truths, "boolean") if (words.codes < 0).any() else truths.astype(bool)
         return words
 
     @cached_property
@@ -135,7 +136,7 @@ class TextColumn:
             if not all(isinstance(level, str) for level in fitted):
                 return values
             return _respelt(self._words, fitted)
-        if isinstance(values, pd.Categorical) or values.dtype == bool:
+        if isinstance(values, pd.Categorical) or values.dtype.kind == "b":
             return values
         self._refuse_merged_codes(values)
         return self._words if self._has(_CODE) else values

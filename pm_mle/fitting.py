@@ -8,7 +8,7 @@ import pymc as pm
 
 from pm_mle.core.errors import checked_seed, require_count
 from pm_mle.core.executors import require_executor
-from pm_mle.core.findings import Kind, warn
+from pm_mle.core.findings import Kind, gravest_first, warn
 from pm_mle.core.options import plain_options
 from pm_mle.core.partitions import is_dask_frame
 from pm_mle.estimation.checks import find
@@ -17,7 +17,7 @@ from pm_mle.estimation.target import Target, make_target
 from pm_mle.graph.partitioned import read_partitioned
 from pm_mle.graph.reading import read_problem
 from pm_mle.graph.stand_in import is_stand_in
-from pm_mle.inference.covariance import check_request, with_covariance
+from pm_mle.inference.covariance import check_request, single_cluster, with_covariance
 from pm_mle.inference.influential import influential_rows
 from pm_mle.result import Fit
 
@@ -120,9 +120,7 @@ def fit(
         target, starts, checked_seed(random_seed), executor=executor, progressbar=progressbar
     )
     found = with_covariance(found, cov_type, clusters)
-    findings = tuple(
-        sorted([*find(found), *influential_rows(found)], key=lambda f: list(Kind).index(f.kind))
-    )
+    findings = gravest_first(*find(found), *influential_rows(found), *single_cluster(found))
     warn(*(finding for finding in findings if finding.kind is not Kind.ROWS_DROPPED))
     options = plain_options(
         data, clusters, **posed, cov_type=cov_type, starts=starts, random_seed=random_seed
@@ -133,14 +131,14 @@ def fit(
 def reading_arguments(options: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments of `fit` that say how to read a model."""
     names = ("initvals", "fixed", "potentials", "latent", "quadrature_points")
-    return {name: options[name] for name in names if name in options}
+    return {name: options[name] for name in names}
 
 
 def pose(model: pm.Model | None, data: Any, options: Mapping[str, Any]) -> Target:
-    """What `fit` maximises, given its arguments. A saved fit may lack the newer ones."""
+    """What `fit` maximises, given its arguments."""
     arguments = reading_arguments(options)
     if is_dask_frame(data) or (data is None and is_stand_in(model)):
         problem = read_partitioned(model, data, **arguments)
     else:
         problem = read_problem(model, data=data, **arguments)
-    return make_target(problem, options.get("penalty"), options.get("max_iter"))
+    return make_target(problem, options["penalty"], options["max_iter"])

@@ -3,28 +3,30 @@
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from copy import deepcopy
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, cast
 
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, checked_seed
-from pm_mle.core.findings import NO_OPTIMUM, Finding
+from pm_mle.core.findings import NO_OPTIMUM, Finding, warn
 from pm_mle.core.options import Options
 from pm_mle.core.parameters import Parameters
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference import criteria, hypotheses, prediction, wald
-from pm_mle.inference.approximation import Fitted, approximate, covariance_root
+from pm_mle.inference.approximation import Fitted, approximate, coefficients, covariance_root
 from pm_mle.inference.bootstrap import Bootstrap, bootstrap
-from pm_mle.inference.covariance import with_covariance
+from pm_mle.inference.covariance import single_cluster, with_covariance
 from pm_mle.inference.effects import marginal_effects
 from pm_mle.inference.goodness import goodness_of_fit
+from pm_mle.inference.influence import influence
 from pm_mle.inference.intervals import derived_table, means_profile, parameter_table
 from pm_mle.inference.profile import Profile, profile
 from pm_mle.inference.resampling import simulate
-from pm_mle.inference.residuals import influence, residuals
+from pm_mle.inference.residuals import residuals
 from pm_mle.reporting.datatree import as_datatree
 from pm_mle.reporting.description import Description
 from pm_mle.reporting.html import as_html
@@ -79,12 +81,12 @@ class Fit:
         return self._parameters.select(var_names)
 
     def _fact(self, name: str) -> Any:
-        """One of `FACTS`. A file from an earlier release may lack it."""
-        if self._record and name in self._record.facts:
-            return deepcopy(self._record.facts[name])
-        if self._found is None and self._record and name in self._record.refusals:
+        """One of `FACTS`."""
+        if self._record is None:
+            return FACTS[name](self._estimate)
+        if name in self._record.refusals:
             raise ArgumentError(self._record.refusals[name])
-        return FACTS[name](self._estimate)
+        return deepcopy(self._record.facts[name])
 
     @property
     def params(self) -> pd.Series:
@@ -189,7 +191,9 @@ class Fit:
         if cov_type is None and clusters is None:
             root = covariance_root(self._fitted)
         else:
-            root = covariance_root(with_covariance(self._estimate, cov_type, clusters))
+            other = with_covariance(self._estimate, cov_type, clusters)
+            warn(*single_cluster(other))
+            root = covariance_root(other)
         return pd.DataFrame(root @ root.T, self._labels, self._labels)
 
     def summary(
@@ -211,7 +215,8 @@ class Fit:
         method
             ``"wald"`` or ``"profile"``. None means the profile, or Wald for a sandwich covariance.
         exponentiate
-            Show exp(θ), such as odds ratios.
+            Show exp(θ) for the coefficients, such as odds ratios. Scales, shapes, probabilities
+            and correlations stay as they are.
 
         Returns
         -------
@@ -223,8 +228,9 @@ class Fit:
             if self._found is None and self._saved is not None:
                 raise self._saved.needs_model('A profile interval, unlike method="wald",')
             fitted = self._estimate
-        table = parameter_table(fitted, self._select(var_names), ci_prob, method)
-        return wald.exponentiated(table) if exponentiate else table
+        chosen = self._select(var_names)
+        table = parameter_table(fitted, chosen, ci_prob, method)
+        return wald.exponentiated(table, coefficients(fitted)[chosen]) if exponentiate else table
 
     def confint(
         self,
@@ -263,6 +269,7 @@ class Fit:
         self,
         quantity: str | Callable[..., Any],
         *,
+        null: ArrayLike | None = None,
         ci_prob: float = 0.95,
         method: str | None = None,
     ) -> pd.DataFrame:
@@ -273,15 +280,21 @@ class Fit:
         quantity
             A Deterministic's name; arithmetic in labels, as in ``"-Intercept / dose"``; or a
             callable whose arguments are named after parameters, or whose one argument holds them.
-        ci_prob, method
-            As in `summary`. ``"delta"`` is another name for ``"wald"``.
+        null
+            The value to test against, such as 1 for a ratio; by default 0. There is no test of a
+            value that the quantity cannot take.
+        ci_prob
+            The level of the interval.
+        method
+            ``"profile"``, or ``"delta"`` (also ``"wald"``) for a symmetric interval. The default is
+            the profile or, for a sandwich covariance, the extremes over the Wald region.
 
         Returns
         -------
         pandas.DataFrame
             `summary`'s columns, with a row for each element.
         """
-        return derived_table(self._estimate, quantity, ci_prob, method)
+        return derived_table(self._estimate, quantity, null, ci_prob, method)
 
     def bootstrap(
         self,
@@ -301,7 +314,8 @@ class Fit:
             The number of replicates.
         kind
             ``"parametric"`` simulates responses; ``"case"`` and ``"cluster"`` resample rows.
-            The default follows the fit: clusters if it has them, cases for another sandwich.
+            The default follows the fit: clusters if it has them, and cases for another sandwich
+            or for censoring limits that differ between rows.
         clusters
             As in `fit`; by default the fit's own.
         random_seed
@@ -455,9 +469,7 @@ def options_of(fit: Fit) -> Options:
 
 def description_of(fit: Fit) -> Description:
     """The model of a fit, in words and notation."""
-    given = _checked(fit)._fact("description")
-    # A file from another release may have more fields, or lack those that have a default.
-    return Description(**{f.name: given[f.name] for f in fields(Description) if f.name in given})
+    return Description(**_checked(fit)._fact("description"))
 
 
 def saved_of(fit: Fit) -> Saved | None:

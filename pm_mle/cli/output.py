@@ -37,7 +37,11 @@ def fit_text(analysis: Analysis, showing: Showing) -> str:
     blocks = [as_text(replace(overview, findings=findings, notes=notes))]
     if showing.profile or showing.exponentiate or showing.ci_prob != Showing().ci_prob:
         method = "profile likelihood" if showing.profile else "Wald"
-        subject = "exp(estimate)" if showing.exponentiate else "Estimates"
+        subject = (
+            "Estimates, with the coefficients exponentiated,"
+            if showing.exponentiate
+            else "Estimates"
+        )
         table = _summary(analysis.fit, showing)[["estimate", "conf_low", "conf_high"]]
         blocks += [
             f"{subject} with {100 * showing.ci_prob:g}% {method} intervals",

@@ -90,3 +90,10 @@ def stack_columns(columns: Sequence[Array], rows: int) -> Array:
 
     map_blocks(fill, rows, len(columns))
     return matrix
+
+
+def copied(array: Array) -> Array:
+    """A copy with the same order in memory, made on threads if it is large."""
+    copy = np.empty_like(array)
+    map_blocks(lambda rows: np.copyto(copy[rows], array[rows]), len(array), array[0].size)
+    return copy

@@ -22,6 +22,7 @@ class Kind(StrEnum):
     BOUNDARY = "boundary"
     MULTIPLE_OPTIMA = "multiple_optima"
     INFLUENTIAL_ROW = "influential_row"
+    SINGLE_CLUSTER = "single_cluster"
     LACK_OF_FIT = "lack_of_fit"
     POOR_APPROXIMATION = "poor_approximation"
     ROWS_DROPPED = "rows_dropped"
@@ -56,6 +57,10 @@ class Finding:
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}"
+
+
+def gravest_first(*findings: Finding) -> tuple[Finding, ...]:
+    return tuple(sorted(findings, key=lambda finding: list(Kind).index(finding.kind)))
 
 
 class FitWarning(UserWarning):

@@ -42,6 +42,9 @@ _FINDINGS = {
         "One row, or a few, far outside the rest decide the estimate of {}. Check them, as named "
         "under the findings, before relying on any number here."
     ),
+    Kind.SINGLE_CLUSTER: (
+        "The estimate of {} rests on a single cluster or row, so it has no robust standard error."
+    ),
     Kind.LACK_OF_FIT: (
         "The data scatter more than the model allows, so its standard errors and intervals are "
         "too small to rely on."

@@ -56,7 +56,7 @@ class Evidence:
 
     @property
     def penalised(self) -> bool:
-        return self.options.get("penalty") is not None
+        return self.options["penalty"] is not None
 
     @property
     def compared(self) -> bool:

@@ -1,9 +1,11 @@
 """The estimate of a problem: values on the natural scale, their spread, and what was found."""
 
+import pickle
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
+import cloudpickle
 import numpy as np
 
 from pm_mle.core.arrays import Array
@@ -45,6 +47,9 @@ class Covariance:
     robust: bool = False
     # For each independent term, its cluster, counting from 0.
     clusters: Array | None = None
+    # For a sandwich, the part of the default spread that a single cluster or row determines. The
+    # scores there are zero whatever the noise, so the sandwich misses that variance.
+    unreplicated: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,12 @@ class Estimate:
     # What the objective's inverse curvature is multiplied by to give the covariance.
     dispersion: float = 1.0
     covariance: Covariance | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # A PyMC model holds local functions, which only cloudpickle can write. What is cached is
+        # left behind.
+        state = {field.name: getattr(self, field.name) for field in fields(self)}
+        return _unpickled, (cloudpickle.dumps(state),)
 
     @property
     def problem(self) -> Problem:
@@ -80,6 +91,10 @@ class Estimate:
     @property
     def robust(self) -> bool:
         return self.covariance is not None and self.covariance.robust
+
+    @property
+    def unreplicated(self) -> Array | None:
+        return None if self.covariance is None else self.covariance.unreplicated
 
     @cached_property
     def unbiased_point(self) -> Array:
@@ -183,6 +198,10 @@ class Estimate:
     def rank(self) -> int:
         """The number of parameters that the data determine, those on a bound included."""
         return _rank(self.target, self.optimum) + (self.target.one_scale is not None)
+
+
+def _unpickled(state: bytes) -> Estimate:
+    return Estimate(**pickle.loads(state))
 
 
 def _rank(target: Target, optimum: Optimum) -> int:

@@ -1,16 +1,17 @@
-"""Finds the parameters that are an observed distribution's own scale or probability."""
+"""Finds the parameters that are a distribution's own scale or probability, and not coefficients."""
 
 from typing import Any
 
 import pytensor.scalar as ps
 from pytensor.compile.ops import TypeCastingOp
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RNGConsumerOp
-from pytensor.tensor.shape import SpecifyShape
+from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.xtensor.indexing import Index
 from pytensor.xtensor.shape import Broadcast, ExpandDims, Transpose
 
 from pm_mle.graph.expressions import distribution
+from pm_mle.graph.kernels import is_dot
 from pm_mle.graph.roles import Roles, parents
 from pm_mle.graph.structure import MULTIPLICATIVE, REARRANGING
 
@@ -76,3 +77,17 @@ def _factors(roles: Roles, variable: Any, products: bool) -> set[Any] | None:
         return None
     parts = [_factors(roles, source, products) for source in node.inputs]
     return None if None in parts else set().union(*filter(None, parts))
+
+
+def enters_as_coefficient(roles: Roles, rv: Any) -> bool:
+    """Whether a variable is only ever multiplied by data, and then added or put through a link."""
+    linear = {rv}
+    for node in toposort(roles.observed, blockers=roles.model.free_RVs):
+        if linear.isdisjoint(node.inputs) or isinstance(node.op, Shape | Shape_i):
+            continue
+        op = getattr(node.op, "scalar_op", None)
+        if isinstance(node.op, _COPYING) or isinstance(op, ps.Mul | ps.Neg):
+            linear.update(node.outputs)
+        elif not (is_dot(node.op) or isinstance(op, ps.Add | ps.Sub | ps.Exp | ps.Sigmoid)):
+            return False
+    return True

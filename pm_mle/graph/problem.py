@@ -16,7 +16,7 @@ from pm_mle.graph.coordinates import Coordinates
 from pm_mle.graph.laws import Laws
 from pm_mle.graph.marginal import Hierarchy
 from pm_mle.graph.observations import Observations, read_observations
-from pm_mle.graph.own_scales import own_scales
+from pm_mle.graph.own_scales import enters_as_coefficient, own_scales
 from pm_mle.graph.program import Data
 from pm_mle.graph.roles import Roles
 
@@ -105,6 +105,22 @@ class Problem:
         found = np.array([scales.get(v.name, "") for v in variables for _ in v.labels], "U5")
         found[self.group_scales] = "log"
         return found
+
+    @cached_property
+    def auxiliary(self) -> Array:
+        """Which parameters are scales, shapes, probabilities or correlations: not coefficients."""
+        coordinates, found = self.coordinates, self.own_scales != ""
+        bounded = np.isfinite([coordinates.support.lower, coordinates.support.upper]).any(axis=0)
+        rows = (self.partitioning.sample if self.partitioning else self).row_model
+        for index, rv in enumerate(self.roles.parameters):
+            own, span = coordinates.owners == index, self.parameters.spans[rv.name]
+            if self.hierarchy is not None and self.hierarchy.spreading[own].any():
+                found[span] = True
+            elif bounded[span].any() and rows.regression is not None:
+                found[span] |= not own[rows.functions[0].columns].any()
+            elif bounded[span].any():
+                found[span] |= not enters_as_coefficient(self.roles, rv)
+        return np.asarray(found)
 
     @cached_property
     def group_scales(self) -> Array:

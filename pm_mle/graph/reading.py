@@ -21,6 +21,7 @@ from pm_mle.graph.initial import label_parameters, starting_values
 from pm_mle.graph.latent import find_latent
 from pm_mle.graph.marginal import MAX_QUADRATURE_POINTS, read_marginal
 from pm_mle.graph.observations import read_observations
+from pm_mle.graph.ownership import with_own_arrays
 from pm_mle.graph.problem import Problem
 from pm_mle.graph.program import Data
 from pm_mle.graph.roles import PotentialRoles, Roles, current_model, read_roles
@@ -140,7 +141,7 @@ def _read(
     latent: Iterable[str] | None,
     points: int,
 ) -> tuple[Problem, Template | None]:
-    roles = read_roles(model, potentials)
+    roles = read_roles(with_own_arrays(model), potentials)
     model, read = roles.model, None
     own = own_data(roles)
     if table is None:

@@ -11,6 +11,10 @@ from pm_mle.estimation.information import Information
 from pm_mle.inference.sigma import SigmaInterval, modelled_sigma
 from pm_mle.solver import Box
 
+# A sandwich that misses this share of a variance understates the error by 2.5%. One that sees
+# less than the second share has only rounding error to go by.
+_UNSEEN_SHARE, _NONE_SEEN = 0.05, 1e-12
+
 
 @dataclass(frozen=True)
 class Approximation:
@@ -30,6 +34,10 @@ class Approximation:
     spread: Array | None
     model_spread: Array | None
     information: Information | None
+    unreplicated: Array | None = None
+    # Which values are not coefficients, but scales, shapes, probabilities or correlations. A file
+    # of format version 1 may lack it.
+    auxiliary: Array | None = None
 
     def determines(self, gradients: Array, tolerance: float = 0.0) -> Array:
         if self.information is None:
@@ -58,7 +66,29 @@ def approximate(fitted: Fitted) -> Approximation:
         fitted.spread,
         fitted.model_spread,
         fitted.information,
+        fitted.unreplicated,
+        problem.auxiliary,
     )
+
+
+def coefficients(fitted: Fitted) -> Array:
+    """Which values have a meaningful exponential."""
+    if isinstance(fitted, Estimate):
+        return ~fitted.problem.auxiliary
+    if fitted.auxiliary is not None:
+        return ~fitted.auxiliary
+    return np.asarray((fitted.own_scales == "") & (fitted.support.lower != -1))
+
+
+def replicated(fitted: Fitted, gradients: Array) -> Array:
+    """Which functions, given as rows of gradients, have a variance that a sandwich can see."""
+    if fitted.unreplicated is None:
+        return np.ones(len(gradients), dtype=bool)
+    unseen, seen, whole = (
+        np.square(gradients @ root).sum(axis=1)
+        for root in (fitted.unreplicated, fitted.spread, fitted.model_spread)
+    )
+    return np.asarray((unseen <= _UNSEEN_SHARE * whole) & (seen >= _NONE_SEEN * whole))
 
 
 def covariance_root(fitted: Fitted) -> Array:
@@ -69,4 +99,7 @@ def covariance_root(fitted: Fitted) -> Array:
         return np.full((len(fitted.values), 1), np.nan)
     root = fitted.problem.coordinates.carry(fitted.point, fitted.spread)
     root = root if root.size else np.zeros((len(root), 1))
-    return np.where(fitted.has_error[:, None], root, np.nan)
+    known = fitted.has_error
+    if fitted.unreplicated is not None:
+        known = known & replicated(fitted, fitted.gradients)
+    return np.where(known[:, None], root, np.nan)

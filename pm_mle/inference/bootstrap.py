@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -19,10 +19,12 @@ from pm_mle.core.findings import Finding, Kind, warn
 from pm_mle.core.limits import require_draws
 from pm_mle.core.text import printable, untypeset
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.inference.covariance import cluster_codes, cluster_sums
+from pm_mle.inference.approximation import replicated
+from pm_mle.inference.censoring import limits_differ, require_own_limits
+from pm_mle.inference.covariance import cluster_codes, sandwich, single_cluster
 from pm_mle.inference.refits import OK, batch_size, refit
 from pm_mle.inference.resampling import Resampler, require_fitted
-from pm_mle.inference.scores import term_count, whitened_scores
+from pm_mle.inference.scores import cluster_sums, term_count, whitened_scores
 from pm_mle.inference.wald import require_probability
 
 _MAX_TASKS = 50
@@ -64,9 +66,20 @@ class Bootstrap:
 
     @property
     def _varies(self) -> Array:
-        """The bootstrap says nothing valid about an estimate that is infinite or on a bound."""
-        estimate = self._resampler.estimate
-        return np.asarray(estimate.has_error & np.isfinite(estimate.values))
+        """Nothing valid can be said of an estimate that is infinite, held, or one cluster's."""
+        estimate = self._resampled
+        known = estimate.has_error & np.isfinite(estimate.values) & (estimate.dispersion > 0)
+        return np.asarray(known & replicated(estimate, estimate.gradients))
+
+    @cached_property
+    def _resampled(self) -> Estimate:
+        """The estimate with the sandwich that this kind of resampling approximates."""
+        estimate, clusters = self._resampler.estimate, self._resampler.clusters
+        if self.kind == "parametric":
+            return replace(estimate, covariance=None)
+        with np.errstate(all="ignore"):
+            kind = "hc0" if clusters is None else "cluster"
+            return replace(estimate, covariance=sandwich(estimate, kind, clusters))
 
     def confint(
         self,
@@ -228,7 +241,9 @@ def bootstrap(
     clustered = clusters is not None or (
         estimate.covariance is not None and estimate.covariance.clusters is not None
     )
-    kind = kind or ("cluster" if clustered else "case" if estimate.robust else "parametric")
+    if kind is None:
+        by_case = estimate.robust or (limits_differ(estimate) and not estimate.problem.hierarchy)
+        kind = "cluster" if clustered else "case" if by_case else "parametric"
     require_choice("kind", kind, ["parametric", "case", "cluster"])
     if kind != "cluster" and clustered:
         raise ArgumentError(
@@ -238,6 +253,8 @@ def bootstrap(
     if kind == "case" or estimate.problem.roles.likelihood_potentials:
         # This refuses a likelihood that has no rows to draw or resample.
         term_count(estimate.problem)
+    if kind == "parametric":
+        require_own_limits(estimate, "A parametric bootstrap")
     resampler = Resampler(
         estimate, kind, cluster_codes(estimate, clusters) if kind == "cluster" else None
     )
@@ -262,5 +279,5 @@ def bootstrap(
         for name, count in result.counts.items()
         if name != OK
     )
-    warn(*findings)
+    warn(*findings, *single_cluster(result._resampled))
     return result

@@ -1,17 +1,22 @@
 """Covariances other than the default: observed, expected, and sandwiches."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from pm_mle.core.arrays import Array
-from pm_mle.core.errors import ArgumentError, ModelError, require_choice
+from pm_mle.core.errors import ArgumentError, ModelError, listing, require_choice
+from pm_mle.core.findings import Finding, Kind
 from pm_mle.estimation.estimate import Covariance, Estimate
+from pm_mle.inference.approximation import replicated
 from pm_mle.inference.partitioned_scores import partitioned_scores
+from pm_mle.inference.replication import unreplicated
 from pm_mle.inference.scores import (
+    cluster_sums,
     inflated,
-    leverages,
+    information_shares,
     read_clusters,
     refuse_full_leverage,
     triangle,
@@ -38,10 +43,10 @@ def with_covariance(estimate: Estimate, cov_type: str | None, clusters: Any) -> 
     kind = check_request(cov_type, clusters)
     if kind is None:
         return estimate
-    in_memory, own = estimate.problem.partitioning is None, estimate.covariance
-    if kind == "cluster" and not in_memory and clusters is None and own and own.kind == kind:
+    at_hand, own = estimate.problem.partitioning is None, estimate.covariance
+    if kind == "cluster" and not at_hand and clusters is None and own and own.kind == kind:
         return estimate
-    if kind == "cluster" and (in_memory or clusters is None):
+    if kind == "cluster" and (at_hand or clusters is None):
         clusters = cluster_codes(estimate, clusters)
     plain, spread = replace(estimate, covariance=None), estimate.model_spread
     default = "expected" if estimate.on_sample.problem.observations.regression else "observed"
@@ -49,7 +54,8 @@ def with_covariance(estimate: Estimate, cov_type: str | None, clusters: Any) -> 
         return plain
     with np.errstate(all="ignore"):
         if kind in _SANDWICHES:
-            return replace(plain, covariance=_sandwich(plain, kind, clusters))
+            _require_curvature(plain)
+            return replace(plain, covariance=sandwich(plain, kind, clusters))
         information = _observed(plain) if kind == "observed" else _expected(plain)
     values, vectors = np.linalg.eigh(information)
     if not values.min(initial=1) > 0:
@@ -69,16 +75,7 @@ def cluster_codes(estimate: Estimate, clusters: Any) -> Array:
     return estimate.covariance.clusters
 
 
-def cluster_sums(values: Array, codes: Array) -> Array:
-    sums = np.zeros((codes.max() + 1, values.shape[1]))
-    np.add.at(sums, codes, values)
-    return sums
-
-
-def _sandwich(estimate: Estimate, kind: str, clusters: Any) -> Covariance:
-    """``clusters`` is a code for each row, or for partitioned rows the name of a column."""
-    assert estimate.information is not None
-    assert estimate.model_spread is not None
+def _require_curvature(estimate: Estimate) -> None:
     if (
         estimate.optimum.solution.local.cornered
         and estimate.on_sample.problem.observations.regression is None
@@ -87,6 +84,12 @@ def _sandwich(estimate: Estimate, kind: str, clusters: Any) -> Covariance:
             "A sandwich needs the likelihood's curvature, and this maximum is on a corner, where "
             'there is none. Use bootstrap(kind="case"), or bootstrap(clusters=...).'
         )
+
+
+def sandwich(estimate: Estimate, kind: str, clusters: Any) -> Covariance:
+    """``clusters`` is a code for each row, or for partitioned rows the name of a column."""
+    assert estimate.information is not None
+    assert estimate.model_spread is not None
     codes, df = None, estimate.df
     if (partitioning := estimate.problem.partitioning) is not None:
         scores, rows = partitioned_scores(estimate, kind, clusters), partitioning.tally.terms
@@ -96,7 +99,7 @@ def _sandwich(estimate: Estimate, kind: str, clusters: Any) -> Covariance:
         if codes is not None:
             scores = cluster_sums(scores, codes)
         elif kind in ("hc2", "hc3"):
-            leverage = leverages(estimate)
+            leverage = information_shares(estimate)
             refuse_full_leverage(kind, leverage.max(), f"row {leverage.argmax()} (counting from 0)")
             scores = inflated(scores, leverage, kind)
     fitted = estimate.rank - (estimate.target.one_scale is not None)
@@ -108,8 +111,30 @@ def _sandwich(estimate: Estimate, kind: str, clusters: Any) -> Covariance:
         scores, df = scores * np.sqrt(count / (count - 1) * least_squares), count - 1
     elif kind == "hc1":
         scores = scores * np.sqrt(rows / spare)
-    root = estimate.model_spread @ triangle(scores).T
-    return Covariance(kind, root, df, robust=True, clusters=codes)
+    meat = triangle(scores)
+    unseen = unreplicated(estimate, meat, clusters)
+    return Covariance(kind, estimate.model_spread @ meat.T, df, True, codes, unseen)
+
+
+def single_cluster(estimate: Estimate) -> Iterator[Finding]:
+    """The finding of estimates whose sandwich errors rest on one cluster or row, or on none."""
+    if estimate.covariance is None or estimate.unreplicated is None:
+        return
+    lacking = estimate.has_error & ~replicated(estimate, estimate.gradients)
+    if names := estimate.problem.parameters.named(lacking):
+        unit, example = (
+            ("cluster", "one treated cluster, or a factor of the clusters themselves")
+            if estimate.covariance.kind == "cluster"
+            else ("row", "a level that has one row")
+        )
+        yield Finding(
+            Kind.SINGLE_CLUSTER,
+            names,
+            f"A single {unit} determines {listing(names)}, as with {example}. A sandwich "
+            f"measures scatter between {unit}s, and there is none to measure, so those standard "
+            "errors are NaN. The estimates and the other errors stand. If you need these, model "
+            "the noise instead, with the default covariance or a random effect.",
+        )
 
 
 def _observed(estimate: Estimate) -> Array:

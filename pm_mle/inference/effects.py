@@ -8,6 +8,7 @@ import pandas as pd
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
+from pm_mle.core.findings import Kind
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.binding import containers, index_containers, row_counts
 from pm_mle.graph.prediction import Expressions, kept_rows
@@ -37,7 +38,13 @@ def marginal_effects(estimate: Estimate, ci_prob: float) -> pd.DataFrame:
         else np.full(count, 1 / count)
     )
 
-    def average(name: str, column: Any, widths: Array | float) -> tuple[Array, Array]:
+    # One of the directions in which a separation sends the coefficients.
+    astray = np.zeros((len(estimate.point), 0))
+    if estimate.optimum.trouble is Kind.SEPARATION and estimate.information is not None:
+        flat = estimate.information.flat / estimate.information.scale[:, None]
+        astray = flat @ np.random.default_rng(0).normal(size=(flat.shape[1], 1))
+
+    def average(name: str, column: Any, widths: Array | float) -> tuple[Array, Array, Array]:
         function = parts.on_rows([parts.predictor], columns | {name: column}).functions[0]
         eta, weights = (
             function(estimate.point),
@@ -48,11 +55,11 @@ def marginal_effects(estimate: Estimate, ci_prob: float) -> pd.DataFrame:
         means, slopes = (
             (link.probability(eta), link.slope(eta)) if link else (eta, np.ones_like(eta))
         )
-        gradient = np.zeros(len(estimate.point))
-        gradient[function.columns] = (weights * slopes) @ function.jacobian(estimate.point)
-        return means * weights, gradient
+        gradient, jacobian = np.zeros(len(estimate.point)), function.jacobian(estimate.point)
+        gradient[function.columns] = (weights * slopes) @ jacobian
+        return means * weights, gradient, jacobian @ astray[function.columns]
 
-    labels, values, gradients = [], [], []
+    labels, values, gradients, limits, separated = [], [], [], [], []
     with np.errstate(all="ignore"):
         for label, name, high, low, widths in _contrasts(columns, as_levels):
             if np.ndim(widths) and np.ndim(high) == 1 and _jumps(estimate, parts, columns, name):
@@ -61,12 +68,16 @@ def marginal_effects(estimate: Estimate, ci_prob: float) -> pd.DataFrame:
                     "column's effect. Make the step a boolean or categorical column of its own, "
                     "or compare two calls of predict."
                 )
-            (up, up_gradient), (down, down_gradient) = (
+            (up, up_gradient, up_drift), (down, down_gradient, down_drift) = (
                 average(name, high, widths),
                 average(name, low, widths),
             )
             labels.append(label)
-            values.append(np.sum(up - down))
+            drift = np.abs(up_drift - down_drift).max(initial=0)
+            separated.append(drift > 1e-9 * np.abs(up_drift).max(initial=0))
+            # An infinite coefficient leaves a difference of probabilities, but no slope.
+            values.append(np.nan if separated[-1] and np.ndim(widths) else np.sum(up - down))
+            limits.append(1.0 if link and not np.ndim(widths) else np.inf)
             gradients.append(up_gradient - down_gradient)
         if not labels:
             raise ModelError(
@@ -75,9 +86,14 @@ def marginal_effects(estimate: Estimate, ci_prob: float) -> pd.DataFrame:
             )
         matrix = np.array(gradients)
         # Differences carry more rounding error than the flat directions do.
-        lost = ~estimate.determines(matrix, tolerance=1e-6)
+        lost = ~estimate.determines(matrix, tolerance=1e-6) | np.isnan(values)
         errors = delta_errors(estimate, matrix, tolerance=1e-6)
-    return delta_table(estimate, np.where(lost, np.nan, values), errors, labels, ci_prob)
+        # Probabilities that are 0 or 1 in the limit have no slope, but are not known exactly.
+        errors[lost | separated] = np.nan
+    table = delta_table(estimate, np.where(lost, np.nan, values), errors, labels, ci_prob)
+    for end in ("conf_low", "conf_high"):
+        table[end] = table[end].clip(-np.array(limits), np.array(limits))
+    return table
 
 
 def _jumps(estimate: Estimate, parts: Expressions, columns: dict[str, Any], name: str) -> bool:

@@ -12,7 +12,7 @@ from pm_mle.core.findings import Kind
 from pm_mle.estimation.estimate import Estimate, estimate
 from pm_mle.inference.approximation import Fitted
 from pm_mle.inference.profiler import refuse_sandwich
-from pm_mle.inference.quantities import read_hypothesis
+from pm_mle.inference.quantities import read_hypothesis, takes
 from pm_mle.inference.wald import delta_errors
 
 type Outcome = tuple[float, float, float, float]
@@ -58,7 +58,10 @@ def _wald_statistic(fitted: Fitted, values: Array, gradients: Array) -> tuple[fl
 
 def wald_test(fitted: Estimate, hypothesis: str) -> pd.DataFrame:
     quantity = read_hypothesis(fitted, hypothesis)
-    return joint_test(fitted, hypothesis, quantity.values, quantity.gradients)
+    with np.errstate(all="ignore"):
+        possible = takes(fitted, quantity, np.zeros((1, len(quantity.values))))[0]
+    values = np.where(possible, quantity.values, np.nan)
+    return joint_test(fitted, hypothesis, values, quantity.gradients)
 
 
 def joint_test(fitted: Fitted, hypothesis: str, values: Array, gradients: Array) -> pd.DataFrame:

@@ -9,11 +9,12 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import Error, listing
 from pm_mle.core.findings import Finding, Kind
 from pm_mle.estimation.estimate import Estimate, estimate
-from pm_mle.estimation.target import Target, make_target, retarget
+from pm_mle.estimation.target import Target, retarget
 from pm_mle.estimation.wide import WIDE
 from pm_mle.graph.prediction import fitted_index, kept_rows
 from pm_mle.graph.problem import Problem
 from pm_mle.graph.rowwise import row_leaves
+from pm_mle.inference.latent import pooled
 from pm_mle.inference.outliers import (
     extremes,
     far_residuals,
@@ -155,10 +156,7 @@ def _decided(fitted: Estimate, far: list[_Far]) -> tuple[Array, Estimate | None]
     hierarchy, whole = fitted.problem.hierarchy, fitted
     if hierarchy is not None:
         # Rows cannot be taken out of an integral, so the fit with no random effects stands in.
-        pooled = make_target(fitted.problem.given(hierarchy.standardised.effects.example))
-        whole = _best(
-            replace(pooled, box=pooled.box.pin(hierarchy.spreading, fitted.point)), fitted
-        )
+        whole = _best(pooled(fitted).target, fitted)
     problem = whole.problem
     left_out = _mask(problem, far, term_shapes(problem))
     in_covariate = any(each.in_covariate for each in far)

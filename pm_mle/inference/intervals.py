@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from pm_mle.core.arrays import Array
-from pm_mle.core.errors import require_choice
+from pm_mle.core.errors import ArgumentError, require_choice
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.approximation import Fitted
 from pm_mle.inference.profiler import Profiler
-from pm_mle.inference.quantities import read_quantity
-from pm_mle.inference.wald import delta_errors, delta_table, wald_table
+from pm_mle.inference.quantities import Quantity, read_quantity, takes
+from pm_mle.inference.region import WaldRegion
+from pm_mle.inference.wald import delta_errors, delta_table, p_values, quantile, wald_table
 
 _ENDS = ["conf_low", "conf_high"]
 
@@ -36,13 +38,57 @@ def parameter_table(
 
 
 def derived_table(
-    estimate: Estimate, text: str | Callable[..., Any], ci_prob: float, method: str | None
+    estimate: Estimate,
+    text: str | Callable[..., Any],
+    null: ArrayLike | None,
+    ci_prob: float,
+    method: str | None,
 ) -> pd.DataFrame:
     """The summary of a function of the parameters."""
     by_profile, quantity = means_profile(estimate, method), read_quantity(estimate, text)
+    nulls = _nulls(null, len(quantity.values))
     errors = np.where(quantity.determined, delta_errors(estimate, quantity.gradients), np.nan)
-    table = delta_table(estimate, quantity.values, errors, quantity.labels, ci_prob)
+    table = delta_table(estimate, quantity.values, errors, quantity.labels, ci_prob, nulls)
+    if (errors > 0).any() and not (region := WaldRegion(estimate, quantity)).is_linear:
+        with np.errstate(all="ignore"):
+            _within_range(table, estimate, quantity, region, nulls, ci_prob, method)
     if by_profile:
         found, _ = Profiler(estimate, quantity).intervals(range(len(table)), ci_prob)
         table[_ENDS] = found[_ENDS].to_numpy()
     return table
+
+
+def _nulls(null: ArrayLike | None, count: int) -> Array:
+    try:
+        nulls = np.broadcast_to(np.ravel(0 if null is None else null).astype(float), count)
+    except (TypeError, ValueError):
+        nulls = np.array([np.nan])
+    if not np.isfinite(nulls).all():
+        raise ArgumentError(f"null must be a finite number, or one for each element, not {null!r}.")
+    return nulls
+
+
+def _within_range(
+    table: pd.DataFrame,
+    estimate: Estimate,
+    quantity: Quantity,
+    region: WaldRegion,
+    nulls: Array,
+    ci_prob: float,
+    method: str | None,
+) -> None:
+    """Put the Wald region's tests and intervals in the place of the delta method's.
+
+    Where that method was asked for, its numbers stay, unless they leave the quantity's range.
+    """
+    by_delta, ends = method in ("wald", "delta"), table[_ENDS].to_numpy(copy=True)
+    taken = takes(estimate, quantity, np.vstack([nulls, *(ends.T if by_delta else ())]))
+    usable, statistics = table["std_error"].to_numpy() > 0, table["statistic"].where(taken[0])
+    for index in np.flatnonzero(usable & taken[0] & (not by_delta)).tolist():
+        statistics.iloc[index] = region.statistic(index, nulls[index])
+    replaced = ~taken[1:].all(axis=0) if by_delta else estimate.robust
+    if np.isfinite(radius := quantile(estimate, ci_prob)):
+        for index in np.flatnonzero(usable & replaced).tolist():
+            ends[index] = region.extremes(index, radius)
+    table["statistic"], table["p_value"] = statistics, p_values(estimate, statistics.to_numpy())
+    table[_ENDS] = ends

@@ -54,6 +54,15 @@ def given_modes(estimate: Estimate) -> Estimate:
     )
 
 
+def pooled(estimate: Estimate) -> Estimate:
+    """The fit with its latent variables at zero, and their scales held."""
+    if (hierarchy := estimate.problem.hierarchy) is None:
+        return estimate
+    target = make_target(estimate.problem.given(hierarchy.standardised.effects.example))
+    box = target.box.pin(hierarchy.spreading, estimate.point)
+    return replace(estimate, target=replace(target, box=box))
+
+
 def component_count(estimate: Estimate) -> int:
     """How many random effects a row can have, leaving out those whose scale is held at zero."""
     marginal, hierarchy = marginal_of(estimate), estimate.problem.hierarchy
@@ -118,11 +127,15 @@ def predicted(estimate: Estimate, function: Function, unseen: list[Unseen]) -> t
     return values, np.where(np.isnan(values) | (information is None), np.nan, errors)
 
 
+def no_latent() -> pd.DataFrame:
+    return pd.DataFrame(columns=["estimate", "std_error"], dtype=float)
+
+
 def latent_table(estimate: Estimate) -> pd.DataFrame:
     """The conditional mode and SD of each latent value, and of the Deterministics made of them."""
-    columns, problem = ["estimate", "std_error"], estimate.problem
+    columns, problem = no_latent().columns, estimate.problem
     if problem.hierarchy is None:
-        return pd.DataFrame(columns=columns, dtype=float)
+        return no_latent()
     roles, joint, both = problem.roles, problem.joint.coordinates, with_modes(estimate)
     # A formula's effects are of interest on their own scale, and not standardised.
     declared = [rv for rv in roles.latent if not (roles.recipe and rv.name in roles.recipe.latent)]

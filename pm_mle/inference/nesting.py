@@ -12,6 +12,7 @@ from pm_mle.core.errors import ArgumentError, DataError, ModelError
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.estimation.scale import with_factor
 from pm_mle.estimation.target import make_target
+from pm_mle.inference.latent import pooled
 from pm_mle.likelihoods.families import Squares
 from pm_mle.likelihoods.predictors import Differentiable, widened
 from pm_mle.likelihoods.regression import Regression
@@ -29,9 +30,7 @@ def by_label(restricted: Estimate, full: Estimate) -> tuple[Array, Array]:
     """Which of the full model's coordinates are held, and where; what is absent is zero."""
     coordinates = full.problem.coordinates
     small = restricted.problem
-    known = dict(
-        zip(small.parameters.labels, small.coordinates.natural(restricted.point), strict=True)
-    )
+    known = _natural_values(restricted)
     free = set(small.parameters.named(np.isnan(small.coordinates.fixed)))
     labels = full.problem.parameters.labels
     if not free <= set(labels):
@@ -163,9 +162,32 @@ def embed(restricted: Estimate, full: Estimate) -> Array | None:
         return spanned
     with suppress(ArgumentError):
         return by_label(restricted, full)[1]
+    if full.problem.hierarchy is not None:
+        return _with_groups(restricted, full)
     with suppress(ModelError):
         return _by_matching(restricted, full)
     return None
+
+
+def _with_groups(restricted: Estimate, full: Estimate) -> Array | None:
+    """Match the models without their random effects, and take those effects' scales by label."""
+    hierarchy, coordinates = full.problem.hierarchy, full.problem.coordinates
+    assert hierarchy is not None
+    small, large = pooled(restricted), pooled(full)
+    with suppress(ModelError):
+        if (point := _by_matching(small, large)) is not None:
+            known = _natural_values(restricted)
+            values = np.array([known.get(label, 0.0) for label in full.problem.parameters.labels])
+            point = np.where(hierarchy.spreading, coordinates.point_at(values), point)
+            return point if _coincide(restricted, full, point) else None
+    return None
+
+
+def _natural_values(fitted: Estimate) -> dict[str, float]:
+    problem = fitted.problem
+    return dict(
+        zip(problem.parameters.labels, problem.coordinates.natural(fitted.point), strict=True)
+    )
 
 
 @dataclass(frozen=True)

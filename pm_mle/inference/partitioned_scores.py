@@ -1,6 +1,6 @@
 """The scores of rows that lie in partitions, reduced there to what a sandwich needs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -32,18 +32,55 @@ def partitioned_scores(estimate: Estimate, kind: str, clusters: Any) -> Array:
         problem.partitioning.sample.laws  # noqa: B018
     if problem.observations.one_scale and not estimate.target.one_scale:
         problem.require_rows_in_memory("The sandwich of a penalised Gaussian fit")
-    shards, scorer = problem.partitioning.shards, Scorer.of(estimate)
-    span = None if separation is None else Span.of(separation)
     if kind != "cluster":
+        shards, scorer = problem.partitioning.shards, Scorer.of(estimate)
+        span = None if separation is None else Span.of(separation)
         root, highest = shards.fold(partial(_root, scorer, span, kind), _stacked)
         refuse_full_leverage(kind, highest, "a row")
         return np.asarray(root)
     if not isinstance(clusters, str):
         raise ArgumentError("With a Dask frame, clusters= must be the name of one of its columns.")
-    sums, missing = shards.fold_labelled(clusters, partial(_by_cluster, scorer, span), _merged)
+    sums, missing = fold_scores(estimate, clusters, _by_cluster, _merged)
     require_labelled(clusters, missing)
     require_several(clusters, len(sums))
     return np.asarray(sums)
+
+
+def fold_scores[T](
+    estimate: Estimate,
+    clusters: str | None,
+    work: Callable[[Array, Any], T],
+    combine: Callable[[Sequence[T]], T],
+    *,
+    nonzero: bool = False,
+) -> T:
+    """Apply ``work`` to each run's scores and their clusters, or None if there are no clusters."""
+    assert estimate.problem.partitioning is not None
+    shards, separation = estimate.problem.partitioning.shards, estimate.optimum.separation
+    span = None if separation is None else Span.of(separation)
+    scored = partial(_scored, Scorer.of(estimate), span, nonzero, work)
+    found: T = (
+        shards.fold(scored, combine)
+        if clusters is None
+        else shards.fold_labelled(clusters, scored, combine)
+    )
+    return found
+
+
+def _scored[T](
+    scorer: Scorer,
+    span: Span | None,
+    nonzero: bool,
+    work: Callable[[Array, Any], T],
+    part: Part,
+    labels: pd.Series | None = None,
+) -> T:
+    scores = scorer.scores(*_rows(span, part), nonzero=nonzero)
+    if labels is None:
+        return work(scores, None)
+    # Each partition may have its own categories, so clusters are told apart by their values.
+    plain = isinstance(labels.dtype, np.dtype)
+    return work(scores, pd.Index(labels.to_numpy(None if plain else object)))
 
 
 def _rows(span: Span | None, part: Part) -> tuple[Any, Array | None]:
@@ -56,7 +93,7 @@ def _root(scorer: Scorer, span: Span | None, kind: str, part: Part) -> tuple[Arr
     rows = _rows(span, part)
     if kind in ("hc0", "hc1"):
         return triangle(scorer.scores(*rows)), 0.0
-    leverage = scorer.leverages(*rows)
+    leverage = scorer.information_shares(*rows)
     return triangle(inflated(scorer.scores(*rows), leverage, kind)), float(leverage.max())
 
 
@@ -65,11 +102,8 @@ def _stacked(found: Sequence[tuple[Array, float]]) -> tuple[Array, float]:
     return triangle(np.vstack(roots)), max(highest)
 
 
-def _by_cluster(scorer: Scorer, span: Span | None, part: Part, labels: Any) -> tuple[Any, int]:
-    scores = scorer.scores(*_rows(span, part))
-    # Each partition may have its own categories, so clusters are told apart by their values.
-    index = pd.Index(labels.to_numpy(None if isinstance(labels.dtype, np.dtype) else object))
-    return _merged([(pd.DataFrame(scores, index), int(labels.isna().sum()))])
+def _by_cluster(scores: Array, labels: pd.Index) -> tuple[Any, int]:
+    return _merged([(pd.DataFrame(scores, labels), int(labels.isna().sum()))])
 
 
 def _merged(found: Sequence[tuple[Any, int]]) -> tuple[Any, int]:

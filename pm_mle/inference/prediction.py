@@ -51,6 +51,10 @@ def predict(
                 else predicted(estimate, rows.functions[0], rows.unseen)
             )
             found = confidence_rows(parts, values, errors, quantile(estimate, ci_prob), scale)
+            if scale == "link" and parts.link is not None and estimate.optimum.approach:
+                # A mean that tends to the edge of its range has a predictor that runs away.
+                running = np.isnan(found[1]) & (parts.link.slope(found[0]) < 1e-4)
+                found[0, running] *= np.inf
             if interval == "prediction":
                 noise = [function(with_modes(estimate)) for function in rows.functions[1:]]
                 ends = _new_observations(estimate, parts, data, values, errors, noise, ci_prob)

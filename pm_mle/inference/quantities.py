@@ -22,6 +22,7 @@ from pm_mle.graph.functions import Function, Inputs
 from pm_mle.graph.initial import label_variable
 from pm_mle.graph.program import Data, evaluate
 from pm_mle.graph.quantities import Symbols
+from pm_mle.inference.ranges import can_take
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,10 @@ def _quantity(estimate: Estimate, names: list[str], graphs: list[Any]) -> Quanti
         point = typical_point(estimate)
         values, gradients = function(point).copy(), function.full_jacobian(point)
         determined = estimate.determines(gradients)
+        axes = np.eye(len(point))[function.columns] if estimate.optimum.approach else None
+        if axes is not None and not estimate.determines(axes).all():
+            # Far out on a runaway, a function that saturates has lost its slope, not its doubt.
+            determined = determined & gradients.any(axis=1)
         if (
             not determined.all()
             and estimate.information is not None
@@ -115,7 +120,18 @@ def _quantity(estimate: Estimate, names: list[str], graphs: list[Any]) -> Quanti
             values[~determined] = _limits(
                 estimate, function, gradients, np.array(labels)[~determined]
             )[~determined]
+        if (scale := estimate.target.one_scale) and not estimate.dispersion > 0:
+            # An exact fit's σ is on its way to zero.
+            determined = determined & (gradients[:, scale.coordinate] == 0)
     return Quantity(function, labels, values, gradients, determined & np.isfinite(values))
+
+
+def takes(estimate: Estimate, quantity: Quantity, goals: Array) -> Array:
+    """Whether each element of a quantity (a column) can take each of some values."""
+    if (spread := estimate.model_spread) is None:
+        return np.zeros(goals.shape, dtype=bool)
+    box = estimate.problem.coordinates.box
+    return can_take(quantity.function, quantity.gradients, estimate.point, spread, box, goals)
 
 
 def typical_point(estimate: Estimate) -> Array:

@@ -12,6 +12,7 @@ from pm_mle.core.limits import require_draws
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.observations import Observations
 from pm_mle.graph.prediction import fitted_index
+from pm_mle.inference.censoring import censored_anew
 from pm_mle.inference.latent import marginal_of
 from pm_mle.inference.prediction import fitted_means
 from pm_mle.inference.scores import term_count
@@ -104,8 +105,9 @@ def simulate(estimate: Estimate, draws: int, random_seed: int | None) -> pd.Data
     problem = estimate.problem
     problem.require_rows_in_memory("A simulation")
     require_draws("draws", draws, sum(y.size for y in problem.observations.responses.values()))
+    rng = np.random.default_rng(random_seed)
     with np.errstate(all="ignore"):
-        values = Resampler(estimate, "parametric").draw(draws, np.random.default_rng(random_seed))
+        values = censored_anew(estimate, Resampler(estimate, "parametric").draw(draws, rng), rng)
     discrete = all("float" not in rv.type.dtype for rv in problem.roles.observed)
     return pd.DataFrame(
         values.T.astype(np.int64 if discrete else float), fitted_index(problem)

@@ -1,4 +1,4 @@
-"""Residuals, leverage and Cook's distance."""
+"""Residuals."""
 
 import numpy as np
 import pandas as pd
@@ -7,12 +7,12 @@ from scipy import special
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError, require_choice
+from pm_mle.core.findings import Kind
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.expressions import distribution, distribution_name
 from pm_mle.graph.prediction import Expressions, fitted_index
 from pm_mle.inference.latent import given_modes
 from pm_mle.inference.prediction import fitted_means
-from pm_mle.inference.scores import leverages, term_shapes, whitened_scores
 from pm_mle.likelihoods.families import Binomial
 
 _STREAM = 1996
@@ -29,6 +29,9 @@ def residuals(estimate: Estimate, kind: str, random_seed: int | None) -> pd.Seri
 def residual_values(estimate: Estimate, kind: str, random_seed: int | None = 0) -> Array:
     estimate = given_modes(estimate)
     observations = estimate.problem.observations
+    if estimate.optimum.trouble is Kind.UNBOUNDED and kind != "response":
+        # These are measured against a scale that has collapsed.
+        return np.full(observations.count, np.nan)
     # A stream of its own: data simulated with the same seed would be correlated with the jitter.
     rng = np.random.default_rng(np.random.SeedSequence(random_seed, spawn_key=(_STREAM,)))
     if observations.regression is None:
@@ -107,19 +110,3 @@ def _general(estimate: Estimate, kind: str, rng: np.random.Generator) -> Array:
             f'{distribution_name(rv)}. Use kind="quantile".'
         )
     return np.asarray(np.sign(excess) * np.sqrt(2 * half.clip(0)))
-
-
-def influence(estimate: Estimate) -> pd.DataFrame:
-    """Each row's leverage, and Cook's distance by one Newton step from the fit."""
-    index = fitted_index(estimate.problem, term_shapes(estimate.problem))
-    if estimate.information is None:
-        return pd.DataFrame(np.nan, index, ["leverage", "cooks_distance"])
-    # As in R, a least-squares fit's σ is left out.
-    count = estimate.information.whitening.shape[1]
-    with np.errstate(all="ignore"):
-        leverage, scores = leverages(estimate), whitened_scores(estimate)[:, :count]
-        distance = np.square(scores).sum(axis=1) / (count * (1 - leverage) ** 2)
-    return pd.DataFrame(
-        {"leverage": leverage, "cooks_distance": np.where(leverage < 1 - 1e-8, distance, np.nan)},
-        index,
-    )

@@ -80,11 +80,21 @@ class Scorer:
             terms.slopes[0][certain] = jacobians[0][certain] = 0
         return terms, jacobians
 
-    def scores(self, rows: Regression | Function, certain: Array | None) -> Array:
-        """Each term's gradient (a row), times the estimate's ``model_spread``."""
+    def scores(
+        self, rows: Regression | Function, certain: Array | None, *, nonzero: bool = False
+    ) -> Array:
+        """Each term's gradient (a row), times the estimate's ``model_spread``.
+
+        With ``nonzero``, a regression's row that is fitted exactly gets a residual of one SD, so
+        that the scores show which directions each row informs.
+        """
         if not isinstance(rows, Regression):
             return rows.jacobian(self.point, self.spread)
         terms, jacobians = self._terms(rows, certain)
+        if nonzero:
+            typical = np.sqrt(self.dispersion * (1 if (w := terms.weights[0]) is None else w))
+            exact = np.abs(terms.slopes[0]) < 1e-3 * typical
+            terms.slopes[0] = np.where(exact, typical, terms.slopes[0])
         pairs = zip(terms.slopes, jacobians, strict=True)
         scores = -sum(slope[:, None] * jacobian for slope, jacobian in pairs)
         scores = scores / np.sqrt(self.dispersion or 1)
@@ -93,7 +103,7 @@ class Scorer:
             return np.column_stack([scores, of_log_sigma / np.sqrt(2 * self.rows)])
         return np.asarray(scores)
 
-    def leverages(self, rows: Regression | Function, certain: Array | None) -> Array:
+    def information_shares(self, rows: Regression | Function, certain: Array | None) -> Array:
         """Each term's share of the information; for a regression, of that about the mean."""
         if isinstance(rows, Regression):
             terms, jacobians = self._terms(rows, certain)
@@ -124,8 +134,14 @@ def whitened_scores(estimate: Estimate) -> Array:
     return Scorer.of(estimate).scores(*scored_rows(estimate))
 
 
-def leverages(estimate: Estimate) -> Array:
-    return Scorer.of(estimate).leverages(*scored_rows(estimate))
+def information_shares(estimate: Estimate) -> Array:
+    return Scorer.of(estimate).information_shares(*scored_rows(estimate))
+
+
+def cluster_sums(values: Array, codes: Array) -> Array:
+    sums = np.zeros((codes.max() + 1, values.shape[1]))
+    np.add.at(sums, codes, values)
+    return sums
 
 
 def inflated(scores: Array, leverage: Array, kind: str) -> Array:

@@ -25,6 +25,8 @@ from pm_mle.inference.quantities import (
     require_runaway,
     typical_point,
 )
+from pm_mle.inference.ranges import can_take
+from pm_mle.solver import Box
 
 # A larger Deterministic most likely has a value for each row, and would swell the record.
 _MAX_ELEMENTS = 100
@@ -49,10 +51,20 @@ class Tangent:
         function = function_of(inputs, graphs, {}, hypothesis)
         with np.errstate(all="ignore"):
             values = function(self.values)
-            gradients = function.full_jacobian(self.values) @ self.gradients
+            slopes = function.full_jacobian(self.values)
+            gradients = slopes @ self.gradients
             flat = fitted.information is not None and not fitted.information.regular
             if flat and not fitted.determines(gradients).all():
                 require_runaway(self.trouble, [hypothesis])
+            if fitted.model_spread is not None:
+                more = (0, len(self.values) - len(fitted.values))
+                box = Box(
+                    np.pad(fitted.support.lower, more, constant_values=-np.inf),
+                    np.pad(fitted.support.upper, more, constant_values=np.inf),
+                )
+                spread, zeros = self.gradients @ fitted.model_spread, np.zeros((1, len(values)))
+                possible = can_take(function, slopes, self.values, spread, box, zeros)[0]
+                values = np.where(possible, values, np.nan)
         return joint_test(fitted, hypothesis, values, gradients)
 
 

@@ -8,7 +8,7 @@ from scipy import special
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError
-from pm_mle.inference.approximation import Approximation, Fitted, approximate
+from pm_mle.inference.approximation import Approximation, Fitted, approximate, replicated
 from pm_mle.inference.approximation import covariance_root as covariance_root
 from pm_mle.inference.sigma import sigma_points as sigma_points
 
@@ -52,27 +52,36 @@ def delta_errors(estimate: Fitted, gradients: Array, tolerance: float = 0.0) -> 
         return np.full(len(gradients), np.nan)
     with np.errstate(all="ignore"):
         errors = np.linalg.norm(gradients @ estimate.spread, axis=1)
-        determined = estimate.determines(gradients, tolerance)
+        determined = estimate.determines(gradients, tolerance) & replicated(estimate, gradients)
     # A function of nothing but values on their bounds has no error, rather than one of zero.
     held = (errors == 0) & gradients.any(axis=1) & (estimate.dispersion > 0)
     return np.where(determined & ~held, errors, np.nan)
 
 
+def p_values(estimate: Fitted, statistics: Array) -> Array:
+    """Two-sided, by t or z."""
+    far, df = -np.abs(statistics), estimate.df
+    return np.asarray(2 * (special.ndtr(far) if np.isinf(df) else special.stdtr(df, far)))
+
+
 def delta_table(
-    estimate: Fitted, values: Array, errors: Array, labels: Sequence[str], ci_prob: float
+    estimate: Fitted,
+    values: Array,
+    errors: Array,
+    labels: Sequence[str],
+    ci_prob: float,
+    null: Array | float = 0.0,
 ) -> pd.DataFrame:
-    """Values with their errors, tests of zero and symmetric intervals."""
+    """Values with their errors, tests of a null value and symmetric intervals."""
     require_probability(ci_prob)
     with np.errstate(all="ignore"):
-        statistic = np.where(errors > 0, values / errors, np.nan)
+        statistic = np.where(errors > 0, (values - null) / errors, np.nan)
         margin = quantile(estimate, ci_prob) * errors
-    far = -np.abs(statistic)
     columns = {
         "estimate": values,
         "std_error": errors,
         "statistic": statistic,
-        "p_value": 2
-        * (special.ndtr(far) if np.isinf(estimate.df) else special.stdtr(estimate.df, far)),
+        "p_value": p_values(estimate, statistic),
         "conf_low": values - margin,
         "conf_high": values + margin,
     }
@@ -90,12 +99,11 @@ def wald_table(fitted: Fitted, ci_prob: float) -> pd.DataFrame:
     return table
 
 
-def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
-    """A table of exp(θ): odds ratios, for the logit link. The tests are unchanged."""
+def exponentiated(table: pd.DataFrame, chosen: Array | bool = True) -> pd.DataFrame:
+    """A table with exp(θ) in some rows: odds ratios, for the logit link. Tests are unchanged."""
     table = table.copy()
     with np.errstate(over="ignore"):
-        for column in table.columns.intersection(["estimate", "conf_low", "conf_high"]):
-            table[column] = np.exp(table[column])
-    if "std_error" in table:
-        table["std_error"] *= table["estimate"]
+        for column in ("estimate", "conf_low", "conf_high"):
+            table[column] = np.where(chosen, np.exp(table[column]), table[column])
+    table["std_error"] *= np.where(chosen, table["estimate"], 1)
     return table

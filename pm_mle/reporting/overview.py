@@ -15,6 +15,7 @@ from pm_mle.inference.wald import wald_table
 from pm_mle.likelihoods.families import Binomial, Squares
 
 MAX_ROWS = 60
+_LOCATIONS = {"estimate", "conf_low", "conf_high", "mle", "map", "mean", "cred_low", "cred_high"}
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,20 @@ def number(value: float, digits: int = 5) -> str:
     return f"{value:.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"
 
 
+def digits_for(value: float, error: float) -> int:
+    """Five significant digits, or as many more as show a value to two digits of its error."""
+    if not (0 < error < np.inf and 0 < abs(value) < np.inf):
+        return 5
+    return int(np.clip(np.floor(np.log10(abs(value))) - np.floor(np.log10(error)) + 2, 5, 15))
+
+
+def _errors(table: pd.DataFrame) -> pd.Series:
+    """For each row, the least of its standard error, its SD and a quarter of its interval."""
+    spreads = [table[name] for name in ("std_error", "sd") if name in table]
+    spreads.append((table["conf_high"] - table["conf_low"]) / 4)
+    return pd.concat(spreads, axis=1).min(axis=1)
+
+
 def formatted(table: pd.DataFrame) -> pd.DataFrame:
     """A table as text, cut to its first rows if it is long."""
     digits = {
@@ -47,12 +62,19 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame:
         "ess_bulk": 3,
     }
     shown = table.head(MAX_ROWS)
+    errors = _errors(shown)
+
+    def text(name: str, cell: float | str, error: float) -> str:
+        if isinstance(cell, str):
+            return cell
+        if name in _LOCATIONS and (needed := digits_for(cell, error)) > 5:
+            # Trailing zeros are digits too.
+            return f"{cell:#.{needed}g}".removesuffix(".")
+        return number(cell, digits.get(name, 5))
+
     return pd.DataFrame(
         {
-            name: [
-                cell if isinstance(cell, str) else number(cell, digits.get(name, 5))
-                for cell in column
-            ]
+            name: [text(name, cell, error) for cell, error in zip(column, errors, strict=True)]
             for name, column in shown.items()
         },
         index=shown.index,
@@ -99,9 +121,23 @@ def _statistics(estimate: Estimate) -> dict[str, str]:
         statistics["mean cross-entropy"] = number(loss(estimate))
     if (residual := estimate.residual) is not None and residual.df > 0 and estimate.information:
         statistics["residual standard error"] = (
-            f"{number(np.sqrt(residual.variance))} on {residual.df:,} df"
+            f"{number(_residual_error(estimate))} on {residual.df:,} df"
         )
     return statistics
+
+
+def _residual_error(estimate: Estimate) -> float:
+    """As in R, that of a row of weight one, where a row's weight is 1/σ_i² if σ is one."""
+    scale, residual, problem = estimate.target.one_scale, estimate.residual, estimate.problem
+    assert scale is not None
+    assert residual is not None
+    program = scale.sigma.program
+    if problem.roles.recipe is None and np.prod(program.shapes[program.outputs[0]]) == 1:
+        return float(np.sqrt(residual.variance))
+    # σ is one at a coordinate of 0 if that is its log, and otherwise at 1.
+    own = np.arange(len(estimate.point)) == scale.coordinate
+    factors = (scale.factor(np.where(own, value, estimate.point)) for value in (0.0, 1.0))
+    return float(np.sqrt(residual.variance) / next((f for f in factors if 0 < f < np.inf), 1.0))
 
 
 def _about_rows(estimate: Estimate) -> list[str]:

@@ -7,6 +7,7 @@ import pymc as pm
 from pm_mle.core.atomic import PathLike
 from pm_mle.core.errors import Error, ModelError
 from pm_mle.graph.roles import current_model
+from pm_mle.inference.latent import no_latent
 from pm_mle.reporting.record import Saved
 from pm_mle.result import Fit
 from pm_mle.storage.netcdf import read, reading
@@ -38,6 +39,9 @@ def load(path: PathLike, *, model: pm.Model | None = None) -> Fit:
     """
     contents, posterior = read(path)
     with reading(path):
+        # The first files of version 1 were written before there were random effects.
+        contents["options"].setdefault("quadrature_points", 1)
+        contents["record"].facts.setdefault("latent", no_latent())
         findings, options, setup = contents["findings"], contents["options"], contents["setup"]
         saved = Saved(contents["record"], setup, posterior, contents["comparison"])
         # A record that cannot make its own table should fail now, not at first use.

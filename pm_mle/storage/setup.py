@@ -83,7 +83,7 @@ def restore(setup: Setup, model: Any, options: Options) -> Estimate:
 
     With no model, that of the saved formula is built.
     """
-    rows, other_rows, rebuilt = setup.rows, options.get("data"), model is None
+    rows, other_rows, rebuilt = setup.rows, options["data"], model is None
     if rebuilt:
         assert setup.formula is not None
         model = setup.formula.build()
@@ -94,8 +94,7 @@ def restore(setup: Setup, model: Any, options: Options) -> Estimate:
         setup.fingerprint.require(target)
         if rows is not None and (other_rows or rebuilt):
             target = _on_original_rows(target, rows, setup, options)
-    known = {f.name for f in fields(Estimate)}
-    found = Estimate(target, **{name: v for name, v in setup.estimate.items() if name in known})
+    found = Estimate(target, **setup.estimate)
     return _with_separation(found) if setup.separated else found
 
 
@@ -108,7 +107,7 @@ def _partitioned(setup: Setup, model: Any, options: Options) -> Target:
     sample, template = read_template(model, setup.rows.columns, **reading_arguments(options))
     if template is None:
         raise ModelError("Its likelihood is not a sum over rows.")
-    posed = options.get("penalty"), options.get("max_iter")
+    posed = options["penalty"], options["max_iter"]
     setup.fingerprint.require(make_target(sample, *posed))
     return make_target(without_rows(sample, template, setup.tally), *posed)
 
@@ -118,7 +117,7 @@ def _on_original_rows(target: Target, rows: FittedRows, setup: Setup, options: O
     problem, columns = target.problem, dict(rows.columns)
     assert problem.rows is not None
     codes = getattr(setup.estimate["covariance"], "clusters", None)
-    name = options.get("clusters")
+    name = options["clusters"]
     if isinstance(name, str) and codes is not None and len(codes) == rows.kept.sum():
         columns.setdefault(name, codes)
     original = replace(

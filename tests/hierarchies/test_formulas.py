@@ -382,3 +382,17 @@ def test_the_draws_of_a_gaussian_hierarchy_follow_its_exact_posterior():
     assert posterior["g_sd"].mean() == pytest.approx((mass * tau).sum(), abs=0.3)
     assert first.mean() == pytest.approx(mean := (mass * means).sum(), abs=0.5)
     assert first.var() == pytest.approx((mass * (variances + means**2)).sum() - mean**2, rel=0.12)
+
+
+@pytest.mark.parametrize(
+    ("full", "sigma"), [("Days + (1 | Subject)", "~ Days"), ("poly(Days, 2) + (1 | Subject)", None)]
+)
+def test_a_nested_model_may_write_its_mean_or_its_sigma_another_way(full, sigma):
+    data = table("sleepstudy")
+    small = mle.fit(mle.gaussian("Reaction ~ Days + (1 | Subject)", data))
+    large = mle.fit(mle.gaussian(f"Reaction ~ {full}", data, sigma=sigma))
+    found = mle.lr_test(small, large).iloc[0]
+    assert (found.statistic, found.df) == pytest.approx((2 * (large.loglik - small.loglik), 1))
+    other = mle.fit(mle.gaussian("Reaction ~ np.sqrt(Days) + (1 | Subject)", data))
+    with pytest.raises(mle.ArgumentError, match="not a special case"):
+        mle.lr_test(other, large)

@@ -191,6 +191,7 @@ def test_a_corner_has_leverages_but_no_sandwich(data):
             "y", pm.Flat("a") + pm.Flat("b") * data.x.to_numpy(), pm.HalfFlat("s"), observed=data.y
         )
         fit = mle.fit()
-    assert fit.influence().leverage.sum() == pytest.approx(3)
+    design = np.column_stack([np.ones(len(data)), data.x])
+    np.testing.assert_allclose(fit.influence().leverage, np.diag(design @ np.linalg.pinv(design)))
     with pytest.raises(mle.ModelError, match="corner"):
         fit.cov("hc0")

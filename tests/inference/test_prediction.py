@@ -240,3 +240,14 @@ def test_an_exact_fit_has_no_intervals():
     fit = quiet_fit(mle.gaussian("y ~ x", {"x": [1, 2, 3], "y": [2, 4, 6]}))
     for found in (fit.predict(interval="prediction"), fit.summary(), fit.confint()):
         assert found[["conf_low", "conf_high"]].isna().all(axis=None)
+
+
+def test_under_separation_a_level_has_a_difference_and_a_number_has_no_slope():
+    data = pd.DataFrame({"dose": np.repeat([0, 1], 10), "y": np.r_[np.arange(10) < 3, [True] * 10]})
+    slope, difference = (
+        quiet_fit(mle.bernoulli(f"y ~ {term}", data)).marginal_effects().iloc[0]
+        for term in ("dose", "C(dose)")
+    )
+    assert slope.isna().all()
+    assert difference.estimate == pytest.approx(0.7)
+    assert difference.drop("estimate").isna().all()

@@ -1,6 +1,7 @@
 import dataclasses
 
 import numpy as np
+import pymc as pm
 import pytest
 import xarray as xr
 
@@ -81,3 +82,20 @@ def test_the_datatree_is_labelled_and_can_be_stored(fit, tmp_path):
 def test_the_known_sigma_example_recovers_its_line():
     summary = mle.fit(known_sigma_line.build()).summary()
     assert ((summary.conf_low < [1, 2]) & (summary.conf_high > [1, 2])).all()
+
+
+def test_digits_follow_the_standard_error():
+    fit = mle.fit(mle.gaussian("y ~ 1", {"y": 51234.5 + np.array([0.001, 0.002, 0.003])}))
+    row = next(line for line in str(fit).splitlines() if line.startswith("Intercept")).split()
+    assert (row[1], row[-2], row[-1]) == ("51234.50200", "51234.49952", "51234.50448")
+
+
+@pytest.mark.parametrize("weights", [[4, 4, 4, 4], [1, 4, 9, 16]])
+def test_the_residual_standard_error_is_that_of_a_row_of_weight_one(weights):
+    """As in R's lm, √(Σ w r² / df), however σ is declared."""
+    y, w = np.array([1.0, 3, 2, 7]), np.array(weights)
+    expected = np.sqrt(w @ (y - np.average(y, weights=w)) ** 2 / 3)
+    with pm.Model() as by_log:
+        pm.Normal("y", pm.Flat("m"), pm.math.exp(pm.Flat("log_s")) / np.sqrt(w), observed=y)
+    for model in (mle.gaussian("y ~ 1", {"y": y, "w": w}, weights="w"), by_log):
+        assert f"residual standard error {expected:.5g} on 3 df" in str(mle.fit(model))

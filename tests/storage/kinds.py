@@ -155,6 +155,8 @@ FORMULAS = {
         {"starts": 8, "random_seed": 5},
     ),
     "poor_approximation": (bernoulli("y ~ (1 | pair)", twins()), {}),
+    "influential_row": (gaussian("y ~ x", rows().eval("y = y - 999 * (index == 7)")), {}),
+    "single_cluster": (gaussian("y ~ x + I(site == 1)"), {"clusters": "site"}),
     "lack_of_fit": (gaussian("y ~ x", sigma=0.1), {}),
 }
 

@@ -10,7 +10,7 @@ PYENV_BINS := $(wildcard $(or $(shell pyenv root 2>/dev/null),$(HOME)/.pyenv)/ve
 SPACE := $(subst ,, )
 UV_RUN := PATH="$$PATH$(subst $(SPACE),,$(addprefix :,$(PYENV_BINS)))" $(UV)
 
-.PHONY: demo test notebooks lint wheel-check bench constraints
+.PHONY: demo test test-narrow notebooks lint wheel-check bench constraints
 
 demo: $(READY)
 	$(BIN)/pm-mle fit models/challenger.py --posterior
@@ -18,6 +18,17 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -q -n 2
+
+# Rounding differs between processors, so the numerical tests run again without NumPy's optional
+# kernels and OpenBLAS's AVX-512 ones. A machine that already names its OpenBLAS kernel keeps it.
+NUMERICAL := $(addprefix tests/,bayes estimation hierarchies inference likelihoods reference solver)
+OPTIONAL_KERNELS := import numpy; print(*numpy.show_config('dicts')['SIMD Extensions'].get('found', []))
+ifneq ($(shell grep -s -m 1 -o avx512f /proc/cpuinfo),)
+test-narrow: export OPENBLAS_CORETYPE ?= Haswell
+endif
+test-narrow: $(READY)
+	NPY_DISABLE_CPU_FEATURES="$$($(BIN)/python -c "$(OPTIONAL_KERNELS)")" \
+		$(BIN)/pytest -q -n 2 $(NUMERICAL)
 
 notebooks: $(READY)
 	$(BIN)/python -m notebooks

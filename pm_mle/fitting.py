@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor
+from functools import partial
 from typing import Any
 
 import pymc as pm
@@ -120,7 +121,8 @@ def fit(
         target, starts, checked_seed(random_seed), executor=executor, progressbar=progressbar
     )
     found = with_covariance(found, cov_type, clusters)
-    findings = gravest_first(*find(found), *influential_rows(found), *single_cluster(found))
+    far_rows = influential_rows(found, partial(pose, model, options=posed))
+    findings = gravest_first(*find(found), *far_rows, *single_cluster(found))
     warn(*(finding for finding in findings if finding.kind is not Kind.ROWS_DROPPED))
     options = plain_options(
         data, clusters, **posed, cov_type=cov_type, starts=starts, random_seed=random_seed

@@ -462,6 +462,11 @@ def overview_of(fit: Fit) -> Overview:
     return record.overview(fit.findings) if record else overview(fit._estimate, fit.findings)
 
 
+def auxiliary_of(fit: Fit) -> tuple[str, ...]:
+    """The parameters that are not coefficients, such as scales."""
+    return _checked(fit)._parameters.named(~coefficients(fit._fitted))
+
+
 def options_of(fit: Fit) -> Options:
     """The arguments that ``fit`` was given; a table or a list of clusters shows as True."""
     return deepcopy(_checked(fit)._options)

@@ -11,9 +11,11 @@ from pm_mle.cli.analysis import Analysis
 from pm_mle.cli.messages import as_options
 from pm_mle.cli.options import Showing
 from pm_mle.cli.tables import strict_json
+from pm_mle.core.errors import listing
+from pm_mle.core.text import printable
 from pm_mle.reporting.overview import formatted
 from pm_mle.reporting.text import as_text, comparison_text, text_table
-from pm_mle.result import overview_of
+from pm_mle.result import auxiliary_of, overview_of
 
 _STATISTICS = ("loglik", "aic", "aicc", "bic", "nobs", "n_params", "loss")
 
@@ -37,16 +39,14 @@ def fit_text(analysis: Analysis, showing: Showing) -> str:
     blocks = [as_text(replace(overview, findings=findings, notes=notes))]
     if showing.profile or showing.exponentiate or showing.ci_prob != Showing().ci_prob:
         method = "profile likelihood" if showing.profile else "Wald"
-        subject = (
-            "Estimates, with the coefficients exponentiated,"
-            if showing.exponentiate
-            else "Estimates"
-        )
+        subject = "exp(estimate)" if showing.exponentiate else "Estimates"
         table = _summary(analysis.fit, showing)[["estimate", "conf_low", "conf_high"]]
         blocks += [
             f"{subject} with {100 * showing.ci_prob:g}% {method} intervals",
             text_table(formatted(table)),
         ]
+        if showing.exponentiate and (others := auxiliary_of(analysis.fit)):
+            blocks.append(printable(f"Not coefficients, so not exponentiated: {listing(others)}"))
     if analysis.idata is not None:
         blocks.append(comparison_text(_comparison(analysis, showing)))
     return "\n\n".join(blocks)

@@ -52,6 +52,8 @@ class Tally:
     lightest: float = np.inf
     heaviest: float = 0.0
     successes: float = 0.0
+    # The least and the greatest value of each numeric column.
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     @property
     def count(self) -> int:
@@ -67,7 +69,12 @@ def total(tallies: Sequence[Tally]) -> Tally:
 
     sums = ("rows", "dropped", "terms", "constant", "squared_rounding", "weight", "successes")
     names = dict.fromkeys(name for responses in each("responses") for name in responses)
+    ranges: dict[str, tuple[float, float]] = {}
+    for name, (low, high) in (item for found in each("ranges") for item in found.items()):
+        least, greatest = ranges.get(name, (low, high))
+        ranges[name] = min(low, least), max(high, greatest)
     return Tally(
+        ranges=ranges,
         **{name: sum(each(name)) for name in sums},
         missing=dict(sum(map(Counter, each("missing")), Counter[str]())),
         kept=_joined(each("kept")),

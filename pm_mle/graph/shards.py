@@ -104,17 +104,21 @@ class Blueprint:
                 table, rows = Table(piece).complete(self.columns, allow_none=True)
                 labels = table.index
                 with np.errstate(all="ignore"):
-                    results.append(work(self._run(piece, rows)))
+                    results.append(work(self._run(piece, table, rows)))
             except Error as error:
                 message = with_row_labels(str(error), labels)
                 raise type(error)(f"In partition {place}: {message}") from None
         return results
 
-    def _run(self, piece: Any, rows: Rows) -> "_Run":
+    def _run(self, piece: Any, table: Table, rows: Rows) -> "_Run":
         count = int(rows.kept.sum())
         tally = Tally(count, len(piece) - count, rows.missing, digest(rows.kept))
         if not count:
             return _Run(piece, rows, None, tally)
+        columns = ((name, table.column(name)) for name in self.columns)
+        numbers = {n: c for n, c in columns if isinstance(c, np.ndarray) and c.dtype.kind in "fiu"}
+        ranges = {name: (float(c.min()), float(c.max())) for name, c in numbers.items()}
+        tally = replace(tally, ranges=ranges)
         with _READING:
             rows = _unpacked(self.template).read(piece)
         observations = self.problem(rows).observations
@@ -223,6 +227,11 @@ class Shards:
         # A shallow copy, since assigning a column changes a Dask frame in place.
         self._frame, self._blueprint = frame.copy(), blueprint
         self.resident = Resident(projected(frame, blueprint.columns), partial(Shard, blueprint))
+
+    @property
+    def frame(self) -> Any:
+        """The model's columns of the frame, in the rows that have them all."""
+        return projected(self._frame, self._blueprint.columns).dropna()
 
     def tally(self) -> Tally:
         whole = total(self.resident.map(_tally))

@@ -14,7 +14,7 @@ from pm_mle.core.arrays import Array, map_blocks
 
 # The gap that sets up to _FEW values apart. More than that could be a part of the design, such as
 # a high dose, and need the wider one. They may not be over a quarter of the rows.
-_GAP, _FEW, _WIDE_GAP, _LARGEST_SHARE = 4.0, 5, 15.0, 0.25
+GAP, _FEW, _WIDE_GAP, _LARGEST_SHARE = 4.0, 5, 15.0, 0.25
 # About how often a normal sample may show a gap by chance. It matters below eight rows.
 _CHANCE = 1e-4
 # Residuals need more, since the fit to the other rows has made theirs as small as it can.
@@ -42,7 +42,7 @@ def count_far(distances: Array, rows: int) -> int:
     """How many of some distances, in falling order, a gap sets apart from the others."""
     most = min(int(rows * _LARGEST_SHARE), len(distances) - 1)
     # The chance of a gap of g in a normal sample falls about as g^-(n - 1).
-    least = max(_GAP, _CHANCE ** (-1 / max(rows - 1, 1)))
+    least = max(GAP, _CHANCE ** (-1 / max(rows - 1, 1)))
     outer, inner = distances[:most], distances[1 : most + 1]
     for count in np.flatnonzero((outer >= least * inner) & (inner > 0))[::-1] + 1:
         edge = distances[count]
@@ -59,11 +59,11 @@ def usual_ranges(sample: Array) -> tuple[Array, Array]:
     ordered = np.sort(sample, axis=0)
     middles = ordered[len(ordered) // 2]
     distances = np.sort(np.abs(ordered - middles), axis=0)[::-1]
-    reaches = _GAP * distances[0]
+    reaches = GAP * distances[0]
     most = int(len(sample) * _LARGEST_SHARE)
-    gaps = (distances[:most] >= _GAP * distances[1 : most + 1]) & (distances[1 : most + 1] > 0)
+    gaps = (distances[:most] >= GAP * distances[1 : most + 1]) & (distances[1 : most + 1] > 0)
     for column in np.flatnonzero(gaps.any(axis=0)):
-        reaches[column] = _GAP * distances[np.flatnonzero(gaps[:, column])[-1] + 1, column]
+        reaches[column] = GAP * distances[np.flatnonzero(gaps[:, column])[-1] + 1, column]
     return middles, reaches
 
 

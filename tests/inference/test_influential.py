@@ -1,5 +1,6 @@
 """Rows that are far outside the rest. Fits without them come from NumPy's least squares."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -105,6 +106,18 @@ def test_a_large_table_is_checked_in_every_row(rng, column, value):
     table = pd.DataFrame({"x": x, "y": 500 * x + rng.normal(size=60_000)})
     fit = quiet_fit(mle.gaussian("y ~ x", changed(table, 31_337, column, value)))
     assert finding(fit, "influential_row").rows == (31_337,)
+
+
+@pytest.mark.parametrize("column", ["x", "y"])
+def test_a_dask_frame_is_checked_too(rng, column):
+    x = rng.normal(size=20_000)
+    table = pd.DataFrame({"x": x, "y": x + rng.normal(size=20_000)})
+    table = changed(changed(table, [777, 12_345], column, -999), 3, "y", np.nan)
+    whole, parts = (
+        finding(quiet_fit(mle.gaussian("y ~ x", rows)), "influential_row")
+        for rows in (table, dd.from_pandas(table, npartitions=3))
+    )
+    assert parts.message == whole.message
 
 
 def test_far_values_that_the_model_expects_are_no_finding(rng):

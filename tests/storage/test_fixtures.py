@@ -46,3 +46,14 @@ def test_a_version_1_file_has_its_description_and_can_be_saved_again(name, tmp_p
     mle.save(old := mle.load(VERSION_1 / name), tmp_path / name)
     assert repr(mle.load(tmp_path / name)) == repr(old)
     assert description_of(old).versions["pm-mle"] == "0.1.0"
+
+
+def test_a_version_1_fit_with_random_effects():
+    fit, answer = mle.load(VERSION_1 / "sleepstudy.nc"), R_ANSWERS["sleepstudy"]
+    estimates = list(answer["estimate"].values())
+    spreads = [*answer["group_sd"]["Subject"], answer["correlation"], answer["sigma"]]
+    shown = fit.summary(exponentiate=True).estimate
+    np.testing.assert_allclose(np.log(shown[:2]), estimates, 1e-6)
+    np.testing.assert_allclose(np.sort(shown[2:]), np.sort(spreads), 1e-3)
+    assert fit.predict().shape == (180, 2)
+    assert len(fit.latent) == 36

@@ -88,7 +88,7 @@ def literal(variable: Any) -> float | None:
         if source.owner is None and (not isinstance(source, Constant) or np.size(source.data) > 1):
             return None
     (value,) = evaluate(substitute([variable], {}))
-    return float(value.item()) if value.size == 1 else None
+    return float(value.item()) if value.size == 1 and np.isrealobj(value) else None
 
 
 def shared_values(graphs: Iterable[Any]) -> dict[Any, Any]:

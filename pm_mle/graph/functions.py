@@ -13,12 +13,19 @@ from pymc.pytensorf import rewrite_pregrad
 from pytensor.scalar.math import GammaLn
 
 from pm_mle.core.arrays import Array, stack_columns
+from pm_mle.core.errors import ModelError
 from pm_mle.core.memo import LastCall, Memo
 from pm_mle.graph.kernels import broadcast, scalar_op
 from pm_mle.graph.program import Data, Program, without_compiler
 from pm_mle.graph.rowwise import is_rowwise, row_leaves, with_some_rows
 from pm_mle.graph.structure import is_affine, used_elements
-from pm_mle.graph.tangents import NO_DERIVATIVE, Differentiator, Tangents, has_series
+from pm_mle.graph.tangents import (
+    NO_DERIVATIVE,
+    Differentiator,
+    Tangents,
+    has_series,
+    has_true_gradient,
+)
 from pm_mle.likelihoods.predictors import Linear, widened
 
 # The most numbers in one intermediate tangent; more directions than fit are taken in turns.
@@ -67,6 +74,7 @@ class Function:
     ) -> None:
         self.inputs, self.outputs, self.data = inputs, outputs, data
         self.program = Program(inputs.examples(), outputs, data, sketch=True)
+        _require_real_function(self.program)
         # What the outputs are broadcast to.
         self.shapes = shapes or [self.program.shapes[slot] for slot in self.program.outputs]
         self._differentiator = Differentiator(self.program)
@@ -91,7 +99,9 @@ class Function:
         rows = self.shapes[0][0] if [len(shape) for shape in self.shapes] == [1] else 0
         if not rows or self.inputs.extras or not is_rowwise(self.outputs, self.data, rows):
             return None
-        return row_leaves(self.outputs, self.data, rows)
+        leaves = row_leaves(self.outputs, self.data, rows)
+        # Rows that come from no data, as those of arange(n) do, cannot be picked.
+        return leaves if leaves or self.program.shapes[self.program.outputs[0]] != (rows,) else None
 
     def on_rows(self, some: Array | slice) -> "Function | None":
         """A function that works out only some of the rows; None unless they are independent."""
@@ -278,8 +288,24 @@ class Function:
         return Linear(design, self.columns, offset.astype(float) if offset.any() else None)
 
 
+def _require_real_function(program: Program) -> None:
+    if program.is_random:
+        raise ModelError(
+            "The model computes with a random variable that has no name, such as "
+            "pm.Normal.dist(), so each evaluation would give another value. Name it, as in "
+            'pm.Normal("a"), to make it a parameter.'
+        )
+    if any(map(np.iscomplexobj, program.example_outputs)):
+        raise ModelError(
+            "The model gives a complex number where a real one is needed. Take pt.real, pt.imag "
+            "or abs of it."
+        )
+
+
 def _gradients(total: Any, inputs: Inputs) -> list[Any] | None:
-    """Symbolic gradients, or None if PyTensor has none that runs fast enough."""
+    """Symbolic gradients, or None if PyTensor has none that is right and runs fast enough."""
+    if not has_true_gradient([total], inputs.variables):
+        return None
     try:
         with without_compiler():
             gradients = pytensor.grad(total, list(inputs.variables), disconnected_inputs="ignore")

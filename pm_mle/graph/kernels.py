@@ -1,31 +1,24 @@
-"""NumPy callables for PyTensor operations. No compiler runs, and all numbers are 64-bit."""
+"""NumPy callables for PyTensor operations. No compiler runs, and all numbers are 64-bit.
+
+An operation that is not named here takes PyTensor's own implementation.
+"""
 
 import importlib
-import threading
-from collections.abc import Callable
 from functools import cache, partial, reduce
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pytensor.scalar as ps
 from pymc.logprob.utils import CheckParameterValue
-from pytensor.tensor.basic import AllocEmpty
+from pytensor.tensor.basic import AllocEmpty, MakeVector
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.math import Dot, Sum
+from pytensor.tensor.math import Dot, Prod, Sum
 from scipy import special
 
 from pm_mle.core.arrays import Array
-
-type Kernel = Callable[..., Any]
-
-
-def widen(value: Any) -> Any:
-    """Numbers in 64 bits: PyTensor would work in the narrowest type that holds the inputs."""
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "fiu":
-        return np.asarray(value, dtype=float if value.dtype.kind == "f" else np.int64)
-    return value
+from pm_mle.core.errors import ModelError
+from pm_mle.graph.performers import Kernel, is_continuous, kind, performer, widen
 
 
 def broadcast(value: Any, shape: tuple[int, ...]) -> Array:
@@ -67,13 +60,13 @@ def _checked(value: Any, *conditions: Any) -> Any:
 
 
 # PyTensor loops over these in Python, element by element.
-_VECTORISED: dict[str, Kernel] = {
-    "Softplus": lambda x: np.logaddexp(0, x),
-    "Log1mexp": lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
-    "TriGamma": lambda x: special.polygamma(1, x),
-    "Clip": lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
-    "Second": lambda x, y: np.broadcast_to(y, np.broadcast_shapes(np.shape(x), np.shape(y))),
-    "Identity": lambda x: x,
+_VECTORISED: dict[type, Kernel] = {
+    ps.Softplus: lambda x: np.logaddexp(0, x),
+    ps.Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
+    ps.TriGamma: lambda x: special.polygamma(1, x),
+    ps.Clip: lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
+    ps.Second: lambda x, y: np.broadcast_to(y, np.broadcast_shapes(np.shape(x), np.shape(y))),
+    ps.Identity: lambda x: x,
 }
 
 
@@ -85,23 +78,47 @@ def _named_function(name: str) -> Kernel:
 
 
 def _elementwise(node: Any) -> Kernel | None:
-    op, output = node.op.scalar_op, np.dtype(node.outputs[0].dtype)
+    op, result = node.op.scalar_op, kind(node.outputs[0])
+    wide = complex if result == "c" else float
     if isinstance(op, ps.Cast):
-        return lambda x: (
-            np.asarray(x, dtype=float)
-            if output.kind == "f"
-            else widen(np.asarray(x).astype(output))
-        )
-    function = _VECTORISED.get(type(op).__name__)
-    if function is None and getattr(op, "nfunc_spec", None):
-        function = _named_function(op.nfunc_spec[0])
-        if isinstance(op, ps.Add | ps.Mul) and len(node.inputs) != 2:
-            function = partial(lambda pair, *operands: reduce(pair, operands), function)
-    if function is None or output.kind != "f" or all("float" in i.dtype for i in node.inputs):
+        if result in "fc":
+            return partial(np.asarray, dtype=wide)
+        return lambda x: widen(np.asarray(x).astype(op.o_type.dtype))
+    if isinstance(op, ps.Invert) and result == "u":
+        # The complement of an unsigned integer depends on its width.
+        return None
+    function = _VECTORISED.get(type(op))
+    if function is None and (named := getattr(op, "nfunc_spec", None)):
+        function = _named_function(named[0])
+        if len(node.inputs) != named[1]:
+            variadic = isinstance(op, ps.Add | ps.Mul)
+            function = partial(_folded, function) if variadic else None
+    if function is None:
+        return None
+    if result in "iu" and isinstance(op, ps.Mul | ps.Pow | ps.Sqr):
+        return partial(_without_overflow, function)
+    if result not in "fc" or all(map(is_continuous, node.inputs)):
         return function
     if isinstance(op, ps.Switch):
-        return lambda test, yes, no: np.where(test, np.asarray(yes, float), np.asarray(no, float))
-    return lambda *operands: function(*(np.asarray(x, dtype=float) for x in operands))
+        return lambda test, yes, no: np.where(test, np.asarray(yes, wide), np.asarray(no, wide))
+    dtypes = [complex if kind(source) == "c" else float for source in node.inputs]
+    return lambda *operands: function(*map(np.asarray, operands, dtypes))
+
+
+def _folded(pair: Kernel, *operands: Any) -> Any:
+    return reduce(pair, operands)
+
+
+def _without_overflow(function: Kernel, *operands: Any) -> Any:
+    """A product or a power of integers, which would silently wrap around past 64 bits."""
+    size = np.abs(function(*(np.asarray(x, dtype=float) for x in operands))).max(initial=0)
+    result = function(*operands)
+    if size >= 2.0**63 and result.dtype.kind != "f":
+        raise ModelError(
+            f"A product or a power of integers reaches {size:.3g}, which overflows 64 bits. "
+            "Convert the data to floats first, with .astype(float)."
+        )
+    return result
 
 
 def shuffle(op: Any, value: Any, leading: int = 0) -> Array:
@@ -114,57 +131,26 @@ def shuffle(op: Any, value: Any, leading: int = 0) -> Array:
     return np.asarray(value.transpose(kept).reshape((*value.shape[:leading], *shape)))
 
 
-# Kernels that take long to make. A refit to other rows meets the same nodes again.
-_PERFORMERS: WeakKeyDictionary[Any, Kernel] = WeakKeyDictionary()
-
-
-def _performed(node: Any) -> Kernel:
-    """Any other operation, through PyTensor's own Python implementation."""
-    if (found := _PERFORMERS.get(node)) is None:
-        found = _PERFORMERS[node] = _performer(node)
-    return found
-
-
-def _performer(node: Any) -> Kernel:
-    node = node.clone_with_new_inputs([variable.type() for variable in node.inputs])
-    storage: dict[Any, list[Any]] = {v: [None] for v in (*node.inputs, *node.outputs)}
-    computed = {variable: [True] for variable in storage}
-    thunk = node.op.make_thunk(node, storage, computed, [], impl="py")
-    dtypes = [getattr(variable.type, "dtype", None) for variable in node.inputs]
-
-    # The thunk has one set of storage cells, whichever thread calls it.
-    lock = threading.Lock()
-
-    def run(*operands: Any) -> Any:
-        with lock:
-            for variable, operand, dtype in zip(node.inputs, operands, dtypes, strict=True):
-                narrow = dtype is not None and not dtype.startswith("float")
-                numeric = isinstance(operand, np.ndarray | np.generic)
-                storage[variable][0] = (
-                    np.asarray(operand, dtype if narrow else None) if numeric else operand
-                )
-            thunk()
-            results = [widen(storage[variable][0]) for variable in node.outputs]
-            for cell in storage.values():
-                cell[0] = None
-        return results if len(results) > 1 else results[0]
-
-    return run
+def _keeps_values(node: Any) -> bool:
+    """Whether a reduction's result has a type that loses nothing, as it has unless told."""
+    return kind(node.out) in {"c": "c", "f": "fc"}.get(kind(node.inputs[0]), "iufc")
 
 
 def kernel(node: Any) -> Kernel:
     """A function from a node's input values to its output, or to a list of several."""
     op = node.op
     if isinstance(op, Elemwise):
-        return _elementwise(node) or _performed(node)
+        return _elementwise(node) or performer(node)
     if isinstance(op, DimShuffle):
         return partial(shuffle, op)
-    if isinstance(op, Sum):
-        return partial(np.sum, axis=op.axis)
+    if isinstance(op, Sum | Prod) and _keeps_values(node):
+        return partial(np.sum if isinstance(op, Sum) else np.prod, axis=op.axis)
+    if isinstance(op, MakeVector) and node.inputs:
+        return lambda *numbers: np.array(numbers, float if kind(node.out) == "f" else None)
     if is_dot(op):
         return np.matmul
     if isinstance(op, AllocEmpty):
         return lambda *shape: widen(np.zeros(shape, op.dtype))
     if isinstance(op, CheckParameterValue):
         return _checked
-    return _performed(node)
+    return performer(node)

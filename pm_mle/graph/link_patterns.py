@@ -9,7 +9,7 @@ from pytensor.tensor.shape import SpecifyShape
 
 from pm_mle.graph.expressions import literal
 from pm_mle.graph.kernels import scalar_op
-from pm_mle.graph.structure import REARRANGING
+from pm_mle.graph.program import REARRANGING
 
 _WRAPPERS = (TypeCastingOp, SpecifyShape)
 

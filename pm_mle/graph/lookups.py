@@ -15,6 +15,7 @@ from scipy import sparse
 from pm_mle.graph.expressions import reached, substitute
 from pm_mle.graph.functions import Function
 from pm_mle.graph.program import evaluate, nothing, without_compiler
+from pm_mle.graph.tangents import has_true_gradient
 from pm_mle.likelihoods.factored import Factored
 from pm_mle.likelihoods.predictors import Linear
 
@@ -27,9 +28,10 @@ def sparse_predictor(function: Function) -> Linear | None:
     (output,), (shape,), columns = function.outputs, function.shapes, function.columns
     if len(shape) != 1 or len(columns) < _LEAST_COLUMNS or len(columns) * shape[0] < _LEAST_CELLS:
         return None
-    if not (function.is_affine and (lookups := _lookups(function))):
-        return None
     inputs, data = function.inputs, function.data
+    plain = function.is_affine and has_true_gradient([output], inputs.variables)
+    if not (plain and (lookups := _lookups(function))):
+        return None
     rest = substitute([output], {lookup: nothing(shape) for lookup in lookups})
     linear = Function(inputs, rest, data, [shape]).as_predictor()
     assert isinstance(linear, Linear)

@@ -22,7 +22,7 @@ from pm_mle.graph.roles import Roles
 from pm_mle.graph.sparsity import read_slots
 from pm_mle.graph.standardised import Standardised
 from pm_mle.graph.structure import is_affine
-from pm_mle.graph.tangents import NO_DERIVATIVE
+from pm_mle.graph.tangents import NO_DERIVATIVE, has_true_gradient
 from pm_mle.likelihoods.families import Binomial
 from pm_mle.likelihoods.marginal import Affine, Curved, Marginal, Slots
 
@@ -78,6 +78,11 @@ def _predictors(roles: Roles, standardised: Standardised, pooled: Observations) 
 def _slopes(rows: Any, standardised: Standardised, slots: Slots) -> list[Any]:
     """For each colour, each row's derivative in its effect of that colour."""
     effects = list(standardised.effects.variables)
+    if not has_true_gradient([rows], effects):
+        raise ModelError(
+            "Latent variables cannot be integrated out through complex values or an altered "
+            "gradient, such as that of zero_grad. Write that term with real operations."
+        )
     directions = [z.type() for z in effects]
     try:
         with without_compiler():

@@ -12,8 +12,9 @@ from pytensor.xtensor.shape import Broadcast, ExpandDims, Transpose
 
 from pm_mle.graph.expressions import distribution
 from pm_mle.graph.kernels import is_dot
+from pm_mle.graph.program import REARRANGING
 from pm_mle.graph.roles import Roles, parents
-from pm_mle.graph.structure import MULTIPLICATIVE, REARRANGING
+from pm_mle.graph.structure import MULTIPLICATIVE
 
 # By operation name: where the scale (or its reciprocal) comes among the parameters.
 _SCALES = {

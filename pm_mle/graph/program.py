@@ -16,12 +16,35 @@ from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
-from pytensor.tensor.basic import MakeVector, ScalarFromTensor, TensorFromScalar
+from pytensor.scan.op import Scan
+from pytensor.tensor.basic import (
+    Alloc,
+    ExtractDiag,
+    Join,
+    MakeVector,
+    ScalarFromTensor,
+    Split,
+    TensorFromScalar,
+)
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
-from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
+from pytensor.tensor.extra_ops import CumOp, Repeat
+from pytensor.tensor.math import Argmax
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.reshape import JoinDims, SplitDims
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+from pytensor.tensor.sort import ArgSortOp, SortOp
+from pytensor.tensor.subtensor import (
+    AdvancedIncSubtensor,
+    AdvancedSubtensor,
+    IncSubtensor,
+    Subtensor,
+)
 
 from pm_mle.core.arrays import Array
-from pm_mle.graph.kernels import Kernel, absorbing_kernel, is_dot, kernel, scalar_op, widen
+from pm_mle.graph.kernels import absorbing_kernel, is_dot, kernel, scalar_op
+from pm_mle.graph.performers import Kernel, is_continuous, widen
 
 # Values of shared variables, by the storage that a variable has in common with its clones.
 type Data = Mapping[Any, Any]
@@ -32,6 +55,32 @@ _FLAGS_LOCK = threading.RLock()
 _TRANSPARENT = (TypeCastingOp, SpecifyShape, ScalarFromTensor, TensorFromScalar)
 # Their outputs' shapes follow from those of their inputs, whatever the values.
 _SHAPE_KEEPING = (Elemwise, CAReduce, CheckAndRaise, DimShuffle, MakeVector)
+# Operations whose output only repeats or rearranges the elements of their first input.
+REARRANGING = (
+    DimShuffle,
+    Subtensor,
+    AdvancedSubtensor,
+    Reshape,
+    JoinDims,
+    SplitDims,
+    Alloc,
+    Repeat,
+    ExtractDiag,
+    Split,
+)
+# Only the values of their integer inputs can change their outputs' shapes.
+_INDEXED = (
+    *REARRANGING,
+    IncSubtensor,
+    AdvancedIncSubtensor,
+    Join,
+    CumOp,
+    Argmax,
+    SortOp,
+    ArgSortOp,
+    Blockwise,
+    RandomVariable,
+)
 
 
 @contextmanager
@@ -91,10 +140,13 @@ class Program:
         # Slots whose shape can change with the inputs, as that of x[x > c] does.
         self.elastic: set[int] = set()
         self._wiping: set[int] = set()
+        # Slots that hold a draw from one of the graph's own generators, or depend on one.
+        self._drawn: set[int] = set()
         self.varying = set(range(len(examples)))
         self.steps: list[Step] = []
         with without_compiler(), np.errstate(all="ignore"):
             self.outputs = self._add_graph(outputs, {v: i for i, v in enumerate(examples)})
+        self.is_random = not self._drawn.isdisjoint(self.outputs)
         self.example_outputs = [self._values[slot] for slot in self.outputs]
         self.shapes = [getattr(value, "shape", ()) for value in self._values]
         self._prune()
@@ -111,6 +163,8 @@ class Program:
             slots[variable] = self._store(widen(leaf_value(variable, self._data)))
             if variable.name == _NOTHING and isinstance(variable, Constant):
                 self._wiping.add(slots[variable])
+            if isinstance(variable.type, RandomType):
+                self._drawn.add(slots[variable])
         return slots[variable]
 
     def _store(self, value: Any) -> int:
@@ -126,7 +180,7 @@ class Program:
             return self._add_graph(inner.outputs, dict(zip(inner.inputs, inputs, strict=True)))
         if (
             isinstance(scalar_op(op), ps.Second)
-            and inputs[0] in self.varying
+            and (inputs[0] in self.varying or inputs[0] in self._drawn)
             and inputs[0] not in self.elastic
         ):
             # Only the first input's shape matters, so the result does not depend on it.
@@ -147,6 +201,8 @@ class Program:
             return outputs
         elastic = not self.elastic.isdisjoint(inputs)
         shape_only = isinstance(node.op, Shape | Shape_i)
+        if not (shape_only or self._drawn.isdisjoint(inputs)):
+            self._drawn.update(outputs)
         if self.varying.isdisjoint(inputs[1:] if shape_only and not elastic else inputs):
             return outputs
         if elastic or (not isinstance(node.op, _SHAPE_KEEPING) and self._steers(node, inputs)):
@@ -180,10 +236,15 @@ class Program:
         return self.varying.isdisjoint(inputs) and not result.any()
 
     def _steers(self, node: Any, inputs: tuple[int, ...]) -> bool:
-        return any(
-            slot in self.varying and not getattr(variable.type, "dtype", "").startswith("float")
-            for variable, slot in zip(node.inputs, inputs, strict=True)
-        )
+        """Whether the values of a step's varying inputs may change its outputs' shapes."""
+        op = node.op
+        if all(None not in getattr(output.type, "shape", ()) for output in node.outputs):
+            return False
+        loop = isinstance(op, Scan) and not op.info.as_while
+        # A core operation with a signature has lengths that follow from those of its inputs.
+        known = isinstance(op, _INDEXED) or loop or hasattr(op, "gufunc_signature") or is_dot(op)
+        pairs = zip(node.inputs, inputs, strict=True)
+        return not known or any(s in self.varying and not is_continuous(v) for v, s in pairs)
 
     def _prune(self) -> None:
         needed, steps = set(self.outputs), []

@@ -13,6 +13,7 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
 from pm_mle.graph.functions import Function
 from pm_mle.graph.kernels import is_dot, scalar_op
+from pm_mle.graph.performers import is_continuous
 from pm_mle.graph.program import Program, Step
 from pm_mle.graph.structure import linear_inputs, only_copies, sources
 from pm_mle.likelihoods.marginal import Slots
@@ -115,8 +116,8 @@ def _reach(function: Function, first: int) -> Reach:
     live = {first + i: units[s.start - origin : s.stop - origin] for i, s in enumerate(spans)}
     for step in program.steps:
         incoming = [live.get(slot) for slot in step.inputs]
-        floating = "float" in getattr(step.node.outputs[0].type, "dtype", "")
-        if floating and any(reach is not None for reach in incoming):
+        continuous = any(map(is_continuous, step.node.outputs))
+        if continuous and any(reach is not None for reach in incoming):
             live.update(zip(step.outputs, _through(program, step, incoming, width), strict=True))
     parts = [
         sparse.csr_array((np.prod(shape, dtype=int), width), dtype=bool)

@@ -5,12 +5,9 @@ from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
-from pytensor.tensor.basic import Alloc, ExtractDiag, Join, MakeVector, Split
-from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.extra_ops import CumOp, Repeat
+from pytensor.tensor.basic import Join, MakeVector
+from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Max, Min, Sum
-from pytensor.tensor.reshape import JoinDims, SplitDims
-from pytensor.tensor.shape import Reshape
 from pytensor.tensor.subtensor import (
     AdvancedIncSubtensor,
     AdvancedSubtensor,
@@ -20,21 +17,9 @@ from pytensor.tensor.subtensor import (
 
 from pm_mle.core.arrays import Array
 from pm_mle.graph.kernels import is_dot, scalar_op
-from pm_mle.graph.program import Program, Step
+from pm_mle.graph.performers import is_continuous, kind
+from pm_mle.graph.program import REARRANGING, Program, Step
 
-# Operations whose output only repeats or rearranges the elements of their first input.
-REARRANGING = (
-    DimShuffle,
-    Subtensor,
-    AdvancedSubtensor,
-    Reshape,
-    JoinDims,
-    SplitDims,
-    Alloc,
-    Repeat,
-    ExtractDiag,
-    Split,
-)
 # Scalar operations under which a product of factors stays a product of factors.
 MULTIPLICATIVE = (ps.Mul, ps.TrueDiv, ps.Reciprocal, ps.Sqrt, ps.Sqr, ps.Abs, ps.Sign, ps.Cast)
 
@@ -62,6 +47,8 @@ def _degree(node: Any, degrees: list[int]) -> int:
     op = scalar_op(node.op)
     if max(degrees) == _CONSTANT:
         return _CONSTANT
+    if kind(node.outputs[0]) != "f":
+        return _CURVED
     if isinstance(op, ps.Mul) or is_dot(node.op):
         return sum(degrees)
     if isinstance(op, ps.Second):
@@ -69,7 +56,7 @@ def _degree(node: Any, degrees: list[int]) -> int:
     if isinstance(op, ps.Switch):
         return max(degrees) if degrees[0] == _CONSTANT else _CURVED
     if isinstance(op, ps.Add | ps.Sub | ps.Neg | ps.Identity | ps.Cast):
-        return max(degrees) if node.outputs[0].dtype.startswith("float") else _CURVED
+        return max(degrees)
     linear = 1 if isinstance(op, ps.TrueDiv) else linear_inputs(node)
     return _CURVED if any(degrees[linear:]) else max(degrees)
 
@@ -95,7 +82,7 @@ def is_separable(program: Program) -> bool:
         rest_constant = program.varying.isdisjoint(inputs[1:])
         uniform_power = isinstance(op, ps.Pow) and np.prod(program.shapes[inputs[1]]) == 1
         if isinstance(op, MULTIPLICATIVE):
-            holds = all(map(separable, inputs))
+            holds = is_continuous(node.out) and all(map(separable, inputs))
         elif isinstance(op, ps.Second):
             holds = separable(inputs[1])
         else:

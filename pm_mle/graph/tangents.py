@@ -4,15 +4,23 @@ PyTensor supplies each operation's derivative. Chaining them on numbers here, in
 new graph, takes microseconds to set up where a symbolic Jacobian takes tens of milliseconds.
 """
 
-from collections.abc import Callable
-from functools import cache, reduce
+from collections.abc import Callable, Iterable
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.gradient import NullTypeGradError, pushforward
-from pytensor.graph.traversal import applys_between
+from pytensor.compile.builders import OpFromGraph
+from pytensor.gradient import (
+    DisconnectedGrad,
+    GradClip,
+    GradScale,
+    NullTypeGradError,
+    ZeroGrad,
+    pushforward,
+)
+from pytensor.graph.traversal import applys_between, toposort
 from pytensor.graph.utils import MethodNotDefined
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar.loop import ScalarLoop
@@ -22,6 +30,7 @@ from pytensor.tensor.math import Max, Min, Sum
 
 from pm_mle.core.arrays import EPS, Array
 from pm_mle.graph.kernels import absorbing_product, broadcast, is_dot, scalar_op, shuffle
+from pm_mle.graph.performers import Kernel, is_continuous, kind
 from pm_mle.graph.program import Program, Step
 from pm_mle.graph.structure import linear_inputs, only_copies, sources
 
@@ -32,6 +41,7 @@ type Operands = list[Array | None]
 type Rule = Callable[[Operands], Any]
 
 NO_DERIVATIVE = (NullTypeGradError, NotImplementedError, MethodNotDefined)
+_ALTERING = (ZeroGrad, DisconnectedGrad, GradClip, GradScale)
 # The relative step that balances truncation and rounding in a central difference.
 _DIFFERENCE_STEP = EPS ** (1 / 3)
 
@@ -41,10 +51,30 @@ def has_series(outputs: list[Any]) -> bool:
     return any(isinstance(scalar_op(node.op), ScalarLoop) for node in applys_between([], outputs))
 
 
+def has_true_gradient(outputs: list[Any], inputs: Iterable[Any]) -> bool:
+    """Whether PyTensor's symbolic gradient, if there is one, is the outputs' derivative.
+
+    It is not through complex values, nor through operations whose purpose is to alter it.
+    """
+    varying = set(inputs)
+    for node in toposort(outputs):
+        if varying.isdisjoint(node.inputs):
+            continue
+        op = node.op
+        if isinstance(op, _ALTERING) or any(kind(v) == "c" for v in (*node.inputs, *node.outputs)):
+            return False
+        if isinstance(op, OpFromGraph | Scan) and not has_true_gradient(
+            list(op.inner_outputs), op.inner_inputs
+        ):
+            return False
+        varying.update(node.outputs)
+    return True
+
+
 @cache
-def _partial_program(op: Any, count: int, index: int) -> Program | None:
+def _partial_program(op: Any, continuous: tuple[bool, ...], index: int) -> Program | None:
     """A scalar operation's derivative in one input, given its inputs and its output."""
-    inputs, output = [pt.dscalar() for _ in range(count)], pt.dscalar()
+    inputs, output = [pt.dscalar() if each else pt.lscalar() for each in continuous], pt.dscalar()
     try:
         derivative = Elemwise(op).pullback(inputs, [output], [pt.constant(1.0)])[index]
     except NO_DERIVATIVE:
@@ -62,17 +92,40 @@ def _partial(step: Step, operands: list[Any], output: Any, index: int, absorbing
         return absorbing_product(*others) if absorbing else reduce(np.multiply, others)
     if isinstance(op, ps.Exp):
         return output
-    if isinstance(op, ps.TrueDiv) and not absorbing:
+    if isinstance(op, ps.TrueDiv) and (not absorbing or np.iscomplexobj(output)):
         return -output / operands[1] if index else 1 / operands[1]
     numbers = [np.asarray(operand, dtype=float) for operand in operands]
-    if (program := _partial_program(op, len(operands), index)) is not None:
-        return program.run([*numbers, output], absorbing=absorbing)[program.outputs[0]]
-    width = _DIFFERENCE_STEP * np.where(numbers[index] == 0, 1, np.abs(numbers[index]))
+    program = _partial_program(op, tuple(map(is_continuous, step.node.inputs)), index)
+    if program is None:
+        return _slope(step, operands, index)
+    return program.run([*numbers, output], absorbing=absorbing)[program.outputs[0]]
+
+
+def _slope(step: Step, operands: list[Any], index: int, direction: complex = 1) -> Any:
+    """The central difference of an elementwise step in one input."""
+    value = operands[index]
+    width = _DIFFERENCE_STEP * np.where(value == 0, 1, np.abs(value))
     up, down = (
-        step.run(*numbers[:index], numbers[index] + shift, *numbers[index + 1 :])
+        step.run(*operands[:index], value + shift * direction, *operands[index + 1 :])
         for shift in (width, -width)
     )
     return (up - down) / (2 * width)
+
+
+def _in_the_plane(step: Step, operands: list[Any], product: Kernel) -> Rule:
+    """For complex values. Functions such as abs and conj have a slope for each of their parts."""
+    slope = cache(partial(_slope, step, operands))
+
+    def chain(tangents: Operands) -> Array | None:
+        parts = []
+        for index, tangent in enumerate(tangents):
+            if tangent is not None:
+                parts.append(product(slope(index), tangent.real))
+                if np.iscomplexobj(tangent):
+                    parts.append(product(slope(index, 1j), tangent.imag))
+        return _total(parts)
+
+    return chain
 
 
 def _total(parts: list[Array]) -> Array | None:
@@ -94,6 +147,9 @@ def _elementwise(step: Step, operands: list[Any], output: Any, absorbing: bool) 
             else np.where(operands[0], *(0.0 if t is None else t for t in tangents[1:]))
         )
     product = absorbing_product if absorbing else np.multiply
+    planar = output.dtype.kind == "c" or any(x.dtype.kind == "c" for x in operands)
+    if planar and not isinstance(op, ps.Mul | ps.TrueDiv | ps.Exp):
+        return _in_the_plane(step, operands, product)
     partials: dict[int, Any] = {}
 
     def chain(tangents: Operands) -> Array | None:
@@ -163,14 +219,14 @@ def _linear(step: Step, operands: list[Any]) -> Rule:
 def _differenced(step: Step, operands: list[Any], index: int, direction: Array) -> list[Array]:
     """Each output's change along a direction in one input."""
     value = operands[index]
-    size = np.vdot(np.abs(value), np.abs(direction)) / np.vdot(direction, direction)
+    size = np.vdot(np.abs(value), np.abs(direction)) / np.vdot(direction, direction).real
     width = _DIFFERENCE_STEP * (size if size > 0 else 1.0)
     up, down = (
         step.run(*operands[:index], value + shift * direction, *operands[index + 1 :])
         for shift in (width, -width)
     )
     pairs = zip(up, down, strict=True) if len(step.outputs) > 1 else [(up, down)]
-    return [np.subtract(a, b, dtype=float) / (2 * width) for a, b in pairs]
+    return [(1.0 * a - b) / (2 * width) for a, b in pairs]
 
 
 class Differentiator:
@@ -178,13 +234,9 @@ class Differentiator:
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        # Each step, whether it gives floats, and the slots whose tangents are not needed after it.
+        # Each step, whether it has a slope, and the slots whose tangents are not needed after it.
         self._plan = [
-            (
-                step,
-                any("float" in getattr(out.type, "dtype", "") for out in step.node.outputs),
-                spent,
-            )
+            (step, any(map(is_continuous, step.node.outputs)), spent)
             for step, spent in zip(program.steps, program.spent, strict=True)
         ]
         self._pushforwards: dict[tuple[Any, ...], Program | None] = {}
@@ -195,16 +247,16 @@ class Differentiator:
         """The tangents of the outputs, from those of the inputs and the values of all slots."""
         live = dict(seeds)
         nothing: Tangents = {}
-        for step, floating, finished in self._plan:
+        for step, continuous, finished in self._plan:
             incoming = [live.get(slot, nothing) for slot in step.inputs]
-            if floating and any(incoming):
+            if continuous and any(incoming):
                 rule, several = self._rule(step, values, absorbing), len(step.outputs) > 1
                 for group in {group for tangents in incoming for group in tangents}:
                     result = rule([tangents.get(group) for tangents in incoming])
                     for slot, tangent in zip(
                         step.outputs, result if several else [result], strict=True
                     ):
-                        if tangent is not None and values[slot].dtype.kind == "f":
+                        if tangent is not None and values[slot].dtype.kind in "fc":
                             live.setdefault(slot, {})[group] = tangent
             for slot in finished:
                 live.pop(slot, None)
@@ -263,6 +315,8 @@ def _pushforward(node: Any, operands: list[Any], index: int) -> Program | None:
     inputs = [variable.type() for variable in node.inputs]
     direction = inputs[index].type()
     outputs = list(node.clone_with_new_inputs(inputs).outputs)
+    if not has_true_gradient(outputs, inputs):
+        return None
     examples = dict(zip([*inputs, direction], [*operands, operands[index]], strict=True))
     try:
         pushed = pushforward(outputs, inputs[index], direction, disconnected_outputs="ignore")

@@ -12,7 +12,7 @@ from pm_mle.estimation.checks import find
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.flat_prior import flat_elements
 from pm_mle.graph.roles import parents
-from pm_mle.graph.supports import narrows_support
+from pm_mle.graph.transforms import narrows_support
 from pm_mle.inference.profiler import MAX_PROFILED, Profiler
 from pm_mle.inference.walk import Side
 from pm_mle.likelihoods.predictors import Linear

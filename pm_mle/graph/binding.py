@@ -18,7 +18,7 @@ from pm_mle.core.errors import DataError, listing
 from pm_mle.core.recipe import Rows
 from pm_mle.core.table import Table
 from pm_mle.graph.expressions import distribution, substitute
-from pm_mle.graph.program import Data, evaluate
+from pm_mle.graph.program import Data, evaluate, leaf_key
 from pm_mle.graph.roles import Roles
 
 
@@ -111,7 +111,7 @@ def containers(roles: Roles, data: Data, graphs: list[Any]) -> dict[str, Array]:
     """The values of the ``pm.Data`` that some graphs use."""
     sources = ancestors(graphs, blockers=roles.model.free_RVs)
     storages = {source.container for source in sources if isinstance(source, SharedVariable)}
-    used = (variable for variable in roles.model.data_vars if variable.container in storages)
+    used = (variable for variable in roles.model.data_vars if leaf_key(variable) in storages)
     return {variable.name: np.asarray(data[variable.container]) for variable in used}
 
 
@@ -124,12 +124,12 @@ def index_containers(roles: Roles, graphs: list[Any]) -> set[str]:
     ]
     storages = {getattr(source, "container", None) for source in ancestors(positions)}
     return {
-        v.name for v in roles.model.data_vars if v.container in storages and "int" in v.type.dtype
+        v.name for v in roles.model.data_vars if leaf_key(v) in storages and "int" in v.type.dtype
     }
 
 
 def _refuse_constants(roles: Roles, data: Data, sources: list[Any], counts: set[int]) -> None:
-    named = {variable.container for variable in roles.model.data_vars}
+    named = set(map(leaf_key, roles.model.data_vars))
     for source in sources:
         if source in roles.model.free_RVs:
             continue
@@ -146,6 +146,11 @@ def _refuse_constants(roles: Roles, data: Data, sources: list[Any], counts: set[
             shape = evaluate(substitute([source], {}), data)[0].shape
             if lengths := counts.intersection(shape) - {1}:
                 name = f" ({source.name!r})" if source.name else ""
+                if source in named:
+                    raise DataError(
+                        f"{source.name!r} is frozen, so it cannot take other rows. Fit the model "
+                        "as it was before freeze_dims_and_data."
+                    )
                 raise DataError(
                     f"The model holds a constant{name} of {lengths.pop()} rows, which would be "
                     "paired with the new rows. Wrap each array that has a value for every row in "

@@ -1,12 +1,14 @@
 """Edited copies of a model: with flat priors, or with a fit's data and fixed values."""
 
 from collections.abc import Callable, Iterable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.dims.distributions.scalar import Flat as LabelledFlat
+from pymc.dims.distributions.transforms import IntervalTransform as LabelledInterval
 from pymc.logprob.transforms import ChainedTransform
 from pymc.model.fgraph import (
     fgraph_from_model,
@@ -17,14 +19,17 @@ from pymc.model.fgraph import (
 )
 from pymc.pytensorf import toposort_replace
 from pytensor.compile import SharedVariable
+from pytensor.xtensor import as_xtensor
 
 from pm_mle.core.errors import ModelError, listing
-from pm_mle.graph.expressions import has_dims, like
-from pm_mle.graph.flat_prior import OWN_INTERVAL, FlatPrior
+from pm_mle.graph.charts import moving_limits
+from pm_mle.graph.expressions import has_dims, like, reached, substitute
+from pm_mle.graph.flat_prior import OWN_INTERVAL, FlatPrior, MixedInterval, constant_bounds
 from pm_mle.graph.problem import Problem
 from pm_mle.graph.reading import read_problem
 from pm_mle.graph.roles import PotentialRoles, parents, shallow_copy
-from pm_mle.graph.supports import default_steps, limits, steps_of
+from pm_mle.graph.supports import Support, Supports
+from pm_mle.graph.transforms import default_steps, is_interval, known_name, limits, steps_of
 
 
 def with_flat_priors(
@@ -84,22 +89,60 @@ def with_flat_priors(
 def _flattened(problem: Problem, rv: Any, copy: Any, start: Any) -> Any:
     original = copy.owner.inputs[0]
     transform = copy.owner.op.transform
+    span, support = problem.parameters.spans[rv.name], problem.coordinates.support
+    ends = [end[span].reshape(start.shape) for end in (support.lower, support.upper)]
     if has_dims(rv):
         flat = LabelledFlat.dist(dim_lengths=dict(zip(rv.dims, start.shape, strict=True)))
+        steps = steps_of(transform)
+        if all(map(is_interval, steps)) and not _states(steps, rv, ends):
+            transform = LabelledInterval(*(as_xtensor(end, dims=rv.dims) for end in ends))
     else:
-        span, support = problem.parameters.spans[rv.name], problem.coordinates.support
-        ends = [end[span].reshape(start.shape) for end in (support.lower, support.upper)]
         steps = steps_of(transform) or default_steps(rv)
-        if steps and steps[0].name == "interval":
-            # The old transform would look for its bounds among the old distribution's inputs.
-            for side, end in enumerate(limits(steps[0], rv)):
-                moving = parents(problem.roles.model, [pt.as_tensor(end)])
-                if moving and set(moving) <= set(problem.roles.parameters):
-                    ends[side] = limits(steps[0], original)[side]
-            steps[0] = OWN_INTERVAL
+        if len(steps) <= 1 and all(map(is_interval, steps)):
+            steps = _flat_interval(problem, rv, original, steps, ends)
+        else:
+            steps = [_detached(problem, rv, step) for step in steps]
         transform = ChainedTransform(steps) if len(steps) > 1 else next(iter(steps), None)
         flat = FlatPrior.dist(start, *ends)
     return _free(rv.name, like(original, flat), transform, copy.owner.op.dims)
+
+
+def _flat_interval(
+    problem: Problem, rv: Any, original: Any, steps: list[Any], ends: list[Any]
+) -> list[Any]:
+    """The transform of a flat prior between some ends, which are given any moving limits."""
+    moving = moving_limits(problem.roles, rv)
+    if any(moving):
+        # The same limits, in the copy of the model.
+        pairs = zip(rv.owner.inputs, original.owner.inputs, strict=True)
+        copies = {old: new for old, new in pairs if hasattr(old.type, "dtype")}
+        for side, tighter in enumerate((pt.maximum, pt.minimum)):
+            ends[side] = reduce(tighter, substitute(moving[side], copies), ends[side])
+        return [OWN_INTERVAL]
+    return steps if _states(steps, rv, ends) else [OWN_INTERVAL]
+
+
+def _states(steps: list[Any], rv: Any, ends: list[Any]) -> bool:
+    """Whether some interval transforms have just these ends, whatever the distribution."""
+    if len(steps) > 1 or any(known_name(step) == "interval" for step in steps):
+        return False
+    return Support(*ends).equals(*(limits(steps[0], rv) if steps else (-np.inf, np.inf)))
+
+
+def _detached(problem: Problem, rv: Any, step: Any) -> Any:
+    """A transform that no longer looks among the inputs of the distribution that it was for."""
+    if known_name(step) == "interval":
+        ends = Supports(problem.roles.observations, problem.data).of_transform(step, rv)
+        if not any(moving_limits(problem.roles, rv)):
+            return MixedInterval(partial(constant_bounds, ends.lower, ends.upper))
+    else:
+        inputs = [source.type() for source in rv.owner.inputs]
+        if not reached([step.forward(rv.type(), *inputs)], inputs):
+            return step
+    raise ModelError(
+        f"The transform of {rv.name!r} reads the parameters of its prior, so that prior cannot be "
+        "replaced by a flat one. Use mle.fit on the model as it is."
+    )
 
 
 def _free(name: str, rv: Any, transform: Any, dims: tuple[str, ...] = ()) -> Any:
@@ -158,9 +201,10 @@ def _edited(problem: Problem, edit: Callable[[Any, dict[Any, Any]], None]) -> pm
     edit(fgraph, copies)
     model = model_from_fgraph(fgraph, mutate_fgraph=True)
     for variable in source.data_vars:
-        model[variable.name].set_value(
-            np.asarray(problem.data[variable.container], variable.dtype), borrow=True
-        )
+        if isinstance(variable, SharedVariable):
+            model[variable.name].set_value(
+                np.asarray(problem.data[variable.container], variable.dtype), borrow=True
+            )
     for dim, length in source.dim_lengths.items():
         if isinstance(length, SharedVariable):
             size = int(problem.data[length.container])

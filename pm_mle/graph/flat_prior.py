@@ -77,6 +77,11 @@ class VectorInterval(MixedInterval):
         return super().log_jac_det(value, *inputs).sum(axis=-1)
 
 
+def constant_bounds(lower: Array, upper: Array, *inputs: Any) -> tuple[Any, Any]:
+    """With its first two arguments given, the bounds of an interval transform."""
+    return pt.constant(lower), pt.constant(upper)
+
+
 def _own_bounds(*inputs: Any) -> tuple[Any, Any]:
     return inputs[-2], inputs[-1]
 

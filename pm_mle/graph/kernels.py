@@ -55,8 +55,9 @@ def absorbing_kernel(op: Any) -> Kernel | None:
     return {ps.Mul: absorbing_product, ps.TrueDiv: _absorbing_quotient}.get(type(scalar_op(op)))
 
 
-def _checked(value: Any, *conditions: Any) -> Any:
-    return value if all(np.all(c) for c in conditions) else np.full(np.shape(value), -np.inf)
+def checked(otherwise: float, value: Any, *conditions: Any) -> Any:
+    """A check that marks the points where it fails, so that the solver turns back."""
+    return value if all(np.all(c) for c in conditions) else np.full(np.shape(value), otherwise)
 
 
 # PyTensor loops over these in Python, element by element.
@@ -152,5 +153,5 @@ def kernel(node: Any) -> Kernel:
     if isinstance(op, AllocEmpty):
         return lambda *shape: widen(np.zeros(shape, op.dtype))
     if isinstance(op, CheckParameterValue):
-        return _checked
+        return partial(checked, -np.inf)
     return performer(node)

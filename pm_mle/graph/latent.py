@@ -21,7 +21,7 @@ from pm_mle.graph.kernels import is_dot, scalar_op
 from pm_mle.graph.program import Data, evaluate
 from pm_mle.graph.roles import Roles, parents, with_latent
 from pm_mle.graph.structure import linear_inputs
-from pm_mle.graph.supports import default_steps, steps_of
+from pm_mle.graph.transforms import default_steps, steps_of
 
 _GAUSSIAN = {"normal", "multivariate_normal", "ZeroSumNormal", "MvNormal"}
 # Families with a location, and where it comes among their parameters.

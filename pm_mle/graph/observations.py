@@ -157,7 +157,8 @@ def _require_aligned(
 ) -> None:
     """Refuse parameters that would broadcast a scalar distribution beyond its observations."""
     op, parameters = distribution(rv)
-    if len(shape) > 1 and not has_dims(rv) and not any(getattr(op, "ndims_params", None) or [1]):
+    scalar = not getattr(op, "ndim_supp", 1) and not any(getattr(op, "ndims_params", None) or [1])
+    if len(shape) > 1 and not has_dims(rv) and scalar:
         graphs = substitute(parameters, roles.observations | coordinates.naturals)
         for found in Function(coordinates.inputs, graphs, coordinates.data).shapes:
             if np.prod(np.broadcast_shapes(found, shape)) > np.prod(shape):

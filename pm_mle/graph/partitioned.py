@@ -19,6 +19,7 @@ from pm_mle.graph.binding import (
 )
 from pm_mle.graph.observations import Observations, OneScale
 from pm_mle.graph.problem import Partitioning, Problem
+from pm_mle.graph.program import leaf_value
 from pm_mle.graph.reading import Template, is_current, own_data, read_template
 from pm_mle.graph.roles import read_roles
 from pm_mle.graph.scale_factor import LogFactor
@@ -105,7 +106,7 @@ def _own_rows(template: Template) -> list[Any]:
     roles, data = template.roles, template.coordinates.data
     counts, model = row_counts(roles, data), roles.model
     names = roles.recipe.rows.arrays if roles.recipe else [v.name for v in model.data_vars]
-    arrays = [data[model[name].container] for name in names]
+    arrays = [leaf_value(model[name], data) for name in names]
     sized = [*filter(np.ndim, arrays), *filter(None, model.coords.values())]
     return [each for each in sized if len(each) in counts]
 

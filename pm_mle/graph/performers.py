@@ -28,8 +28,8 @@ def widen(value: Any) -> Any:
 
 
 def kind(variable: Any) -> str:
-    """NumPy's letter for a variable's type, such as "f" or "c"; "O" if it holds no numbers."""
-    return np.dtype(getattr(variable.type, "dtype", object)).kind
+    """The first letter of a variable's dtype, such as "f" or "c"; "O" if it holds no numbers."""
+    return str(getattr(variable.type, "dtype", "O")[0])
 
 
 def is_continuous(variable: Any) -> bool:

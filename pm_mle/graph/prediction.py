@@ -7,26 +7,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pytensor
-import pytensor.tensor as pt
 from pymc.distributions.moments.means import mean
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.exceptions import UndefinedMomentException
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import DataError, ModelError, listing
 from pm_mle.core.recipe import Rows
-from pm_mle.graph.binding import reader, row_counts, with_rows
-from pm_mle.graph.expressions import distribution, distribution_name, reached, substitute
+from pm_mle.graph.binding import reader, with_rows
+from pm_mle.graph.expressions import distribution, distribution_name
 from pm_mle.graph.functions import Function
 from pm_mle.graph.laws import Sampler
 from pm_mle.graph.new_groups import Unseen, unseen_groups
 from pm_mle.graph.observations import drawn
 from pm_mle.graph.problem import Problem
 from pm_mle.graph.program import Data, evaluate
-from pm_mle.graph.supports import default_steps
+from pm_mle.graph.summaries import outline
+from pm_mle.graph.transforms import default_steps
 from pm_mle.likelihoods.families import Binomial
 from pm_mle.likelihoods.links import LINKS, Link
 
@@ -145,11 +144,11 @@ class Expressions:
     def _bound(self, expressions: list[Any], table: Any) -> tuple[list[Any], Data, Rows]:
         """Expressions made fit for other rows, and the data that go with them."""
         problem = self._problem
-        expressions = [self._as_fitted(self._unmasked(expression)) for expression in expressions]
         roles, data = problem.roles, problem.data
-        rows = reader(roles, data, expressions, to_fit=False, fitted=problem.rows)(table)
-        data = with_rows(roles, data, rows)
-        return expressions, {**data, self._count.container: np.array(rows.kept.sum())}, rows
+        parts = outline(problem, list(map(self._unmasked, expressions)), self._count)
+        rows = reader(roles, data, parts.expressions, to_fit=False, fitted=problem.rows)(table)
+        count = {self._count.container: np.array(rows.kept.sum())}
+        return parts.filled(), {**with_rows(roles, data, rows), **parts.data, **count}, rows
 
     def _unmasked(self, expression: Any) -> Any:
         """Without PyMC's selection of the rows whose response is not missing."""
@@ -174,30 +173,6 @@ class Expressions:
         except (ValueError, IndexError, AssertionError) as error:
             raise DataError(f"The model cannot be evaluated on these rows: {error}") from error
         return function
-
-    def _as_fitted(self, expression: Any) -> Any:
-        """Keep summaries of the rows, as in ``x - x.mean()``, at their fitted values."""
-        problem = self._problem
-        inputs, counts = (
-            problem.coordinates.inputs.variables,
-            row_counts(problem.roles, problem.data),
-        )
-        frozen, seen, todo = {}, set(), [expression]
-        while todo:
-            variable = todo.pop()
-            node = variable.owner
-            if variable in seen or node is None or isinstance(node.op, Shape | Shape_i):
-                continue
-            seen.add(variable)
-            if "float" in getattr(variable.type, "dtype", "") and not reached(
-                [variable], [*inputs, self._count]
-            ):
-                (value,) = evaluate([variable], problem.data)
-                if counts.isdisjoint(value.shape):
-                    frozen[variable] = pt.constant(value)
-                    continue
-            todo.extend(node.inputs)
-        return substitute([expression], frozen)[0]
 
 
 def kept_rows(problem: Problem) -> Array | None:

@@ -13,11 +13,14 @@ from pm_mle.core.partitions import needs_all_rows
 from pm_mle.core.recipe import Rows
 from pm_mle.core.tally import Tally
 from pm_mle.graph.coordinates import Coordinates
+from pm_mle.graph.densities import log_densities
+from pm_mle.graph.expressions import distribution_name
+from pm_mle.graph.functions import Function
 from pm_mle.graph.laws import Laws
 from pm_mle.graph.marginal import Hierarchy
 from pm_mle.graph.observations import Observations, read_observations
 from pm_mle.graph.own_scales import enters_as_coefficient, own_scales
-from pm_mle.graph.program import Data
+from pm_mle.graph.program import Data, leaf_value
 from pm_mle.graph.roles import Roles
 
 
@@ -56,6 +59,11 @@ class Problem:
         return self.coordinates.data
 
     @property
+    def named_data(self) -> dict[str, Array]:
+        """The values of the model's ``pm.Data``, frozen or not."""
+        return {v.name: leaf_value(v, self.data) for v in self.roles.model.data_vars}
+
+    @property
     def row_model(self) -> Observations:
         """The likelihood of the rows themselves, without the integral over any random effects."""
         return self.hierarchy.pooled if self.hierarchy else self.observations
@@ -72,6 +80,29 @@ class Problem:
                 f"{listing(rv.name for rv in self.roles.latent)}, which the fit integrates out. "
                 "Profiles, likelihood-ratio tests and the parametric bootstrap allow for that."
             )
+
+    def require_in_support(self, point: Array) -> None:
+        """Refuse an estimate that a prior rules out, where its bounds could not be read."""
+        coordinates = self.coordinates
+        # On its edge a support may be open, so a point just inside will do.
+        points = [point, point + 1e-9 * (coordinates.start - point)]
+        for rv in coordinates.unproved:
+            try:
+                terms = log_densities(self.roles, coordinates, self.starts, [rv])
+                density = Function(coordinates.inputs, terms, self.data)
+            except ModelError:
+                # A prior that has no density rules nothing out.
+                continue
+            if not any((density(each) > -np.inf).all() for each in points):
+                value = coordinates.natural(point)[self.parameters.spans[rv.name]]
+                raise ModelError(
+                    f"The likelihood is highest at {rv.name} = "
+                    f"{', '.join(f'{v:g}' for v in value[:8])}, where its prior "
+                    f"({distribution_name(rv)}) has no density, and the bounds of that prior "
+                    "cannot be read. State them with a transform, such as default_transform="
+                    "pm.distributions.transforms.Interval(0, 1), or use a prior that has them, "
+                    "such as pm.Uniform."
+                )
 
     def given(self, effects: Array) -> "Problem":
         """A problem with latent variables, as it is if their standardised values are known."""

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import toposort
-from pytensor.raise_op import CheckAndRaise
+from pytensor.raise_op import Assert, CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.tensor.basic import (
     Alloc,
@@ -43,7 +43,7 @@ from pytensor.tensor.subtensor import (
 )
 
 from pm_mle.core.arrays import Array
-from pm_mle.graph.kernels import absorbing_kernel, is_dot, kernel, scalar_op
+from pm_mle.graph.kernels import absorbing_kernel, checked, is_dot, kernel, scalar_op
 from pm_mle.graph.performers import Kernel, is_continuous, widen
 
 # Values of shared variables, by the storage that a variable has in common with its clones.
@@ -52,7 +52,7 @@ type Data = Mapping[Any, Any]
 _LONG = 5_000
 _NOTHING = "no effect"
 _FLAGS_LOCK = threading.RLock()
-_TRANSPARENT = (TypeCastingOp, SpecifyShape, ScalarFromTensor, TensorFromScalar)
+TRANSPARENT = (TypeCastingOp, SpecifyShape, ScalarFromTensor, TensorFromScalar)
 # Their outputs' shapes follow from those of their inputs, whatever the values.
 _SHAPE_KEEPING = (Elemwise, CAReduce, CheckAndRaise, DimShuffle, MakeVector)
 # Operations whose output only repeats or rearranges the elements of their first input.
@@ -109,6 +109,19 @@ def leaf_value(leaf: Any, data: Data) -> Any:
     )
 
 
+def _picked(node: Any) -> Any:
+    """The element that an index takes from a stack of asserted values, if the node does that.
+
+    PyTensor never evaluates the others, and PyMC's random walks of vectors rely on it.
+    """
+    stack = node.inputs[0].owner if isinstance(node.op, Subtensor) else None
+    if stack is None or not isinstance(stack.op, MakeVector) or node.out.type.ndim:
+        return None
+    checked = any(each.owner and isinstance(each.owner.op, CheckAndRaise) for each in stack.inputs)
+    index = node.inputs[1]
+    return stack.inputs[int(index.data)] if checked and isinstance(index, Constant) else None
+
+
 class Step(NamedTuple):
     """One operation, reading and writing numbered slots."""
 
@@ -152,7 +165,12 @@ class Program:
         self._prune()
 
     def _add_graph(self, outputs: Sequence[Any], slots: dict[Any, int]) -> list[int]:
-        for node in toposort(outputs, blockers=list(slots)):
+        nodes = list(toposort(outputs, blockers=list(slots)))
+        if picks := {node.out: pick for node in nodes if (pick := _picked(node)) is not None}:
+            for variable, pick in picks.items():
+                (slots[variable],) = self._add_graph([pick], slots)
+            nodes = list(toposort(outputs, blockers=list(slots)))
+        for node in nodes:
             inputs = tuple(self._slot(variable, slots) for variable in node.inputs)
             for variable, slot in zip(node.outputs, self._add_node(node, inputs), strict=True):
                 slots.setdefault(variable, slot)
@@ -173,7 +191,7 @@ class Program:
 
     def _add_node(self, node: Any, inputs: tuple[int, ...]) -> Sequence[int]:
         op = node.op
-        if isinstance(op, _TRANSPARENT):
+        if isinstance(op, TRANSPARENT):
             return inputs[:1]
         if isinstance(op, OpFromGraph):
             inner = op.fgraph.unfreeze()
@@ -207,6 +225,9 @@ class Program:
             return outputs
         if elastic or (not isinstance(node.op, _SHAPE_KEEPING) and self._steers(node, inputs)):
             self.elastic.update(outputs)
+        if isinstance(node.op, Assert) and is_continuous(node.out):
+            # It has held at the examples.
+            run = partial(checked, np.nan)
         self.varying.update(outputs)
         self.steps.append(Step(node, run, inputs, outputs))
         return outputs

@@ -23,7 +23,7 @@ from pm_mle.graph.marginal import MAX_QUADRATURE_POINTS, read_marginal
 from pm_mle.graph.observations import read_observations
 from pm_mle.graph.ownership import with_own_arrays
 from pm_mle.graph.problem import Problem
-from pm_mle.graph.program import Data
+from pm_mle.graph.program import Data, leaf_value
 from pm_mle.graph.roles import PotentialRoles, Roles, current_model, read_roles
 from pm_mle.graph.stand_in import ONLY_A_SAMPLE, is_stand_in, unguarded
 from pm_mle.graph.standardised import standardise
@@ -198,7 +198,7 @@ def is_current(roles: Roles, values: Data) -> bool:
     """Whether a builder's model still holds the table that it was built from."""
     assert roles.recipe is not None
     pairs = (
-        (values[roles.model[name].container], built)
+        (leaf_value(roles.model[name], values), built)
         for name, built in roles.recipe.rows.arrays.items()
         if name in roles.model.named_vars
     )

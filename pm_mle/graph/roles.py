@@ -16,7 +16,7 @@ from pytensor.graph.traversal import applys_between
 from pm_mle.core.errors import ArgumentError, ModelError, listing, require_choice, suggestion
 from pm_mle.core.recipe import RECIPE_TAG, Recipe
 from pm_mle.graph.expressions import reached
-from pm_mle.graph.supports import narrows_support
+from pm_mle.graph.transforms import narrows_support
 
 type PotentialRoles = str | Mapping[str, str] | None
 

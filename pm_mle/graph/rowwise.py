@@ -61,7 +61,7 @@ def is_rowwise(graphs: Sequence[Any], data: Data, rows: int, lengths: Collection
         if isinstance(node.op, CheckParameterValue) and incoming[0] is None:
             continue
         if any(axis is not None for axis in _valued(node, incoming)):
-            if (axis := _axis_after(node, incoming)) is None:
+            if (axis := axis_after(node, incoming)) is None:
                 return False
             axes.update(dict.fromkeys(node.outputs, axis))
     return all(axes.get(graph, 0) == 0 for graph in graphs)
@@ -80,7 +80,7 @@ def _used_values(graphs: Sequence[Any]) -> set[Any]:
     return used
 
 
-def _axis_after(node: Any, incoming: list[int | None]) -> int | None:
+def axis_after(node: Any, incoming: list[int | None]) -> int | None:
     """The axis along which an operation's output has the rows; None if it mixes them."""
     op, first = node.op, incoming[0]
     axes = {axis for axis in _valued(node, incoming) if axis is not None}

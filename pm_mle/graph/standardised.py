@@ -25,7 +25,7 @@ from pm_mle.graph.functions import Inputs
 from pm_mle.graph.kernels import is_dot
 from pm_mle.graph.program import nothing
 from pm_mle.graph.roles import Roles
-from pm_mle.graph.supports import default_steps, steps_of
+from pm_mle.graph.transforms import default_steps, steps_of
 
 
 @dataclass(frozen=True)

@@ -120,7 +120,8 @@ def sources(step: Step, operands: list[Any]) -> list[Array]:
         first += size
     result = step.run(*numbered, *operands[count:])
     return [
-        np.asarray(part).astype(np.intp) for part in (result if len(step.outputs) > 1 else [result])
+        np.asarray(part).real.astype(np.intp)
+        for part in (result if len(step.outputs) > 1 else [result])
     ]
 
 

@@ -134,7 +134,8 @@ def test_a_mixture_weight_of_zero_with_a_way_up():
     ("prior", "y", "expected"),
     [
         (lambda **kw: pm.Uniform("a", 0, 1, **kw), [-1, 0.5, 0.8], [0, 0.5, 0.8]),
-        (lambda **kw: pm.TruncatedNormal("a", upper=0, **kw), [-2, -1, 1], [-2, -1, 0]),
+        # PyMC orders the logarithms of the distances to an upper bound, so the values fall.
+        (lambda **kw: pm.TruncatedNormal("a", upper=0, **kw), [1, -1, -2], [0, -1, -2]),
     ],
 )
 def test_an_ordered_vector_within_bounds(prior, y, expected):

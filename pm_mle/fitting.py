@@ -120,6 +120,7 @@ def fit(
     found = estimate(
         target, starts, checked_seed(random_seed), executor=executor, progressbar=progressbar
     )
+    target.problem.require_in_support(found.point)
     found = with_covariance(found, cov_type, clusters)
     far_rows = influential_rows(found, partial(pose, model, options=posed))
     findings = gravest_first(*find(found), *far_rows, *single_cluster(found))

@@ -66,10 +66,9 @@ def _flattened(posterior: xr.Dataset, variable: Variable) -> Array:
 
 
 def _require_same_data(problem: Problem, idata: xr.DataTree) -> None:
-    containers = {v.name: problem.data[v.container] for v in problem.roles.model.data_vars}
     for group, own in (
         ("observed_data", problem.observations.responses),
-        ("constant_data", containers),
+        ("constant_data", problem.named_data),
     ):
         stored = group_of(idata, group)
         if group == "observed_data" and stored.data_vars and set(stored.data_vars) != set(own):

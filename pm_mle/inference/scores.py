@@ -203,7 +203,7 @@ def _named_column(problem: Problem, name: str) -> Any:
     source: Table | None = problem.rows.source if problem.rows else None
     if source is not None and name in source.names:
         return source.labels(name)
-    held = {v.name: problem.data[v.container] for v in problem.roles.model.data_vars}
+    held = problem.named_data
     if name not in held or (problem.rows is not None and name not in problem.rows.arrays):
         known = source.names if source is not None else held
         raise DataError(

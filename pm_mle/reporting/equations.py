@@ -419,7 +419,7 @@ class Writer:
     def _named(self, variable: Any) -> Expression:
         name = variable.name
         if variable in self.model.data_vars:
-            values = self.arrays[name] = np.asarray(self.problem.data[variable.container])
+            values = self.arrays[name] = np.asarray(self.problem.named_data[name])
             if not values.ndim and name not in self._defined:
                 self._defined[name] = name
                 self._lines.append(["=", name, _number(values)])

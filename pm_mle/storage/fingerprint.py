@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.basic import VonMisesRV
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError, listing
@@ -50,8 +52,15 @@ class Fingerprint:
                 raise ModelError(f"Its {name!r} has other values than those that were fitted.")
         box = coordinates.box
         with np.errstate(all="ignore"):
+            priors = _log_priors(problem, self.points)
+            changed = [
+                name
+                for name in self.log_priors | priors
+                if not _close(priors.get(name, []), self.log_priors.get(name, []), _TOLERANCE)
+            ]
+            saved_box = self.box if changed else _within_composite_priors(problem, self.box)
             if not (
-                _close([box.lower, box.upper], [self.box.lower, self.box.upper])
+                _close([box.lower, box.upper], [saved_box.lower, saved_box.upper])
                 and _close([coordinates.natural(point) for point in self.points], self.naturals)
             ):
                 raise ModelError("Its priors give the parameters other bounds or constraints.")
@@ -62,13 +71,8 @@ class Fingerprint:
                         f"Its log-likelihood {'near' if place else 'at'} the estimate is "
                         f"{own:.10g}, not {saved:.10g}, so its data or its likelihood differ."
                     )
-            priors = _log_priors(problem, self.points)
             objective = target.objective.value(self.points[-1])
-        if changed := [
-            name
-            for name in self.log_priors | priors
-            if not _close(priors.get(name, []), self.log_priors.get(name, []), _TOLERANCE)
-        ]:
+        if changed:
             raise ModelError(f"It has another prior for {listing(changed)}.")
         if not _close(objective, self.objective, _TOLERANCE):
             raise ModelError(
@@ -100,6 +104,26 @@ def fingerprint(found: Estimate) -> Fingerprint:
             _log_priors(problem, points),
             found.target.objective.value(points[-1]),
         )
+
+
+def _within_composite_priors(problem: Problem, saved: Box) -> Box:
+    """Saved bounds, narrowed to those that a prior takes from its parts or from other variables.
+
+    A file may hold wider ones for such a prior, whose density is compared in any case.
+    """
+    roles, own = problem.roles, problem.coordinates.box
+    if len(saved.lower) != len(own.lower):
+        return saved
+    composite = np.array(
+        [
+            isinstance(rv.owner.op, OpFromGraph | VonMisesRV) or bool(roles.parents(rv))
+            for rv in roles.parameters
+        ]
+    )[problem.coordinates.owners]
+    return Box(
+        np.where(composite, np.maximum(saved.lower, own.lower), saved.lower),
+        np.where(composite, np.minimum(saved.upper, own.upper), saved.upper),
+    )
 
 
 def _logliks(problem: Problem, points: Array) -> Array:

@@ -1,5 +1,6 @@
 """The model behind a loaded fit: rebuilt from a fixed list, or passed and checked."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,9 +12,11 @@ import scipy.stats
 import pm_mle as mle
 from pm_mle.builders import vetting
 from pm_mle.graph.program import evaluate, without_compiler
-from pm_mle.result import has_model
+from pm_mle.result import estimate_of, has_model
+from pm_mle.solver import Box
 from pm_mle.storage import netcdf
 from pm_mle.storage.codec import decode, encode
+from pm_mle.storage.fingerprint import fingerprint
 from pm_mle.storage.priors import DISTRIBUTIONS, prior_of
 from tests.references import ROOT
 from tests.storage.kinds import FORMULAS, OTHERS, counts, rows
@@ -215,3 +218,13 @@ def test_the_manual_has_both_lists():
     page = (ROOT / "docs" / "file-format.md").read_text()
     names = vetting.FUNCTIONS | vetting.CONSTANTS | vetting.METHODS | vetting.TEXT_METHODS
     assert not [n for n in (*names, *DISTRIBUTIONS) if f"{n.removeprefix('np.')}`" not in page]
+
+
+def test_a_file_may_hold_wider_bounds_for_a_composite_prior():
+    prior = pm.Truncated.dist(pm.LogNormal.dist(), upper=9)
+    found = estimate_of(mle.fit(mle.gaussian("y ~ b * x", rows(), params={"b": prior})))
+    saved = fingerprint(found)
+    lower, upper = saved.box.lower, saved.box.upper
+    replace(saved, box=Box(np.r_[-np.inf, lower[1:]], upper)).require(found.target)
+    with pytest.raises(mle.ModelError, match="other bounds"):
+        replace(saved, box=Box(lower, np.r_[8, upper[1:]])).require(found.target)

@@ -7,24 +7,20 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pytensor
 import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.scalar.math import GammaLn
 
 from pm_mle.core.arrays import Array, stack_columns
-from pm_mle.core.errors import ModelError
 from pm_mle.core.memo import LastCall, Memo
 from pm_mle.graph.kernels import broadcast, scalar_op
 from pm_mle.graph.program import Data, Program, without_compiler
 from pm_mle.graph.rowwise import is_rowwise, row_leaves, with_some_rows
 from pm_mle.graph.structure import is_affine, used_elements
 from pm_mle.graph.tangents import (
-    NO_DERIVATIVE,
     Differentiator,
     Tangents,
-    has_series,
-    has_true_gradient,
+    symbolic_gradients,
 )
 from pm_mle.likelihoods.predictors import Linear, widened
 
@@ -74,7 +70,7 @@ class Function:
     ) -> None:
         self.inputs, self.outputs, self.data = inputs, outputs, data
         self.program = Program(inputs.examples(), outputs, data, sketch=True)
-        _require_real_function(self.program)
+        self.program.require_real_function()
         # What the outputs are broadcast to.
         self.shapes = shapes or [self.program.shapes[slot] for slot in self.program.outputs]
         self._differentiator = Differentiator(self.program)
@@ -239,7 +235,9 @@ class Function:
     def _reverse(self) -> Program | None:
         weights = [pt.tensor(dtype="float64", shape=shape) for shape in self.shapes]
         pairs = zip(weights, self.outputs, strict=True)
-        gradients = _gradients(pt.add(*((w * output).sum() for w, output in pairs)), self.inputs)
+        gradients = symbolic_gradients(
+            pt.add(*((w * output).sum() for w, output in pairs)), self.inputs.variables
+        )
         examples = self.inputs.examples() | {w: np.zeros(w.type.shape) for w in weights}
         return None if gradients is None else Program(examples, gradients, self.data, sketch=True)
 
@@ -288,32 +286,6 @@ class Function:
         return Linear(design, self.columns, offset.astype(float) if offset.any() else None)
 
 
-def _require_real_function(program: Program) -> None:
-    if program.is_random:
-        raise ModelError(
-            "The model computes with a random variable that has no name, such as "
-            "pm.Normal.dist(), so each evaluation would give another value. Name it, as in "
-            'pm.Normal("a"), to make it a parameter.'
-        )
-    if any(map(np.iscomplexobj, program.example_outputs)):
-        raise ModelError(
-            "The model gives a complex number where a real one is needed. Take pt.real, pt.imag "
-            "or abs of it."
-        )
-
-
-def _gradients(total: Any, inputs: Inputs) -> list[Any] | None:
-    """Symbolic gradients, or None if PyTensor has none that is right and runs fast enough."""
-    if not has_true_gradient([total], inputs.variables):
-        return None
-    try:
-        with without_compiler():
-            gradients = pytensor.grad(total, list(inputs.variables), disconnected_inputs="ignore")
-    except NO_DERIVATIVE:
-        return None
-    return None if has_series(gradients) else gradients
-
-
 class LogDensity:
     """The sum of some log-density terms."""
 
@@ -332,7 +304,9 @@ class LogDensity:
     @cached_property
     def _slopes(self) -> Function | None:
         function = self.function
-        gradients = self._memo("slopes", lambda: _gradients(function.outputs[0], function.inputs))
+        gradients = self._memo(
+            "slopes", lambda: symbolic_gradients(function.outputs[0], function.inputs.variables)
+        )
         if gradients is None:
             return None
         return Function(function.inputs, [*function.outputs, *gradients], function.data)

@@ -43,6 +43,7 @@ from pytensor.tensor.subtensor import (
 )
 
 from pm_mle.core.arrays import Array
+from pm_mle.core.errors import ModelError
 from pm_mle.graph.kernels import absorbing_kernel, checked, is_dot, kernel, scalar_op
 from pm_mle.graph.performers import Kernel, is_continuous, widen
 
@@ -159,7 +160,7 @@ class Program:
         self.steps: list[Step] = []
         with without_compiler(), np.errstate(all="ignore"):
             self.outputs = self._add_graph(outputs, {v: i for i, v in enumerate(examples)})
-        self.is_random = not self._drawn.isdisjoint(self.outputs)
+        self._is_random = not self._drawn.isdisjoint(self.outputs)
         self.example_outputs = [self._values[slot] for slot in self.outputs]
         self.shapes = [getattr(value, "shape", ()) for value in self._values]
         self._prune()
@@ -279,6 +280,20 @@ class Program:
             for slot, value in enumerate(self._values)
         ]
         del self._values, self._known, self._data
+
+    def require_real_function(self) -> None:
+        """Refuse outputs that are random or complex."""
+        if self._is_random:
+            raise ModelError(
+                "The model computes with a random variable that has no name, such as "
+                "pm.Normal.dist(), so each evaluation would give another value. Name it, as in "
+                'pm.Normal("a"), to make it a parameter.'
+            )
+        if any(map(np.iscomplexobj, self.example_outputs)):
+            raise ModelError(
+                "The model gives a complex number where a real one is needed. Take pt.real, "
+                "pt.imag or abs of it."
+            )
 
     @cached_property
     def spent(self) -> list[list[int]]:

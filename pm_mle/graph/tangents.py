@@ -4,7 +4,7 @@ PyTensor supplies each operation's derivative. Chaining them on numbers here, in
 new graph, takes microseconds to set up where a symbolic Jacobian takes tens of milliseconds.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial, reduce
 from typing import Any
 
@@ -18,6 +18,7 @@ from pytensor.gradient import (
     GradScale,
     NullTypeGradError,
     ZeroGrad,
+    grad,
     pushforward,
 )
 from pytensor.graph.traversal import applys_between, toposort
@@ -31,7 +32,7 @@ from pytensor.tensor.math import Max, Min, Sum
 from pm_mle.core.arrays import EPS, Array
 from pm_mle.graph.kernels import absorbing_product, broadcast, is_dot, scalar_op, shuffle
 from pm_mle.graph.performers import Kernel, is_continuous, kind
-from pm_mle.graph.program import Program, Step
+from pm_mle.graph.program import Program, Step, without_compiler
 from pm_mle.graph.structure import linear_inputs, only_copies, sources
 
 # Tangents of one value, by group of directions. Each has a leading axis over its group, and
@@ -69,6 +70,18 @@ def has_true_gradient(outputs: list[Any], inputs: Iterable[Any]) -> bool:
             return False
         varying.update(node.outputs)
     return True
+
+
+def symbolic_gradients(total: Any, inputs: Sequence[Any]) -> list[Any] | None:
+    """Symbolic gradients, or None if PyTensor has none that is right and runs fast enough."""
+    if not has_true_gradient([total], inputs):
+        return None
+    try:
+        with without_compiler():
+            gradients = grad(total, list(inputs), disconnected_inputs="ignore")
+    except NO_DERIVATIVE:
+        return None
+    return None if has_series(gradients) else gradients
 
 
 @cache

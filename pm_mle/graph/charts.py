@@ -28,7 +28,8 @@ from pm_mle.graph.roles import Roles, parents
 from pm_mle.graph.supports import Support, Supports
 from pm_mle.graph.transforms import default_steps, image, is_interval, known_name, limits, steps_of
 
-_SIMPLEX_HOLDERS = (["sumto1"], ["logodds"], ["log"])
+# Transforms that reach a whole simplex, and more.
+_WIDER = (["sumto1"], ["logodds"], ["log"])
 _PERIODIC = (ps.Sin, ps.Cos, ps.Tan, ps.Mod, ps.Floor, ps.IntDiv, ps.RoundHalfToEven)
 _CIRCULAR = (VonMisesRV, CustomDistRV, CustomSymbolicDistRV)
 
@@ -54,7 +55,8 @@ class Chart:
 def choose_chart(roles: Roles, rv: Any, shape: tuple[int, ...], data: Data) -> Chart:
     """Coordinates for the values that both a variable's distribution and its transform allow."""
     supports, defaults = Supports(roles.observations, data), default_steps(rv)
-    own, steps = supports.of(rv), _steps(roles, rv, defaults)
+    own = supports.of(rv)
+    steps = _steps(roles, rv, defaults, own)
     intervals = list(takewhile(is_interval, steps))
     rest = [known_name(step) for step in steps[len(intervals) :]]
     # Bounds that follow a variable which is not estimated are taken at their widest.
@@ -90,16 +92,19 @@ def choose_chart(roles: Roles, rv: Any, shape: tuple[int, ...], data: Data) -> C
     return replace(chart, proved=proved)
 
 
-def _steps(roles: Roles, rv: Any, defaults: list[Any]) -> list[Any]:
+def _steps(roles: Roles, rv: Any, defaults: list[Any], own: Support) -> list[Any]:
     """A variable's transform. It has to keep any constraint among the distribution's elements."""
     steps = steps_of(roles.model.rvs_to_transforms[rv]) or defaults
-    if not defaults or not defaults[0].ndim_supp or type(steps[0]) is type(defaults[0]):
+    if not own.tied:
         return steps
-    if known_name(defaults[0]) == "simplex" and list(map(known_name, steps)) in _SIMPLEX_HOLDERS:
+    if defaults and known_name(defaults[0]) == "simplex" and list(map(known_name, steps)) in _WIDER:
         return defaults
+    if type(steps[0]) is type(defaults[0]) if defaults else not all(map(is_interval, steps)):
+        return steps
     raise ModelError(
         f"The elements of {rv.name!r} ({distribution_name(rv)}) constrain each other, and its "
-        "default_transform drops that constraint. Leave that argument out."
+        "transform drops that constraint. Leave out default_transform, or pass one that keeps "
+        "it, such as pm.distributions.transforms.simplex."
     )
 
 

@@ -23,6 +23,11 @@ from pm_mle.graph.own_scales import enters_as_coefficient, own_scales
 from pm_mle.graph.program import Data, leaf_value
 from pm_mle.graph.roles import Roles
 
+_STATE_BOUNDS = (
+    "State them with a transform, such as default_transform="
+    "pm.distributions.transforms.Interval(0, 1), or use a prior such as pm.Uniform or pm.Flat."
+)
+
 
 @dataclass(frozen=True)
 class Partitioning:
@@ -90,18 +95,20 @@ class Problem:
             try:
                 terms = log_densities(self.roles, coordinates, self.starts, [rv])
                 density = Function(coordinates.inputs, terms, self.data)
-            except ModelError:
-                # A prior that has no density rules nothing out.
-                continue
+            except ModelError as error:
+                if self.roles.model.rvs_to_transforms[rv] is not None:
+                    continue
+                raise ModelError(
+                    f"The prior of {rv.name!r} ({distribution_name(rv)}) has neither bounds nor a "
+                    f"density to say which values it allows. {_STATE_BOUNDS}"
+                ) from error
             if not any((density(each) > -np.inf).all() for each in points):
                 value = coordinates.natural(point)[self.parameters.spans[rv.name]]
                 raise ModelError(
                     f"The likelihood is highest at {rv.name} = "
                     f"{', '.join(f'{v:g}' for v in value[:8])}, where its prior "
                     f"({distribution_name(rv)}) has no density, and the bounds of that prior "
-                    "cannot be read. State them with a transform, such as default_transform="
-                    "pm.distributions.transforms.Interval(0, 1), or use a prior that has them, "
-                    "such as pm.Uniform."
+                    f"cannot be read. {_STATE_BOUNDS}"
                 )
 
     def given(self, effects: Array) -> "Problem":

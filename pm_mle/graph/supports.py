@@ -73,6 +73,8 @@ class Support:
     known: bool = True
     # Whether the values of other variables narrow them.
     moves: bool = False
+    # Whether the elements constrain each other, as those of a simplex do.
+    tied: bool = False
 
     def __and__(self, other: "Support") -> "Support":
         lower, upper = np.maximum(self.lower, other.lower), np.minimum(self.upper, other.upper)
@@ -86,14 +88,15 @@ class Support:
         lower, upper = np.broadcast_arrays(np.atleast_1d(self.lower), self.upper)
         # Intervals that share a point leave no gap between them.
         joined = bool(np.all(lower.max(axis) <= upper.min(axis)))
-        return Support(lower.min(axis), upper.max(axis), self.known and joined, self.moves)
+        return _derived(lower.min(axis), upper.max(axis), [self], joined)
 
 
 _UNKNOWN = Support(known=False)
 
 
 def _derived(lower: Any, upper: Any, parts: list[Support], known: bool = True) -> Support:
-    return Support(lower, upper, known and all(p.known for p in parts), any(p.moves for p in parts))
+    known = known and all(part.known for part in parts)
+    return Support(lower, upper, known, any(p.moves for p in parts), any(p.tied for p in parts))
 
 
 def _stacked(parts: list[Support]) -> Support:
@@ -159,7 +162,7 @@ class Supports:
             return Support(known=scales.known and scales.equals(0, np.inf) and not scales.moves)
         steps = default_steps(rv)
         stated = self.of_transform(steps[0], rv) if steps else Support()
-        return replace(stated, known=name in _STATED)
+        return replace(stated, known=name in _STATED, tied=any(step.ndim_supp for step in steps))
 
     def _with_dims(self, rv: Any) -> Support:
         """The support of a variable of ``pymc.dims``, from the plain one that it stands for."""
@@ -188,7 +191,7 @@ class Supports:
             value = np.asarray(graph.data if isinstance(graph, Variable) else graph, dtype=float)
             return Support(value, value)
         (graph,) = substitute([graph], self.observations)
-        return replace(self._range(graph, ()), known=True, moves=_is_random(graph))
+        return replace(self._range(graph, ()), known=True, moves=_is_random(graph), tied=False)
 
     def _range(self, graph: Any, parameters: Collection[Any]) -> Support:
         if not _is_random(graph):

@@ -8,8 +8,8 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
+from pytensor.conditional.op import ifelse
 from pytensor.gradient import disconnected_grad, grad_clip, grad_scale, zero_grad
-from pytensor.ifelse import ifelse
 from pytensor.tensor import fft
 from pytensor.tensor.signal import convolve1d
 
@@ -17,6 +17,9 @@ from pm_mle.graph.batches import at_points
 from pm_mle.graph.functions import Function, Inputs, LogDensity
 from pm_mle.graph.structure import is_separable
 from tests.conformance.peers import differences, evaluator
+
+# PyTensor calls NumPy's FFT in an old way.
+pytestmark = pytest.mark.filterwarnings("ignore:`axes` should not be")
 
 POINT = np.array([0.62, 0.27, 0.81, 0.44])
 OTHER = np.array([0.13, 0.93, 0.36, 0.71])

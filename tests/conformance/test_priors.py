@@ -29,7 +29,7 @@ INF = np.inf
 FAR = np.array([-20.0, 20.0])
 BOUNDS = {
     (-INF, INF): """AsymmetricLaplace Cauchy DensityDist ExGaussian Flat Gumbel Laplace Logistic
-        Mixture Moyal Normal NormalMixture Simulator SkewNormal SkewStudentT StudentT""",
+        Mixture Moyal Normal NormalMixture SkewNormal SkewStudentT StudentT""",
     (0, INF): """ChiSquared Exponential Gamma HalfCauchy HalfFlat HalfNormal HalfStudentT
         HurdleGamma HurdleLogNormal InverseGamma LogNormal Lognormal PolyaGamma Rice Weibull""",
     (0, 1): "Beta Kumaraswamy LogitNormal",
@@ -87,6 +87,7 @@ DISCRETE = [
 # With what the error says.
 REFUSED = dict.fromkeys(DISCRETE, "discrete") | {
     "DiracDelta": "no range of values",
+    "Simulator": "neither bounds nor a density",
 }
 
 
@@ -118,8 +119,8 @@ def test_every_distribution_has_a_case():
 def test_a_scalar_prior_confines_the_estimate(name):
     ends = FAR.clip(*SCALARS[name])
     model = assert_nearest(prior(name, shape=2), FAR, ends)
-    # PyMC needs another package for the first density, and the second is random.
-    if name not in ("PolyaGamma", "Simulator"):
+    # PyMC needs another package for this density.
+    if name != "PolyaGamma":
         value = pt.vector(shape=(2,))
         with without_compiler():
             density = evaluator([value], conditional_logp({model["b"]: value})[value])
@@ -218,6 +219,13 @@ COMBINED = {
     "dims uniform": (lambda: pmd.Uniform("b", 1, 2, dims="k", default_transform=None), 1, 2),
     "dims wald": (lambda: pmd.Wald("b", 1, 1, alpha=2, dims="k"), 2, INF),
     "dims weibull": (lambda: pmd.Weibull("b", 1, 1, dims="k", default_transform=None), 0, INF),
+    "dims custom": (
+        lambda: pmd.CustomDist(
+            "b", dist=lambda sizes: 2 + pmd.HalfNormal.dist(1, dim_lengths=sizes), dims="k"
+        ),
+        2,
+        INF,
+    ),
     "dims censored": (
         lambda: pmd.Censored("b", pmd.Normal.dist(), lower=-1, upper=2, dims="k"),
         -1,
@@ -354,10 +362,17 @@ def test_an_estimate_that_the_prior_rules_out_is_refused(case):
         quiet_fit(model_of(*UNREAD[case]))
 
 
-def test_a_transform_may_not_drop_a_constraint():
-    def dropped():
-        return pm.ZeroSumNormal("b", shape=3, default_transform=tr.ordered, initval=[-1, 0, 1])
-
+@pytest.mark.parametrize(
+    "dropped",
+    [
+        lambda: pm.ZeroSumNormal("b", shape=3, default_transform=tr.ordered, initval=[-1, 0, 1]),
+        lambda: pm.CustomDist(
+            "b", dist=lambda size: pm.Dirichlet.dist(np.ones(3)), signature="->(n)"
+        ),
+        lambda: pmd.ZeroSumNormal("b", core_dims="j", dims="j", default_transform=None),
+    ],
+)
+def test_a_transform_may_not_drop_a_constraint(dropped):
     with pytest.raises(mle.ModelError, match="drops that constraint"):
         mle.fit(model_of(dropped, [1, 2, 3]))
 

@@ -23,13 +23,22 @@ from pm_mle.graph.roles import Roles
 
 
 def reader(
-    roles: Roles, data: Data, graphs: list[Any], *, to_fit: bool, fitted: Rows | None = None
+    roles: Roles,
+    data: Data,
+    graphs: list[Any],
+    *,
+    to_fit: bool,
+    fitted: Rows | None = None,
+    counts: set[int] | None = None,
 ) -> Callable[[Any], Rows]:
-    """The way from a table to the values of the data containers that some graphs use."""
+    """The way from a table to the values of the data containers that some graphs use.
+
+    ``counts`` are the model's `row_counts`, if they are known already.
+    """
     if roles.recipe is not None:
         needed = None if to_fit else containers(roles, data, graphs)
         return partial(roles.recipe.read, needed=needed, fitted=fitted)
-    counts, used = row_counts(roles, data), containers(roles, data, graphs)
+    counts, used = counts or row_counts(roles, data), containers(roles, data, graphs)
     _refuse_constants(roles, data, list(ancestors(graphs, blockers=roles.model.free_RVs)), counts)
     by_row = {name: value for name, value in used.items() if value.ndim and len(value) in counts}
     others = [name for name in used if name not in by_row]

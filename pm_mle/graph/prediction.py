@@ -146,7 +146,15 @@ class Expressions:
         problem = self._problem
         roles, data = problem.roles, problem.data
         parts = outline(problem, list(map(self._unmasked, expressions)), self._count)
-        rows = reader(roles, data, parts.expressions, to_fit=False, fitted=problem.rows)(table)
+        read = reader(
+            roles,
+            data,
+            parts.expressions,
+            to_fit=False,
+            fitted=problem.rows,
+            counts=problem.row_counts,
+        )
+        rows = read(table)
         count = {self._count.container: np.array(rows.kept.sum())}
         return parts.filled(), {**with_rows(roles, data, rows), **parts.data, **count}, rows
 

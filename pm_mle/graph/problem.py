@@ -12,6 +12,7 @@ from pm_mle.core.parameters import Parameters
 from pm_mle.core.partitions import needs_all_rows
 from pm_mle.core.recipe import Rows
 from pm_mle.core.tally import Tally
+from pm_mle.graph.binding import row_counts
 from pm_mle.graph.coordinates import Coordinates
 from pm_mle.graph.densities import log_densities
 from pm_mle.graph.expressions import distribution_name
@@ -129,6 +130,11 @@ class Problem:
         observations = replace(hierarchy.pooled, functions=hierarchy.predictors, one_scale=None)
         roles = replace(self.roles, latent=())
         return Problem(roles, hierarchy.standardised.joint, observations, self.starts, self.rows)
+
+    @cached_property
+    def row_counts(self) -> set[int]:
+        """The lengths of the observed variables, missing rows included."""
+        return row_counts(self.roles, self.data)
 
     @cached_property
     def laws(self) -> Laws:

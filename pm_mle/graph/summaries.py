@@ -20,13 +20,14 @@ from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.sort import ArgSortOp, SortOp
 
 from pm_mle.core.errors import ModelError
-from pm_mle.graph.binding import row_counts
 from pm_mle.graph.expressions import distribution, substitute
 from pm_mle.graph.performers import is_continuous
 from pm_mle.graph.problem import Problem
 from pm_mle.graph.program import TRANSPARENT, Data, Program, leaf_key, leaf_value
 from pm_mle.graph.rowwise import axis_after, is_rowwise, row_leaves
 from pm_mle.graph.structure import linear_inputs
+
+_RANKING = (SortOp, ArgSortOp, Unique)
 
 
 class _Kind(Enum):
@@ -50,7 +51,7 @@ class Outline:
     data: Data
 
     def filled(self) -> list[Any]:
-        return substitute(self.expressions, self.summaries)
+        return substitute(self.expressions, self.summaries) if self.summaries else self.expressions
 
 
 def outline(problem: Problem, expressions: list[Any], count: Any) -> Outline:
@@ -62,7 +63,7 @@ class _Reader:
     def __init__(self, problem: Problem, expressions: list[Any], count: Any) -> None:
         self._expressions, self._data = expressions, problem.data
         self._examples = problem.coordinates.inputs.examples()
-        self._counts = row_counts(problem.roles, problem.data)
+        self._counts = problem.row_counts
         self._arrays = {
             leaf: value
             for rows in self._counts
@@ -100,7 +101,9 @@ class _Reader:
                 remade = node.clone_with_new_inputs(inputs)
                 copies.update(zip(node.outputs, remade.outputs, strict=True))
         graphs = [copy(graph, True) for graph in graphs]
-        self._refuse_ranks(graphs, {copies.get(v, v): v for v in kinds if kinds[v] is _Kind.ROWS})
+        if any(isinstance(v.owner.op, _RANKING) for v in kinds if v.owner):
+            rows = (v for v in kinds if kinds[v] is _Kind.ROWS)
+            self._refuse_ranks(graphs, {copies.get(v, v): v for v in rows})
         read = {*self._arrays, *self._lengths}.intersection(graph_inputs(stand_ins))
         shared = [v for v in read if isinstance(v, SharedVariable)]
         own = {v: type(v)(type=v.type, value=v.container.value, strict=True) for v in shared}
@@ -163,7 +166,7 @@ class _Reader:
     def _refuse_ranks(self, graphs: list[Any], originals: dict[Any, Any]) -> None:
         """A row's place among the fitted rows is not its place among others."""
         for node in toposort(graphs):
-            if isinstance(node.op, SortOp | ArgSortOp | Unique) and node.inputs[0] in originals:
+            if isinstance(node.op, _RANKING) and node.inputs[0] in originals:
                 old, new = (
                     self._shape(originals[node.inputs[0]], d) for d in (self._data, self._doubled)
                 )

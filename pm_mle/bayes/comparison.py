@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pm_mle.bayes.coverage import SEVERAL_MODES
 from pm_mle.bayes.draws import parameter_draws
 from pm_mle.bayes.mode import posterior_mode
-from pm_mle.bayes.provenance import model_at_draws, require_same_density
+from pm_mle.bayes.provenance import model_at_draws
 from pm_mle.bayes.sensitivity import sensitivities
-from pm_mle.bayes.verdicts import distrust, statistics, verdict
+from pm_mle.bayes.verdicts import checked, distrust, statistics, verdict
 from pm_mle.core.errors import ArgumentError
 from pm_mle.inference.intervals import parameter_table
 from pm_mle.inference.profiler import MAX_PROFILED
@@ -70,10 +71,9 @@ def compare_posterior(
         raise ArgumentError(_NONE_CHOSEN)
     # Chains that have not settled in one parameter taint the others, chosen or not.
     everything = statistics(draws[..., free], ci_prob).set_axis(np.flatnonzero(free))
-    doubts = pd.Series(distrust(everything, idata), everything.index)[chosen]
     model = model_at_draws(problem, idata)
-    if not doubts.all():
-        require_same_density(model, idata)
+    idata = checked(problem, model, idata, draws, everything)
+    doubts = pd.Series(distrust(everything, idata), everything.index)[chosen]
     method = None if len(estimate.point) <= MAX_PROFILED else "wald"
     wald = parameter_table(estimate, chosen, ci_prob, method)
     posterior = everything.loc[chosen].set_axis(wald.index)
@@ -95,9 +95,9 @@ def compare_posterior(
         }
     )
     rows = table.assign(map_error=mode_errors, **posterior[["mcse_mean", "mcse_sd"]]).itertuples()
-    maximised = estimate.information is not None
+    facts = estimate.information is not None, bool(idata["posterior"].attrs.get(SEVERAL_MODES))
     table["verdict"] = [
-        doubt or verdict(row, maximised) for doubt, row in zip(doubts, rows, strict=True)
+        doubt or verdict(row, *facts) for doubt, row in zip(doubts, rows, strict=True)
     ]
     return table
 

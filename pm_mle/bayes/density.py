@@ -35,7 +35,7 @@ class Density:
         likelihood = observations.likelihood
         self.objective = likelihood if prior is None else Penalised(likelihood, prior)
         self.functions = [*observations.functions, *([] if prior is None else [_sum_of(prior)])]
-        squares = _linear_squares(observations)
+        squares = linear_squares(observations)
         # How many rows one point takes a pass over.
         self.rows = observations.count if squares is None else 0
         self.rows += _ROWS_PER_CALL * isinstance(likelihood, Marginal)
@@ -60,7 +60,7 @@ def _negated(function: Function, points: Array) -> Array:
     return np.asarray(-at_points(function, points)[0])
 
 
-def _linear_squares(observations: Observations) -> Regression | None:
+def linear_squares(observations: Observations) -> Regression | None:
     """The linear least-squares problem that the likelihood is, apart from any one σ."""
     regression = (
         observations.one_scale.squares if observations.one_scale else observations.regression
@@ -75,7 +75,7 @@ def _likelihood_losses(observations: Observations, centre: Array) -> Losses:
         return single_threaded_blas()(lambda points: np.array([*map(marginal.value, points)]))
     if regression is None:
         return partial(_negated, observations.functions[0])
-    if (squares := _linear_squares(observations)) is not None:
+    if (squares := linear_squares(observations)) is not None:
         parabola = _parabola(squares, centre)
         return parabola if scale is None else partial(_with_scale, parabola, scale, regression)
     family, linear = regression.family, regression.linear

@@ -11,15 +11,18 @@ from pm_mle.core.parameters import Variable
 from pm_mle.graph.problem import Problem
 
 
-def parameter_draws(problem: Problem, idata: Any) -> Array:
+def labelled_draws(problem: Problem, idata: xr.DataTree) -> Array:
     """Draws by chain, draw and label."""
+    posterior = idata["posterior"].dataset
+    return np.concatenate([_flattened(posterior, v) for v in problem.parameters.variables], axis=-1)
+
+
+def parameter_draws(problem: Problem, idata: Any) -> Array:
+    """The `labelled_draws` of a posterior that has to be of this problem's data."""
     problem.require_rows_in_memory("A comparison with a posterior")
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
         raise ArgumentError("idata must be a DataTree with a posterior group, as `sample` returns.")
-    posterior = idata["posterior"].dataset
-    draws = np.concatenate(
-        [_flattened(posterior, v) for v in problem.parameters.variables], axis=-1
-    )
+    draws = labelled_draws(problem, idata)
     _require_same_data(problem, idata)
     fixed = problem.coordinates.fixed
     if (freed := (np.abs(draws - fixed) > 1e-9 * np.abs(fixed)).any(axis=(0, 1))).any():

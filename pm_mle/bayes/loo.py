@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 
 from pm_mle.bayes.draws import another_model, parameter_draws
-from pm_mle.bayes.provenance import model_at_draws, require_same_density
-from pm_mle.bayes.verdicts import distrust, statistics
+from pm_mle.bayes.provenance import model_at_draws
+from pm_mle.bayes.verdicts import checked, distrust, statistics
 from pm_mle.core.errors import ArgumentError, ModelError
 from pm_mle.core.findings import Finding, Kind, warn
 from pm_mle.graph.problem import Problem
@@ -20,7 +20,8 @@ _MAX_POINTWISE = 500_000_000
 
 def leave_one_out(name: str, problem: Problem, idata: xr.DataTree) -> list[float]:
     """The values of `COLUMNS`, by Pareto-smoothed importance sampling (Vehtari et al., 2017)."""
-    values = parameter_draws(problem, idata)[..., np.isnan(problem.coordinates.fixed)]
+    everything = parameter_draws(problem, idata)
+    values = everything[..., np.isnan(problem.coordinates.fixed)]
     try:
         terms = term_count(problem)
     except ModelError as error:
@@ -30,12 +31,13 @@ def leave_one_out(name: str, problem: Problem, idata: xr.DataTree) -> list[float
             f"PSIS-LOO for {name!r} needs each of {terms:,} rows at {count:,} draws, and the limit "
             f"is {_MAX_POINTWISE:,} values. With so many rows, AIC is a close approximation."
         )
-    if reason := next(filter(None, distrust(statistics(values, 0.95), idata)), None):
+    draws, summary = model_at_draws(problem, idata), statistics(values, 0.95)
+    idata = checked(problem, draws, idata, everything, summary)
+    if reason := next(filter(None, distrust(summary, idata)), None):
         warn(Finding(Kind.NOT_CONVERGED, (), f"{name!r} has no PSIS-LOO, because {reason}."))
         return [np.nan] * len(COLUMNS)
-    if (draws := model_at_draws(problem, idata)) is None:
+    if draws is None:
         raise another_model("it lacks some of the model's variables")
-    require_same_density(draws, idata)
     parts = [draws.pointwise(rv).reshape(*draws.shape, -1) for rv in draws.model.observed_RVs]
     rows, dims = np.concatenate(parts, axis=-1), ("chain", "draw")
     # A row that no parameter affects has equal weights, whose tail ArviZ refuses to fit.

@@ -4,14 +4,17 @@ Proposals do not depend on the chain's state, so they are all weighed in batches
 """
 
 from dataclasses import dataclass
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
 from arviz_stats.base import array_stats
 from scipy import special
 
+from pm_mle.bayes.mixture import Mixture
 from pm_mle.bayes.proposal import Proposal
-from pm_mle.bayes.unbounded import Unbounded, Unsuitable
+from pm_mle.bayes.regions import MAX_PEAKS, Regions
+from pm_mle.bayes.unbounded import Peak, Unbounded, Unsuitable
 from pm_mle.core.arrays import Array
 from pm_mle.core.progress import progress
 
@@ -34,6 +37,14 @@ _CHEAP_ROWS = 2000
 _MAX_STRETCH = 5.0
 _BATCH = 1024
 _CHECKED_PARAMETERS = 2
+# A place whose weight is this many times the mean is seldom proposed, and may hold only so much.
+_MAX_WEIGHT, _MAX_UNREACHED = 30.0, 3e-4
+_MIXTURE_PILOT, _MIXTURE_ROUNDS, _HOPELESS_MIXTURE = 6000, 5, 0.03
+# The most that a mixture's chains may cost, in rows times proposals, and in proposals for a draw.
+_MAX_WORK, _MAX_THINNING = 2e9, 100
+# The share of all the weight that one of a mixture's proposals may have, whatever the Pareto k.
+_MAX_SHARE = 0.003
+FAR_FROM_NORMAL = "the posterior is too far from normal"
 
 
 @dataclass(frozen=True)
@@ -47,7 +58,9 @@ class Chains:
     thinning: int
 
 
-class _Weighed(NamedTuple):
+class Pilot(NamedTuple):
+    """Proposals, with their weights as an importance sample."""
+
     standard: Array
     log_target: Array
     log_weights: Array
@@ -62,8 +75,12 @@ class _Weighed(NamedTuple):
 
 
 def _weigh(
-    target: Unbounded, proposal: Proposal, count: int, rng: np.random.Generator, show: bool = False
-) -> _Weighed:
+    target: Unbounded,
+    proposal: Proposal | Mixture,
+    count: int,
+    rng: np.random.Generator,
+    show: bool = False,
+) -> Pilot:
     standard, log_proposal = proposal.draw(count, rng)
     batches = np.array_split(standard, min(-(-count // _BATCH), 20 if show else 1))
     found = [
@@ -71,12 +88,12 @@ def _weigh(
         for batch in progress(batches, len(batches), "Sampling", show=show)
     ]
     log_target, log_natural = map(np.concatenate, zip(*found, strict=True))
-    return _Weighed(standard, log_target, log_target - log_proposal, log_natural)
+    return Pilot(standard, log_target, log_target - log_proposal, log_natural)
 
 
-def _tuned(target: Unbounded, rng: np.random.Generator) -> tuple[Proposal, _Weighed]:
+def _tuned(target: Unbounded, peak: Peak, rng: np.random.Generator) -> tuple[Proposal, Pilot]:
     """The best proposal that a few pilot samples lead to, with its own."""
-    proposal = first = Proposal(*target.normal_approximation())
+    proposal = first = Proposal(peak.point, peak.root)
     pilot = _weigh(target, proposal, _FIRST_PILOT, rng)
     if pilot.efficiency < _GOOD:
         pilot = _weigh(target, proposal, _PILOT, rng)
@@ -91,8 +108,42 @@ def _tuned(target: Unbounded, rng: np.random.Generator) -> tuple[Proposal, _Weig
             break
     stretch = np.linalg.norm(np.linalg.solve(first.root, proposal.root), 2)
     if pilot.efficiency < _HOPELESS or stretch > _MAX_STRETCH:
-        raise Unsuitable("the posterior is too far from normal")
+        raise Unsuitable(FAR_FROM_NORMAL)
     return proposal, pilot
+
+
+def _reaches(proposal: Proposal, pilot: Pilot, regions: Regions) -> bool:
+    """Whether the proposal comes often enough to all the mass that the search found."""
+    if not regions.profiles:
+        return True
+    points, shares = regions.landmarks()
+    log_weights = regions.target(points)[0] - proposal.log_density(points)
+    mean = special.logsumexp(pilot.log_weights) - np.log(len(pilot.log_weights))
+    return bool(shares[log_weights - mean > np.log(_MAX_WEIGHT)].sum() < _MAX_UNREACHED)
+
+
+def _affordable_thinning(target: Unbounded) -> float:
+    return min(_MAX_WORK / (target.point_cost * _LEAST_CHAINS * _LEAST_DRAWS), _MAX_THINNING)
+
+
+def tuned_mixture(regions: Regions, rng: np.random.Generator) -> tuple[Mixture, Pilot]:
+    """A mixture over the regions and its pilot sample, or `Unsuitable` if that is a poor one."""
+    target = regions.target
+    if len(regions.peaks) > MAX_PEAKS:
+        raise Unsuitable(f"the posterior has more than one mode, in fact over {MAX_PEAKS}")
+    count = int(np.clip(_MAX_WORK / 30 / target.point_cost, _FIRST_PILOT, _MIXTURE_PILOT))
+    mixture = Mixture.over(regions.parts())
+    pilot = _weigh(target, mixture, count, rng)
+    for _ in range(_MIXTURE_ROUNDS):
+        if not 0 < (before := pilot.efficiency) < _GOOD:
+            break
+        mixture = mixture.improved(*pilot[:3])
+        pilot = _weigh(target, mixture, count, rng)
+        if _SECOND_TRY < pilot.efficiency < 1.1 * before:
+            break
+    if pilot.efficiency < _HOPELESS_MIXTURE:
+        raise Unsuitable(FAR_FROM_NORMAL)
+    return mixture, pilot
 
 
 def _walk(first: float, log_weights: Array, rng: np.random.Generator) -> Array:
@@ -106,11 +157,32 @@ def _walk(first: float, log_weights: Array, rng: np.random.Generator) -> Array:
     return np.array(states)
 
 
-def metropolis(
-    target: Unbounded, draws: int, chains: int, rng: np.random.Generator, progressbar: bool
+def from_mixture(
+    regions: Regions, draws: int, chains: int, rng: np.random.Generator, progressbar: bool
 ) -> Chains:
-    """Run the chains, or raise `Unsuitable`."""
-    proposal, pilot = _tuned(target, rng)
+    """Run chains whose proposals come from all the regions, or raise `Unsuitable`."""
+    target, (mixture, pilot) = regions.target, tuned_mixture(regions, rng)
+    most = max(_affordable_thinning(target), 3)
+    thinning = ceil(min((3 if target.point_cost <= _CHEAP_ROWS else 1.5) / pilot.efficiency, most))
+    while True:
+        try:
+            return _run(target, mixture, pilot, thinning, draws, chains, rng, progressbar)
+        except Unsuitable:
+            if (thinning := 3 * thinning) > most:
+                raise
+        # A larger pilot sees the places where that run stuck.
+        mixture = mixture.improved(*_weigh(target, mixture, 4 * len(pilot.standard), rng)[:3])
+        pilot = _weigh(target, mixture, len(pilot.standard), rng)
+
+
+def from_peak(
+    regions: Regions, draws: int, chains: int, rng: np.random.Generator, progressbar: bool
+) -> Chains:
+    """Run chains whose proposals come from around the one peak, or raise `Unsuitable`."""
+    target = regions.target
+    proposal, pilot = _tuned(target, regions.main, rng)
+    if not _reaches(proposal, pilot, regions):
+        raise Unsuitable("the posterior has a long tail or a plateau")
     thinning = round((2 if target.density.rows <= _CHEAP_ROWS else 1) * pilot.efficiency**-2)
     try:
         return _run(target, proposal, pilot, thinning, draws, chains, rng, progressbar)
@@ -125,8 +197,8 @@ def metropolis(
 
 def _run(
     target: Unbounded,
-    proposal: Proposal,
-    pilot: _Weighed,
+    proposal: Proposal | Mixture,
+    pilot: Pilot,
     thinning: int,
     draws: int,
     chains: int,
@@ -146,10 +218,14 @@ def _run(
     )
     acceptance = float((states == np.arange(length)).mean())
     states = states[:, _WARM_UP * thinning :: thinning]
-    if acceptance < MIN_ACCEPTANCE or (states < 0).any():
+    mixed = isinstance(proposal, Mixture)
+    if acceptance * (thinning if mixed else 1) < MIN_ACCEPTANCE or (states < 0).any():
         raise Unsuitable(f"only {acceptance:.0%} of the proposals were accepted")
     pareto_k = float(array_stats.psislw(-run.log_weights[np.isfinite(run.log_weights)])[1])
-    if not pareto_k <= MAX_PARETO_K:
+    # Where parts meet, a mixture's weights have steps, which look like a heavy tail.
+    if not (
+        pareto_k <= MAX_PARETO_K or (mixed and special.softmax(run.log_weights).max() < _MAX_SHARE)
+    ):
         raise Unsuitable(f"the proposals' weights have a Pareto k of {pareto_k:.2f}")
     picks = states + length * np.arange(count)[:, None]
     points = proposal.place(run.standard[picks])

@@ -1,31 +1,42 @@
-"""The posterior's mode, with no Jacobian."""
+"""The posterior's modes, with no Jacobian."""
 
-import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
-from pytensor.graph.traversal import ancestors
 
+from pm_mle.bayes.shapes import is_linear, may_have_several_modes, priors_have_one_peak
+from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
-from pm_mle.estimation.attempt import ties
+from pm_mle.estimation.attempt import attempt, best_of
 from pm_mle.estimation.estimate import Estimate, estimate
-from pm_mle.estimation.optimum import Optimum
+from pm_mle.estimation.starts import Restarts
 from pm_mle.estimation.target import make_target
-from pm_mle.graph.flat_prior import FLAT_TAG
+from pm_mle.estimation.wide import WIDE
 from pm_mle.graph.initial import prior_draw
 from pm_mle.graph.problem import Problem
-from pm_mle.likelihoods.penalties import Penalised
+from pm_mle.solver import Solution, minimize
 
-_STARTS = 16
-_MAY_HAVE_PEAKS = re.compile("Mixture|Custom|Interpolated")
-# In the units of Target.iteration_cost, and of log density.
+_STARTS, _FEW_STARTS = 16, 3
+# In the units of Target.iteration_cost.
 _MAX_SEARCHED_COST = 0.01
-_CLOSE_MODE, _CONFLICT = 7.0, 2.0
+# A start has only to show which mode it leads to.
+_ITERATIONS, _TOLERANCE = 100, 1e-3
+# So far below the highest log density, a place has no mass unless it is e^50 times as large.
+DEPTH = 50.0
 
 
-def posterior_mode(
-    problem: Problem, near: Estimate | None = None, starts: int | None = None
-) -> Estimate | None:
+class Modes(NamedTuple):
+    """The highest mode, and the points at which other starts ended."""
+
+    best: Estimate
+    others: list[Array]
+
+
+def posterior_mode(problem: Problem, near: Estimate | None = None) -> Estimate | None:
     """The MAP under the model's priors; None if their joint mode would be degenerate.
 
     Latent variables are integrated out. Of equal modes, such as mirror images, it is the one
@@ -36,7 +47,7 @@ def posterior_mode(
         if near is not None and target.regression is not None:
             # Every prior is flat.
             return near
-        found = estimate(target, starts)
+        found = estimate(target)
         if near is None or not near.optimum.regular:
             return found
         beside = estimate(replace(target, warm=near.point))
@@ -50,94 +61,74 @@ def posterior_mode(
     )
 
 
-def searched_mode(problem: Problem, fitted: Estimate | None = None) -> Estimate | None:
-    """The best mode, after a search for others where there may be some and that is cheap.
-
-    ``fitted`` is the MLE, if it is at hand.
-    """
-    if problem.hierarchy is not None:
-        return posterior_mode(problem)
-    observations, plain = problem.observations, make_target(problem)
-    starts = _STARTS if plain.iteration_cost <= _MAX_SEARCHED_COST else None
-    if observations.regression is not None and observations.functions[0].is_affine:
-        mode = posterior_mode(problem)
-        if mode is None or not mode.optimum.regular or not _may_have_more(mode):
-            return mode
-        starts = starts or 3
-    if (mode := posterior_mode(problem, starts=starts)) is None or not mode.optimum.regular:
-        return mode
+def searched_modes(problem: Problem, fitted: Estimate | None = None) -> Modes | None:
+    """The modes, from a search where there may be several. ``fitted`` is the MLE, if at hand."""
+    if (mode := posterior_mode(problem)) is None:
+        return None
+    if is_beyond_search(mode) or not may_have_several_modes(mode):
+        return Modes(mode, [])
+    rng, cheap = np.random.default_rng(0), mode.target.iteration_cost <= _MAX_SEARCHED_COST
+    starts = [rival.solution.point for rival in mode.optimum.rivals]
     # A narrow peak of the likelihood, or of the prior, is easily missed by starts at random.
-    rng, points = np.random.default_rng(0), [(fitted or estimate(plain)).point]
-    if starts and not _priors_have_one_peak(problem):
-        drawn = (prior_draw(problem.roles, problem.data, rng) for _ in range(_STARTS))
-        points += [
-            problem.coordinates.point_at(np.where(np.isnan(d), mode.values, d)) for d in drawn
-        ]
-    for point in points:
-        mode = _merged(mode, estimate(replace(mode.target, warm=point)))
-    return mode
+    with suppress(ModelError):
+        starts.append((fitted or estimate(make_target(problem))).point)
+    # A linear predictor is searched only for a reason, which is worth a few costly starts.
+    if cheap or is_linear(problem):
+        starts += other_starts(mode, _STARTS if cheap else _FEW_STARTS, rng)
+    ends = climbed(mode, starts)
+    if ends and mode.target.gap(mode.optimum.solution.value, ends[0].value) > _TOLERANCE:
+        higher = estimate(replace(mode.target, warm=ends[0].point))
+        if best_of(mode.target, [mode.optimum, higher.optimum]) is higher.optimum:
+            return Modes(higher, [mode.point, *(with_sigma(higher, end) for end in ends[1:])])
+    return Modes(mode, [with_sigma(mode, end) for end in ends])
 
 
-def _merged(mode: Estimate, other: Estimate) -> Estimate:
-    """The higher of two modes, which then knows of the lower."""
-    own, found = mode.optimum, other.optimum
-    if not found.regular:
-        return mode
-    if ties(mode.target, found.solution, _value(own)):
-        local = own.solution.local
-        apart = local.curvature.along(found.solution.point - own.solution.point) > local.unit
-        return replace(mode, optimum=replace(own, mirrored=own.mirrored or bool(apart)))
-    best, rival = sorted((mode, other), key=lambda each: _value(each.optimum))
-    return replace(best, optimum=replace(best.optimum, rivals=(*own.rivals, rival.optimum)))
+def is_beyond_search(mode: Estimate) -> bool:
+    """Whether it is as a large network is: too wide for curvatures, and with no regular mode."""
+    return mode.target.width > WIDE and not mode.optimum.regular
 
 
-def _priors_have_one_peak(problem: Problem) -> bool:
-    """False for a mixture, and for any prior that the user wrote as a density."""
-    roles = problem.roles
-    laws = [rv for rv in roles.parameters if not hasattr(rv.tag, FLAT_TAG)]
-    # A builder's vector of independent priors.
-    laws += [
-        p for rv in roles.parameters if rv not in laws for p in ancestors(rv.owner.op.inner_outputs)
-    ]
-    kinds = (type(law.owner.op) for law in laws if law.owner)
-    names = [base.__name__ for kind in kinds for base in kind.__mro__]
-    return not (roles.prior_potentials or any(map(_MAY_HAVE_PEAKS.search, names)))
+def other_starts(mode: Estimate, count: int, rng: np.random.Generator) -> list[Array]:
+    """Starts as `fit` makes them, and as many from the priors if those may have several peaks."""
+    problem = mode.problem
+    starts = [point for _, point in islice(Restarts(mode.target, rng).points(20 * count), count)]
+    for _ in range(0 if priors_have_one_peak(problem) else count):
+        drawn = prior_draw(problem.roles, problem.data, rng)
+        starts.append(problem.coordinates.point_at(np.where(np.isnan(drawn), mode.values, drawn)))
+    return starts
 
 
-def _may_have_more(mode: Estimate) -> bool:
-    objective = mode.target.objective
-    return isinstance(objective, Penalised) and (
-        _in_conflict(objective, mode) or not _priors_have_one_peak(mode.problem)
-    )
+def climbed(mode: Estimate, starts: Iterable[Array]) -> list[Solution]:
+    """Where some starts lead, highest first, other than to this mode or twice to one place."""
+    target, own = mode.target, mode.optimum.solution
+    limit, found = min(target.iterations, _ITERATIONS), [own]
+    ends = [minimize(target.objective, s, target.box, limit, tolerance=_TOLERANCE) for s in starts]
+    for end in sorted(ends, key=lambda each: each.value):
+        high = np.isfinite(end.value) and target.gap(end.value, own.value) < DEPTH
+        if high and all(_apart(end, other) for other in found):
+            found.append(end)
+    return found[1:]
 
 
-def _value(optimum: Optimum) -> float:
-    return optimum.solution.value
+def with_sigma(mode: Estimate, end: Solution) -> Array:
+    """A whole point, from a search that may have left σ out."""
+    return np.where(mode.target.box.movable, end.point, mode.point)
 
 
-def _in_conflict(objective: Penalised, mode: Estimate) -> bool:
-    """Whether the prior or the one-peaked likelihood is far higher elsewhere than at the mode."""
-    prior, local = objective.penalty, objective.base.quadratic(mode.point)
-    whitening = local.curvature.spectrum(mode.target.box.inside(mode.point)).whitening
-    gains = (
-        prior.value(mode.point) - prior.value(mode.target.start),
-        np.square(local.gradient @ whitening).sum() / 2,
-    )
-    return bool(max(gains) > _CONFLICT + len(mode.point) / 2)
+def _apart(one: Solution, other: Solution) -> bool:
+    """Whether they are over a standard deviation apart, by the curvature at either."""
+    step = one.point - other.point
+    with np.errstate(all="ignore"):
+        return any(end.local.curvature.along(step) > end.local.unit for end in (one, other))
 
 
-def has_other_modes(mode: Estimate) -> bool:
-    """Whether the search found a mirror image, or a mode that holds enough mass to matter."""
-
-    def log_volume(optimum: Optimum) -> float:
-        assert optimum.information is not None
-        whitening = optimum.information.whitening
-        return float(np.linalg.slogdet(whitening.T @ whitening)[1] / 2)
-
-    def matters(rival: Optimum) -> bool:
-        # A low mode that is broad can hold more than a high one that is narrow.
-        breadth = log_volume(rival) - log_volume(best) if best.information else 0
-        return mode.target.gap(_value(rival), _value(best)) - max(breadth, 0) < _CLOSE_MODE
-
-    best = mode.optimum
-    return best.mirrored or any(rival.regular and matters(rival) for rival in best.rivals)
+def lead_to_several_modes(mode: Estimate, starts: Iterable[Array]) -> bool:
+    """Whether some starts lead to more than one true peak. A plateau is none."""
+    rng, found = np.random.default_rng(0), list[Solution]()
+    for start in starts:
+        with np.errstate(all="ignore"):
+            optimum = attempt(mode.target, mode.target.box.clip(start), rng, _ITERATIONS)
+        if optimum.regular and any(_apart(optimum.solution, other) for other in found):
+            return True
+        found += [optimum.solution] * optimum.regular
+    return False

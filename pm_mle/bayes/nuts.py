@@ -9,7 +9,8 @@ import xarray as xr
 from nutpie.compiled_pyfunc import from_pyfunc
 
 from pm_mle.bayes.draws import divergences
-from pm_mle.bayes.unbounded import Unbounded
+from pm_mle.bayes.regions import Regions
+from pm_mle.bayes.unbounded import Peak, Unbounded
 from pm_mle.core.arrays import Array, cores, single_threaded_blas
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.flat_prior import flat_elements
@@ -28,19 +29,22 @@ _PYMC_TARGET_ACCEPT, _TARGET_ACCEPTS = 0.8, (0.95, 0.99, 0.999)
 _CURABLE = 0.02
 
 
-def gains_by_whitening(mode: Estimate | None) -> bool:
+def gains_by_whitening(regions: Regions) -> bool:
     """Whether it is a large linear regression, whose curvature is nearly the same everywhere."""
-    regression = None if mode is None else mode.problem.observations.regression
+    target = regions.target
+    if target.obstacle or not (regions.peaks and target.mode.optimum.regular):
+        return False
+    regression = target.problem.observations.regression
     if regression is None or not isinstance(first := regression.predictors[0], Linear):
         return False
     return bool(first.design.size >= _LARGE)
 
 
 def whitened_nuts(
-    target: Unbounded, draws: int, chains: int, seed: int, progressbar: bool
+    target: Unbounded, peak: Peak, draws: int, chains: int, seed: int, progressbar: bool
 ) -> tuple[Array, dict[str, Array]]:
     """Draws of the target by chain and draw, and the sampler's statistics."""
-    centre, root = target.normal_approximation()
+    centre, root = peak.point, peak.root
 
     def log_density(standard: Array) -> tuple[float, Array]:
         with np.errstate(all="ignore"):

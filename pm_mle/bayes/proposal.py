@@ -1,6 +1,7 @@
 """A heavy-tailed proposal distribution, and how it learns from weighted draws."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -39,13 +40,29 @@ class Proposal:
             )
         )
 
-    def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Values of z, and their log densities."""
+    def standard(self, count: int, rng: np.random.Generator) -> Array:
+        """Values of z."""
         wide = rng.random(count) < _WIDE_SHARE
         df = np.where(wide, _WIDE_DF, self.df)
         stretch = np.where(wide, _WIDE_SCALE, 1) * np.sqrt(df / rng.chisquare(df))
-        standard = rng.standard_normal((count, len(self.centre))) * stretch[:, None]
-        return standard, self._log_density(np.square(standard).sum(axis=1))
+        return np.asarray(rng.standard_normal((count, len(self.centre))) * stretch[:, None])
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Values of z, and the log densities of the points that they give."""
+        standard = self.standard(count, rng)
+        return standard, self._log_density(np.square(standard).sum(axis=1)) - self._log_volume
+
+    @cached_property
+    def _log_volume(self) -> float:
+        return float(np.linalg.slogdet(self.root)[1])
+
+    def standardised(self, points: Array) -> Array:
+        """The inverse of `place`."""
+        return np.asarray((points - self.centre) @ np.linalg.inv(self.root).T)
+
+    def log_density(self, points: Array) -> Array:
+        standard = self.standardised(points)
+        return self._log_density(np.einsum("ij,ij->i", standard, standard)) - self._log_volume
 
     def place(self, standard: Array) -> Array:
         return np.asarray(self.centre + standard @ self.root.T)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
+from scipy import special
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError, listing
@@ -11,6 +12,7 @@ from pm_mle.core.findings import Kind
 from pm_mle.estimation.checks import find
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.flat_prior import flat_elements
+from pm_mle.graph.problem import Problem
 from pm_mle.graph.roles import parents
 from pm_mle.graph.transforms import narrows_support
 from pm_mle.inference.profiler import MAX_PROFILED, Profiler
@@ -20,14 +22,21 @@ from pm_mle.likelihoods.predictors import Linear
 _LEVELLING = (Kind.SEPARATION, Kind.NO_FINITE_MLE, Kind.NOT_IDENTIFIED, Kind.UNBOUNDED)
 # A sampler can be expected to cross the edge of a confidence region of this level.
 _REACHABLE = 1 - 1e-4
+# The fall in log density at that edge.
+REACH = float(special.chdtri(1, 1 - _REACHABLE) / 2)
+
+
+def endless_values(problem: Problem) -> Array:
+    """Which estimated values have a flat prior over an infinite range."""
+    coordinates = problem.coordinates
+    flat = [flat_elements(rv, problem.starts[rv].size) for rv in problem.roles.parameters]
+    unconfined = np.isinf(coordinates.support.upper - coordinates.support.lower)
+    return np.asarray(np.concatenate(flat) & unconfined & np.isnan(coordinates.fixed))
 
 
 def refuse_improper(mode: Estimate) -> None:
     """Raise if the posterior with this mode levels off along a parameter with no proper prior."""
-    problem, coordinates = mode.problem, mode.problem.coordinates
-    flat = [flat_elements(rv, problem.starts[rv].size) for rv in problem.roles.parameters]
-    unconfined = np.isinf(coordinates.support.upper - coordinates.support.lower)
-    endless = np.concatenate(flat) & unconfined & np.isnan(coordinates.fixed)
+    problem, endless = mode.problem, endless_values(mode.problem)
     model = problem.roles.model
     used = set(
         parents(model, [*model.potentials, *(s for rv in model.basic_RVs for s in rv.owner.inputs)])

@@ -2,24 +2,26 @@
 
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pm_mle.bayes.draws import divergences
-from pm_mle.bayes.metropolis import metropolis
-from pm_mle.bayes.mode import has_other_modes, searched_mode
+from pm_mle.bayes.coverage import MISSED, SEVERAL_MODES, missed_mass, record
+from pm_mle.bayes.draws import divergences, labelled_draws
+from pm_mle.bayes.metropolis import FAR_FROM_NORMAL, Chains, from_mixture, from_peak
+from pm_mle.bayes.mode import searched_modes
 from pm_mle.bayes.nuts import compiled_nuts, gains_by_whitening, whitened_nuts
 from pm_mle.bayes.propriety import refuse_improper
+from pm_mle.bayes.regions import Regions
 from pm_mle.bayes.tree import add_log_likelihood, as_tree, values_per_draw
-from pm_mle.bayes.unbounded import Unbounded, Unsuitable, unbounded
+from pm_mle.bayes.unbounded import LATENT, Unsuitable
 from pm_mle.core.errors import ModelError, checked_seed, require_choice
 from pm_mle.core.findings import Finding, Kind, warn
 from pm_mle.core.limits import require_draws
-from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.copies import as_fitted
 from pm_mle.graph.problem import Problem
 from pm_mle.graph.reading import read_problem
@@ -28,11 +30,19 @@ from pm_mle.graph.stand_in import ONLY_A_SAMPLE, is_stand_in
 from pm_mle.result import Fit, estimate_of
 
 _LOG = logging.getLogger("pm_mle")
-_OTHER_MODES = (
-    "The posterior has more than one mode. Every chain starts at the best, so the draws may miss "
-    "the others although R-hat looks good. If the modes are relabellings or mirror images, "
-    "constrain the parameters so that only one is left."
+_SEVERAL_MODES = (
+    "The posterior has more than one mode, so a mean or an interval may describe none of them. If "
+    "they are mirror images or relabellings, make a parameter positive or ordered to leave one."
 )
+# With more parameters, much of a curved posterior lies off the profiles that a mixture follows.
+_FEW_PARAMETERS = 5
+
+
+class _Request(NamedTuple):
+    draws: int
+    chains: int
+    seed: int
+    progressbar: bool
 
 
 def sample(
@@ -56,8 +66,9 @@ def sample(
     chains
         The number of chains.
     method
-        ``"auto"`` runs independence Metropolis chains from the mode's curvature, and keeps them if
-        they pass their checks. Otherwise it runs nutpie's NUTS, as ``"nuts"`` always does.
+        ``"auto"`` runs independence Metropolis chains, with proposals from every mode and plateau
+        that a search finds, and keeps them if they pass their checks. Otherwise it runs nutpie's
+        NUTS, as ``"nuts"`` always does.
     random_seed
         Makes the draws repeatable.
     progressbar
@@ -67,7 +78,8 @@ def sample(
     -------
     xarray.DataTree
         Draws from the exact posterior, as from ``pm.sample``. The posterior's attributes record the
-        ``sampling_method``, the ``sampling_reason`` and the ``random_seed``.
+        ``sampling_method``, the ``sampling_reason`` and the ``random_seed``. ``missed_mass`` is
+        empty, or says which region the draws miss and what to do; that is also warned of.
 
     Raises
     ------
@@ -92,29 +104,23 @@ def sample(
         problem = _readable(sampled)
     if problem is not None:
         require_draws("draws", draws, chains * values_per_draw(problem))
-    mode = None if problem is None else searched_mode(problem, fitted)
-    if mode is not None:
-        refuse_improper(mode)
-        if has_other_modes(mode):
-            warn(Finding(Kind.MULTIPLE_OPTIMA, tuple(mode.problem.parameters.labels), _OTHER_MODES))
-    request, idata, reason = (draws, chains, seed, progressbar), None, "it was asked for"
+    regions = None
+    if problem is not None and (modes := searched_modes(problem, fitted)) is not None:
+        refuse_improper(modes.best)
+        regions = Regions(modes)
+    request = _Request(draws, chains, seed, progressbar)
     if method == "auto":
-        try:
-            idata = _by_metropolis(sampled, unbounded(mode), *request)
-        except Unsuitable as obstacle:
-            reason = str(obstacle)
-    if idata is None:
-        idata = _by_nuts(sampled, mode, *request)
-        idata["posterior"].attrs |= {
-            "sampling_method": "NUTS" + " and discrete steps" * bool(sampled.discrete_value_vars),
-            "sampling_reason": f"NUTS was used because {reason}.",
-        }
+        idata = _by_best_method(sampled, regions, request)
+    else:
+        idata = _by_nuts(sampled, regions, request, "it was asked for", remedied=True)
     idata["posterior"].attrs |= {
         "random_seed": seed if seed < 2**63 else str(seed),
         "sampling_time": time.perf_counter() - started,
     }
     if diverged := divergences(idata):
         _LOG.warning("NUTS diverged in %d draw(s), so the posterior may be wrong.", diverged)
+    if problem is not None:
+        _warn_of_regions(idata, tuple(problem.parameters.labels))
     add_log_likelihood(idata, sampled)
     return idata
 
@@ -127,30 +133,88 @@ def _readable(model: pm.Model) -> Problem | None:
         return None
 
 
+def _warn_of_regions(idata: xr.DataTree, labels: tuple[str, ...]) -> None:
+    attrs, findings = idata["posterior"].attrs, []
+    if attrs[SEVERAL_MODES]:
+        findings.append(Finding(Kind.MULTIPLE_OPTIMA, labels, _SEVERAL_MODES))
+    if attrs[MISSED]:
+        message = f"The sampler cannot be trusted: {attrs[MISSED]}."
+        findings.append(Finding(Kind.NOT_CONVERGED, labels, message))
+    warn(*findings)
+
+
+def _by_best_method(model: pm.Model, regions: Regions | None, request: _Request) -> xr.DataTree:
+    """Try the cheapest sampler that may do, and then the others."""
+    if regions is None or regions.target.obstacle:
+        return _by_nuts(model, regions, request, regions.target.obstacle if regions else LATENT)
+    if not regions.peaks:
+        return _by_nuts(model, regions, request, "the posterior's mode is not regular")
+    reason = "the posterior has more than one mode, or a plateau"
+    if not regions.scattered:
+        try:
+            return _by_metropolis(model, regions, request, from_peak, "is close to normal")
+        except Unsuitable as obstacle:
+            reason = str(obstacle)
+    shape = "is not normal, so the proposals came from a mixture over its regions"
+    if regions.scattered:
+        shape = "has more than one mode, or a plateau, so the proposals came from all of them"
+    curved = reason == FAR_FROM_NORMAL and len(regions.main.point) > _FEW_PARAMETERS
+    early = regions.scattered or (regions.profiles and not curved)
+    if early:
+        with suppress(Unsuitable):
+            return _by_metropolis(model, regions, request, from_mixture, shape)
+    idata = _by_nuts(model, regions, request, reason)
+    if not early and (idata["posterior"].attrs[MISSED] or divergences(idata)):
+        with suppress(Unsuitable):
+            return _by_metropolis(model, regions, request, from_mixture, shape)
+    return idata
+
+
 def _by_metropolis(
-    model: Any, target: Unbounded, draws: int, chains: int, seed: int, progressbar: bool
+    model: pm.Model,
+    regions: Regions,
+    request: _Request,
+    sampler: Callable[[Regions, int, int, np.random.Generator, bool], Chains],
+    shape: str,
 ) -> xr.DataTree:
-    rng = np.random.default_rng(seed)
-    run = metropolis(target, draws, chains, rng, progressbar)
+    target, rng = regions.target, np.random.default_rng(request.seed)
+    run = sampler(regions, request.draws, request.chains, rng, request.progressbar)
     values, latent = target.values(run.points), target.latent(run.points, rng)
     idata = as_tree(model, target.problem, values, run.log_densities, {}, latent)
     idata["posterior"].attrs |= {
         "sampling_method": "independence Metropolis",
-        "sampling_reason": "The posterior is close to normal, and the chains passed their checks.",
+        "sampling_reason": f"The posterior {shape}, and the chains passed their checks.",
         "pareto_k": run.pareto_k,
         "acceptance_rate": run.acceptance,
         "thinning": run.thinning,
     }
+    record(idata, regions, "")
     return idata
 
 
 def _by_nuts(
-    model: Any, mode: Estimate | None, draws: int, chains: int, seed: int, progressbar: bool
+    model: pm.Model,
+    regions: Regions | None,
+    request: _Request,
+    reason: str,
+    *,
+    remedied: bool = False,
 ) -> xr.DataTree:
-    if gains_by_whitening(mode):
-        with suppress(Unsuitable):
-            target = unbounded(mode)
-            points, stats = whitened_nuts(target, draws, chains, seed, progressbar)
-            densities = target(points.reshape(chains * draws, -1))[1].reshape(chains, draws)
-            return as_tree(model, target.problem, target.values(points), densities, stats)
-    return compiled_nuts(model, mode, draws, chains, seed, progressbar)
+    """``remedied`` says that the default method is still there to be tried."""
+    if regions is not None and gains_by_whitening(regions):
+        target = regions.target
+        points, stats = whitened_nuts(target, regions.main, *request)
+        densities = target(points.reshape(-1, points.shape[-1]))[1].reshape(points.shape[:2])
+        idata = as_tree(model, target.problem, target.values(points), densities, stats)
+    else:
+        idata = compiled_nuts(model, regions.target.mode if regions else None, *request)
+    idata["posterior"].attrs |= {
+        "sampling_method": "NUTS" + " and discrete steps" * bool(model.discrete_value_vars),
+        "sampling_reason": f"NUTS was used because {reason}.",
+    }
+    missed = ""
+    if regions is not None:
+        draws = labelled_draws(regions.target.problem, idata)
+        missed = missed_mass(regions, draws, remedied=remedied)
+    record(idata, regions, missed)
+    return idata

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from pm_mle.bayes.density import Density
-from pm_mle.bayes.mode import has_other_modes
+from pm_mle.bayes.propriety import REACH, endless_values
 from pm_mle.core.arrays import Array, single_threaded_blas
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.batches import at_points, has_loops
@@ -18,11 +19,39 @@ from pm_mle.likelihoods.general import General
 from pm_mle.likelihoods.penalties import Likelihood, Penalised
 from pm_mle.solver import Box, Curvature, Objective, Quadratic, minimize
 
-_IRREGULAR = "the posterior's mode is not regular"
+# Without a compiler, a loop costs about this many times what its size suggests.
+_LOOP_COST = 30
+# What a point costs apart from its rows.
+_ROWS_PER_POINT = 20
+LATENT = "the model has latent, discrete or imputed variables"
 
 
 class Unsuitable(Exception):
     """A sampler that relies on the mode cannot be trusted here. The message says why."""
+
+
+class Peak(NamedTuple):
+    """A local maximum, with the normal law that has its curvature."""
+
+    point: Array
+    # Times its transpose, this is the law's covariance.
+    root: Array
+    # The objective: the negative log density, less a constant.
+    value: float
+
+    @property
+    def log_mass(self) -> float:
+        """By Laplace's method, less a constant."""
+        return float(np.linalg.slogdet(self.root)[1]) - self.value
+
+    @property
+    def spreads(self) -> Array:
+        """Each coordinate's standard deviation."""
+        return np.asarray(np.linalg.norm(self.root, axis=1))
+
+    def distance(self, point: Array) -> float:
+        """In standard deviations."""
+        return float(np.linalg.norm(np.linalg.solve(self.root, point - self.point)))
 
 
 @dataclass(frozen=True)
@@ -108,7 +137,7 @@ class Unbounded:
     """A posterior over all real vectors. Its Jacobian keeps the mode away from any bound."""
 
     def __init__(self, mode: Estimate) -> None:
-        self.density, self._mode = Density(mode), mode
+        self.density, self.mode = Density(mode), mode
         coordinates = mode.problem.coordinates
         self._opening, objective = _Opening(coordinates.box), self.density.objective
         self._volume = None
@@ -130,18 +159,18 @@ class Unbounded:
 
     @property
     def problem(self) -> Problem:
-        return self._mode.problem
+        return self.mode.problem
 
     def values(self, free: Array) -> Array:
         """The natural values of draws, by chain and draw."""
         shape, free = free.shape[:2], free.reshape(-1, free.shape[-1])
-        coordinates, points = self._mode.problem.coordinates, self._opening.points(free)[0]
+        coordinates, points = self.mode.problem.coordinates, self._opening.points(free)[0]
         parts = at_points(coordinates.function, points)
         return np.hstack([part.reshape(len(points), -1) for part in parts]).reshape(*shape, -1)
 
     def latent(self, free: Array, rng: np.random.Generator) -> dict[str, Array]:
         """For draws by chain and draw, a draw of each latent variable given them."""
-        marginal, hierarchy = marginal_of(self._mode), self.problem.hierarchy
+        marginal, hierarchy = marginal_of(self.mode), self.problem.hierarchy
         if marginal is None or hierarchy is None:
             return {}
         points = self._opening.points(free.reshape(-1, free.shape[-1]))[0]
@@ -153,40 +182,66 @@ class Unbounded:
         pairs = zip(values, found, strict=True)
         return {rv.name: each.reshape(*free.shape[:2], *each.shape[1:]) for rv, each in pairs}
 
-    def normal_approximation(self) -> tuple[Array, Array]:
-        """The mode and a root of the inverse curvature."""
-        mode, coordinates = self._mode, self._mode.problem.coordinates
-        box, size = coordinates.box, len(mode.point)
-        everywhere = Box(np.full(size, -np.inf), np.full(size, np.inf))
+    def points(self, free: Array) -> Array:
+        """The solver's points."""
         with np.errstate(all="ignore"):
-            start = self._opening.inverse(mode.point)
-            start = np.where(
-                box.inside(mode.point), start, self._opening.inverse(coordinates.start)
-            )
-            start = np.where(np.isfinite(start), start, 0)
-            found = minimize(self.objective, start, everywhere, 100, tolerance=1e-2)
+            return self._opening.points(free)[0]
+
+    def opened(self, points: Array) -> Array:
+        """The inverse of `points`. A coordinate on a bound takes the model's starting value."""
+        with np.errstate(all="ignore"):
+            free, start = map(self._opening.inverse, (points, self.problem.coordinates.start))
+        return np.where(np.isfinite(free), free, np.where(np.isfinite(start), start, 0))
+
+    def peak(self, start: Array) -> Peak | None:
+        """The maximum that a start leads to; None unless that is a regular one."""
+        everywhere = Box(np.full(len(start), -np.inf), np.full(len(start), np.inf))
+        found = minimize(self.objective, start, everywhere, 100, tolerance=1e-2)
         spectrum = found.local.curvature.spectrum(everywhere.movable) if found.converged else None
         if spectrum is None or not spectrum.firm.all():
-            raise Unsuitable(_IRREGULAR)
-        return found.point, spectrum.whitening
+            return None
+        return Peak(found.point, spectrum.whitening, found.value)
 
+    @cached_property
+    def endless(self) -> Array:
+        """Which coordinates have a flat prior over an infinite range."""
+        positions = self.problem.coordinates.positions
+        return np.asarray(endless_values(self.problem)[positions] & (positions >= 0))
 
-def _is_whole(mode: Estimate) -> bool:
-    """Whether the model's other variables, if any, can be drawn exactly given its parameters."""
-    roles, marginal = mode.problem.roles, marginal_of(mode)
-    exact = marginal is None or marginal.conditional.exact
-    return exact and len(roles.parameters) + len(roles.latent) == len(roles.model.free_RVs)
+    def out_of_reach(self, point: Array, top: Array) -> bool:
+        """Whether a point is so far below another that a flat prior is taken to have ended.
 
+        Any curve that levels off has infinite mass out there, however low. `refuse_improper`
+        lets that pass beyond this depth, and so does the search for mass.
+        """
+        high, low = self(np.array([top, point]))[1]
+        return bool(high - low > REACH)
 
-def unbounded(mode: Estimate | None) -> Unbounded:
-    """The posterior with this mode, if its curvature there can guide a sampler."""
-    if mode is None or not _is_whole(mode):
-        raise Unsuitable("the model has latent, discrete or imputed variables")
-    if not mode.optimum.regular:
-        raise Unsuitable(_IRREGULAR)
-    if has_other_modes(mode):
-        raise Unsuitable("the posterior has more than one mode")
-    target = Unbounded(mode)
-    if any(has_loops(function.program) for function in target.density.functions):
-        raise Unsuitable("the model has a loop, which is faster compiled")
-    return target
+    @cached_property
+    def has_loops(self) -> bool:
+        return any(has_loops(function.program) for function in self.density.functions)
+
+    @property
+    def iteration_cost(self) -> float:
+        """What one step of the solver costs, in the units of `Target.iteration_cost`."""
+        return self.mode.target.iteration_cost * (_LOOP_COST if self.has_loops else 1)
+
+    @property
+    def point_cost(self) -> float:
+        """What the density costs at one of many points, in rows."""
+        rows = self.density.rows + _ROWS_PER_POINT
+        return rows * _LOOP_COST**2 if self.has_loops else rows
+
+    @property
+    def exact(self) -> bool:
+        """False if the density rests on an approximate integral over random effects."""
+        marginal = marginal_of(self.mode)
+        return marginal is None or marginal.conditional.exact
+
+    @property
+    def obstacle(self) -> str:
+        """Why only a compiled sampler will do; empty if this density can be sampled itself."""
+        roles = self.problem.roles
+        if not self.exact or len(roles.parameters) + len(roles.latent) < len(roles.model.free_RVs):
+            return LATENT
+        return "the model has a loop, which is faster compiled" * self.has_loops

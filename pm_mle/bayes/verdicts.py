@@ -7,10 +7,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pm_mle.bayes.at_draws import AtDraws
+from pm_mle.bayes.coverage import MISSED, RESAMPLE, with_coverage
 from pm_mle.bayes.draws import divergences
+from pm_mle.bayes.provenance import require_same_density
 from pm_mle.core.arrays import Array
+from pm_mle.graph.problem import Problem
 
 UNTRUSTED = "the sampler cannot be trusted"
+SEVERAL = "the posterior has several modes"
+_FOR_DIVERGENCES = f"{RESAMPLE}; if these are its draws, narrow the widest priors or reparameterise"
+_FOR_SLOW_CHAINS = f"{RESAMPLE}, with four chains and more draws"
 # The limits of Vehtari et al. (2021).
 _MAX_R_HAT, _MIN_ESS = 1.01, 400
 # Chains that disagree this much about one parameter have not settled in any.
@@ -33,6 +40,25 @@ def statistics(draws: Array, ci_prob: float) -> pd.DataFrame:
 
 def distrust(posterior: pd.DataFrame, idata: xr.DataTree) -> list[str]:
     """For each row of `statistics`, why its draws support no conclusion; empty if they do."""
+    missed = idata["posterior"].attrs.get(MISSED)
+    causes = [missed or cause for cause in _diagnosed(posterior, idata)]
+    return [cause and f"{UNTRUSTED}: {cause}" for cause in causes]
+
+
+def without_remedy(doubt: str) -> str:
+    """A verdict, less any second sentence."""
+    return doubt.rpartition(". ")[0] or doubt
+
+
+def remedy(doubt: str) -> str:
+    """What to do about a verdict of `distrust`. One of missed mass ends with its own remedy."""
+    if own := doubt.removeprefix(without_remedy(doubt)):
+        return f"{own.removeprefix('. ')}."
+    return f"{_FOR_DIVERGENCES if 'divergent' in doubt else _FOR_SLOW_CHAINS}."
+
+
+def _diagnosed(posterior: pd.DataFrame, idata: xr.DataTree) -> list[str]:
+    """What the chains' own diagnostics say against each row."""
     diverged = divergences(idata)
     unsettled = (posterior["r_hat"] > _UNSETTLED_R_HAT).any()
 
@@ -45,13 +71,25 @@ def distrust(posterior: pd.DataFrame, idata: xr.DataTree) -> list[str]:
             return "low ESS"
         return "high R-hat in another parameter" if unsettled else ""
 
-    return [f"{UNTRUSTED}: {found}" if (found := cause(r)) else "" for r in posterior.itertuples()]
+    return [cause(row) for row in posterior.itertuples()]
 
 
-def verdict(row: Any, maximised: bool) -> str:
+def checked(
+    problem: Problem, model: AtDraws | None, idata: xr.DataTree, draws: Array, summary: pd.DataFrame
+) -> xr.DataTree:
+    """Refuse draws of another density, and return the posterior with its coverage recorded."""
+    # Where chains go astray, rounding a draw can move its density too far for this check.
+    if not all(_diagnosed(summary, idata)):
+        require_same_density(model, idata)
+    return with_coverage(problem, idata, draws)
+
+
+def verdict(row: Any, maximised: bool, several_modes: bool) -> str:
     """The verdict on a row of the comparison, which also has ArviZ's errors and ``map_error``."""
     if not maximised:
         return "there is no MLE to compare"
+    if several_modes:
+        return SEVERAL
     if not np.isfinite(row.mle):
         return "the prior alone makes it finite"
     if np.isnan(row.sd_ratio):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pm_mle.bayes.verdicts import UNTRUSTED
+from pm_mle.bayes.verdicts import SEVERAL, UNTRUSTED, remedy, without_remedy
 from pm_mle.core.errors import listing
 from pm_mle.core.findings import Kind
 from pm_mle.document import tables
@@ -70,6 +70,10 @@ _VERDICTS = {
         "The posterior is narrower than the standard error suggests for {}."
     ),
     "the draws lie at another mode": "The draws lie at another mode than the MLE for {}.",
+    SEVERAL: (
+        "The posterior has several modes, so its means and intervals may describe none of them, "
+        "and the MLE describes only one."
+    ),
     "they differ": "The MLE and the posterior mean differ for {}.",
     "the MLE has no standard error to compare by": (
         "The MLE has no standard error for {}, so the gap cannot be measured."
@@ -187,11 +191,12 @@ def _posterior(found: Evidence) -> Iterator[Conclusion]:
         return
     doubted = table["verdict"].str.startswith(UNTRUSTED)
     if doubted.any():
-        causes = "; ".join(table["verdict"][doubted].str.removeprefix(f"{UNTRUSTED}: ").unique())
+        doubts = table["verdict"][doubted].str.removeprefix(f"{UNTRUSTED}: ").unique()
+        causes = "; ".join(map(without_remedy, doubts))
         extent = "the posterior" + f" of {_names(table.index[doubted])}" * (not doubted.all())
         text = (
-            f"The sampler cannot be trusted ({causes}), so no conclusion is drawn about {extent}."
-        )
+            f"The sampler cannot be trusted ({causes}), so no conclusion is drawn about {extent}. "
+        ) + " ".join(dict.fromkeys(map(remedy, doubts)))
         yield Conclusion(text, caution=True, about_sampler=True)
     if not found.compared or _superseded(found):
         return
@@ -214,7 +219,7 @@ def _posterior(found: Evidence) -> Iterator[Conclusion]:
             else f"For {_names(labels)}, {verdict}."
         )
         yield Conclusion(text)
-    if groups:
+    if groups and SEVERAL not in groups:
         yield from _largest_gap(table[~doubted])
 
 

@@ -10,6 +10,8 @@ import pandas as pd
 import xarray as xr
 
 from pm_mle.bayes.comparison import compare_posterior
+from pm_mle.bayes.coverage import with_coverage
+from pm_mle.bayes.draws import parameter_draws
 from pm_mle.core.errors import Error
 from pm_mle.core.findings import Finding, FitWarning, Kind
 from pm_mle.core.options import Options
@@ -114,6 +116,10 @@ class Evidence:
 
 def gather(fit: Fit, idata: xr.DataTree | None) -> Evidence:
     overview = overview_of(fit)
+    if idata is not None and has_model(fit):
+        # Once, and not again for each figure.
+        problem = estimate_of(fit).problem
+        idata = with_coverage(problem, idata, parameter_draws(problem, idata))
     found = Evidence(fit, idata, overview, options_of(fit), fit.summary(ci_prob=LEVEL))
     if idata is not None:
         with found.listening():

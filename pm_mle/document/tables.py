@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pm_mle.bayes.draws import divergences, group_of
+from pm_mle.bayes.verdicts import without_remedy
 from pm_mle.document.evidence import Evidence
 from pm_mle.inference.wald import exponentiated
 from pm_mle.plots.numerals import exact, located, rounded, span, typographic
@@ -160,7 +161,7 @@ def posterior(found: Evidence) -> list[Table]:
         "95% confidence interval": lambda r: span(r.conf_low, r.conf_high),
     }
     gap = {
-        "Verdict": lambda r: r.verdict,
+        "Verdict": lambda r: without_remedy(r.verdict),
         "MAP": lambda r: located(r.map, r.cred_low, r.cred_high),
         "Prior shift": _fixed("prior_shift", 2),
         "Shape shift": _fixed("shape_shift", 2),

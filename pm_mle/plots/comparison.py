@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from pm_mle.bayes.comparison import compare_posterior
 from pm_mle.bayes.draws import parameter_draws
+from pm_mle.bayes.verdicts import without_remedy
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError
 from pm_mle.inference.profiler import Profiler
@@ -41,6 +42,7 @@ def plot_comparison(
     matplotlib.figure.Figure
     """
     table = compare_posterior(fit, idata, var_names=var_names, ci_prob=ci_prob)
+    table["verdict"] = table["verdict"].map(without_remedy)
     return draw_comparison(fit, idata, table, ci_prob)
 
 

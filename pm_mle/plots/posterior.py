@@ -7,8 +7,8 @@ import pandas as pd
 import xarray as xr
 
 from pm_mle.bayes.draws import group_of, parameter_draws
-from pm_mle.bayes.provenance import model_at_draws, require_same_density
-from pm_mle.bayes.verdicts import distrust, statistics
+from pm_mle.bayes.provenance import model_at_draws
+from pm_mle.bayes.verdicts import checked, distrust, statistics, without_remedy
 from pm_mle.core.arrays import Array
 from pm_mle.graph.problem import Problem
 
@@ -28,7 +28,7 @@ class Draws:
     @property
     def warning(self) -> str:
         """A sentence if the sampler's diagnostics are bad, or else empty."""
-        doubt = next(filter(None, self.summary["verdict"]), "")
+        doubt = without_remedy(next(filter(None, self.summary["verdict"]), ""))
         return doubt and f"{doubt[0].upper()}{doubt[1:]}."
 
     def thinned(self, most: int) -> Array:
@@ -52,9 +52,8 @@ def checked_draws(problem: Problem, idata: xr.DataTree, ci_prob: float) -> Draws
     draws = parameter_draws(problem, idata)
     free = np.isnan(problem.coordinates.fixed)
     summary = statistics(draws[..., free], ci_prob).set_axis(problem.parameters.named(free))
+    idata = checked(problem, model_at_draws(problem, idata), idata, draws, summary)
     summary["verdict"] = distrust(summary, idata)
-    if not all(summary["verdict"]):
-        require_same_density(model_at_draws(problem, idata), idata)
     values = draws.reshape(-1, draws.shape[-1])
     flags = np.ravel(group_of(idata, "sample_stats").get("diverging", [])).astype(bool)
     return Draws(

@@ -151,10 +151,10 @@ def test_mirror_modes_are_announced_and_not_blamed_on_the_prior():
         pm.Normal("y", pm.Normal("m", 0, 2) ** 2, 1, observed=[4, 4.5, 3.5])
     with pytest.warns(mle.FitWarning, match="more than one mode"):
         idata = mle.sample(model, random_seed=0, progressbar=False)
-    drawn = np.sign(idata["posterior"]["m"].mean().item())
-    for side, verdict in ((drawn, "they agree"), (-drawn, "the draws lie at another mode")):
+    for side in (-1, 1):
         row = mle.compare_posterior(mle.fit(model, initvals={"m": side}), idata).loc["m"]
-        assert (abs(row.prior_shift) < 0.1, row.verdict) == (True, verdict)
+        assert abs(row.prior_shift) < 0.1
+        assert row.verdict == "the posterior has several modes"
 
 
 def test_a_prior_that_only_narrows_is_named():

@@ -4,11 +4,14 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from pytensor.graph.traversal import ancestors
+from pytensor.scalar.math import GammaLn
 
-from pm_mle.core.arrays import Array, in_threads, single_threaded_blas
+from pm_mle.core.arrays import EPS, Array, in_threads, single_threaded_blas
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.batches import at_points
 from pm_mle.graph.functions import Function
+from pm_mle.graph.kernels import scalar_op
 from pm_mle.graph.observations import Observations, OneScale
 from pm_mle.likelihoods.families import Binomial, Squares
 from pm_mle.likelihoods.general import General
@@ -24,6 +27,8 @@ _TILE = 256
 _CELLS = 60_000
 # What a point costs, in rows, if it cannot be batched with others.
 _ROWS_PER_CALL = 50_000
+# The most rounding error in a log density that is still taken at its word.
+_MAX_ROUNDING = 1.0
 
 
 class Density:
@@ -74,7 +79,7 @@ def _likelihood_losses(observations: Observations, centre: Array) -> Losses:
     if isinstance(marginal := observations.likelihood, Marginal):
         return single_threaded_blas()(lambda points: np.array([*map(marginal.value, points)]))
     if regression is None:
-        return partial(_negated, observations.functions[0])
+        return _general(observations.functions[0], observations.count)
     if (squares := linear_squares(observations)) is not None:
         parabola = _parabola(squares, centre)
         return parabola if scale is None else partial(_with_scale, parabola, scale, regression)
@@ -84,6 +89,31 @@ def _likelihood_losses(observations: Observations, centre: Array) -> Losses:
         return _logistic(linear, family.response)
     by_rows = partial(_by_rows, regression, observations.functions)
     return lambda points: _in_parts(by_rows, points, regression.rows)
+
+
+def _general(function: Function, rows: int) -> Losses:
+    """The losses of any density, which are infinite where they would be rounding error.
+
+    Log-gammas that should cancel do not once they are huge: at a ν of 10¹⁶, Student's t comes out
+    far more likely than any true value is.
+    """
+    outer = set(ancestors(function.outputs))
+    sizes = {
+        step.node.outputs[0]: np.prod(function.program.shapes[step.outputs[0]])
+        for step in function.program.steps
+        if isinstance(scalar_op(step.node.op), GammaLn) and step.node.outputs[0] in outer
+    }
+    if not sizes:
+        return partial(_negated, function)
+    # A huge shape parameter is in all of them, so the cheapest will show it.
+    least = min(sizes.values())
+    gammas = Function(function.inputs, [g for g in sizes if sizes[g] == least], function.data)
+
+    def losses(points: Array) -> Array:
+        largest = np.hstack([g.reshape(len(points), -1) for g in at_points(gammas, points)]).max(1)
+        return np.where(largest * EPS * rows > _MAX_ROUNDING, np.inf, _negated(function, points))
+
+    return losses
 
 
 def _in_parts(work: Losses, points: Array, cells: int) -> Array:

@@ -85,7 +85,7 @@ class Profile:
         box = Box(np.where(held, place, -np.inf), np.where(held, place, np.inf))
         found = minimize(objective, start, box, _ITERATIONS, tolerance=_TOLERANCE)
         self.iterations += found.iterations + 1
-        if not np.isfinite(found.value):
+        if not np.isfinite(found.value + self.target(found.point[None])[0][0]):
             return near._replace(point=start, value=np.inf, slope=0.0, height=-np.inf)
         curvature, slope = found.local.curvature, found.local.gradient[self.index]
         spectrum = curvature.spectrum(~held)

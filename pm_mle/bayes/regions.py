@@ -35,7 +35,8 @@ _CLIMB = 8
 _GUESSING = 5e5
 _ROUNDS, _STARTS = 4, 16
 # A side whose fall is within this factor of a normal law's, out to the depth, needs no profile.
-_NORMAL = 1.25
+# With few rows that shows nothing, because a larger σ makes light of any such fall.
+_NORMAL, _MANY_ROWS = 1.1, 100
 # A peak this many times as wide as the first may have no end.
 _ADRIFT = 100.0
 _MAX_SPLITS = 120
@@ -84,7 +85,9 @@ class Regions:
     def _add(self, start: Array, *, confined: bool = False) -> None:
         """Add the peak that a start leads to. If ``confined``, a proper prior ends it."""
         peak = self.target.peak(start)
-        if peak is not None and not self._knows(peak) and (confined or not self._adrift(peak)):
+        if peak is None or self._knows(peak) or (self._adrift(peak) and not confined):
+            return
+        if self.proved or np.isfinite(self.target(peak.point[None])[0][0]):
             self.peaks.append(peak)
 
     def _adrift(self, peak: Peak) -> bool:
@@ -129,14 +132,15 @@ class Regions:
             return
         # Along these lines, each coordinate moves by one standard deviation and the rest follow.
         lines = peak.root @ peak.root.T / peak.spreads[:, None]
-        distances = np.outer([-1, 1], [FIRST_STEP, FIRST_STEP * GROWTH])
+        distances = np.outer([-1, 1], np.linspace(FIRST_STEP, FIRST_STEP * GROWTH, 3))
         points = peak.point + distances[..., None, None] * lines
         heights = target(np.vstack([peak.point, points.reshape(-1, size)]))[0]
-        ratios = (heights[0] - heights[1:]).reshape(2, 2, size) / (distances[..., None] ** 2 / 2)
+        ratios = (heights[0] - heights[1:]).reshape(2, 3, size) / (distances[..., None] ** 2 / 2)
         departures = np.abs(np.log(np.maximum(ratios, 1e-9))).max(axis=1)
+        least = np.log(_NORMAL) * (target.problem.observations.count >= _MANY_ROWS)
         for flat in np.argsort(-departures, axis=None, kind="stable"):
             side, index = divmod(int(flat), size)
-            if departures[side, index] < np.log(_NORMAL) or self._spent > _BUDGET:
+            if departures[side, index] < least or self._spent > _BUDGET:
                 return
             self.profiles.append(profile := Profile.walked(target, peak, index, 2 * side - 1))
             self._spent += profile.iterations * target.iteration_cost

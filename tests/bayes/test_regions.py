@@ -101,6 +101,22 @@ def test_a_plateau_on_which_the_other_parameters_move():
     assert_share(mle.sample(model, random_seed=1)["posterior"]["ec50"] > 100, expected)
 
 
+def test_a_plateau_far_from_a_sharp_peak():
+    """With σ unknown, the few rows leave the plateau not far below the peak."""
+    x = X[::3]
+    y = 1 - np.exp(-0.4 * x) + 0.01 * NOISE[:7]
+    with pm.Model() as model:
+        mean = 1 - pt.exp(-pm.Uniform("t", 0, 1e8) * x)
+        pm.Normal("y", mean, pm.HalfFlat("s"), observed=y)
+    expected = chance_above(
+        5,
+        lambda t, s: gaussian(lambda x: 1 - np.exp(-t * x), s, x, y),
+        (stats.uniform(0, 1e8), np.geomspace(0.1, 1e8, 10_000)),
+        (stats.uniform(0, 100), np.geomspace(0.001, 10, 60)),
+    )
+    assert_share(mle.sample(model, random_seed=1)["posterior"]["t"] > 5, expected)
+
+
 def test_a_dispersion_whose_plateau_holds_nearly_all():
     y = np.random.default_rng(1).negative_binomial(3, 0.4, 40)
     with pm.Model() as model:
@@ -112,6 +128,19 @@ def test_a_dispersion_whose_plateau_holds_nearly_all():
         (stats.uniform(0, 20), np.linspace(2, 10, 40)),
     )
     assert_share(mle.sample(model, random_seed=1)["posterior"]["a"] > 100, expected)
+
+
+def test_rounding_error_at_huge_degrees_of_freedom_is_not_a_mode():
+    y = np.random.default_rng(9).standard_t(10, 30)
+    with pm.Model() as model:
+        pm.StudentT("y", nu=pm.LogNormal("nu", 2, 5), mu=0, sigma=pm.HalfNormal("s"), observed=y)
+    expected = chance_above(
+        1000,
+        lambda nu, s: sum(stats.t.logpdf(value, nu, 0, s) for value in y),
+        (stats.lognorm(5, 0, np.exp(2)), np.geomspace(0.1, 1e12, 400)),
+        (stats.halfnorm(), np.geomspace(0.3, 3, 40)),
+    )
+    assert_share(mle.sample(model, random_seed=1)["posterior"]["nu"] > 1000, expected)
 
 
 @settings(max_examples=5, deadline=None, derandomize=True)

@@ -63,7 +63,8 @@ def _widest_gap(draws: Array, values: Array, shares: Array, *, inner: bool) -> G
         masses = np.bincount(bins, shares, _BINS + 2)
         # Twice the standard error of each is taken off.
         excess = masses - 2 * np.sqrt(np.bincount(bins, shares**2, _BINS + 2)) * inner
-        excess[1:-1] = excess[1:-1] - _EXCESS / _BINS if inner else 0
+        excess -= _EXCESS * np.bincount(edges.searchsorted(own.ravel()), None, _BINS + 2) / own.size
+        excess[1:-1] *= inner
         far = shares[places < edges[0] - reach].sum(), shares[places > edges[-1] + reach].sum()
         missed = excess > _EXPECTED / own.size
         if missed.any():
@@ -100,7 +101,8 @@ def missed_mass(regions: Regions, draws: Array, *, remedied: bool = True) -> str
         return ""
     with np.errstate(all="ignore"):
         # The peak of an approximate density may be well away from the true one, so it takes two.
-        if not (regions.scattered or (target.exact and _suspect(regions, draws))):
+        judged = target.exact or len(regions.peaks) > 1
+        if not (regions.scattered or (judged and _suspect(regions, draws))):
             return ""
         if (pilot := _weighed(regions)) is None:
             values, shares, margin = _peak_values(regions), regions.shares, _ROUGH

@@ -1,7 +1,6 @@
 """The posterior's modes, with no Jacobian."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -70,7 +69,8 @@ def searched_modes(problem: Problem, fitted: Estimate | None = None) -> Modes | 
     rng, cheap = np.random.default_rng(0), mode.target.iteration_cost <= _MAX_SEARCHED_COST
     starts = [rival.solution.point for rival in mode.optimum.rivals]
     # A narrow peak of the likelihood, or of the prior, is easily missed by starts at random.
-    with suppress(ModelError):
+    # What made the mode irregular would make the search for the MLE long, too.
+    if fitted or mode.optimum.regular:
         starts.append((fitted or estimate(make_target(problem))).point)
     # A linear predictor is searched only for a reason, which is worth a few costly starts.
     if cheap or is_linear(problem):

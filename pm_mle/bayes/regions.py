@@ -100,7 +100,13 @@ class Regions:
         )
 
     def _knows(self, peak: Peak) -> bool:
-        return any(max(p.distance(peak.point), peak.distance(p.point)) < 1 for p in self.peaks)
+        def same(known: Peak) -> bool:
+            # A climb can stall on a corner anywhere on the way up.
+            if not (known.smooth and peak.smooth):
+                return not self.target.has_valley(known, peak)
+            return max(known.distance(peak.point), peak.distance(known.point)) < 1
+
+        return any(map(same, self.peaks))
 
     def _climb(self, starts: Iterable[Array], *, confined: bool = False) -> None:
         climbs = 0
@@ -170,13 +176,12 @@ class Regions:
         """Whether the density on the natural scale has more than one mode that matters."""
         if not self.scattered:
             return False
-        least = _MODE * self.shares.max()
-        points = [
-            p.point for p, share in zip(self.peaks, self.shares, strict=True) if share > least
-        ]
-        return len(points) > 1 and lead_to_several_modes(
-            self.target.mode, self.target.points(np.array(points))
-        )
+        target, shares = self.target, self.shares
+        peaks = [self.peaks[index] for index in np.flatnonzero(shares > _MODE * shares.max())]
+        if not all(peak.smooth for peak in peaks):
+            return any(target.has_valley(self.main, peak, natural=True) for peak in peaks)
+        points = target.points(np.array([peak.point for peak in peaks]))
+        return len(peaks) > 1 and lead_to_several_modes(target.mode, points)
 
     def landmarks(self) -> tuple[Array, Array]:
         """The points that the walks reached, and the rough share of the mass around each."""

@@ -14,15 +14,18 @@ from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.batches import at_points, has_loops
 from pm_mle.graph.functions import Function, LogDensity
 from pm_mle.graph.problem import Problem
+from pm_mle.graph.structure import has_corners
 from pm_mle.inference.latent import marginal_of
 from pm_mle.likelihoods.general import General
 from pm_mle.likelihoods.penalties import Likelihood, Penalised
-from pm_mle.solver import Box, Curvature, Objective, Quadratic, minimize
+from pm_mle.solver import Box, Curvature, Objective, Quadratic, Status, minimize
 
 # Without a compiler, a loop costs about this many times what its size suggests.
 _LOOP_COST = 30
 # What a point costs apart from its rows.
 _ROWS_PER_POINT = 20
+_VALLEY_POINTS, _VALLEY = 25, 0.5
+_LADDER = np.geomspace(1e-8, 1e8, 65)
 LATENT = "the model has latent, discrete or imputed variables"
 
 
@@ -38,6 +41,8 @@ class Peak(NamedTuple):
     root: Array
     # The objective: the negative log density, less a constant.
     value: float
+    # False if the curvature was of no use, as at a corner, and the widths were measured.
+    smooth: bool = True
 
     @property
     def log_mass(self) -> float:
@@ -194,13 +199,39 @@ class Unbounded:
         return np.where(np.isfinite(free), free, np.where(np.isfinite(start), start, 0))
 
     def peak(self, start: Array) -> Peak | None:
-        """The maximum that a start leads to; None unless that is a regular one."""
+        """The maximum that a start leads to; None if there is none, or it has no end."""
         everywhere = Box(np.full(len(start), -np.inf), np.full(len(start), np.inf))
         found = minimize(self.objective, start, everywhere, 100, tolerance=1e-2)
-        spectrum = found.local.curvature.spectrum(everywhere.movable) if found.converged else None
-        if spectrum is None or not spectrum.firm.all():
+        cornered = self._has_corners and found.status is Status.STALLED
+        if not (found.converged or cornered):
             return None
-        return Peak(found.point, spectrum.whitening, found.value)
+        spectrum = found.local.curvature.spectrum(everywhere.movable)
+        firm = spectrum.firm.all()
+        if firm and not self._has_corners:
+            return Peak(found.point, spectrum.whitening, found.value)
+        root = self._measured(found.point, spectrum.whitening if firm else spectrum.directions)
+        return None if root is None else Peak(found.point, root, found.value, smooth=False)
+
+    @cached_property
+    def _has_corners(self) -> bool:
+        return any(has_corners(f.program) for f in self.problem.observations.functions)
+
+    def has_valley(self, one: Peak, other: Peak, *, natural: bool = False) -> bool:
+        """Whether the density, here or on the natural scale, dips between two peaks."""
+        heights = self(np.linspace(one.point, other.point, _VALLEY_POINTS))[natural]
+        return bool(heights.min() < heights[[0, -1]].min() - _VALLEY)
+
+    def _measured(self, point: Array, axes: Array) -> Array | None:
+        """Scale each column to a standard deviation, by how soon the density falls along it.
+
+        At a corner, as of a Laplace likelihood, the curvature says nothing of the width.
+        """
+        steps = np.multiply.outer(np.outer([-1, 1], _LADDER), axes.T)
+        heights = self(np.vstack([point, point + steps.reshape(-1, len(point))]))[0]
+        # A normal law's log density falls by 2 in two standard deviations.
+        fallen = (heights[0] - heights[1:] > 2).reshape(steps.shape[:-1])
+        widths = _LADDER[fallen.argmax(axis=1)].mean(axis=0) / 2
+        return np.asarray(axes * widths) if fallen.any(axis=1).all() else None
 
     @cached_property
     def endless(self) -> Array:

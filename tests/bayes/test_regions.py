@@ -166,6 +166,15 @@ def test_every_choice_of_signs_gets_its_share():
     assert_share((~positive).all(axis=-1), special.expit(-0.5) ** 3)
 
 
+def test_modes_on_corners_get_their_shares():
+    """The likelihood is even, and the prior's odds at 2 against -2 are exp(0.12)."""
+    with pm.Model() as model:
+        pm.Laplace("y", pm.Normal("t", 3, 10) ** 2, 0.5, observed=4 + NOISE[:9] / 2)
+    posterior = quiet_sample(model)["posterior"]
+    assert_share(posterior["t"] > 0, special.expit(0.12))
+    assert posterior.attrs["several_modes"]
+
+
 def test_relabellings_share_equally(rng):
     with pm.Model() as model:
         means = pm.Normal("m", 0, 10, shape=3)

@@ -24,8 +24,9 @@ def has_dims(variable: Any) -> bool:
 
 def placeholder(rv: Any) -> Any:
     """A plain tensor input that can stand for a variable."""
-    # pt.tensor would refuse a name that reads as a type, such as "half".
-    return pt.TensorType(rv.type.dtype, rv.type.shape)(rv.name)
+    # pt.tensor would refuse a name that reads as a type, such as "half". Calling the type would
+    # record a stack trace, which is slow.
+    return pt.TensorType(rv.type.dtype, rv.type.shape).make_variable(rv.name)
 
 
 def like(variable: Any, tensor: Any) -> Any:

@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.scalar.math import GammaLn
 
-from pm_mle.core.arrays import Array, stack_columns
+from pm_mle.core.arrays import Array, side_by_side
 from pm_mle.core.memo import LastCall, Memo
 from pm_mle.graph.kernels import broadcast, scalar_op
 from pm_mle.graph.program import Data, Program, without_compiler
@@ -187,7 +187,7 @@ class Function:
         if len(columns) == 1:
             return columns[0].T
         rows = sum(int(np.prod(shape)) for shape in self.shapes)
-        return np.concatenate([np.zeros((0, rows)), *columns]).T
+        return side_by_side([each.T for each in columns], rows)
 
     @cached_property
     def _turn(self) -> int:
@@ -282,7 +282,7 @@ class Function:
         with np.errstate(all="ignore"):
             design = self._push(values, None, absorbing=False)
         if 0 in design.strides:
-            design = stack_columns(list(design.T), len(design))
+            design = side_by_side([design], len(design))
         return Linear(design, self.columns, offset.astype(float) if offset.any() else None)
 
 

@@ -8,14 +8,18 @@ from typing import Any
 import numpy as np
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.initial_point import make_initial_point_expression
+from pytensor.tensor.random.basic import HalfNormalRV, NormalRV
 from pytensor.tensor.variable import TensorVariable
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.parameters import Parameters, Variable
-from pm_mle.graph.expressions import distribution, substitute
+from pm_mle.graph.expressions import distribution, literal, substitute
 from pm_mle.graph.flat_prior import FlatPriorRV, is_flat
 from pm_mle.graph.program import Data, evaluate, without_compiler
 from pm_mle.graph.roles import Roles
+
+# For the commonest priors, the place of the parameter at which PyMC starts them.
+_CENTRES = {NormalRV: 0, HalfNormalRV: 1}
 
 
 def _reseeded(data: Data, rng: np.random.Generator) -> Data:
@@ -56,6 +60,9 @@ def _stated_start(rv: Any, initval: Any) -> Array | None:
     op, parameters = distribution(rv)
     if initval is None and isinstance(op, FlatRV | HalfFlatRV) and None not in rv.type.shape:
         return np.full(rv.type.shape, 1.0 * isinstance(op, HalfFlatRV))
+    if initval is None and type(op) in _CENTRES and None not in rv.type.shape:
+        centre = literal(parameters[_CENTRES[type(op)]])
+        return None if centre is None else np.full(rv.type.shape, centre)
     if rv.type.ndim or isinstance(initval, str | TensorVariable):
         return None
     if initval is None and isinstance(op, FlatPriorRV):

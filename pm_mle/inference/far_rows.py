@@ -75,9 +75,9 @@ def far_values(problem: Problem) -> Iterator[Far]:
         if not response.ndim or not (data := list(_columns(problem, variable))):
             continue
         rows, some = len(response), subsample(len(response))
-        sample = np.hstack([each.values[some] for each in data], dtype=float)
+        sample = np.concatenate([each.values[some].T for each in data], dtype=float).T
         middles, reaches = usual_ranges(sample)
-        ends = sample if len(some) == rows else extremes([each.values for each in data])
+        ends = sample if len(sample) == rows else extremes([each.values for each in data])
         furthest = np.abs(ends - middles).max(axis=0)
         places = [(each, column) for each in data for column in range(each.values.shape[1])]
         for place in np.flatnonzero((furthest >= reaches) & (reaches > 0)):

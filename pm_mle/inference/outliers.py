@@ -33,9 +33,9 @@ class Fence:
         return np.asarray(np.abs(values - self.middle) >= self.distance)
 
 
-def subsample(rows: int) -> Array:
+def subsample(rows: int) -> Array | slice:
     """Evenly spaced rows, or all if they are few."""
-    return np.linspace(0, rows - 1, min(rows, _SUBSAMPLE)).astype(int)
+    return np.linspace(0, rows - 1, _SUBSAMPLE).astype(int) if rows > _SUBSAMPLE else slice(None)
 
 
 def count_far(distances: Array, rows: int) -> int:
@@ -56,15 +56,16 @@ def count_far(distances: Array, rows: int) -> int:
 
 def usual_ranges(sample: Array) -> tuple[Array, Array]:
     """For each column of some rows, its median, and a distance that no far value is within."""
-    ordered = np.sort(sample, axis=0)
+    ordered, most = np.sort(sample, axis=0), int(len(sample) * _LARGEST_SHARE)
     middles = ordered[len(ordered) // 2]
-    distances = np.sort(np.abs(ordered - middles), axis=0)[::-1]
-    reaches = GAP * distances[0]
-    most = int(len(sample) * _LARGEST_SHARE)
-    gaps = (distances[:most] >= GAP * distances[1 : most + 1]) & (distances[1 : most + 1] > 0)
-    for column in np.flatnonzero(gaps.any(axis=0)):
-        reaches[column] = GAP * distances[np.flatnonzero(gaps[:, column])[-1] + 1, column]
-    return middles, reaches
+    edges = np.maximum(middles - ordered[0], ordered[-1] - middles)
+    # More than the largest share of the values lie this far out, so any gap is beyond it.
+    inner = np.minimum(middles - ordered[most // 2], ordered[-1 - (most + 1) // 2] - middles)
+    for column in np.flatnonzero(edges >= GAP * inner):
+        distances = np.sort(np.abs(ordered[:, column] - middles[column]))[::-1][: most + 1]
+        gaps = (distances[:-1] >= GAP * distances[1:]) & (distances[1:] > 0)
+        edges[column] = distances[1:][gaps].min(initial=edges[column])
+    return middles, GAP * edges
 
 
 def extremes(arrays: Sequence[Array]) -> Array:

@@ -53,6 +53,8 @@ class Profile:
     target: Unbounded
     index: int
     points: list[ProfilePoint]
+    # As the peak is.
+    smooth: bool
     # The solver's steps so far.
     iterations: int = 0
     # Whether it ends where a flat prior is taken to.
@@ -67,7 +69,7 @@ class Profile:
         first = _profile_point(
             peak.point, peak.value, 0, others, peak.root @ own / (own @ own), index
         )
-        profile = cls(target, index, [first])
+        profile = cls(target, index, [first], peak.smooth)
         distance, lowest = side * FIRST_STEP * np.linalg.norm(own), peak.value
         while len(profile.points) < _MAX_POINTS and profile.points[-1].value < lowest + DEPTH:
             profile.points.append(profile._solved(profile.points[-1], peak.point[index] + distance))
@@ -90,7 +92,9 @@ class Profile:
         curvature, slope = found.local.curvature, found.local.gradient[self.index]
         spectrum = curvature.spectrum(~held)
         root, tangent = near.root, near.tangent
-        if spectrum.firm.all():
+        if not self.smooth and root.size:
+            root = root * np.nan_to_num(self.target.widths(found.point, root), posinf=1)
+        elif spectrum.firm.all():
             root = spectrum.whitening
             tangent = held - root @ curvature.between(root, 1.0 * held)
         return _profile_point(found.point, found.value, slope, root, tangent, self.index)

@@ -25,6 +25,8 @@ _LOOP_COST = 30
 # What a point costs apart from its rows.
 _ROWS_PER_POINT = 20
 _VALLEY_POINTS, _VALLEY = 25, 0.5
+# The curvature is of no use if the true width is under this share of what it gives.
+_MISLEADING = 0.3
 _LADDER = np.geomspace(1e-8, 1e8, 65)
 LATENT = "the model has latent, discrete or imputed variables"
 
@@ -207,10 +209,16 @@ class Unbounded:
             return None
         spectrum = found.local.curvature.spectrum(everywhere.movable)
         firm = spectrum.firm.all()
-        if firm and not self._has_corners:
-            return Peak(found.point, spectrum.whitening, found.value)
-        root = self._measured(found.point, spectrum.whitening if firm else spectrum.directions)
-        return None if root is None else Peak(found.point, root, found.value, smooth=False)
+        axes = spectrum.whitening if firm else np.eye(len(start))
+        widths = np.ones(len(start))
+        if self._has_corners or not firm:
+            widths = self.widths(found.point, axes)
+        # Many a graph with corners has none near its peak, as the widths then show.
+        if firm and not (widths < _MISLEADING).any():
+            return Peak(found.point, axes, found.value)
+        if np.isinf(widths).any():
+            return None
+        return Peak(found.point, axes * widths, found.value, smooth=False)
 
     @cached_property
     def _has_corners(self) -> bool:
@@ -221,8 +229,8 @@ class Unbounded:
         heights = self(np.linspace(one.point, other.point, _VALLEY_POINTS))[natural]
         return bool(heights.min() < heights[[0, -1]].min() - _VALLEY)
 
-    def _measured(self, point: Array, axes: Array) -> Array | None:
-        """Scale each column to a standard deviation, by how soon the density falls along it.
+    def widths(self, point: Array, axes: Array) -> Array:
+        """The standard deviation in units of each column, by how soon the density falls along it.
 
         At a corner, as of a Laplace likelihood, the curvature says nothing of the width.
         """
@@ -231,7 +239,7 @@ class Unbounded:
         # A normal law's log density falls by 2 in two standard deviations.
         fallen = (heights[0] - heights[1:] > 2).reshape(steps.shape[:-1])
         widths = _LADDER[fallen.argmax(axis=1)].mean(axis=0) / 2
-        return np.asarray(axes * widths) if fallen.any(axis=1).all() else None
+        return np.where(fallen.any(axis=1).all(axis=0), widths, np.inf)
 
     @cached_property
     def endless(self) -> Array:

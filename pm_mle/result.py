@@ -315,7 +315,7 @@ class Fit:
         kind
             ``"parametric"`` simulates responses; ``"case"`` and ``"cluster"`` resample rows.
             The default follows the fit: clusters if it has them, and cases for another sandwich
-            or for censoring limits that differ between rows.
+            or for a model that may hide censoring: limits that differ by row, or a CustomDist.
         clusters
             As in `fit`; by default the fit's own.
         random_seed

@@ -1,4 +1,6 @@
-"""Users' text, made safe to show."""
+"""Users' text and numbers, made fit to show."""
+
+import math
 
 
 def printable(text: object) -> str:
@@ -9,3 +11,10 @@ def printable(text: object) -> str:
 def untypeset(html: str) -> str:
     """Some HTML in which a notebook leaves text between dollar signs as it is."""
     return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
+
+
+def digits_for(value: float, error: float) -> int:
+    """Five significant digits, or as many more as show a value to two digits of its error."""
+    if not (0 < error < math.inf and 0 < abs(value) < math.inf):
+        return 5
+    return min(max(math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) + 2, 5), 15)

@@ -107,6 +107,21 @@ class Estimate:
         )
 
     @cached_property
+    def unbiased_stretch(self) -> Array:
+        """What each coordinate's spread is multiplied by for a test at `unbiased_point`.
+
+        The error of log σ stays as it is, but that it has n - p degrees of freedom and not n.
+        """
+        stretch, scale = np.ones(len(self.point)), self.target.one_scale
+        if scale is not None and self.residual is not None and self.residual.variance > 0:
+            here, there = (
+                LogFactor(scale).jacobian(p)[0, 0] for p in (self.point, self.unbiased_point)
+            )
+            fewer = 1.0 if self.robust else np.sqrt(scale.squares.rows / self.residual.df)
+            stretch[scale.coordinate] = fewer * here / there
+        return stretch
+
+    @cached_property
     def gradients(self) -> Array:
         """The derivatives of the natural values (rows) in the solver's coordinates."""
         return self.problem.coordinates.carry(self.point, np.eye(len(self.point)))

@@ -1,5 +1,6 @@
 """Starting values for the scales of random effects, in the data's own units."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,8 @@ _LEAST_EXCESS = 0.3
 _LARGE, _SHRINKINGS = 300.0, 2
 # In the units of Target.iteration_cost. Above it, two starts are compared as they are.
 _MAX_COST, _MAX_LEFT_OUT = 0.06, 3
+# The cosine between two effects' loadings beyond which they can stand in for each other.
+_ALIKE = 0.999
 
 
 def with_group_scales(target: Target, point: Array) -> Array:
@@ -35,7 +38,7 @@ def with_group_scales(target: Target, point: Array) -> Array:
     small = scales.from_below(point)
     if (count := len(marginal.conditional.slots.index)) == 1:
         return small
-    starts = [small, scales.from_above(point)]
+    starts = [small, scales.from_above(point), *scales.decorrelated(small)]
     if target.iteration_cost < _MAX_COST:
         if count <= _MAX_LEFT_OUT:
             starts += [scales.from_above(point, without) for without in range(count)]
@@ -89,6 +92,38 @@ class _Scales:
             )
         return point
 
+    def decorrelated(self, point: Array) -> Iterator[Array]:
+        """Starts at which effects with nearly the same loadings have independent parts.
+
+        A slope in calendar years moves the rows almost as an intercept does. Only a huge intercept
+        of the opposite sign leaves the slope's own part, and no small step leads there.
+        """
+        hierarchy, slots, loadings = (
+            self.target.problem.hierarchy,
+            self.model.slots,
+            self.model.loadings,
+        )
+        assert hierarchy is not None
+        values = loadings(point).reshape(slots.index.shape)
+        sizes = np.linalg.norm(values, axis=1)
+        units = np.nan_to_num(values / sizes[:, None])
+        for k, j in slots.pairs:
+            cosine = units[k] @ units[j]
+            if (
+                k == j
+                or not abs(cosine) > _ALIKE
+                or not _same_groups(slots.index[k], slots.index[j])
+            ):
+                continue
+            for changed, other in ((k, j), (j, k)):
+                own, wanted = units[changed] - cosine * units[other], values.copy()
+                wanted[changed] = own * (sizes[changed] / np.linalg.norm(own))
+                match = Regression(Squares(wanted.ravel(), None), [loadings], len(point))
+                box = self.target.box.pin(~hierarchy.spreading, point)
+                found = minimize(match, point, box, 30, tolerance=1e-2)
+                if 2 * found.value < (sizes[changed] / 2) ** 2:
+                    yield self._with_sigma(found.point)
+
     def _multiplied(self, point: Array, variances: Array) -> Array:
         hierarchy, box = self.target.problem.hierarchy, self.target.box
         assert hierarchy is not None
@@ -114,6 +149,15 @@ class _Scales:
         spare = max(rows - self.model.slots.size, rows / 2)
         left = (local.residual_slopes**2 / local.weights).sum() / spare
         return with_factor(scale, self.target.box, point, scale.factor(point) * np.sqrt(left))
+
+
+def _same_groups(first: Array, second: Array) -> bool:
+    """Whether two colours of effect divide the rows in the same way."""
+    partners = np.zeros(first.max() + 1, dtype=second.dtype)
+    partners[first] = second
+    return bool(
+        (partners[first] == second).all() and len(np.unique(first)) == len(np.unique(second))
+    )
 
 
 @dataclass(frozen=True)

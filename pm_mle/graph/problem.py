@@ -156,6 +156,8 @@ class Problem:
         coordinates, found = self.coordinates, self.own_scales != ""
         bounded = np.isfinite([coordinates.support.lower, coordinates.support.upper]).any(axis=0)
         rows = (self.partitioning.sample if self.partitioning else self).row_model
+        if rows.regression is None or rows.regression.linear is None:
+            found |= (coordinates.support.lower >= -1) & (coordinates.support.upper <= 1)
         for index, rv in enumerate(self.roles.parameters):
             own, span = coordinates.owners == index, self.parameters.spans[rv.name]
             if self.hierarchy is not None and self.hierarchy.spreading[own].any():

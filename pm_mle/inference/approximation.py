@@ -13,7 +13,7 @@ from pm_mle.solver import Box
 
 # A sandwich that misses this share of a variance understates the error by 2.5%. One that sees
 # less than the second share has only rounding error to go by.
-_UNSEEN_SHARE, _NONE_SEEN = 0.05, 1e-12
+UNSEEN_SHARE, _NONE_SEEN = 0.05, 1e-12
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class Approximation:
     # Which values are not coefficients, but scales, shapes, probabilities or correlations. A file
     # of format version 1 may lack it.
     auxiliary: Array | None = None
+    # The centres of Wald intervals: the values, with σ at the residual standard error.
+    centres: Array | None = None
 
     def determines(self, gradients: Array, tolerance: float = 0.0) -> Array:
         if self.information is None:
@@ -68,6 +70,7 @@ def approximate(fitted: Fitted) -> Approximation:
         fitted.information,
         fitted.unreplicated,
         problem.auxiliary,
+        problem.coordinates.natural(fitted.unbiased_point) if fitted.robust else None,
     )
 
 
@@ -88,7 +91,7 @@ def replicated(fitted: Fitted, gradients: Array) -> Array:
         np.square(gradients @ root).sum(axis=1)
         for root in (fitted.unreplicated, fitted.spread, fitted.model_spread)
     )
-    return np.asarray((unseen <= _UNSEEN_SHARE * whole) & (seen >= _NONE_SEEN * whole))
+    return np.asarray((unseen <= UNSEEN_SHARE * whole) & (seen >= _NONE_SEEN * whole))
 
 
 def covariance_root(fitted: Fitted) -> Array:

@@ -13,14 +13,14 @@ import xarray as xr
 from scipy import special
 
 from pm_mle.core.arrays import Array
-from pm_mle.core.errors import ArgumentError, require_choice
+from pm_mle.core.errors import ArgumentError, ModelError, require_choice
 from pm_mle.core.executors import require_executor, run_tasks
 from pm_mle.core.findings import Finding, Kind, warn
 from pm_mle.core.limits import require_draws
 from pm_mle.core.text import printable, untypeset
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.approximation import replicated
-from pm_mle.inference.censoring import limits_differ, require_own_limits
+from pm_mle.inference.censoring import may_hide_censoring, require_own_limits
 from pm_mle.inference.covariance import cluster_codes, sandwich, single_cluster
 from pm_mle.inference.refits import OK, batch_size, refit
 from pm_mle.inference.resampling import Resampler, require_fitted
@@ -225,6 +225,13 @@ def _quantiles(ordered: Array, levels: Array) -> Array:
     return np.asarray(np.where(np.isinf(below) | (below == above), below, between))
 
 
+def _has_rows(estimate: Estimate) -> bool:
+    try:
+        return term_count(estimate.problem) > 1
+    except ModelError:
+        return False
+
+
 def bootstrap(
     estimate: Estimate,
     draws: int,
@@ -242,7 +249,7 @@ def bootstrap(
         estimate.covariance is not None and estimate.covariance.clusters is not None
     )
     if kind is None:
-        by_case = estimate.robust or (limits_differ(estimate) and not estimate.problem.hierarchy)
+        by_case = estimate.robust or (may_hide_censoring(estimate) and _has_rows(estimate))
         kind = "cluster" if clustered else "case" if by_case else "parametric"
     require_choice("kind", kind, ["parametric", "case", "cluster"])
     if kind != "cluster" and clustered:

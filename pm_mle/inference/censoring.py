@@ -7,17 +7,20 @@ under those limits would not be censored as the data were.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.stats
 from pymc.distributions.censored import CensoredRV
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 
 from pm_mle.core.arrays import Array
-from pm_mle.core.errors import ModelError
+from pm_mle.core.errors import ModelError, listing
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.expressions import distribution, substitute
 from pm_mle.graph.functions import Function
 from pm_mle.graph.problem import Problem
+from pm_mle.graph.rowwise import row_leaves
 from pm_mle.inference.latent import given_modes
 
 _DRAWS = 100
@@ -49,10 +52,9 @@ class _Side:
 
     @property
     def only_if_censored(self) -> bool:
-        """Whether the censored rows have limits, and the others none that a draw could reach."""
+        """Whether the censored rows have limits, and the others none that any row reached."""
         censored = self.censored
-        beyond = self.values.max() + 100 * np.ptp(self.values)
-        return bool(0 < censored.mean() < 1 and self.limits[~censored].min() > beyond)
+        return bool(0 < censored.mean() < 1 and self.limits[~censored].min() > self.values.max())
 
     @property
     def follows_values(self) -> bool:
@@ -80,8 +82,47 @@ def _differing(estimate: Estimate) -> list[_Side]:
     return [side for side in _sides(given_modes(estimate).problem, estimate.point) if side.differs]
 
 
-def limits_differ(estimate: Estimate) -> bool:
-    return bool(_differing(estimate))
+def _is_custom(rv: Any) -> bool:
+    return isinstance(distribution(rv)[0], CustomDistRV | CustomSymbolicDistRV)
+
+
+def _is_constant(estimate: Estimate, name: str) -> bool:
+    """Whether a variable only adds terms to the others', as ones with a chance of survival do."""
+    responses = estimate.problem.observations.responses
+    return len(responses) > 1 and responses[name].size > 1 and not np.ptp(responses[name])
+
+
+def may_hide_censoring(estimate: Estimate) -> bool:
+    """Whether the model's draws may not be censored as its data were."""
+    observed = estimate.problem.roles.observed
+    unread = any(_is_custom(rv) or _is_constant(estimate, rv.name) for rv in observed)
+    return unread or bool(_differing(estimate))
+
+
+def _require_custom_draws(estimate: Estimate, what: str) -> None:
+    """Refuse a CustomDist that has limits for only some rows, or whose draws are of another law."""
+    roles = estimate.problem.roles
+    if not (custom := [rv for rv in roles.observed if _is_custom(rv)]):
+        return
+    problem, point, spread = given_modes(estimate).problem, estimate.point, estimate.model_spread
+    for rv in custom:
+        rows = problem.observations.responses[rv.name].size
+        for values in row_leaves(rv.owner.inputs, problem.data, rows).values():
+            if values.dtype.kind == "f" and 0 < np.isinf(values).mean() < 1:
+                raise _refusal(estimate, rv.name, what)
+    if spread is None or estimate.optimum.solution.local.cornered:
+        return
+    # Under the model's own law the score has a mean of zero.
+    rng, laws = np.random.default_rng(0), problem.laws
+    scores = [
+        laws.density(laws.draw(point, rng)).gradient(point)[1] @ spread for _ in range(_DRAWS)
+    ]
+    if (np.abs(np.mean(scores, axis=0)) > np.maximum(np.std(scores, axis=0), 0.1)).any():
+        raise ModelError(
+            f"{what} needs draws of {listing(rv.name for rv in custom)}, and those of its `random` "
+            "do not follow its `logp`, as when only one of them allows for censoring. "
+            + _remedy(estimate)
+        )
 
 
 def _from_outcomes(estimate: Estimate) -> list[_Side]:
@@ -98,17 +139,22 @@ def _from_outcomes(estimate: Estimate) -> list[_Side]:
     return [s for s in sides if s.only_if_censored or s.follows_values or too_rare(s)]
 
 
-def _refusal(side: _Side, what: str) -> ModelError:
+def _remedy(estimate: Estimate) -> str:
+    return "Use profiles" + ("." if estimate.problem.hierarchy else ', or bootstrap(kind="case").')
+
+
+def _refusal(estimate: Estimate, name: str, what: str) -> ModelError:
     return ModelError(
-        f"{what} needs the limit at which each row of {side.name!r} would have been censored, but "
-        "its limits follow from which rows were censored, so new responses would be censored "
-        'wrongly. Give every row its own limit, or use profiles or bootstrap(kind="case").'
+        f"{what} needs each row of {name!r} to have its own limit, at which it would have been "
+        "censored. Here the limits follow from which rows were censored, so new responses would be "
+        f"censored wrongly. {_remedy(estimate)}"
     )
 
 
 def require_own_limits(estimate: Estimate, what: str) -> None:
+    _require_custom_draws(estimate, what)
     for side in _from_outcomes(estimate):
-        raise _refusal(side, what)
+        raise _refusal(estimate, side.name, what)
 
 
 def censored_anew(estimate: Estimate, draws: Array, rng: np.random.Generator) -> Array:
@@ -117,9 +163,10 @@ def censored_anew(estimate: Estimate, draws: Array, rng: np.random.Generator) ->
     It comes from the Kaplan-Meier estimate of the limits' distribution, given that it lies beyond
     the row's own value (Davison and Hinkley, 1997, section 3.5.2).
     """
+    _require_custom_draws(estimate, "A simulation")
     for side in _from_outcomes(estimate):
         if not side.only_if_censored:
-            raise _refusal(side, "A simulation")
+            raise _refusal(estimate, side.name, "A simulation")
         events = ~side.censored
         data = scipy.stats.CensoredData(side.values[~events], right=side.values[events])
         curve = scipy.stats.ecdf(data).sf

@@ -112,7 +112,7 @@ def sandwich(estimate: Estimate, kind: str, clusters: Any) -> Covariance:
     elif kind == "hc1":
         scores = scores * np.sqrt(rows / spare)
     meat = triangle(scores)
-    unseen = unreplicated(estimate, meat, clusters)
+    unseen = unreplicated(estimate, meat if clusters is None else scores, clusters)
     return Covariance(kind, estimate.model_spread @ meat.T, df, True, codes, unseen)
 
 

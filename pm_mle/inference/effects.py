@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pm_mle.core.arrays import Array
+from pm_mle.core.arrays import EPS, Array
 from pm_mle.core.errors import ModelError
 from pm_mle.core.findings import Kind
 from pm_mle.estimation.estimate import Estimate
@@ -16,7 +16,7 @@ from pm_mle.inference.prediction import predictor_values
 from pm_mle.inference.wald import delta_errors, delta_table
 from pm_mle.likelihoods.families import Binomial
 
-# As a fraction of a column's standard deviation.
+# The least step of a difference, as a fraction of a column's standard deviation.
 _STEP = 1e-5
 _ROWS_SCANNED, _GRID, _ZOOMS = 8, 200, 3
 
@@ -59,10 +59,19 @@ def marginal_effects(estimate: Estimate, ci_prob: float) -> pd.DataFrame:
         gradient[function.columns] = (weights * slopes) @ jacobian
         return means * weights, gradient, jacobian @ astray[function.columns]
 
+    # The predictor's rounding error is large where its terms cancel, as those in timestamps do.
+    (fitted,) = parts.on_rows([parts.predictor]).functions
+    terms = np.abs(fitted.jacobian(estimate.point)) @ np.abs(estimate.point[fitted.columns])
+    noise = EPS * np.nanmax(terms, initial=0)
+    step = float(np.clip(np.cbrt(noise / (np.ptp(fitted(estimate.point)) or 1)), _STEP, 1e-2))
     labels, values, gradients, limits, separated = [], [], [], [], []
     with np.errstate(all="ignore"):
-        for label, name, high, low, widths in _contrasts(columns, as_levels):
-            if np.ndim(widths) and np.ndim(high) == 1 and _jumps(estimate, parts, columns, name):
+        for label, name, high, low, widths in _contrasts(columns, as_levels, step):
+            if (
+                np.ndim(widths)
+                and np.ndim(high) == 1
+                and _jumps(estimate, parts, columns, name, noise)
+            ):
                 raise ModelError(
                     f"The mean jumps as {name!r} changes, so its slope says nothing of that "
                     "column's effect. Make the step a boolean or categorical column of its own, "
@@ -96,7 +105,9 @@ def marginal_effects(estimate: Estimate, ci_prob: float) -> pd.DataFrame:
     return table
 
 
-def _jumps(estimate: Estimate, parts: Expressions, columns: dict[str, Any], name: str) -> bool:
+def _jumps(
+    estimate: Estimate, parts: Expressions, columns: dict[str, Any], name: str, noise: float
+) -> bool:
     """Whether the predictor has a step in a column: a change that zooming in does not shrink."""
     values = np.asarray(columns[name], dtype=float)
     rows = np.repeat(np.linspace(0, len(values) - 1, _ROWS_SCANNED).astype(int), _GRID)
@@ -110,7 +121,7 @@ def _jumps(estimate: Estimate, parts: Expressions, columns: dict[str, Any], name
         changes = np.diff(heights, axis=1)
         # A step stands out from the slope around it.
         surprises = np.abs(changes - np.median(changes, axis=1, keepdims=True)).max(axis=2)
-        largest.append(surprises.max(axis=1) - 1e-10 * np.abs(heights).max())
+        largest.append(surprises.max(axis=1) - 1e-10 * np.abs(heights).max() - 100 * noise)
         if not (largest[-1] > 0).any():
             return False
         ends = np.take_along_axis(grid, np.add.outer(surprises.argmax(axis=1), [0, 1]), axis=1)
@@ -141,7 +152,9 @@ def fitted_columns(
     return columns, {name: name in indices for name in columns}
 
 
-def _contrasts(columns: dict[str, Any], as_levels: dict[str, bool]) -> Iterator[Contrast]:
+def _contrasts(
+    columns: dict[str, Any], as_levels: dict[str, bool], fraction: float
+) -> Iterator[Contrast]:
     for name, levelled in as_levels.items():
         column = columns[name]
         if levelled or isinstance(column, pd.Categorical) or column.dtype == bool:
@@ -154,7 +167,9 @@ def _contrasts(columns: dict[str, Any], as_levels: dict[str, bool]) -> Iterator[
         for place in np.ndindex(column.shape[1:]):
             values = column[:, *place].astype(float)
             # Steps stay within the fitted range, where splines and logarithms are defined.
-            step = _STEP * (np.minimum(values.std(), values) if values.min() > 0 else values.std())
+            step = fraction * (
+                np.minimum(values.std(), values) if values.min() > 0 else values.std()
+            )
             high, low = column.astype(float), column.astype(float)
             high[:, *place], low[:, *place] = (
                 np.clip(values + s, values.min(), values.max()) for s in (step, -step)

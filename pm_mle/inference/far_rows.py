@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 import numpy as np
 
 from pm_mle.core.arrays import Array
+from pm_mle.core.text import digits_for
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.graph.problem import Partitioning, Problem
 from pm_mle.graph.rowwise import row_leaves
+from pm_mle.inference.latent import marginal_of
 from pm_mle.inference.outliers import (
     GAP,
     extremes,
@@ -20,12 +23,21 @@ from pm_mle.inference.outliers import (
     usual_ranges,
 )
 from pm_mle.likelihoods.families import Binomial, Squares
+from pm_mle.likelihoods.marginal.conditional import AffineRows
+from pm_mle.likelihoods.predictors import Linear
 
 # Among more rows than this, far residuals are looked for only if the mean square is so many times
 # that of a subsample without its few largest. Fewer could not decide σ, and this spares a pass.
 _MANY_ROWS, _SWOLLEN, _TRIMMED = 50_000, 1.25, 5
 # The most cells of a Jacobian that is built only for this.
 _MAX_CELLS = 50_000_000
+# A far row draws the others of its group after it, which leaves no gap. So it has to be this many
+# times the 90th percentile of the residuals, which for normal ones is 20 SDs.
+_GROUPED_GAP = 12.0
+
+
+class _Role(Enum):
+    RESPONSE, COVARIATE, WEIGHT = range(3)
 
 
 @dataclass(frozen=True)
@@ -35,7 +47,7 @@ class _Columns:
     variable: str
     name: str
     values: Array
-    is_response: bool
+    role: _Role
 
 
 @dataclass(frozen=True)
@@ -54,7 +66,10 @@ def _columns(problem: Problem, variable: str) -> Iterator[_Columns]:
     response = model.responses[variable]
     rows = len(response)
     if not (model.regression and isinstance(model.regression.family, Binomial)):
-        yield _Columns(variable, repr(variable), response.reshape(rows, -1), True)
+        yield _Columns(variable, repr(variable), response.reshape(rows, -1), _Role.RESPONSE)
+    squares = model.one_scale.squares if model.one_scale else model.regression
+    if (precision := getattr(squares and squares.family, "precision", None)) is not None:
+        yield _Columns(variable, "the weight", precision.reshape(rows, -1), _Role.WEIGHT)
     if recipe is not None and problem.rows is not None:
         levels, columns = recipe.covariates, problem.rows.columns
         found = [(name, columns.get(name)) for name in levels if not levels[name]]
@@ -67,7 +82,7 @@ def _columns(problem: Problem, variable: str) -> Iterator[_Columns]:
         if isinstance(values, np.ndarray) and values.dtype.kind in "fiu":
             matrix = np.moveaxis(values, values.shape.index(rows), 0) if values.ndim > 1 else values
             shown = repr(name) if name else "a covariate"
-            yield _Columns(variable, shown, matrix.reshape(rows, -1), False)
+            yield _Columns(variable, shown, matrix.reshape(rows, -1), _Role.COVARIATE)
 
 
 def far_values(problem: Problem) -> Iterator[Far]:
@@ -83,38 +98,77 @@ def far_values(problem: Problem) -> Iterator[Far]:
         for place in np.flatnonzero((furthest >= reaches) & (reaches > 0)):
             each, column = places[place]
             values = each.values[:, column]
-            if (found := fence(values, middles[place], rows)) is not None:
-                far = found.excludes(values)
+            # A row counts by the root of its weight.
+            sizes = np.sqrt(values) if each.role is _Role.WEIGHT else values
+            if (found := fence(sizes, float(np.median(sizes)), rows)) is None:
+                continue
+            far = found.excludes(sizes)
+            if each.role is _Role.COVARIATE:
+                far &= _far_in_design(problem, rows)
+            if far.any():
                 reason = _apart(each.name, values[far], values[~far].min(), values[~far].max())
-                yield Far(variable, np.flatnonzero(far), reason, not each.is_response)
+                yield Far(variable, np.flatnonzero(far), reason, each.role is not _Role.RESPONSE)
+
+
+def _far_in_design(problem: Problem, rows: int) -> Array:
+    """Which rows a linear predictor leaves far, as one in log(x) does not. Others leave all."""
+    regression = problem.row_model.regression
+    mean = regression.predictors[0] if regression else None
+    if not isinstance(mean, Linear) or len(mean.design) != rows:
+        return np.ones(rows, dtype=bool)
+    far = np.zeros(rows, dtype=bool)
+    for column in (mean.design.dense if mean.is_sparse else mean.design).T:
+        if (found := fence(column, float(np.median(column)), rows)) is not None:
+            far |= found.excludes(column)
+    return far
 
 
 def _apart(name: str, far: Array, low: float, high: float) -> str:
-    distinct = [f"{value:.6g}" for value in np.unique(far)]
+    digits = digits_for(high, (high - low) / 10)
+    distinct = [f"{value:.{digits}g}" for value in np.unique(far)]
     shown = f"{', '.join(distinct[:3])}{', …' * (len(distinct) > 3)}"
-    return f"{name} is {shown} where the others lie between {low:.6g} and {high:.6g}"
+    return f"{name} is {shown} where the others lie between {low:.{digits}g} and {high:.{digits}g}"
 
 
 def far_in_residuals(fitted: Estimate) -> Iterator[Far]:
+    found = _by_least_squares(fitted) if marginal_of(fitted) is None else _within_groups(fitted)
+    if found is not None and len(found):
+        ((variable, response),) = fitted.problem.observations.responses.items()
+        rows = np.unique(found // (response.size // len(response)))
+        yield Far(
+            variable, rows, f"{variable!r} is nowhere near what the other rows predict", False
+        )
+
+
+def _within_groups(fitted: Estimate) -> Array | None:
+    """For a linear mixed model, the residuals are those from each group's own effects."""
+    marginal = marginal_of(fitted)
+    assert marginal is not None
+    if not marginal.conditional.exact or (found := marginal.integral(fitted.point)) is None:
+        return None
+    assert isinstance(found.local, AffineRows)
+    sizes = np.abs(found.local.residual_slopes) / np.sqrt(found.local.weights)
+    if not may_have_far_residuals(sizes):
+        return None
+    outer = np.flatnonzero(sizes > _GROUPED_GAP * np.quantile(sizes, 0.9))
+    return outer[sizes[outer] > sizes.max() / 2]
+
+
+def _by_least_squares(fitted: Estimate) -> Array | None:
     squares, information = fitted.target.regression, fitted.information
     if squares is None or information is None or not isinstance(family := squares.family, Squares):
-        return
+        return None
     point, local, (predictor,) = fitted.point, fitted.optimum.solution.local, squares.predictors
     if squares.rows > _MANY_ROWS and (few := squares.on_rows(subsample(squares.rows))) is not None:
         terms = few.family.terms([few.predictors[0](point)], slice(None)).losses
         if local.value / squares.rows < _SWOLLEN * np.sort(terms)[:-_TRIMMED].mean():
-            return
+            return None
     roots = 1.0 if family.precision is None else np.sqrt(family.precision)
     residuals = (family.response - predictor(point)) * roots
     if not may_have_far_residuals(residuals) or squares.rows * squares.size > _MAX_CELLS:
-        return
+        return None
     basis = predictor.jacobian(point) @ information.whitening[predictor.columns]
-    found = far_residuals(residuals, (basis.T * roots).T, 1e3 * local.blur(point))
-    if len(found):
-        ((variable, response),) = fitted.problem.observations.responses.items()
-        rows = np.unique(found // (response.size // len(response)))
-        reason = f"{variable!r} is nowhere near what the other rows predict"
-        yield Far(variable, rows, reason, False)
+    return far_residuals(residuals, (basis.T * roots).T, 1e3 * local.blur(point))
 
 
 def far_in_frame(partitioning: Partitioning) -> Iterator[tuple[Any, str]]:

@@ -60,6 +60,7 @@ def wald_test(fitted: Estimate, hypothesis: str) -> pd.DataFrame:
     quantity = read_hypothesis(fitted, hypothesis)
     with np.errstate(all="ignore"):
         possible = takes(fitted, quantity, np.zeros((1, len(quantity.values))))[0]
+        quantity = quantity.for_tests(fitted)
     values = np.where(possible, quantity.values, np.nan)
     return joint_test(fitted, hypothesis, values, quantity.gradients)
 

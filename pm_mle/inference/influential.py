@@ -13,6 +13,7 @@ import pandas as pd
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import Error, listing
 from pm_mle.core.findings import Finding, Kind
+from pm_mle.core.text import digits_for
 from pm_mle.estimation.estimate import Estimate, estimate
 from pm_mle.estimation.target import Target, retarget
 from pm_mle.estimation.wide import WIDE
@@ -26,43 +27,48 @@ from pm_mle.inference.wald import standard_errors
 
 # Rows decide an estimate if it moves by so many standard errors without them, and a scale if it
 # also changes by this factor. Far covariates do so too if its error grows by the last factor.
-_SHIFT, _SCALE_FACTOR, _ERROR_FACTOR = 3.0, 1.25, 3.0
+_SHIFT, _SCALE_FACTOR, _ERROR_FACTOR = 2.0, 1.25, 3.0
 _SHOWN = 5
 
 
 def influential_rows(fitted: Estimate, pose: Callable[[Any], Target]) -> Iterator[Finding]:
     """Look for far rows, which is cheap, and only then fit again without them.
 
-    ``pose`` gives the fit's target for another Dask frame.
+    ``pose`` gives the fit's target for another table or Dask frame.
     """
     if fitted.target.width > WIDE and fitted.information is None:
         return
     found = None
     # An error means that the likelihood has no rows, or that the other rows cannot be fitted.
     with np.errstate(all="ignore"), suppress(Error):
-        found = _in_partitions(fitted, pose) if fitted.problem.partitioning else _in_memory(fitted)
+        found = (
+            _in_partitions(fitted, pose)
+            if fitted.problem.partitioning
+            else _in_memory(fitted, pose)
+        )
     yield from filter(None, [found])
 
 
-def _in_memory(fitted: Estimate) -> Finding | None:
+def _in_memory(fitted: Estimate, pose: Callable[[Any], Target]) -> Finding | None:
     if not (far := [*far_values(fitted.problem), *far_in_residuals(fitted)]):
         return None
-    # Rows cannot be taken out of an integral, so the fit with no random effects stands in.
-    exact = fitted.problem.hierarchy is None
-    whole = fitted if exact else _best(pooled(fitted).target, fitted)
-    problem, in_covariate = whole.problem, any(each.in_covariate for each in far)
-    left_out = _mask(problem, far, term_shapes(problem))
-    if not in_covariate and problem.observations.regression is None:
-        # A mixture may have a component of its own for far responses, and then they fit well.
-        densities = problem.laws.terms(problem.laws.responses)(whole.point)
-        if densities[left_out].max() > densities[~left_out].min():
-            return None
-    others = Resampler(whole, "case").observations((~left_out).astype(int))
-    rest = _best(retarget(whole.target, others, whole.point), whole)
-    if not (decided := _decided(whole, rest, in_covariate)).any():
-        return None
+    problem, in_covariate = fitted.problem, any(each.in_covariate for each in far)
     shapes = [values.shape[:1] for values in problem.observations.responses.values()]
     places, kept = np.flatnonzero(_mask(problem, far, shapes)), kept_rows(problem)
+    if problem.hierarchy is not None and problem.rows is not None and problem.rows.columns:
+        others = np.delete(np.arange(shapes[0][0]), places)
+        table = {name: column[others] for name, column in problem.rows.columns.items()}
+        whole, rest = fitted, estimate(pose(table))
+    else:
+        # Rows cannot be taken out of an integral, so the fit with no random effects stands in.
+        whole = fitted if problem.hierarchy is None else _best(pooled(fitted).target, fitted)
+        left_out = _mask(problem, far, term_shapes(whole.problem))
+        if not in_covariate and _fit_well(whole, left_out):
+            return None
+        observations = Resampler(whole, "case").observations((~left_out).astype(int))
+        rest = _best(retarget(whole.target, observations, whole.point), whole)
+    if not (decided := _decided(whole, rest, in_covariate)).any():
+        return None
     # A far value makes a far residual too, which then need not be mentioned.
     reasons = [
         each.reason
@@ -70,10 +76,19 @@ def _in_memory(fitted: Estimate) -> Finding | None:
         if not any(np.isin(each.rows, earlier.rows).all() for earlier in far[:place])
     ]
     labels = fitted_index(problem, shapes)[places]
-    finding = _finding(fitted, rest if exact else None, decided, labels, reasons)
+    finding = _finding(fitted, rest if whole is fitted else None, decided, labels, reasons)
     return replace(
         finding, rows=tuple((places if kept is None else np.flatnonzero(kept)[places]).tolist())
     )
+
+
+def _fit_well(fitted: Estimate, terms: Array) -> bool:
+    """Whether some far responses are no less likely than the rest, as in a mixture's own part."""
+    if fitted.problem.observations.regression is not None:
+        return False
+    laws = fitted.problem.laws
+    densities = laws.terms(laws.responses)(fitted.point)
+    return bool(densities[terms].max() > densities[~terms].min())
 
 
 def _in_partitions(fitted: Estimate, pose: Callable[[Any], Target]) -> Finding | None:
@@ -83,10 +98,7 @@ def _in_partitions(fitted: Estimate, pose: Callable[[Any], Target]) -> Finding |
     masks, reasons = zip(*found, strict=True)
     frame, far = fitted.problem.partitioning.shards.frame, reduce(operator.or_, masks)
     rest = estimate(pose(frame[~far]))
-    if (
-        rest.values.shape != fitted.values.shape
-        or not (decided := _decided(fitted, rest, True)).any()
-    ):
+    if not (decided := _decided(fitted, rest, True)).any():
         return None
     return _finding(fitted, rest, decided, frame[far].index.compute(), list(reasons))
 
@@ -103,6 +115,8 @@ def _mask(problem: Problem, far: list[Far], shapes: list[tuple[int, ...]]) -> Ar
 
 def _decided(whole: Estimate, rest: Estimate, in_covariate: bool) -> Array:
     """Which parameters differ between the fits with and without some rows."""
+    if rest.problem.parameters.labels != whole.problem.parameters.labels:
+        return np.zeros(len(whole.values), dtype=bool)
     errors, ours = standard_errors(rest), standard_errors(replace(whole, covariance=None))
     # If the other rows are fitted exactly, any change beyond rounding error counts.
     unit = 1e-6 * ours if rest.loglik == np.inf else errors
@@ -135,11 +149,14 @@ def _finding(
         # The example is the coefficient that moves most, or a scale if nothing else is decided.
         shifts = np.nan_to_num(np.abs(rest.values - fitted.values) / errors, posinf=1e300)
         first = int(np.lexsort([shifts, fitted.problem.own_scales != "log", decided])[-1])
-        change = (
-            f" Without {them}, {parameters.labels[first]!r} is {rest.values[first]:.4g} ± "
-            f"{np.nan_to_num(errors[first]):.2g}, not {fitted.values[first]:.4g} ± "
-            f"{ours[first]:.2g}."
+        without, within = (
+            f"{value:.{digits_for(value, error)}g} ± {np.nan_to_num(error):.2g}"
+            for value, error in (
+                (rest.values[first], errors[first]),
+                (fitted.values[first], ours[first]),
+            )
         )
+        change = f" Without {them}, {parameters.labels[first]!r} is {without}, not {within}."
     return Finding(
         Kind.INFLUENTIAL_ROW,
         names,

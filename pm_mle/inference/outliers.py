@@ -15,6 +15,8 @@ from pm_mle.core.arrays import Array, map_blocks
 # The gap that sets up to _FEW values apart. More than that could be a part of the design, such as
 # a high dose, and need the wider one. They may not be over a quarter of the rows.
 GAP, _FEW, _WIDE_GAP, _LARGEST_SHARE = 4.0, 5, 15.0, 0.25
+# But one repeated value beyond so many distinct ones is a code, in up to this share of the rows.
+_DISTINCT, _CODED_SHARE = 8, 0.45
 # About how often a normal sample may show a gap by chance. It matters below eight rows.
 _CHANCE = 1e-4
 # Residuals need more, since the fit to the other rows has made theirs as small as it can.
@@ -40,7 +42,7 @@ def subsample(rows: int) -> Array | slice:
 
 def count_far(distances: Array, rows: int) -> int:
     """How many of some distances, in falling order, a gap sets apart from the others."""
-    most = min(int(rows * _LARGEST_SHARE), len(distances) - 1)
+    most = min(int(rows * _CODED_SHARE), len(distances) - 1)
     # The chance of a gap of g in a normal sample falls about as g^-(n - 1).
     least = max(GAP, _CHANCE ** (-1 / max(rows - 1, 1)))
     outer, inner = distances[:most], distances[1 : most + 1]
@@ -49,14 +51,16 @@ def count_far(distances: Array, rows: int) -> int:
         gap, nearer = distances[count - 1] / edge, distances[(distances < edge) & (distances > 0)]
         # In a series such as 1, 10, 100, 1000, each gap is as wide as the one before.
         regular = len(nearer) and gap < 2 * edge / nearer[0]
-        if not regular and (count <= _FEW or gap >= _WIDE_GAP):
+        few = count <= rows * _LARGEST_SHARE and (count <= _FEW or gap >= _WIDE_GAP)
+        coded = distances[0] == distances[count - 1] and len(np.unique(nearer)) >= _DISTINCT
+        if not regular and (few or coded):
             return int(count)
     return 0
 
 
 def usual_ranges(sample: Array) -> tuple[Array, Array]:
     """For each column of some rows, its median, and a distance that no far value is within."""
-    ordered, most = np.sort(sample, axis=0), int(len(sample) * _LARGEST_SHARE)
+    ordered, most = np.sort(sample, axis=0), int(len(sample) * _CODED_SHARE)
     middles = ordered[len(ordered) // 2]
     edges = np.maximum(middles - ordered[0], ordered[-1] - middles)
     # More than the largest share of the values lie this far out, so any gap is beyond it.

@@ -40,7 +40,9 @@ def partitioned_scores(estimate: Estimate, kind: str, clusters: Any) -> Array:
         return np.asarray(root)
     if not isinstance(clusters, str):
         raise ArgumentError("With a Dask frame, clusters= must be the name of one of its columns.")
-    sums, missing = fold_scores(estimate, clusters, _by_cluster, _merged)
+    sums, missing = fold_scores(
+        estimate, Scorer.of(estimate).scores, clusters, _by_cluster, _merged
+    )
     require_labelled(clusters, missing)
     require_several(clusters, len(sums))
     return np.asarray(sums)
@@ -48,17 +50,16 @@ def partitioned_scores(estimate: Estimate, kind: str, clusters: Any) -> Array:
 
 def fold_scores[T](
     estimate: Estimate,
+    measure: Callable[[Any, Array | None], Array],
     clusters: str | None,
     work: Callable[[Array, Any], T],
     combine: Callable[[Sequence[T]], T],
-    *,
-    nonzero: bool = False,
 ) -> T:
-    """Apply ``work`` to each run's scores and their clusters, or None if there are no clusters."""
+    """Apply ``work`` to a `Scorer`'s measure of each run of rows, and to their clusters or None."""
     assert estimate.problem.partitioning is not None
     shards, separation = estimate.problem.partitioning.shards, estimate.optimum.separation
     span = None if separation is None else Span.of(separation)
-    scored = partial(_scored, Scorer.of(estimate), span, nonzero, work)
+    scored = partial(_scored, measure, span, work)
     found: T = (
         shards.fold(scored, combine)
         if clusters is None
@@ -68,14 +69,13 @@ def fold_scores[T](
 
 
 def _scored[T](
-    scorer: Scorer,
+    measure: Callable[[Any, Array | None], Array],
     span: Span | None,
-    nonzero: bool,
     work: Callable[[Array, Any], T],
     part: Part,
     labels: pd.Series | None = None,
 ) -> T:
-    scores = scorer.scores(*_rows(span, part), nonzero=nonzero)
+    scores = measure(*_rows(span, part))
     if labels is None:
         return work(scores, None)
     # Each partition may have its own categories, so clusters are told apart by their values.

@@ -4,7 +4,7 @@ import ast
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,16 @@ class Quantity:
     gradients: Array
     # Which values are finite and the same at every maximum.
     determined: Array
+
+    def for_tests(self, estimate: Estimate) -> "Quantity":
+        """With σ at the residual standard error. Its MLE is too small to test a value by."""
+        scale = estimate.target.one_scale
+        if scale is None or scale.coordinate not in self.function.columns:
+            return self
+        point = testing_point(estimate)
+        values = np.where(self.determined, self.function(point), self.values)
+        gradients = self.function.full_jacobian(point) * estimate.unbiased_stretch
+        return replace(self, values=values, gradients=gradients)
 
 
 def read_quantity(estimate: Estimate, quantity: str | Callable[..., Any]) -> Quantity:
@@ -144,6 +154,10 @@ def typical_point(estimate: Estimate) -> Array:
         estimate.point
         + information.flat @ shares * np.sqrt(estimate.dispersion or 1) / information.scale
     )
+
+
+def testing_point(estimate: Estimate) -> Array:
+    return np.asarray(typical_point(estimate) + (estimate.unbiased_point - estimate.point))
 
 
 def require_runaway(trouble: Kind | None, labels: Iterable[str]) -> None:

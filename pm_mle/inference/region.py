@@ -71,7 +71,9 @@ class WaldRegion:
 
     def __init__(self, estimate: Estimate, quantity: Quantity) -> None:
         assert estimate.spread is not None
-        self._quantity, self._point, self._spread = quantity, estimate.point, estimate.spread
+        self._estimate, self._function = estimate, quantity.function
+        self._point = estimate.unbiased_point
+        self._spread = estimate.spread * estimate.unbiased_stretch[:, None]
         problem, columns = estimate.problem, quantity.function.columns
         columns = columns[self._spread[columns].any(axis=1)]
         positions, box = problem.coordinates.positions[columns], problem.coordinates.box
@@ -79,7 +81,9 @@ class WaldRegion:
         scales[(scales == "log") & (self._point[columns] <= 0)] = ""
         plain = (scales == "").all() and np.isinf([box.lower, box.upper])[:, columns].all()
         # Whether the delta method is exact, and every value can be taken.
-        self.is_linear = bool(quantity.function.is_affine and plain)
+        of_sigma = (scale := estimate.target.one_scale) and scale.coordinate in columns
+        self.is_linear = bool(quantity.function.is_affine and plain and not of_sigma)
+        self._only_sigma = of_sigma and len(columns) == 1 and not estimate.robust
         distance = _Distance(self._point, columns, scales, np.zeros((0, 0)))
         if len(columns) and not self.is_linear:
             with np.errstate(all="ignore"):
@@ -91,11 +95,11 @@ class WaldRegion:
         self._target = Target(problem, distance, box.pin(others, self._point))
 
     def _ridge(self, index: int) -> Ridge:
-        along = self._quantity.gradients[index] @ self._spread
+        element = Selection(self._function, slice(index, index + 1))
+        along = element.jacobian(self._point)[0] @ self._spread[element.columns]
         error = float(np.linalg.norm(along))
         tangent = self._spread @ along / error**2 * self._target.box.movable
-        base = Station(float(self._quantity.values[index]), 0.0, 0.0, self._point, tangent)
-        element = Selection(self._quantity.function, slice(index, index + 1))
+        base = Station(float(element(self._point)[0]), 0.0, 0.0, self._point, tangent)
         return Ridge(
             self._target, element, 0.0, 1.0, error, base, (-np.inf, np.inf), False, 0.0, ()
         )
@@ -110,15 +114,34 @@ class WaldRegion:
         ridge = self._ridge(index)
         station, excess = ridge.base, ridge.base.value - null
         if abs(excess) < _CLOSE * ridge.scale:
-            return excess / ridge.scale
+            return self._exact(ridge, station, null) if self._only_sigma else excess / ridge.scale
         for _ in range(_APPROACHES):
             if (found := ridge.at(null, station, 1e-12)) is None or not found[0].root:
                 break
             station = found[0]
             left = (null - station.value) * station.slope / station.root
+            if abs(left) < _CLOSE and self._only_sigma:
+                return self._exact(ridge, station, null)
             if abs(left) < _CLOSE:
                 return float(np.copysign(station.root + left, excess))
         return np.nan
+
+    def _exact(self, ridge: Ridge, near: Station, null: float) -> float:
+        """For a function of σ alone, the t whose tail area is that of RSS/σ² under χ²."""
+        scale, df = self._estimate.target.one_scale, self._estimate.df
+        assert scale is not None
+        at_null, here, higher = (
+            scale.factor(station.point + station.tangent * change)
+            for station, change in (
+                (near, null - near.value),
+                (ridge.base, 0),
+                (ridge.base, _CLOSE * ridge.scale),
+            )
+        )
+        ratio = df * (here / at_null) ** 2
+        lower, upper = special.chdtr(df, ratio), special.chdtrc(df, ratio)
+        sign = np.sign(upper - lower) * np.sign(higher - here)
+        return float(sign * special.stdtrit(df, min(lower, upper)))
 
 
 def _inverse_root(spread: Array) -> Array:

@@ -80,21 +80,11 @@ class Scorer:
             terms.slopes[0][certain] = jacobians[0][certain] = 0
         return terms, jacobians
 
-    def scores(
-        self, rows: Regression | Function, certain: Array | None, *, nonzero: bool = False
-    ) -> Array:
-        """Each term's gradient (a row), times the estimate's ``model_spread``.
-
-        With ``nonzero``, a regression's row that is fitted exactly gets a residual of one SD, so
-        that the scores show which directions each row informs.
-        """
+    def scores(self, rows: Regression | Function, certain: Array | None) -> Array:
+        """Each term's gradient (a row), times the estimate's ``model_spread``."""
         if not isinstance(rows, Regression):
             return rows.jacobian(self.point, self.spread)
         terms, jacobians = self._terms(rows, certain)
-        if nonzero:
-            typical = np.sqrt(self.dispersion * (1 if (w := terms.weights[0]) is None else w))
-            exact = np.abs(terms.slopes[0]) < 1e-3 * typical
-            terms.slopes[0] = np.where(exact, typical, terms.slopes[0])
         pairs = zip(terms.slopes, jacobians, strict=True)
         scores = -sum(slope[:, None] * jacobian for slope, jacobian in pairs)
         scores = scores / np.sqrt(self.dispersion or 1)
@@ -102,6 +92,19 @@ class Scorer:
             of_log_sigma = terms.losses * (self.rows / self.lowest) - 1
             return np.column_stack([scores, of_log_sigma / np.sqrt(2 * self.rows)])
         return np.asarray(scores)
+
+    def informed(self, rows: Regression | Function, certain: Array | None) -> Array:
+        """The direction that each term informs, as a unit row, whatever its residual."""
+        if isinstance(rows, Regression) and len(rows.predictors) == 1:
+            found = np.pad(
+                self._terms(rows, certain)[1][0],
+                ((0, 0), (0, self.spread.shape[1] - self.whitening.shape[1])),
+            )
+        else:
+            found = self.scores(rows, certain)
+        lengths = np.linalg.norm(found, axis=1, keepdims=True)
+        # A row whose score is only the solver's tolerance has no direction.
+        return np.asarray(found / np.where(lengths > 1e-7, lengths, np.inf))
 
     def information_shares(self, rows: Regression | Function, certain: Array | None) -> Array:
         """Each term's share of the information; for a regression, of that about the mean."""

@@ -23,7 +23,7 @@ from pm_mle.inference.quantities import (
     function_of,
     hypothesis_graphs,
     require_runaway,
-    typical_point,
+    testing_point,
 )
 from pm_mle.inference.ranges import can_take
 from pm_mle.solver import Box
@@ -34,7 +34,10 @@ _MAX_ELEMENTS = 100
 
 @dataclass(frozen=True)
 class Tangent:
-    """The natural values and then the small Deterministics, with their derivatives."""
+    """The natural values and then the small Deterministics, with their derivatives.
+
+    They are as `Quantity.for_tests` gives them.
+    """
 
     values: Array
     # A sparse matrix, with a column for each of the solver's coordinates.
@@ -69,7 +72,7 @@ class Tangent:
 
 
 def tangent(estimate: Estimate) -> Tangent:
-    problem, point = estimate.problem, typical_point(estimate)
+    problem, point = estimate.problem, testing_point(estimate)
     coordinates, symbols = problem.coordinates, Symbols(problem)
     shapes: dict[str, tuple[int, ...] | None] = {}
     with np.errstate(all="ignore"):
@@ -86,7 +89,9 @@ def tangent(estimate: Estimate) -> Tangent:
                     shapes[name] = tuple(map(int, function.shapes[0]))
     return Tangent(
         np.concatenate(values),
-        scipy.sparse.vstack(list(map(scipy.sparse.coo_array, gradients)), format="coo"),
+        scipy.sparse.vstack(
+            [scipy.sparse.coo_array(g * estimate.unbiased_stretch) for g in gradients], format="coo"
+        ),
         shapes,
         estimate.optimum.trouble,
     )

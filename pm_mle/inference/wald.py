@@ -32,14 +32,15 @@ def wald_interval(estimate: Approximation, errors: Array, ci_prob: float) -> Arr
     """Lower and upper ends (rows), cut at the support."""
     values, scales = estimate.values, estimate.own_scales
     reach = np.outer([-1, 1], quantile(estimate, ci_prob) * errors)
+    centres = values if estimate.centres is None else estimate.centres
     with np.errstate(all="ignore"):
         ends = np.select(
             [(scales == "log") & (values > 0), scales == "logit"],
             [
-                values * np.exp(reach / values),
+                centres * np.exp(reach / values),
                 special.expit(special.logit(values) + reach / (values * (1 - values))),
             ],
-            values + reach,
+            centres + reach,
         )
     if estimate.sigma is not None:
         ends[:, estimate.sigma.places] = np.sort(estimate.sigma.ends(ci_prob), axis=0)

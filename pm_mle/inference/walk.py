@@ -204,6 +204,10 @@ class Walk:
         """No step is short enough to take: the walk is at a cliff, or on a level that overflows."""
         inner = self.inner
         if self.outer is None and (self.level or self.plateau):
+            derived = not isinstance(self.ridge.quantity, int) and np.isinf(self.limit)
+            if derived and self._distance(inner) < 10 * self.ridge.scale:
+                # That is too near for overflow. The quantity ends here, as √b does at 0.
+                return End(inner.value, Side.BOUND, inner)
             return End(self.limit, Side.INFINITE if np.isinf(self.limit) else Side.BOUND, inner)
         if self.outer is None and abs(inner.value - self.limit) < 1e-8 * self.ridge.scale:
             return End(self.limit, Side.BOUND, inner)

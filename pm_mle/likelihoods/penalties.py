@@ -52,10 +52,9 @@ class Penalised:
         )
 
     def information(self, point: Array, local: Quadratic) -> Curvature:
-        base, penalty = (
-            part.information(point, part.quadratic(point)) for part in (self.base, self.penalty)
-        )
-        return base + penalty
+        own = replace(self.base.quadratic(point), cornered=local.cornered)
+        penalty = self.penalty.information(point, self.penalty.quadratic(point))
+        return self.base.information(point, own) + penalty
 
 
 class _Penalty:

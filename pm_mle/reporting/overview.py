@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pm_mle.core.findings import Finding
+from pm_mle.core.text import digits_for
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.approximation import Fitted
 from pm_mle.inference.criteria import aic, bic, loss, observation_count
@@ -34,13 +35,6 @@ def number(value: float, digits: int = 5) -> str:
     if np.isnan(value):
         return "-"
     return f"{value:.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"
-
-
-def digits_for(value: float, error: float) -> int:
-    """Five significant digits, or as many more as show a value to two digits of its error."""
-    if not (0 < error < np.inf and 0 < abs(value) < np.inf):
-        return 5
-    return int(np.clip(np.floor(np.log10(abs(value))) - np.floor(np.log10(error)) + 2, 5, 15))
 
 
 def _errors(table: pd.DataFrame) -> pd.Series:

@@ -148,7 +148,8 @@ class _Search:
         """Swap an approximate curvature for the Hessian, which is faster and shows saddles."""
         if not self.local.exact and self.box.movable.sum() <= _MAX_DIFFERENCED:
             curvature = full_curvature(self.objective, self.box, self.point, self.own)
-            self.local = replace(self.own, curvature=curvature or self.own.curvature, exact=True)
+            usable = curvature if curvature and curvature.finite else self.own.curvature
+            self.local = replace(self.own, curvature=usable, exact=True)
         return self._newton().decrement
 
     def _newton_point(self) -> Array:

@@ -11,6 +11,7 @@ from scipy.special import expit
 
 import pm_mle as mle
 from pm_mle.solver import Curvature, refined
+from tests.references import R_ANSWERS, table
 from tests.support import kinds, quiet_fit
 
 ROWS = 4200
@@ -117,3 +118,26 @@ def test_refined_cross_products_have_the_singular_values_of_the_design(digits, s
     found = refined(Curvature(design.T @ design), lambda v: design.T @ (design @ v))
     values = np.sort(found.spectrum(np.ones(4, dtype=bool)).values)
     np.testing.assert_allclose(values, np.linalg.svd(design)[1][::-1] ** 2, rtol=1e-4)
+
+
+def test_a_hand_written_random_slope_in_years():
+    """Against lme4's fit in days, in tests/data/expected.json."""
+    data, answer = table("sleepstudy"), R_ANSWERS["sleepstudy"]
+    subject, year = pd.factorize(data.Subject)[0], data.Days.to_numpy() + 2010.0
+    with pm.Model():
+        root = pm.LKJCholeskyCov("cov", n=2, eta=2, sd_dist=pm.Exponential.dist(0.1))[0]
+        u = pm.Normal("z", shape=(18, 2)) @ root.T
+        mean = pm.Flat("a") + u[subject, 0] + (pm.Flat("b") + u[subject, 1]) * year
+        pm.Normal("y", mean, pm.HalfNormal("s", 30), observed=data.Reaction)
+        fit = mle.fit()
+    assert fit.loglik == pytest.approx(answer["loglik"], abs=1e-5)
+    assert fit.std_errors["b"] == pytest.approx(answer["std_error"]["Days"], rel=1e-3)
+
+
+def test_marginal_effects_in_timestamps():
+    """Five seconds in 1.7e9 leave seven digits, and a difference of slopes about three of them."""
+    found = [
+        mle.fit(mle.bernoulli("hit ~ t", TABLE.assign(t=origin + STEPS))).marginal_effects()
+        for origin in (0, 1.7e9)
+    ]
+    np.testing.assert_allclose(found[1].iloc[:, :2], found[0].iloc[:, :2], rtol=5e-3)

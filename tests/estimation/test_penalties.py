@@ -68,3 +68,10 @@ def test_firth_with_a_redundant_column():
     fit = quiet_fit(mle.bernoulli("y ~ x + z", data, trials=10), penalty="firth")
     assert finding(fit, "not_identified").parameters == ("x", "z")
     assert fit.params["Intercept"] == pytest.approx(np.log(2.5 / 8.5))
+
+
+def test_a_kept_prior_leaves_a_maximum_on_a_corner():
+    y = np.random.default_rng(0).laplace(2, 1, 41)
+    with pm.Model():
+        pm.Laplace("y", pm.Normal("m", 0, 100), pm.HalfNormal("b", 100), observed=y)
+        assert mle.fit(penalty="prior").params["m"] == pytest.approx(np.median(y))

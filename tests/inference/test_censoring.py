@@ -59,3 +59,37 @@ def test_a_second_variable_for_the_censored_rows_resamples_cases():
         )
         fit = mle.fit()
     np.testing.assert_allclose(fit.bootstrap(120, random_seed=1).std_errors, fit.std_errors, 0.2)
+
+
+def by_logp(rate):
+    pm.CustomDist(
+        "time",
+        rate,
+        1.0 * EVENT,
+        logp=lambda value, rate, event: event * pm.math.log(rate) - rate * value,
+        random=lambda rate, event, rng=None, size=None: rng.exponential(1 / rate, size),
+        observed=SEEN,
+    )
+
+
+def by_clipping(rate):
+    def clipped(rate, limit, size):
+        return pm.math.clip(pm.Exponential.dist(rate, size=size), 0, limit)
+
+    pm.CustomDist("time", rate, np.where(EVENT, np.inf, SEEN), dist=clipped, observed=SEEN)
+
+
+def by_ones(rate):
+    pm.Exponential("time", rate, observed=SEEN[EVENT])
+    pm.Bernoulli("alive", pm.math.exp(-rate * SEEN[~EVENT]), observed=np.ones((~EVENT).sum()))
+
+
+@pytest.mark.parametrize("declare", [by_logp, by_clipping, by_ones])
+def test_censoring_written_another_way_resamples_cases(declare):
+    with pm.Model():
+        declare(pm.HalfFlat("rate"))
+        fit = mle.fit()
+    np.testing.assert_allclose(fit.bootstrap(120, random_seed=1).std_errors, fit.std_errors, 0.2)
+    if declare is not by_ones:
+        with pytest.raises(mle.ModelError, match='kind="case"'):
+            fit.simulate()

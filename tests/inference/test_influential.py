@@ -34,6 +34,7 @@ def changed(table, rows, column, values):
         (lambda d: changed(d, 3, "area", -999), (3,)),
         (lambda d: changed(d, [2, 9, 20], "area", -999), (2, 9, 20)),
         (lambda d: changed(d, [1, 5, 6, 7, 8, 11], "sales", -99999), (1, 5, 6, 7, 8, 11)),
+        (lambda d: changed(d, list(range(9)), "area", 999), tuple(range(9))),
         (lambda d: changed(d, 7, "sales", d.sales[7] * 10), (7,)),
         (lambda d: changed(d, [7, 8], "sales", d.sales[[7, 8]] / 10), (7, 8)),
     ],
@@ -52,7 +53,7 @@ def test_rows_go_by_their_labels_and_the_fit_without_them_is_given(shops):
     rest = table.drop(["s2", "s9"])
     assert found.rows == (9,)
     assert "Row 's9' is far outside the rest: 'area' is -999" in found.message
-    assert f"'area' is {np.polyfit(rest.area, rest.sales, 1)[0]:.4g} ±" in found.message
+    assert f"'area' is {np.polyfit(rest.area, rest.sales, 1)[0]:.5g} ±" in found.message
 
 
 def test_a_total_on_the_line_is_named_for_shrinking_the_error(rng):
@@ -159,3 +160,25 @@ def test_far_residuals_are_those_that_were_planted(rows, planted, seed):
     basis = np.linalg.qr(np.c_[np.ones(rows), rng.uniform(size=rows)])[0]
     y = rng.uniform(-1, 1, rows) + 200 * np.isin(np.arange(rows), list(planted))
     assert set(far_residuals(y - basis @ (y @ basis), basis, 0.0)) == planted
+
+
+def test_a_far_weight_is_named(shops):
+    table = changed(shops, 4, "sales", shops.sales[4] + 45).assign(
+        w=np.where(shops.index == 4, 99_999, np.arange(24) + 10)
+    )
+    fit = quiet_fit(mle.gaussian("sales ~ area", table, weights="w"))
+    assert finding(fit, "influential_row").rows == (4,)
+
+
+def test_a_row_far_from_its_own_group_is_named(rng):
+    g = np.arange(120) // 8
+    y = rng.normal(150, 20, 15)[g] + rng.normal(0, 0.5, 120)
+    y[50] -= 30
+    fit = quiet_fit(mle.gaussian("y ~ 1 + (1 | g)", {"g": g, "y": y}))
+    assert finding(fit, "influential_row").rows == (50,)
+
+
+def test_a_column_is_far_only_as_the_model_uses_it(rng):
+    size = np.r_[np.exp(rng.uniform(-3, 6, 25)), 9000, 12_000, 80_000]
+    y = np.log(size) - 4 * (size > 1000) + rng.normal(0, 0.7, 28)
+    assert mle.fit(mle.gaussian("y ~ log(size)", {"size": size, "y": y})).findings == ()

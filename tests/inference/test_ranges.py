@@ -118,3 +118,40 @@ def test_only_coefficients_are_exponentiated(rng, tmp_path):
         expected = fit.params.where(~fit.params.index.isin(coefficients), np.exp(fit.params))
         for each in (fit, mle.load(tmp_path / "fit.nc")):
             np.testing.assert_allclose(each.summary(exponentiate=True).estimate, expected)
+
+
+def test_sigma_is_tested_by_its_residual_degrees_of_freedom(rng):
+    """With a level for each pair, σ's MLE is too small by √2. RSS/σ² is χ² on 60 df."""
+    pair = np.arange(120) // 2
+    model = mle.gaussian("y ~ C(pair)", {"pair": pair, "y": pair + rng.normal(size=120)})
+    fit = mle.fit(model)
+    squares = 120 * fit.params["sigma"] ** 2
+    for null in (0.8, 1.0, 1.3):
+        below = stats.chi2.cdf(squares / null**2, 60)
+        for quantity, value, sign in (("sigma", null, 1), ("sigma**-2", null**-2, -1)):
+            row = fit.derived(quantity, null=value).iloc[0]
+            assert row.p_value == pytest.approx(2 * min(below, 1 - below), rel=1e-5)
+            assert np.sign(row.statistic) == sign * np.sign(below - 0.5)
+    residual_error = np.sqrt(squares / 60)
+    wald = fit.wald_test("sigma = 1").statistic.item()
+    assert wald == pytest.approx((residual_error - 1) ** 2 / (residual_error**2 / 120))
+    low, high = mle.fit(model, cov_type="hc1").confint("sigma").iloc[0]
+    assert np.sqrt(low * high) == pytest.approx(residual_error)
+
+
+@pytest.mark.parametrize(("quantity", "least"), [("log(age)", -np.inf), ("sqrt(age)", 0)])
+def test_a_quantity_whose_domain_ends_within_the_interval(quantity, least):
+    fit = mle.fit(mle.gaussian("bwt ~ age + lwt", table("birthwt")))
+    assert fit.confint("age").conf_low.item() < 0 < fit.params["age"]
+    assert fit.derived(quantity).conf_low.item() == pytest.approx(least, abs=1e-6)
+
+
+def test_a_probability_inside_a_curve_is_not_exponentiated(rng):
+    x = np.linspace(-4, 4, 500)
+    with pm.Model():
+        guess = pm.Beta("guess", 1, 1)
+        p = guess + (1 - guess) * pm.math.sigmoid(pm.Normal("b") * x)
+        pm.Bernoulli("y", p, observed=rng.random(500) < 0.2 + 0.8 / (1 + np.exp(-2 * x)))
+        fit = mle.fit()
+    shown = fit.summary(exponentiate=True).estimate
+    assert list(shown) == [fit.params["guess"], np.exp(fit.params["b"])]

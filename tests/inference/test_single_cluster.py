@@ -79,3 +79,9 @@ def test_a_group_with_no_scatter_has_no_error_of_its_own(rng):
     fit = quiet_fit(mle.gaussian("y ~ arm", table), cov_type="hc0")
     assert (kinds(fit), lacking(fit)) == (["single_cluster"], ("Intercept",))
     assert fit.std_errors["arm"] == pytest.approx(smf.ols("y ~ arm", table).fit().HC0_se["arm"])
+
+
+@pytest.mark.parametrize(("strays", "expected"), [(1, ["single_cluster"]), (20, [])])
+def test_one_cluster_with_nearly_all_the_treated_rows(panel, strays, expected):
+    panel.loc[20 + 10 * np.arange(strays), "only"] = 1.0
+    assert kinds(quiet_fit(mle.gaussian("y ~ x + only", panel), clusters="state")) == expected

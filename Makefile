@@ -3,6 +3,8 @@
 
 BIN := .venv/bin
 READY := .venv/.ready
+# Two processes with several BLAS threads each would only wait for one another.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 
 # uv sees a pyenv interpreter only if its own folder is on the path.
@@ -17,7 +19,7 @@ demo: $(READY)
 	$(BIN)/pm-mle report models/challenger.py -o report.html
 
 test: $(READY)
-	$(BIN)/pytest -q -n 2
+	$(PYTEST)
 
 # Rounding differs between processors, so the numerical tests run again without NumPy's optional
 # kernels and OpenBLAS's AVX-512 ones. A machine that already names its OpenBLAS kernel keeps it.
@@ -28,7 +30,7 @@ test-narrow: export OPENBLAS_CORETYPE ?= Haswell
 endif
 test-narrow: $(READY)
 	NPY_DISABLE_CPU_FEATURES="$$($(BIN)/python -c "$(OPTIONAL_KERNELS)")" \
-		$(BIN)/pytest -q -n 2 $(NUMERICAL)
+		$(PYTEST) $(NUMERICAL)
 
 notebooks: $(READY)
 	$(BIN)/python -m notebooks

@@ -11,9 +11,16 @@ import pm_mle as mle
 from benchmarks.large import COLUMNS, ROWS, simulate
 from benchmarks.timing import heading, milliseconds, race, row
 from pm_mle.estimation import checks, information, linear, separation
+from pm_mle.inference.influential import influential_rows
 from tests.references import moved_nist_fits
 
-CHECKS = (checks.find, information.examine, linear.certifies, separation.find_separation)
+CHECKS = (
+    checks.find,
+    influential_rows,
+    information.examine,
+    linear.certifies,
+    separation.find_separation,
+)
 
 
 def fitted(x, y):

@@ -1,10 +1,13 @@
 """Checks draws against the regions in which the posterior has mass, and records the outcome."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
+import pymc as pm
 import xarray as xr
 from arviz_stats.base import array_stats
+from pytensor.graph.traversal import ancestors
 from scipy import special
 
 from pm_mle.bayes.metropolis import Pilot, tuned_mixture
@@ -26,6 +29,7 @@ _BINS = 50
 _ROUGH = 5.0
 # A mixture whose pilot is this efficient can be expected to pass its checks.
 _AMPLE = 0.1
+_ATOMS = re.compile("Censored|Hurdle|DiracDelta")
 RESAMPLE = "Sample again with mle.sample's default method, auto"
 _NARROW = (
     "Narrow the prior of {} to leave that region out, or to leave only that region; if the modes "
@@ -130,8 +134,23 @@ def _weighed(regions: Regions) -> Pilot | None:
         return None
 
 
-def record(idata: xr.DataTree, regions: Regions | None, missed: str) -> None:
+def _missed_atoms(model: pm.Model) -> str:
+    """A sampler of densities never lands on a single value to which a prior gives a share."""
+    free = model.free_RVs
+    for rv in free:
+        parts = ancestors([rv], blockers=[other for other in free if other is not rv])
+        laws = (type(p.owner.op).__name__ for p in parts if p.owner and (p is rv or p not in free))
+        if "float" in rv.type.dtype and any(map(_ATOMS.search, laws)):
+            return (
+                f"the draws miss the point mass that the prior of {rv.name!r} has. Use a prior "
+                "with none, such as pm.Truncated, or sample a wider variable and clip it in the model"
+            )
+    return ""
+
+
+def record(idata: xr.DataTree, model: pm.Model, regions: Regions | None, missed: str) -> None:
     """Put the outcome where it stays with the draws, in memory and in a file."""
+    missed = missed or _missed_atoms(model)
     several = regions is not None and regions.several_modes
     idata["posterior"].attrs |= {MISSED: missed, SEVERAL_MODES: int(several)}
 
@@ -142,5 +161,6 @@ def with_coverage(problem: Problem, idata: xr.DataTree, draws: Array) -> xr.Data
         return idata
     modes = searched_modes(problem)
     regions, copy = None if modes is None else Regions(modes), idata.copy()
-    record(copy, regions, "" if regions is None else missed_mass(regions, draws))
+    missed = "" if regions is None else missed_mass(regions, draws)
+    record(copy, problem.roles.model, regions, missed)
     return copy

@@ -188,7 +188,7 @@ def _by_metropolis(
         "acceptance_rate": run.acceptance,
         "thinning": run.thinning,
     }
-    record(idata, regions, "")
+    record(idata, model, regions, "")
     return idata
 
 
@@ -216,5 +216,5 @@ def _by_nuts(
     if regions is not None:
         draws = labelled_draws(regions.target.problem, idata)
         missed = missed_mass(regions, draws, remedied=remedied)
-    record(idata, regions, missed)
+    record(idata, model, regions, missed)
     return idata

@@ -31,6 +31,8 @@ _MIN_RESTARTS, _MAX_RESTARTS = 6, 24
 # Most restarts that will succeed do so quickly, so only the best of the others go on.
 _TRIAL_ITERATIONS, _CONTINUED, _CONTINUED_ITERATIONS = 30, 3, 200
 _SCREENED = 240
+# A step along a flat direction, in the standard errors that each coordinate would have alone.
+_ASIDE = 8.0
 # A rival that recovery comes across is worth a finding only if it is this close.
 _CLOSE_RIVAL = 10.0
 
@@ -71,6 +73,8 @@ def search(
         if any(o.regular and target.gap(value, o.solution.value) > _CLOSE_RIVAL for o in others):
             found += others
     best = best_of(target, found)
+    if best.trouble is None and not best.regular and not cut_short and not is_exact(best):
+        best = best_of(target, [best, *_past_inflections(target, best, rng)])
     if best.trouble in (None, Kind.NOT_CONVERGED) and not best.regular and not cut_short:
         best = diagnose(target, best, rng)
     rivals = _rivals(target, best, found, np.inf if starts else _CLOSE_RIVAL)
@@ -84,6 +88,20 @@ def search(
         own.local.curvature.along(other.point - own.point) > own.local.unit for other in equals
     )
     return replace(best, rivals=rivals, mirrored=mirrored)
+
+
+def _past_inflections(target: Target, flat: Optimum, rng: np.random.Generator) -> list[Optimum]:
+    """Any higher maxima on either side of a point that is flat in one direction.
+
+    It may only be flat to second order, as a skew normal's likelihood is where it has no skew.
+    """
+    information, solution = flat.information, flat.solution
+    if information is None or information.flat.shape[1] > 1 or target.width > WIDE:
+        return []
+    step = _ASIDE * np.sqrt(solution.local.unit) * information.flat[:, 0] / information.scale
+    starts = (target.box.clip(solution.point + side * step) for side in (-1, 1))
+    found = (attempt(target, start, rng, _TRIAL_ITERATIONS) for start in starts)
+    return [optimum for optimum in found if optimum.regular]
 
 
 def _first(target: Target, rng: np.random.Generator) -> Array:

@@ -102,9 +102,15 @@ def read_template(
 def own_data(roles: Roles) -> Data:
     """The values that a model holds."""
     model = roles.model
-    return shared_values(
+    values = shared_values(
         [*model.named_vars.values(), *roles.observations.values(), *model.dim_lengths.values()]
     )
+    # pm.Data copies its array, but pytensor.shared may only borrow it.
+    named = {variable.container for variable in model.data_vars}
+    return {
+        key: value.copy() if key not in named and getattr(value, "ndim", 0) else value
+        for key, value in values.items()
+    }
 
 
 def _state(model: Any) -> list[Any]:

@@ -1,6 +1,6 @@
 """Keeps summaries of the rows, as in ``x - x.mean()``, at their fitted values on other rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any
@@ -16,9 +16,11 @@ from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import Unique
 from pytensor.tensor.random.op import RNGConsumerOp
+from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.sort import ArgSortOp, SortOp
 
+from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
 from pm_mle.graph.expressions import distribution, substitute
 from pm_mle.graph.performers import is_continuous
@@ -63,7 +65,7 @@ class _Reader:
     def __init__(self, problem: Problem, expressions: list[Any], count: Any) -> None:
         self._expressions, self._data = expressions, problem.data
         self._examples = problem.coordinates.inputs.examples()
-        self._counts = problem.row_counts
+        self._coordinates, self._counts = problem.coordinates, problem.row_counts
         self._arrays = {
             leaf: value
             for rows in self._counts
@@ -109,7 +111,38 @@ class _Reader:
         own = {v: type(v)(type=v.type, value=v.container.value, strict=True) for v in shared}
         fitted = substitute(list(stand_ins), own)
         data = {leaf_key(own[v]): leaf_value(v, self._data) for v in shared}
-        return Outline(graphs, dict(zip(stand_ins.values(), fitted, strict=True)), data)
+        found = Outline(graphs, dict(zip(stand_ins.values(), fitted, strict=True)), data)
+        self._require_reproduced(found)
+        return found
+
+    def _require_reproduced(self, found: Outline) -> None:
+        """The first fitted rows, passed as new ones, have to get their fitted values.
+
+        They do under a lag or a cumulative sum, but not under a decomposition of the design.
+        """
+        rows, box, inputs = max(self._counts), self._coordinates.box, self._coordinates.inputs
+        random = any(isinstance(v.type, RandomType) for v in graph_inputs(self._expressions))
+        if random or rows < 3:
+            return
+        # At the model's own start, a coefficient of zero could hide a term.
+        point = box.clip(inputs.example + 0.01 * np.sin(1 + np.arange(len(inputs.example))))
+        examples, count = replace(inputs, example=point).examples(), rows // 3 + 1
+        first = {leaf_key(leaf): values[:count] for leaf, values in self._arrays.items()}
+        first |= {leaf_key(length): np.array(count) for length in self._lengths}
+        try:
+            whole = Program(examples, self._expressions, self._data).example_outputs
+            parts = Program(examples, found.filled(), {**self._data, **first, **found.data})
+        except (ValueError, IndexError, AssertionError):
+            # It fits only some numbers of rows, so others will be refused.
+            return
+        for fitted, part in zip(whole, parts.example_outputs, strict=True):
+            comparable = np.shape(fitted)[:1] == (rows,) and np.shape(part) == fitted[:count].shape
+            if comparable and not _agree(part, fitted[:count]):
+                raise ModelError(
+                    "In this model each row depends on the other rows, as through a decomposition "
+                    "or a comparison of all pairs, so new rows would mean something else. Compute "
+                    "that part as a column, and wrap it in pm.Data."
+                )
 
     def _kinds(self, graphs: list[Any]) -> dict[Any, _Kind]:
         """The kind of each value that depends on the rows."""
@@ -146,7 +179,7 @@ class _Reader:
         return {**self._data, **arrays, **lengths}
 
     def _follows(self, variable: Any, incoming: set[_Kind], kinds: dict[Any, _Kind]) -> bool:
-        """Whether a value's shape changes with the number of rows."""
+        """Whether a value grows by an element or more for each row, as x[::5] does not."""
         node = variable.owner
         spreads = isinstance(node.op, Alloc) and kinds.get(node.inputs[0]) is _Kind.ROWS
         if spreads or isinstance(node.op, RNGConsumerOp):
@@ -158,7 +191,8 @@ class _Reader:
         if None not in declared and (self._counts - {1}).isdisjoint(declared):
             return False
         try:
-            return self._shape(variable, self._data) != self._shape(variable, self._doubled)
+            own, doubled = (np.prod(self._shape(variable, d)) for d in (self._data, self._doubled))
+            return bool(doubled - own >= min(self._counts))
         except (ValueError, IndexError, AssertionError):
             # It fits only the fitted number of rows, so others will be refused.
             return True
@@ -175,6 +209,11 @@ class _Reader:
                         "The model sorts, ranks or numbers its rows, which would mean something "
                         "else among other rows. Compute that as a column, and wrap it in pm.Data."
                     )
+
+
+def _agree(found: Array, expected: Array) -> bool:
+    size = np.abs(expected).max(initial=0, where=np.isfinite(expected))
+    return bool(np.allclose(found, expected, 1e-9, 1e-9 * size, equal_nan=True))
 
 
 def _fixed_kind(variable: Any, incoming: set[_Kind]) -> _Kind:

@@ -270,3 +270,11 @@ def test_a_flat_prior_ends_where_the_likelihood_is_out_of_reach():
 def test_a_line_is_searched_only_if_its_prior_can_hide_mass(slope, proved):
     model = mle.gaussian("y ~ x", {"x": X, "y": X / 3 + NOISE}, priors={"x": slope})
     assert Regions(searched_modes(read_problem(model))).proved == proved
+
+
+def test_a_prior_with_a_point_mass_leaves_a_doubt():
+    with pm.Model() as model:
+        pm.Normal("y", pm.HurdleGamma("t", 0.5, 2, 2), 1, observed=[0.3, -0.5, 1.0, 0.2, 0.4])
+    with pytest.warns(mle.FitWarning, match="point mass"):
+        idata = mle.sample(model, draws=200, random_seed=1)
+    assert "cannot be trusted" in mle.compare_posterior(mle.fit(model), idata).verdict.item()

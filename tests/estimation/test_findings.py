@@ -355,3 +355,13 @@ def test_a_scale_that_vanishes_at_a_finite_likelihood_is_not_unbounded():
         fit = quiet_fit()
     assert set(kinds(fit)) & {"not_converged", "boundary"}
     assert fit.loglik <= stats.expon.logpdf(y, y.min(), y.mean() - y.min()).sum() + 1e-6
+
+
+def test_a_skew_normal_does_not_stop_where_it_has_no_skew():
+    """There its likelihood is flat to second order. The maximum is SciPy's."""
+    y = stats.skewnorm.ppf((np.arange(70) + 0.5) / 70, -2, 48, 19)
+    with pm.Model():
+        location, scale = pm.Normal("m", 0, 100), pm.HalfNormal("s", 50)
+        pm.SkewNormal("y", mu=location, sigma=scale, alpha=pm.Normal("skew", 0, 10), observed=y)
+        fit = mle.fit()
+    assert fit.loglik == pytest.approx(stats.skewnorm.logpdf(y, *stats.skewnorm.fit(y)).sum())

@@ -38,6 +38,9 @@ TERMS = {
     "ones": lambda t, g, b: pt.stack([pt.ones(t.shape[0]), t - t.max()], axis=1) @ [0, 1] * b,
     "reshaped": lambda t, g, b: b * (t - t.min()).reshape((t.shape[0], 1)).ravel(),
     "group means": lambda t, g, b: b * (t - group_means(t, g)),
+    "baselines by a stride": lambda t, g, b: b * (t - t[::3][g]),
+    "baselines by a mask": lambda t, g, b: b * (t - t[t > 1994][g]),
+    "means of runs": lambda t, g, b: b * (t - t.reshape((-1, 3)).mean(axis=1)[g]),
     "inner product": lambda t, g, b: b * (t - 1990) / pt.sqrt((t - 1990) @ (t - 1990)),
     "with parameters": lambda t, g, b: b * t - (b * t).mean(),
     "softmax": lambda t, g, b: b * pt.special.softmax(t / 9, axis=0),
@@ -101,3 +104,15 @@ def test_a_fraction_may_take_the_place_of_an_integer():
 def test_a_rank_among_other_rows_is_refused(term):
     with pytest.raises(mle.ModelError, match="ranks"):
         fitted(term).predict({"t": YEARS[:2]})
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        lambda t, g, b: b * (t[:, None] > t).sum(axis=1),
+        lambda t, g, b: b * pt.linalg.qr(t[:, None] - 1990.0, mode="economic")[0][:, 0],
+    ],
+)
+def test_rows_that_depend_on_all_the_others_are_refused(term):
+    with pytest.raises(mle.ModelError, match="depends on the other rows"):
+        fitted(term).predict({"t": YEARS[:3], "g": GROUPS[:3]})

@@ -143,7 +143,7 @@ def _missed_atoms(model: pm.Model) -> str:
         if "float" in rv.type.dtype and any(map(_ATOMS.search, laws)):
             return (
                 f"the draws miss the point mass that the prior of {rv.name!r} has. Use a prior "
-                "with none, such as pm.Truncated, or sample a wider variable and clip it in the model"
+                "with none, such as pm.Truncated, or clip a wider variable in the model"
             )
     return ""
 

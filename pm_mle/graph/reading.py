@@ -106,7 +106,7 @@ def own_data(roles: Roles) -> Data:
         [*model.named_vars.values(), *roles.observations.values(), *model.dim_lengths.values()]
     )
     # pm.Data copies its array, but pytensor.shared may only borrow it.
-    named = {variable.container for variable in model.data_vars}
+    named = {getattr(variable, "container", None) for variable in model.data_vars}
     return {
         key: value.copy() if key not in named and getattr(value, "ndim", 0) else value
         for key, value in values.items()

@@ -90,22 +90,3 @@ def stack_columns(columns: Sequence[Array], rows: int) -> Array:
 
     map_blocks(fill, rows, len(columns))
     return matrix
-
-
-def side_by_side(matrices: Sequence[Array], rows: int) -> Array:
-    """Matrices joined into one column-major float matrix, on threads if it is large."""
-    whole = np.empty((rows, sum(matrix.shape[1] for matrix in matrices)), order="F")
-
-    def fill(block: slice) -> None:
-        np.concatenate([matrix[block] for matrix in matrices], axis=1, out=whole[block])
-
-    if matrices:
-        map_blocks(fill, *whole.shape)
-    return whole
-
-
-def copied(array: Array) -> Array:
-    """A copy with the same order in memory, made on threads if it is large."""
-    copy = np.empty_like(array)
-    map_blocks(lambda rows: np.copyto(copy[rows], array[rows]), len(array), array[0].size)
-    return copy

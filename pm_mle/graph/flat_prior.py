@@ -92,8 +92,10 @@ OWN_INTERVAL = MixedInterval(_own_bounds)
 @_default_transform.register(FlatPriorRV)  # type: ignore[untyped-decorator]
 def _interval_if_bounded(op: Any, rv: Any) -> Any:
     ends = list(rv.owner.inputs[-2:])
-    constant = all(isinstance(source, Constant) for source in graph_inputs(ends))
-    return None if constant and all(np.isinf(end).all() for end in evaluate(ends)) else OWN_INTERVAL
+    if not all(isinstance(source, Constant) for source in graph_inputs(ends)):
+        return OWN_INTERVAL
+    values = evaluate(ends) if any(end.owner for end in ends) else [end.data for end in ends]
+    return None if all(np.isinf(end).all() for end in values) else OWN_INTERVAL
 
 
 def is_flat(rv: Any) -> bool:

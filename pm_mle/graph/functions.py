@@ -11,7 +11,8 @@ import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.scalar.math import GammaLn
 
-from pm_mle.core.arrays import Array, side_by_side
+from pm_mle.core.arrays import Array
+from pm_mle.core.joining import side_by_side
 from pm_mle.core.memo import LastCall, Memo
 from pm_mle.graph.kernels import broadcast, scalar_op
 from pm_mle.graph.program import Data, Program, without_compiler

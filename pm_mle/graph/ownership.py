@@ -10,7 +10,7 @@ import numpy as np
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import toposort
 
-from pm_mle.core.arrays import copied
+from pm_mle.core.joining import copied
 from pm_mle.core.recipe import RECIPE_TAG
 from pm_mle.graph.roles import shallow_copy
 

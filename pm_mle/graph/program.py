@@ -236,16 +236,14 @@ class Program:
     def _example(self, node: Any, run: Kernel, inputs: tuple[int, ...]) -> Any:
         operands = [self._values[slot] for slot in inputs]
         op, kind = scalar_op(node.op), node.outputs[0].type
-        if (
-            self._sketch
-            and op is not None
-            and not isinstance(op, ps.Second)
-            and (len(node.outputs), kind.ndim, kind.dtype) == (1, 1, "float64")
-            and not self.varying.isdisjoint(inputs)
-            and (shape := np.broadcast_shapes(*map(np.shape, operands)))[0] >= _LONG
-        ):
-            return np.broadcast_to(0.5, shape)
-        return run(*operands)
+        shape: tuple[int, ...] = (0,)
+        if self._sketch and not self.varying.isdisjoint(inputs) and len(node.outputs) == 1:
+            if op is not None and not isinstance(op, ps.Second) and kind.ndim == 1:
+                shape = np.broadcast_shapes(*map(np.shape, operands))
+            elif is_dot(node.op) and kind.ndim == 2 and operands[0].shape[1] == len(operands[1]):
+                shape = (len(operands[0]), operands[1].shape[1])
+        long = shape[0] >= _LONG and kind.dtype == "float64"
+        return np.broadcast_to(0.5, shape) if long else run(*operands)
 
     def _is_wiped(self, node: Any, inputs: tuple[int, ...], result: Any) -> bool:
         if self._wiping.isdisjoint(inputs) or getattr(result, "dtype", None) != np.float64:

@@ -108,7 +108,7 @@ def own_data(roles: Roles) -> Data:
     # pm.Data copies its array, but pytensor.shared may only borrow it.
     named = {getattr(variable, "container", None) for variable in model.data_vars}
     return {
-        key: value.copy() if key not in named and getattr(value, "ndim", 0) else value
+        key: value.copy() if key not in named and getattr(value, "ndim", 0) > 0 else value
         for key, value in values.items()
     }
 

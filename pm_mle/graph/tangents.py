@@ -5,7 +5,8 @@ new graph, takes microseconds to set up where a symbolic Jacobian takes tens of 
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, partial, reduce
+from functools import cache, cached_property, partial, reduce
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -100,13 +101,15 @@ def _partial_program(op: Any, continuous: tuple[bool, ...], index: int) -> Progr
 def _partial(step: Step, operands: list[Any], output: Any, index: int, absorbing: bool) -> Any:
     op = step.node.op.scalar_op
     # The commonest operations go without a program of their own, for speed.
-    if isinstance(op, ps.Mul):
+    if (which := type(op)) is ps.Mul:
         others = operands[:index] + operands[index + 1 :]
         return absorbing_product(*others) if absorbing else reduce(np.multiply, others)
-    if isinstance(op, ps.Exp):
+    if which is ps.Exp:
         return output
-    if isinstance(op, ps.TrueDiv) and (not absorbing or np.iscomplexobj(output)):
+    if which is ps.TrueDiv and (not absorbing or np.iscomplexobj(output)):
         return -output / operands[1] if index else 1 / operands[1]
+    if which is ps.Pow and not index and np.size(operands[1]) == 1 and operands[1] == 2:
+        return 2.0 * operands[0]
     numbers = [np.asarray(operand, dtype=float) for operand in operands]
     program = _partial_program(op, tuple(map(is_continuous, step.node.inputs)), index)
     if program is None:
@@ -145,14 +148,36 @@ def _total(parts: list[Array]) -> Array | None:
     return reduce(np.add, parts) if parts else None
 
 
+def _sum(tangents: Operands) -> Array | None:
+    return _total([tangent for tangent in tangents if tangent is not None])
+
+
+def _difference(tangents: Operands) -> Array | None:
+    return _total([-t if place else t for place, t in enumerate(tangents) if t is not None])
+
+
+def _fixed_rule(step: Step) -> Rule | None:
+    """A step's rule, if it is the same at all values."""
+    op, scalar = step.node.op, scalar_op(step.node.op)
+    if isinstance(op, DimShuffle):
+        return lambda tangents: shuffle(op, tangents[0], leading=1)
+    if isinstance(op, CheckAndRaise):
+        return itemgetter(0)
+    return _FIXED_RULES.get(type(scalar)) if isinstance(op, Elemwise) else None
+
+
+_FIXED_RULES: dict[type, Rule] = {
+    ps.Add: _sum,
+    ps.Identity: _sum,
+    ps.Cast: _sum,
+    ps.Sub: _difference,
+    ps.Neg: lambda tangents: _difference([None, *tangents]),
+    ps.Second: itemgetter(1),
+}
+
+
 def _elementwise(step: Step, operands: list[Any], output: Any, absorbing: bool) -> Rule:
     op = step.node.op.scalar_op
-    if isinstance(op, ps.Add | ps.Identity | ps.Cast):
-        return lambda tangents: _total([t for t in tangents if t is not None])
-    if isinstance(op, ps.Sub):
-        return lambda pair: _total([-t if i else t for i, t in enumerate(pair) if t is not None])
-    if isinstance(op, ps.Second):
-        return lambda tangents: tangents[1]
     if isinstance(op, ps.Switch):
         return lambda tangents: (
             None
@@ -160,8 +185,8 @@ def _elementwise(step: Step, operands: list[Any], output: Any, absorbing: bool) 
             else np.where(operands[0], *(0.0 if t is None else t for t in tangents[1:]))
         )
     product = absorbing_product if absorbing else np.multiply
-    planar = output.dtype.kind == "c" or any(x.dtype.kind == "c" for x in operands)
-    if planar and not isinstance(op, ps.Mul | ps.TrueDiv | ps.Exp):
+    planar = "c" in [x.dtype.kind for x in (output, *operands)]
+    if planar and type(op) not in (ps.Mul, ps.TrueDiv, ps.Exp):
         return _in_the_plane(step, operands, product)
     partials: dict[int, Any] = {}
 
@@ -247,12 +272,15 @@ class Differentiator:
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        # Each step, whether it has a slope, and the slots whose tangents are not needed after it.
-        self._plan = [
-            (step, any(map(is_continuous, step.node.outputs)), spent)
-            for step, spent in zip(program.steps, program.spent, strict=True)
-        ]
         self._pushforwards: dict[tuple[Any, ...], Program | None] = {}
+
+    @cached_property
+    def _plan(self) -> list[tuple[Step, bool, Rule | None, list[int]]]:
+        """Each step, whether it has a slope, its fixed rule, and the slots spent after it."""
+        return [
+            (step, any(map(is_continuous, step.node.outputs)), _fixed_rule(step), spent)
+            for step, spent in zip(self.program.steps, self.program.spent, strict=True)
+        ]
 
     def push(
         self, values: list[Any], seeds: dict[int, Tangents], absorbing: bool
@@ -260,10 +288,10 @@ class Differentiator:
         """The tangents of the outputs, from those of the inputs and the values of all slots."""
         live = dict(seeds)
         nothing: Tangents = {}
-        for step, continuous, finished in self._plan:
+        for step, continuous, fixed, finished in self._plan:
             incoming = [live.get(slot, nothing) for slot in step.inputs]
             if continuous and any(incoming):
-                rule, several = self._rule(step, values, absorbing), len(step.outputs) > 1
+                rule, several = fixed or self._rule(step, values, absorbing), len(step.outputs) > 1
                 for group in {group for tangents in incoming for group in tangents}:
                     result = rule([tangents.get(group) for tangents in incoming])
                     for slot, tangent in zip(
@@ -280,10 +308,6 @@ class Differentiator:
         output = values[step.outputs[0]]
         if isinstance(op, Elemwise) and len(step.outputs) == 1:
             return _elementwise(step, operands, output, absorbing)
-        if isinstance(op, CheckAndRaise):
-            return lambda tangents: tangents[0]
-        if isinstance(op, DimShuffle):
-            return lambda tangents: shuffle(op, tangents[0], leading=1)
         if is_dot(op):
             return lambda tangents: _dot(tangents, *operands)
         if isinstance(op, Sum | Max | Min):

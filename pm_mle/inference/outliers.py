@@ -6,11 +6,12 @@ furthest of the others. Long tails have no such gap, so they pass, however long 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from scipy import special
 
-from pm_mle.core.arrays import Array, map_blocks
+from pm_mle.core.arrays import Array, in_threads
 
 # The gap that sets up to _FEW values apart. More than that could be a part of the design, such as
 # a high dose, and need the wider one. They may not be over a quarter of the rows.
@@ -21,7 +22,7 @@ _DISTINCT, _CODED_SHARE = 8, 0.45
 _CHANCE = 1e-4
 # Residuals need more, since the fit to the other rows has made theirs as small as it can.
 _RESIDUAL_GAP, _RESIDUAL_CHANCE = 6.0, 1e-6
-_SUBSAMPLE = 1000
+_SUBSAMPLE, _PIECE_CELLS = 1000, 250_000
 
 
 @dataclass(frozen=True)
@@ -74,12 +75,11 @@ def usual_ranges(sample: Array) -> tuple[Array, Array]:
 
 def extremes(arrays: Sequence[Array]) -> Array:
     """The least and the greatest value (rows) of each column of some matrices."""
-
-    def of_block(rows: slice) -> Array:
-        return np.hstack([_extremes(array[rows]) for array in arrays])
-
-    found = np.array(map_blocks(of_block, len(arrays[0]), sum(a.shape[1] for a in arrays)))
-    return np.array([found[:, 0].min(axis=0), found[:, 1].max(axis=0)])
+    # Few and long pieces, since a call for each column of a short block costs more than its work.
+    pieces = [np.array_split(array, -(-array.size // _PIECE_CELLS) or 1) for array in arrays]
+    flat, cells = [*chain(*pieces)], sum(array.size for array in arrays)
+    found = iter(in_threads(_extremes, flat) if cells > 16 * _PIECE_CELLS else map(_extremes, flat))
+    return np.hstack([_extremes(np.vstack([next(found) for _ in own])) for own in pieces])
 
 
 def _extremes(block: Array) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.findings import Kind
+from pm_mle.estimation.bounds import off_idle_bounds, off_singular_ridge, settled_at_bounds
 from pm_mle.estimation.information import examine
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.pilot import confirmed_by_pilot, pilot_target
@@ -21,7 +22,6 @@ RECOVERY_BUDGET = 4.0
 NOISY = 1e-2
 # Maxima closer than this in log-likelihood are one maximum, perhaps relabelled.
 _SAME = 1e-5
-_MAX_BOUNDS_TRIED = 6
 # A maximum that rounding error hides is a few Newton steps away. A runaway is not.
 _ROUGH_STEPS = 8
 
@@ -49,7 +49,8 @@ def attempt(target: Target, start: Array, rng: np.random.Generator, limit: int =
     elif isinstance(
         reached := solve_with_groups(target, hierarchy.spreading, start, limit), Optimum
     ):
-        return reached
+        ridge = off_singular_ridge(target, reached)
+        return reached if ridge is None else examined(target, ridge)
     else:
         solution = reached
     solution = settled_at_bounds(target, first, solution)
@@ -61,7 +62,7 @@ def attempt(target: Target, start: Array, rng: np.random.Generator, limit: int =
         solution = _with_roughness(target, solution)
     if not solution.converged:
         return Optimum(solution, None, Kind.NOT_CONVERGED)
-    optimum = examined(target, _off_idle_bounds(target, solution))
+    optimum = examined(target, off_idle_bounds(target, solution))
     if (
         solution.local.cornered
         and not optimum.regular
@@ -70,33 +71,6 @@ def attempt(target: Target, start: Array, rng: np.random.Generator, limit: int =
         # Neither the Hessian nor the scores describe this place, so it may be a cliff's edge.
         return Optimum(replace(solution, status=Status.STALLED), None, Kind.NOT_CONVERGED)
     return optimum
-
-
-def _inward(target: Target, start: Array, point: Array, index: np.intp) -> list[Array]:
-    """Points ever further from the bound that a coordinate is on."""
-    box = target.box
-    distance = (start[index] - point[index]) or (1 if point[index] == box.lower[index] else -1)
-    alone = np.arange(len(point)) == index
-    return [box.clip(point + alone * distance * share) for share in np.logspace(-8, 4, 13)]
-
-
-def _off_idle_bounds(target: Target, solution: Solution) -> Solution:
-    """Step off a bound that is only the end of a ridge, so that the ridge is seen."""
-    box, unit = target.box, solution.local.unit
-    for index in np.flatnonzero(box.movable & ~box.inside(solution.point))[:_MAX_BOUNDS_TRIED]:
-        trials = _inward(target, box.clip(target.problem.coordinates.start), solution.point, index)
-        costly = (
-            t for t in trials if 1e-3 * unit < target.objective.value(t) - solution.value < np.inf
-        )
-        if (trial := next(costly, None)) is not None:
-            moved = target.solve(trial, box.pin(np.arange(len(trial)) == index, trial), 30)
-            if (
-                moved.converged
-                and moved.value <= solution.value + 1e-10 * unit + solution.local.noise(trial)
-            ):
-                released = target.solve(moved.point)
-                solution = released if released.converged else solution
-    return solution
 
 
 def _with_roughness(target: Target, solution: Solution) -> Solution:
@@ -132,36 +106,6 @@ def examined(target: Target, solution: Solution) -> Optimum:
         curvature = target.objective.information(solution.point, solution.local)
     curvature = curvature if curvature.finite else solution.local.curvature
     return Optimum(solution, examine(target.objective, target.box, solution, curvature))
-
-
-def settled_at_bounds(target: Target, start: Array, solution: Solution) -> Solution:
-    """Settle coordinates at bounds where the slope vanishes, as that of τ in √(s² + τ²) does.
-
-    The solver may only creep towards such a bound, or stop on it when it is no maximum. The slope
-    in a mixture's weight of zero, taken through its log, misleads in the same way.
-    """
-    if solution.status in (Status.INVALID_START, Status.ITERATION_LIMIT):
-        return solution
-    box, point = target.box, solution.point
-    nearest = np.where(point - box.lower < box.upper - point, box.lower, box.upper)
-    with np.errstate(all="ignore"):
-        margin = solution.local.noise(point) + 1e-10 * solution.local.unit
-        creeping = box.inside(point) & (np.abs(point - nearest) < 1e-4 * np.abs(start - nearest))
-        for index in np.flatnonzero(creeping):
-            alone = np.arange(len(point)) == index
-            moved = np.where(alone, nearest, solution.point)
-            if target.objective.value(moved) <= solution.value + margin:
-                landed = target.solve(moved)
-                solution = (
-                    landed
-                    if landed.converged and landed.value <= solution.value + margin
-                    else solution
-                )
-        for index in np.flatnonzero(box.movable & ~box.inside(solution.point)):
-            better = min(_inward(target, start, solution.point, index), key=target.objective.value)
-            if target.objective.value(better) < solution.value - margin:
-                solution = target.solve(better)
-    return solution
 
 
 def is_exact(optimum: Optimum) -> bool:

@@ -47,10 +47,15 @@ def diagnose(target: Target, optimum: Optimum, rng: np.random.Generator) -> Opti
     if released.regular and released.solution.value <= best:
         return released
     coordinates = target.problem.coordinates
+    *_, before, last = path.points
+    height = target.objective.value(last)
     for end in (released.solution, solution):
         fleeing = Path.drift(path.points, end.point)
+        if height <= end.value + 1e-10 * end.local.unit:
+            # The path is already at the top, so tiny steps are the solver creeping along a ridge.
+            fleeing[np.abs(last - before) < 1e-3 * np.abs(last)] = 0
         fleeing[np.isfinite(np.where(fleeing > 0, target.box.upper, target.box.lower))] = 0
-        if fleeing.any() and max(end.value, target.objective.value(path.points[-1])) <= best:
+        if fleeing.any() and max(end.value, height) <= best:
             values = [coordinates.natural(point) for point in path.points]
             signs = Path.drift(values, coordinates.natural(end.point))
             return _runaway(target, path, end, fleeing, signs)

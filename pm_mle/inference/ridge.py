@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pm_mle.core.arrays import Array
-from pm_mle.estimation.attempt import past_stall, settled_at_bounds
+from pm_mle.estimation.attempt import past_stall
+from pm_mle.estimation.bounds import settled_at_bounds
 from pm_mle.estimation.linear import solve_linear
 from pm_mle.estimation.starts import Restarts
 from pm_mle.estimation.target import Target

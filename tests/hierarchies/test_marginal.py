@@ -257,8 +257,22 @@ def test_a_correlation_of_one_is_a_boundary(rng):
     assert fit.params["cov[2]"] == 0
 
 
-def test_one_row_for_each_group_cannot_split_the_variance(rng):
-    y = rng.normal(size=30)
+@pytest.mark.parametrize("seed", range(3))
+def test_two_effects_of_the_same_groups_cannot_split_the_variance(seed):
+    rng, groups = np.random.default_rng(seed), np.arange(100) // 5
+    y = rng.normal(size=20)[groups] + rng.normal(size=100)
+    with pm.Model():
+        u, v = (pm.Normal(name, 0, pm.HalfFlat(f"{name}_sd"), shape=20) for name in "uv")
+        pm.Normal("y", pm.Flat("m") + u[groups] + v[groups], pm.HalfFlat("sigma"), observed=y)
+        fit = quiet_fit()
+    assert finding(fit, "not_identified").parameters == ("u_sd", "v_sd")
+    # In a balanced design, the MLE of σ² is the mean square within groups.
+    assert fit.params["sigma"] ** 2 == pytest.approx(y.reshape(20, 5).var(axis=1, ddof=1).mean())
+
+
+@pytest.mark.parametrize("seed", [0, 1, 6, 11, 20270102])
+def test_one_row_for_each_group_cannot_split_the_variance(seed):
+    y = np.random.default_rng(seed).normal(size=30)
     with pm.Model():
         effects = pm.Normal("u", pm.Flat("m"), pm.HalfFlat("tau"), shape=30)
         pm.Normal("y", effects[np.arange(30)], pm.HalfFlat("sigma"), observed=y)

@@ -10,8 +10,10 @@ from scipy.special import expit
 import pm_mle as mle
 from benchmarks.large import COLUMNS, ROWS, simulate
 from benchmarks.timing import heading, milliseconds, race, row
-from pm_mle.estimation import checks, information, linear, separation
-from pm_mle.inference.influential import influential_rows
+from pm_mle.estimation import information, linear
+from pm_mle.estimation.diagnosis import checks
+from pm_mle.estimation.separation import directions as separation
+from pm_mle.inference.influence.influential import influential_rows
 from tests.references import moved_nist_fits
 
 CHECKS = (

@@ -11,12 +11,12 @@ if TYPE_CHECKING:
     from pm_mle.bayes.sampling import sample
     from pm_mle.builders import bernoulli, gaussian
     from pm_mle.comparing import compare_fits, lr_test, score_test
-    from pm_mle.document import report
     from pm_mle.fitting import fit
-    from pm_mle.graph.copies import with_flat_priors
-    from pm_mle.inference.bootstrap import Bootstrap
-    from pm_mle.inference.profile import Profile
+    from pm_mle.inference.bootstrap.result import Bootstrap
+    from pm_mle.inference.profile.curves import Profile
+    from pm_mle.model.copies import with_flat_priors
     from pm_mle.plots import plot_comparison, plot_diagnostics, plot_fit, plot_pair, plot_profile
+    from pm_mle.reports import report
     from pm_mle.result import Fit
     from pm_mle.storage import load, save
 
@@ -52,9 +52,9 @@ __all__ = [
 
 # Loaded on first use, because importing PyMC takes seconds that `pm-mle --help` should not.
 _HOMES = {
-    "Bootstrap": "inference.bootstrap",
+    "Bootstrap": "inference.bootstrap.result",
     "Fit": "result",
-    "Profile": "inference.profile",
+    "Profile": "inference.profile.curves",
     "bernoulli": "builders",
     "compare_fits": "comparing",
     "compare_posterior": "bayes.comparison",
@@ -63,7 +63,7 @@ _HOMES = {
     "lr_test": "comparing",
     "load": "storage",
     "save": "storage",
-    "report": "document",
+    "report": "reports",
     "plot_comparison": "plots",
     "plot_diagnostics": "plots",
     "plot_fit": "plots",
@@ -71,7 +71,7 @@ _HOMES = {
     "plot_profile": "plots",
     "sample": "bayes.sampling",
     "score_test": "comparing",
-    "with_flat_priors": "graph.copies",
+    "with_flat_priors": "model.copies",
 }
 
 

@@ -8,7 +8,7 @@ import xarray as xr
 
 from pm_mle.bayes import loo
 from pm_mle.core.errors import ArgumentError, suggestion
-from pm_mle.inference.fit_comparisons import criteria_table, lr_table, score_table
+from pm_mle.inference.hypotheses.fit_comparisons import criteria_table, lr_table, score_table
 from pm_mle.result import Fit, estimate_of
 
 

@@ -12,14 +12,14 @@ from pm_mle.core.executors import require_executor
 from pm_mle.core.findings import Kind, gravest_first, warn
 from pm_mle.core.options import plain_options
 from pm_mle.core.partitions import is_dask_frame
-from pm_mle.estimation.checks import find
+from pm_mle.distributed.reading import read_partitioned
+from pm_mle.estimation.diagnosis.checks import find
 from pm_mle.estimation.estimate import estimate
 from pm_mle.estimation.target import Target, make_target
-from pm_mle.graph.partitioned import read_partitioned
-from pm_mle.graph.reading import read_problem
-from pm_mle.graph.stand_in import is_stand_in
-from pm_mle.inference.covariance import check_request, single_cluster, with_covariance
-from pm_mle.inference.influential import influential_rows
+from pm_mle.inference.covariance.choice import check_request, single_cluster, with_covariance
+from pm_mle.inference.influence.influential import influential_rows
+from pm_mle.model.reading import read_problem
+from pm_mle.model.stand_in import is_stand_in
 from pm_mle.result import Fit
 
 

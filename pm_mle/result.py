@@ -15,24 +15,26 @@ from pm_mle.core.errors import ArgumentError, checked_seed
 from pm_mle.core.findings import NO_OPTIMUM, Finding, warn
 from pm_mle.core.options import Options
 from pm_mle.core.parameters import Parameters
+from pm_mle.display.datatree import as_datatree
+from pm_mle.display.description import Description
+from pm_mle.display.html import as_html
+from pm_mle.display.overview import Overview, overview
+from pm_mle.display.record import FACTS, Record, Saved
+from pm_mle.display.text import as_text
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.inference import criteria, hypotheses, prediction, wald
+from pm_mle.inference import criteria, wald
 from pm_mle.inference.approximation import Fitted, approximate, coefficients, covariance_root
-from pm_mle.inference.bootstrap import Bootstrap, bootstrap
-from pm_mle.inference.covariance import single_cluster, with_covariance
-from pm_mle.inference.effects import marginal_effects
-from pm_mle.inference.goodness import goodness_of_fit
-from pm_mle.inference.influence import influence
+from pm_mle.inference.bootstrap.resampling import simulate
+from pm_mle.inference.bootstrap.result import Bootstrap, bootstrap
+from pm_mle.inference.covariance.choice import single_cluster, with_covariance
+from pm_mle.inference.hypotheses import tests as hypotheses
+from pm_mle.inference.hypotheses.goodness import goodness_of_fit
+from pm_mle.inference.influence.leverage import influence
 from pm_mle.inference.intervals import derived_table, means_profile, parameter_table
-from pm_mle.inference.profile import Profile, profile
-from pm_mle.inference.resampling import simulate
-from pm_mle.inference.residuals import residuals
-from pm_mle.reporting.datatree import as_datatree
-from pm_mle.reporting.description import Description
-from pm_mle.reporting.html import as_html
-from pm_mle.reporting.overview import Overview, overview
-from pm_mle.reporting.record import FACTS, Record, Saved
-from pm_mle.reporting.text import as_text
+from pm_mle.inference.prediction import means as prediction
+from pm_mle.inference.prediction.effects import marginal_effects
+from pm_mle.inference.prediction.residuals import residuals
+from pm_mle.inference.profile.curves import Profile, profile
 
 type Names = str | Iterable[str] | None
 

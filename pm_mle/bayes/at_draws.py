@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from pymc.pytensorf import rewrite_pregrad
 
+from pm_mle.autodiff.batches import run_many
+from pm_mle.autodiff.expressions import placeholder, shared_values, substitute
+from pm_mle.autodiff.performers import widen
+from pm_mle.autodiff.program import Program, without_compiler
 from pm_mle.core.arrays import Array
-from pm_mle.graph.batches import run_many
-from pm_mle.graph.expressions import placeholder, shared_values, substitute
-from pm_mle.graph.performers import widen
-from pm_mle.graph.program import Program, without_compiler
-from pm_mle.graph.roles import shallow_copy
+from pm_mle.model.roles import shallow_copy
 
 
 class AtDraws:

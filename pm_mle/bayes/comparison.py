@@ -14,7 +14,7 @@ from pm_mle.bayes.sensitivity import sensitivities
 from pm_mle.bayes.verdicts import checked, distrust, statistics, verdict
 from pm_mle.core.errors import ArgumentError
 from pm_mle.inference.intervals import parameter_table
-from pm_mle.inference.profiler import MAX_PROFILED
+from pm_mle.inference.profile.profiler import MAX_PROFILED
 from pm_mle.inference.wald import require_probability, standard_errors
 from pm_mle.result import Fit, estimate_of, has_model, saved_of
 

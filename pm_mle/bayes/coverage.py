@@ -16,7 +16,7 @@ from pm_mle.bayes.regions import Regions
 from pm_mle.bayes.unbounded import Unsuitable
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import listing
-from pm_mle.graph.problem import Problem
+from pm_mle.model.problem import Problem
 
 # Attributes of the posterior: a sentence that is empty if nothing is missed, and 0 or 1.
 MISSED, SEVERAL_MODES = "missed_mass", "several_modes"

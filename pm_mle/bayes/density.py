@@ -7,18 +7,18 @@ import numpy as np
 from pytensor.graph.traversal import ancestors
 from pytensor.scalar.math import GammaLn
 
+from pm_mle.autodiff.batches import at_points
+from pm_mle.autodiff.functions import Function
+from pm_mle.autodiff.kernels import scalar_op
 from pm_mle.core.arrays import EPS, Array, in_threads, single_threaded_blas
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.graph.batches import at_points
-from pm_mle.graph.functions import Function
-from pm_mle.graph.kernels import scalar_op
-from pm_mle.graph.observations import Observations, OneScale
 from pm_mle.likelihoods.families import Binomial, Squares
 from pm_mle.likelihoods.general import General
 from pm_mle.likelihoods.marginal import Marginal
 from pm_mle.likelihoods.penalties import Penalised
 from pm_mle.likelihoods.predictors import Linear
 from pm_mle.likelihoods.regression import Regression
+from pm_mle.model.observations import Observations, OneScale
 
 type Losses = Callable[[Array], Array]
 

@@ -8,7 +8,7 @@ import xarray as xr
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, listing
 from pm_mle.core.parameters import Variable
-from pm_mle.graph.problem import Problem
+from pm_mle.model.problem import Problem
 
 
 def labelled_draws(problem: Problem, idata: xr.DataTree) -> Array:

@@ -11,8 +11,8 @@ from pm_mle.bayes.provenance import model_at_draws
 from pm_mle.bayes.verdicts import checked, distrust, statistics
 from pm_mle.core.errors import ArgumentError, ModelError
 from pm_mle.core.findings import Finding, Kind, warn
-from pm_mle.graph.problem import Problem
-from pm_mle.inference.scores import term_count
+from pm_mle.inference.covariance.scores import term_count
+from pm_mle.model.problem import Problem
 
 COLUMNS = ["looic", "looic_se", "p_loo", "pareto_k"]
 _MAX_POINTWISE = 500_000_000

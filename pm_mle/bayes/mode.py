@@ -12,11 +12,11 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
 from pm_mle.estimation.attempt import attempt, best_of
 from pm_mle.estimation.estimate import Estimate, estimate
-from pm_mle.estimation.starts import Restarts
+from pm_mle.estimation.starts.points import Restarts
+from pm_mle.estimation.starts.wide import WIDE
 from pm_mle.estimation.target import make_target
-from pm_mle.estimation.wide import WIDE
-from pm_mle.graph.initial import prior_draw
-from pm_mle.graph.problem import Problem
+from pm_mle.model.parameters.initial import prior_draw
+from pm_mle.model.problem import Problem
 from pm_mle.solver import Solution, minimize
 
 _STARTS, _FEW_STARTS = 16, 3

@@ -8,14 +8,14 @@ import pymc as pm
 import xarray as xr
 from nutpie.compiled_pyfunc import from_pyfunc
 
+from pm_mle.autodiff.analysis.structure import has_corners
 from pm_mle.bayes.draws import divergences
 from pm_mle.bayes.regions import Regions
 from pm_mle.bayes.unbounded import Peak, Unbounded
 from pm_mle.core.arrays import Array, cores, single_threaded_blas
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.graph.flat_prior import flat_elements
-from pm_mle.graph.structure import has_corners
 from pm_mle.likelihoods.predictors import Linear
+from pm_mle.model.parameters.flat_prior import flat_elements
 
 # With fewer cells in the design, Python's share of a gradient costs more than compiling does.
 _LARGE = 200_000

@@ -9,15 +9,15 @@ from scipy import special
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError, listing
 from pm_mle.core.findings import Kind
-from pm_mle.estimation.checks import find
+from pm_mle.estimation.diagnosis.checks import find
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.graph.flat_prior import flat_elements
-from pm_mle.graph.problem import Problem
-from pm_mle.graph.roles import parents
-from pm_mle.graph.transforms import narrows_support
-from pm_mle.inference.profiler import MAX_PROFILED, Profiler
-from pm_mle.inference.walk import Side
+from pm_mle.inference.profile.profiler import MAX_PROFILED, Profiler
+from pm_mle.inference.profile.walk import Side
 from pm_mle.likelihoods.predictors import Linear
+from pm_mle.model.parameters.flat_prior import flat_elements
+from pm_mle.model.parameters.transforms import narrows_support
+from pm_mle.model.problem import Problem
+from pm_mle.model.roles import parents
 
 _LEVELLING = (Kind.SEPARATION, Kind.NO_FINITE_MLE, Kind.NOT_IDENTIFIED, Kind.UNBOUNDED)
 # A sampler can be expected to cross the edge of a confidence region of this level.

@@ -8,8 +8,8 @@ import xarray as xr
 from pm_mle.bayes.at_draws import AtDraws
 from pm_mle.bayes.draws import another_model, group_of
 from pm_mle.core.arrays import Array
-from pm_mle.graph.copies import as_fitted
-from pm_mle.graph.problem import Problem
+from pm_mle.model.copies import as_fitted
+from pm_mle.model.problem import Problem
 
 # The attribute of a recorded log density that has no Jacobian in it, unlike PyMC's.
 NATURAL = {"scale": "natural"}

@@ -22,11 +22,11 @@ from pm_mle.bayes.unbounded import LATENT, Unsuitable
 from pm_mle.core.errors import ModelError, checked_seed, require_choice
 from pm_mle.core.findings import Finding, Kind, warn
 from pm_mle.core.limits import require_draws
-from pm_mle.graph.copies import as_fitted
-from pm_mle.graph.problem import Problem
-from pm_mle.graph.reading import read_problem
-from pm_mle.graph.roles import current_model
-from pm_mle.graph.stand_in import ONLY_A_SAMPLE, is_stand_in
+from pm_mle.model.copies import as_fitted
+from pm_mle.model.problem import Problem
+from pm_mle.model.reading import read_problem
+from pm_mle.model.roles import current_model
+from pm_mle.model.stand_in import ONLY_A_SAMPLE, is_stand_in
 from pm_mle.result import Fit, estimate_of
 
 _LOG = logging.getLogger("pm_mle")

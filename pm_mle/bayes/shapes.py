@@ -9,9 +9,9 @@ from pytensor.tensor.random.op import RNGConsumerOp
 
 from pm_mle.bayes.density import linear_squares
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.graph.flat_prior import FLAT_TAG
-from pm_mle.graph.problem import Problem
 from pm_mle.likelihoods.penalties import Penalised
+from pm_mle.model.parameters.flat_prior import FLAT_TAG
+from pm_mle.model.problem import Problem
 
 _MAY_HAVE_PEAKS = re.compile("Mixture|Custom|Interpolated")
 _LOG_CONCAVE = re.compile(

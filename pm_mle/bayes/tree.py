@@ -16,12 +16,12 @@ from pymc.backends.arviz import (
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
+from pm_mle.autodiff.expressions import placeholder, substitute
+from pm_mle.autodiff.program import evaluate
 from pm_mle.bayes.at_draws import AtDraws
 from pm_mle.bayes.provenance import NATURAL
 from pm_mle.core.arrays import Array
-from pm_mle.graph.expressions import placeholder, substitute
-from pm_mle.graph.problem import Problem
-from pm_mle.graph.program import evaluate
+from pm_mle.model.problem import Problem
 
 # Writing the tree to a file computes this many values, so larger groups are left to the user.
 MAX_POINTWISE = 50_000_000

@@ -7,17 +7,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from pm_mle.autodiff.analysis.structure import has_corners
+from pm_mle.autodiff.batches import at_points, has_loops
+from pm_mle.autodiff.functions import Function
+from pm_mle.autodiff.log_density import LogDensity
 from pm_mle.bayes.density import Density
 from pm_mle.bayes.propriety import REACH, endless_values
 from pm_mle.core.arrays import Array, single_threaded_blas
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.graph.batches import at_points, has_loops
-from pm_mle.graph.functions import Function, LogDensity
-from pm_mle.graph.problem import Problem
-from pm_mle.graph.structure import has_corners
 from pm_mle.inference.latent import marginal_of
 from pm_mle.likelihoods.general import General
 from pm_mle.likelihoods.penalties import Likelihood, Penalised
+from pm_mle.model.problem import Problem
 from pm_mle.solver import Box, Curvature, Objective, Quadratic, Status, minimize
 
 # Without a compiler, a loop costs about this many times what its size suggests.

@@ -12,7 +12,7 @@ from pm_mle.bayes.coverage import MISSED, RESAMPLE, with_coverage
 from pm_mle.bayes.draws import divergences
 from pm_mle.bayes.provenance import require_same_density
 from pm_mle.core.arrays import Array
-from pm_mle.graph.problem import Problem
+from pm_mle.model.problem import Problem
 
 UNTRUSTED = "the sampler cannot be trusted"
 SEVERAL = "the posterior has several modes"

@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 
-from pm_mle.builders.arithmetic import CONSTANTS, to_graph
+from pm_mle.autodiff.program import evaluate
+from pm_mle.builders.formula.arithmetic import CONSTANTS, to_graph
+from pm_mle.builders.formula.syntax import function_of, in_formula, parse, value_names
 from pm_mle.builders.origin import current_origin
-from pm_mle.builders.syntax import function_of, in_formula, parse, value_names
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, DataError, FormulaError, listing
-from pm_mle.core.spelling import first_stray, fold
-from pm_mle.core.table import Table
-from pm_mle.graph.program import evaluate
+from pm_mle.tables.spelling import first_stray, fold
+from pm_mle.tables.table import Table
 
 # What a valid value is, in words and as a test.
 type Demand = tuple[str, Callable[[Array], Array]]

@@ -4,15 +4,15 @@ import ast
 from typing import Any
 
 from pm_mle.builders.columns import Outcomes
-from pm_mle.builders.design import Design
-from pm_mle.builders.functions import AS_LEVELS, LEARNING
-from pm_mle.builders.grouping import Grouping
+from pm_mle.builders.formula.design import Design
+from pm_mle.builders.formula.functions import AS_LEVELS, LEARNING
+from pm_mle.builders.formula.syntax import function_of
+from pm_mle.builders.formula.variables import Variable
+from pm_mle.builders.groups.grouping import Grouping
 from pm_mle.builders.recipe import TableRecipe
-from pm_mle.builders.syntax import function_of
-from pm_mle.builders.variables import Variable
 from pm_mle.core.errors import ArgumentError, FormulaError
-from pm_mle.core.survey import survey
-from pm_mle.core.table import Table
+from pm_mle.distributed.subsample import survey
+from pm_mle.tables.table import Table
 
 _ALL_KNOTS = ({"knots", "lower_bound", "upper_bound"}, {"knots", "Boundary.knots"})
 

@@ -12,19 +12,19 @@ from pymc.distributions.distribution import support_point
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import applys_between
 
-from pm_mle.builders.arithmetic import CONSTANTS, to_graph
-from pm_mle.builders.design import Design
-from pm_mle.builders.formula_text import linear_terms, without_offsets
-from pm_mle.builders.group_terms import split_group_terms
-from pm_mle.builders.groups import RandomEffects
+from pm_mle.autodiff.kernels import scalar_op
+from pm_mle.autodiff.program import Program, evaluate
+from pm_mle.builders.formula.arithmetic import CONSTANTS, to_graph
+from pm_mle.builders.formula.design import Design
+from pm_mle.builders.formula.formula_text import linear_terms, without_offsets
+from pm_mle.builders.formula.syntax import parse, value_names
+from pm_mle.builders.groups.effects import RandomEffects
+from pm_mle.builders.groups.terms import split_group_terms
 from pm_mle.builders.priors import Priors, declare_parameter
 from pm_mle.builders.recipe import TableRecipe
-from pm_mle.builders.syntax import parse, value_names
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, DataError, FormulaError, listing, suggestion
-from pm_mle.core.table import Table
-from pm_mle.graph.kernels import scalar_op
-from pm_mle.graph.program import Program, evaluate
+from pm_mle.tables.table import Table
 
 _BOOLEAN_SUM = (
     "A sum of comparisons would be their logical or. Write 1 * (x > 0) + (x > 1) to count them."

@@ -11,18 +11,18 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.math import invprobit
 
-from pm_mle.builders.arithmetic import split_formula
 from pm_mle.builders.columns import COUNT, POSITIVE, Numbers, Outcomes, split_counts
+from pm_mle.builders.formula.arithmetic import split_formula
+from pm_mle.builders.formula.syntax import in_formula
 from pm_mle.builders.frames import stand_in_table
 from pm_mle.builders.means import ArithmeticMean, CallableMean, LinearMean, Mean
 from pm_mle.builders.priors import Priors
 from pm_mle.builders.recipe import TableRecipe
-from pm_mle.builders.syntax import in_formula
 from pm_mle.core.errors import ArgumentError, DataError, FormulaError, listing, require_choice
 from pm_mle.core.partitions import is_dask_frame
 from pm_mle.core.recipe import Call
-from pm_mle.core.table import Table
-from pm_mle.graph.stand_in import StandIn, guard
+from pm_mle.model.stand_in import StandIn, guard
+from pm_mle.tables.table import Table
 
 # Each link's inverse, and the centre and spread of a typical predictor, for weak priors.
 _LINKS: dict[str, tuple[Callable[[Any], Any], float, float]] = {

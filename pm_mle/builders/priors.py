@@ -13,12 +13,12 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RNGConsumerOp
 
-from pm_mle.builders.packing import Moments, moments
+from pm_mle.autodiff.program import evaluate
+from pm_mle.builders.formula.packing import Moments, moments
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, require_choice, suggestion
-from pm_mle.graph.flat_prior import FLAT_TAG, FlatPrior, VectorInterval, is_flat
-from pm_mle.graph.program import evaluate
-from pm_mle.graph.transforms import default_steps, is_interval, limits
+from pm_mle.model.parameters.flat_prior import FLAT_TAG, FlatPrior, VectorInterval, is_flat
+from pm_mle.model.parameters.transforms import default_steps, is_interval, limits
 
 # A weak prior lets one standard deviation of a column move the predictor by about this many of
 # its own, as in Gelman, Hill and Vehtari's (2020) defaults.

@@ -6,13 +6,13 @@ from typing import Any, Protocol
 
 import pytensor
 
-from pm_mle.builders.design import Design
-from pm_mle.builders.grouping import Grouping
+from pm_mle.builders.formula.design import Design
+from pm_mle.builders.formula.vetting import require_listed
+from pm_mle.builders.groups.grouping import Grouping
 from pm_mle.builders.origin import current_origin
-from pm_mle.builders.vetting import require_listed
 from pm_mle.core.arrays import Array
 from pm_mle.core.recipe import RECIPE_TAG, Call, Rows, Term
-from pm_mle.core.table import Table
+from pm_mle.tables.table import Table
 
 
 class Piece(Protocol):

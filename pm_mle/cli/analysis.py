@@ -12,8 +12,8 @@ from pm_mle.cli.messages import as_options, flag, tell
 from pm_mle.cli.options import Declaring, Fitting, Sampling, Showing
 from pm_mle.core.errors import require_count
 from pm_mle.core.limits import require_draws
-from pm_mle.files.folder import notes_on_codes, read_folder, without_codes
-from pm_mle.files.reading import Reading
+from pm_mle.tables.files.folder import notes_on_codes, read_folder, without_codes
+from pm_mle.tables.files.reading import Reading
 
 if TYPE_CHECKING:
     from pm_mle.core.arrays import Array

@@ -23,8 +23,8 @@ from pm_mle.cli.options import (
     ShowingOptions,
 )
 from pm_mle.core.atomic import HTML, NETCDF
-from pm_mle.files.folder import scheduling
-from pm_mle.files.reading import Reading
+from pm_mle.tables.files.folder import scheduling
+from pm_mle.tables.files.reading import Reading
 
 _HELP = """Maximum likelihood for a data file and a formula, or for a PyMC model.
 

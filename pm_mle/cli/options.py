@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Group, Parameter
 
-from pm_mle.files.reading import Reading
+from pm_mle.tables.files.reading import Reading
 
 
 def _flattened(title: str, place: int) -> Parameter:

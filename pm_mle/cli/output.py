@@ -13,8 +13,8 @@ from pm_mle.cli.options import Showing
 from pm_mle.cli.tables import strict_json
 from pm_mle.core.errors import listing
 from pm_mle.core.text import printable
-from pm_mle.reporting.overview import formatted
-from pm_mle.reporting.text import as_text, comparison_text, text_table
+from pm_mle.display.overview import formatted
+from pm_mle.display.text import as_text, comparison_text, text_table
 from pm_mle.result import auxiliary_of, overview_of
 
 _STATISTICS = ("loglik", "aic", "aicc", "bic", "nobs", "n_params", "loss")

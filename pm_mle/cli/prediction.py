@@ -8,7 +8,7 @@ import pandas as pd
 import pm_mle as mle
 from pm_mle.cli import sources
 from pm_mle.cli.messages import tell
-from pm_mle.files.reading import Reading
+from pm_mle.tables.files.reading import Reading
 
 
 def predictions(

@@ -15,12 +15,12 @@ from pm_mle.cli import values
 from pm_mle.cli.messages import flag
 from pm_mle.cli.options import Declaring
 from pm_mle.core.atomic import as_path, require_ending, require_writable
-from pm_mle.files.folder import PARQUET
-from pm_mle.files.reading import Reading
-from pm_mle.files.source import STANDARD_INPUT
+from pm_mle.tables.files.folder import PARQUET
+from pm_mle.tables.files.reading import Reading
+from pm_mle.tables.files.source import STANDARD_INPUT
 
 if TYPE_CHECKING:
-    from pm_mle.files.sheet import Sheet
+    from pm_mle.tables.files.sheet import Sheet
 
 _OWN_OPTIONS = {"gaussian": ("sigma", "weights"), "bernoulli": ("link", "trials", "success")}
 _PER_ROW = ("sigma", "weights", "offset", "trials")
@@ -99,7 +99,7 @@ def model_from_code(file: Path) -> Any:
 @contextmanager
 def data_file(file: Path, reading: Reading, mentions: str) -> Iterator["Sheet"]:
     """A file's table, with advice added to an error that may come from how it was read."""
-    from pm_mle.files.sheet import read_file
+    from pm_mle.tables.files.sheet import read_file
 
     sheet = read_file(file, reading, mentions)
     try:

@@ -65,8 +65,8 @@ def distribution(option: str, text: str) -> Any:
     import pymc as pm
     from pymc.distributions.distribution import support_point
 
-    from pm_mle.builders.arithmetic import parse
-    from pm_mle.graph.program import evaluate
+    from pm_mle.autodiff.program import evaluate
+    from pm_mle.builders.formula.arithmetic import parse
     from pm_mle.storage.priors import DISTRIBUTIONS
 
     unreadable = ArgumentError(

@@ -90,3 +90,10 @@ def stack_columns(columns: Sequence[Array], rows: int) -> Array:
 
     map_blocks(fill, rows, len(columns))
     return matrix
+
+
+def widened(matrix: Array, columns: Array, size: int) -> Array:
+    """A matrix over some coordinates, with zeros for the others."""
+    whole = np.zeros((len(matrix), size))
+    whole[:, columns] = matrix
+    return whole

@@ -6,14 +6,18 @@ import numpy as np
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.findings import Kind
-from pm_mle.estimation.bounds import off_idle_bounds, off_singular_ridge, settled_at_bounds
+from pm_mle.estimation.diagnosis.bounds import (
+    off_idle_bounds,
+    off_singular_ridge,
+    settled_at_bounds,
+)
+from pm_mle.estimation.diagnosis.runaway import exploding
+from pm_mle.estimation.diagnosis.singular import solve_with_groups
 from pm_mle.estimation.information import examine
 from pm_mle.estimation.optimum import Optimum
-from pm_mle.estimation.pilot import confirmed_by_pilot, pilot_target
-from pm_mle.estimation.runaway import exploding
-from pm_mle.estimation.singular import solve_with_groups
+from pm_mle.estimation.starts.subsample import confirmed_by_pilot, pilot_target
+from pm_mle.estimation.starts.wide import WIDE, propose, untie
 from pm_mle.estimation.target import Target
-from pm_mle.estimation.wide import WIDE, propose, untie
 from pm_mle.solver import Curvature, Quadratic, Solution, Status, minimize, round_corners
 
 # For all that follows a failed first attempt, in the units of Target.iteration_cost.

@@ -10,6 +10,7 @@ import numpy as np
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.findings import Kind
+from pm_mle.estimation.diagnosis.unusable import refuse_edge_values, unusable_start
 from pm_mle.estimation.information import Information
 from pm_mle.estimation.linear import solve_linear
 from pm_mle.estimation.optimum import Optimum
@@ -17,10 +18,9 @@ from pm_mle.estimation.partitioned import solve_partitioned
 from pm_mle.estimation.scale import collapsed_limit, with_factor
 from pm_mle.estimation.search import search
 from pm_mle.estimation.target import Target
-from pm_mle.estimation.unusable import refuse_edge_values, unusable_start
-from pm_mle.graph.problem import Problem
-from pm_mle.graph.scale_factor import LogFactor
 from pm_mle.likelihoods.partitioned import Partitioned
+from pm_mle.model.problem import Problem
+from pm_mle.model.scale_factor import LogFactor
 from pm_mle.solver import Status
 
 

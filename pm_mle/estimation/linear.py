@@ -6,15 +6,15 @@ import numpy as np
 import scipy.linalg
 import scipy.optimize
 
-from pm_mle.core.arrays import Array, stack_columns
+from pm_mle.core.arrays import Array, stack_columns, widened
 from pm_mle.core.findings import Kind
 from pm_mle.estimation.information import Information, examine
 from pm_mle.estimation.optimum import Optimum
-from pm_mle.estimation.pilot import RUN, pilot_rows
-from pm_mle.estimation.separation import Separation, find_separation
+from pm_mle.estimation.separation.directions import Separation, find_separation
+from pm_mle.estimation.starts.subsample import RUN, pilot_rows
 from pm_mle.estimation.target import Target
 from pm_mle.likelihoods.families import Binomial, Squares
-from pm_mle.likelihoods.predictors import Linear, widened
+from pm_mle.likelihoods.predictors import Linear
 from pm_mle.likelihoods.regression import Regression
 from pm_mle.solver import Box, Curvature, Quadratic, Solution, Status, minimize
 

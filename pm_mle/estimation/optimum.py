@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pm_mle.core.arrays import Array
 from pm_mle.core.findings import Kind
 from pm_mle.estimation.information import Information
-from pm_mle.estimation.separation import Separation
+from pm_mle.estimation.separation.directions import Separation
 from pm_mle.estimation.target import Target
 from pm_mle.solver import Solution
 

@@ -11,8 +11,8 @@ from pm_mle.core.findings import Kind
 from pm_mle.estimation.attempt import examined
 from pm_mle.estimation.linear import FIRM_SLOPE, solve_linear
 from pm_mle.estimation.optimum import Optimum
+from pm_mle.estimation.separation.by_parts import separated_limit
 from pm_mle.estimation.target import Target
-from pm_mle.estimation.witnesses import separated_limit
 from pm_mle.likelihoods.families import Binomial, Squares
 from pm_mle.likelihoods.partitioned import Partitioned
 from pm_mle.likelihoods.regression import Regression

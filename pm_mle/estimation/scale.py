@@ -4,10 +4,10 @@ import numpy as np
 from scipy.optimize import brentq
 
 from pm_mle.core.arrays import Array
-from pm_mle.graph.observations import OneScale
-from pm_mle.graph.scale_factor import LogFactor
 from pm_mle.likelihoods.families import Squares
 from pm_mle.likelihoods.regression import Regression
+from pm_mle.model.observations import OneScale
+from pm_mle.model.scale_factor import LogFactor
 from pm_mle.solver import Box, minimize
 
 

@@ -17,11 +17,11 @@ from pm_mle.estimation.attempt import (
     is_exact,
     ties,
 )
-from pm_mle.estimation.diagnosis import diagnose
+from pm_mle.estimation.diagnosis.irregular import diagnose
 from pm_mle.estimation.optimum import Optimum
-from pm_mle.estimation.starts import Restarts, first_start
+from pm_mle.estimation.starts.points import Restarts, first_start
+from pm_mle.estimation.starts.wide import WIDE
 from pm_mle.estimation.target import Target
-from pm_mle.estimation.wide import WIDE
 from pm_mle.likelihoods.families import Squares
 from pm_mle.likelihoods.penalties import Likelihood, Penalised
 from pm_mle.likelihoods.regression import Regression

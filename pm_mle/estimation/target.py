@@ -6,20 +6,20 @@ from functools import cached_property
 
 import numpy as np
 
+from pm_mle.autodiff.analysis.structure import has_corners
+from pm_mle.autodiff.log_density import LogDensity
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, ModelError, listing, suggestion
-from pm_mle.graph.densities import log_densities
-from pm_mle.graph.flat_prior import is_flat
-from pm_mle.graph.functions import LogDensity
-from pm_mle.graph.observations import Observations, OneScale
-from pm_mle.graph.problem import Problem
-from pm_mle.graph.structure import has_corners
 from pm_mle.likelihoods.families import Binomial, Squares
 from pm_mle.likelihoods.general import General
 from pm_mle.likelihoods.marginal import Marginal
 from pm_mle.likelihoods.partitioned import Partitioned
 from pm_mle.likelihoods.penalties import Jeffreys, Likelihood, Penalised
 from pm_mle.likelihoods.regression import Regression
+from pm_mle.model.densities import log_densities
+from pm_mle.model.observations import Observations, OneScale
+from pm_mle.model.parameters.flat_prior import is_flat
+from pm_mle.model.problem import Problem
 from pm_mle.solver import Box, Solution, minimize
 
 type Penalty = str | Iterable[str] | None

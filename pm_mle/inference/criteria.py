@@ -8,8 +8,8 @@ import numpy as np
 from pm_mle.core.errors import ArgumentError, listing
 from pm_mle.core.findings import Kind
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.graph.problem import Partitioning
 from pm_mle.likelihoods.families import Binomial, Squares
+from pm_mle.model.problem import Partitioning
 
 
 def observation_count(estimate: Estimate) -> float:

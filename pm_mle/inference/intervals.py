@@ -11,7 +11,7 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, require_choice
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.approximation import Fitted
-from pm_mle.inference.profiler import Profiler
+from pm_mle.inference.profile.profiler import Profiler
 from pm_mle.inference.quantities import Quantity, read_quantity, takes
 from pm_mle.inference.region import WaldRegion
 from pm_mle.inference.wald import delta_errors, delta_table, p_values, quantile, wald_table

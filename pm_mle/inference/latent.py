@@ -6,20 +6,20 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from pm_mle.autodiff.expressions import substitute
+from pm_mle.autodiff.functions import Function
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.estimation.target import make_target
-from pm_mle.graph.binding import row_counts
-from pm_mle.graph.expressions import substitute
-from pm_mle.graph.functions import Function
-from pm_mle.graph.initial import label_variable
-from pm_mle.graph.new_groups import Unseen
-from pm_mle.graph.roles import parents
-from pm_mle.graph.sparsity import read_slots
 from pm_mle.likelihoods.marginal import Marginal
 from pm_mle.likelihoods.marginal.factors import columns_of_inverse
 from pm_mle.likelihoods.marginal.integral import Laplace
+from pm_mle.model.binding import row_counts
+from pm_mle.model.latent.new_groups import Unseen
+from pm_mle.model.latent.sparsity import read_slots
+from pm_mle.model.parameters.initial import label_variable
+from pm_mle.model.roles import parents
 
 # In standard errors.
 _STEP = 1e-3

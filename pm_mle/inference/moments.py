@@ -8,7 +8,7 @@ import numpy as np
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.graph.laws import Responses
+from pm_mle.model.laws import Responses
 
 # Values of the responses, each with a weight for each row.
 type Outcomes = Iterator[tuple[Responses, Array]]

@@ -12,17 +12,17 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pm_mle.builders.arithmetic import parse, to_graph, value_names
+from pm_mle.autodiff.functions import Function, Inputs
+from pm_mle.autodiff.program import Data, evaluate
+from pm_mle.builders.formula.arithmetic import parse, to_graph, value_names
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, FormulaError, listing, suggestion
 from pm_mle.core.findings import Kind
 from pm_mle.core.limits import require_formula
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.graph.functions import Function, Inputs
-from pm_mle.graph.initial import label_variable
-from pm_mle.graph.program import Data, evaluate
-from pm_mle.graph.quantities import Symbols
 from pm_mle.inference.ranges import can_take
+from pm_mle.model.parameters.initial import label_variable
+from pm_mle.model.quantities import Symbols
 
 
 @dataclass(frozen=True)

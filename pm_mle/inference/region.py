@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from pm_mle.core.arrays import Array
+from pm_mle.core.arrays import Array, widened
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.estimation.target import Target
+from pm_mle.inference.profile.ridge import Ridge, Station
+from pm_mle.inference.profile.walk import Walk
 from pm_mle.inference.quantities import Quantity
-from pm_mle.inference.ridge import Ridge, Station
-from pm_mle.inference.walk import Walk
-from pm_mle.likelihoods.predictors import Selection, widened
+from pm_mle.likelihoods.predictors import Selection
 from pm_mle.solver import Curvature, Quadratic
 
 # Each approach to a value closes at least four fifths of the gap.

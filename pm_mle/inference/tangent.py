@@ -10,15 +10,14 @@ import pandas as pd
 import pytensor.tensor as pt
 import scipy.sparse
 
+from pm_mle.autodiff.functions import Function, Inputs
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
 from pm_mle.core.findings import Kind
 from pm_mle.core.parameters import Parameters
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.graph.functions import Function, Inputs
-from pm_mle.graph.quantities import Symbols
 from pm_mle.inference.approximation import Approximation
-from pm_mle.inference.hypotheses import joint_test
+from pm_mle.inference.hypotheses.tests import joint_test
 from pm_mle.inference.quantities import (
     function_of,
     hypothesis_graphs,
@@ -26,6 +25,7 @@ from pm_mle.inference.quantities import (
     testing_point,
 )
 from pm_mle.inference.ranges import can_take
+from pm_mle.model.quantities import Symbols
 from pm_mle.solver import Box
 
 # A larger Deterministic most likely has a value for each row, and would swell the record.

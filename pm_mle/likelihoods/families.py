@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from pm_mle.core.arrays import EPS, Array
-from pm_mle.likelihoods.links import Link
+from pm_mle.families.links import Link
 
 _LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
 

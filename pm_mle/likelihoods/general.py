@@ -7,8 +7,8 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from pm_mle.core.arrays import Array, in_threads, row_blocks
-from pm_mle.likelihoods.predictors import Differentiable, widened
+from pm_mle.core.arrays import Array, in_threads, row_blocks, widened
+from pm_mle.likelihoods.predictors import Differentiable
 from pm_mle.solver import ERROR_CONDITION, Curvature, Quadratic, refined
 
 # A density has many intermediate values, so its blocks are those of a design this wide.

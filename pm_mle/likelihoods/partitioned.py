@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from pm_mle.core.arrays import Array
+from pm_mle.core.arrays import Array, widened
 from pm_mle.likelihoods.families import Squares
 from pm_mle.likelihoods.general import General
-from pm_mle.likelihoods.predictors import Differentiable, widened
+from pm_mle.likelihoods.predictors import Differentiable
 from pm_mle.likelihoods.regression import Regression
 from pm_mle.solver import Curvature, Quadratic, refined
 

@@ -5,9 +5,9 @@ from typing import Protocol
 
 import numpy as np
 
-from pm_mle.core.arrays import Array, map_blocks
+from pm_mle.core.arrays import Array, map_blocks, widened
 from pm_mle.likelihoods.families import Binomial
-from pm_mle.likelihoods.predictors import Differentiable, widened
+from pm_mle.likelihoods.predictors import Differentiable
 from pm_mle.likelihoods.regression import Regression
 from pm_mle.solver import Curvature, Objective, Quadratic
 

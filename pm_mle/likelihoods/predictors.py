@@ -94,10 +94,3 @@ class Selection:
     def pullback(self, point: Array, weights: Array) -> Array:
         count = len(self.whole(point))
         return self.whole.pullback(point, np.bincount(np.arange(count)[self.rows], weights, count))
-
-
-def widened(matrix: Array, columns: Array, size: int) -> Array:
-    """A matrix over some coordinates, with zeros for the others."""
-    whole = np.zeros((len(matrix), size))
-    whole[:, columns] = matrix
-    return whole

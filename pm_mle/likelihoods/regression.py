@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pm_mle.core.arrays import Array, in_threads, map_blocks, row_blocks
+from pm_mle.core.arrays import Array, in_threads, map_blocks, row_blocks, widened
 from pm_mle.likelihoods.factored import Factored
 from pm_mle.likelihoods.families import Binomial, Family, Squares
-from pm_mle.likelihoods.predictors import Differentiable, Linear, Selection, widened
+from pm_mle.likelihoods.predictors import Differentiable, Linear, Selection
 from pm_mle.solver import ERROR_CONDITION, Curvature, Quadratic, refined
 
 # Up to this many cells in the Jacobian, QR costs too little to be worth avoiding.

@@ -14,7 +14,7 @@ from pm_mle.bayes.draws import parameter_draws
 from pm_mle.bayes.verdicts import without_remedy
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError
-from pm_mle.inference.profiler import Profiler
+from pm_mle.inference.profile.profiler import Profiler
 from pm_mle.plots import canvas
 from pm_mle.plots.curves import Curve, extended, trace
 from pm_mle.result import Fit, Names, estimate_of

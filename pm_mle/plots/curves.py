@@ -7,7 +7,7 @@ from scipy.interpolate import Akima1DInterpolator
 
 from pm_mle.core.arrays import Array
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.inference.profiler import Profiler
+from pm_mle.inference.profile.profiler import Profiler
 from pm_mle.inference.wald import quantile
 
 # In the units of Target.iteration_cost: where thirty refits for each curve would be felt.

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import Error, ModelError, listing
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.inference.prediction import fitted_means
+from pm_mle.inference.prediction.means import fitted_means
 from pm_mle.inference.wald import require_probability
 from pm_mle.likelihoods.families import Binomial
 from pm_mle.plots import canvas, points

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, ModelError, suggestion
-from pm_mle.graph.prediction import kept_rows
 from pm_mle.inference.wald import require_probability
+from pm_mle.model.prediction import kept_rows
 from pm_mle.plots import canvas, points
 from pm_mle.plots.covariates import Covariate, Design
 from pm_mle.plots.group_means import GroupMeans

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from pytensor.graph.traversal import ancestors
 
+from pm_mle.autodiff.expressions import substitute
+from pm_mle.autodiff.functions import Function
 from pm_mle.core.arrays import Array
-from pm_mle.graph.expressions import substitute
-from pm_mle.graph.functions import Function
-from pm_mle.graph.standardised import Standardised
 from pm_mle.inference.latent import predicted, with_modes
-from pm_mle.inference.prediction import confidence_rows
+from pm_mle.inference.prediction.means import confidence_rows
 from pm_mle.inference.wald import quantile
+from pm_mle.model.latent.standardised import Standardised
 from pm_mle.plots.means import Means
 
 

@@ -7,12 +7,12 @@ import numpy as np
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
+from pm_mle.autodiff.expressions import reached
+from pm_mle.autodiff.program import evaluate
 from pm_mle.core.arrays import Array
-from pm_mle.graph.binding import containers
-from pm_mle.graph.expressions import reached
-from pm_mle.graph.prediction import kept_rows
-from pm_mle.graph.problem import Problem
-from pm_mle.graph.program import evaluate
+from pm_mle.model.binding import containers
+from pm_mle.model.prediction import kept_rows
+from pm_mle.model.problem import Problem
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from arviz_stats.base import array_stats
 
+from pm_mle.autodiff.expressions import distribution_name
+from pm_mle.autodiff.functions import Function
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.graph.expressions import distribution_name
-from pm_mle.graph.functions import Function
-from pm_mle.graph.prediction import Expressions
-from pm_mle.inference.prediction import fitted_means, predict, probabilities
+from pm_mle.families.links import LINKS
+from pm_mle.inference.prediction.means import fitted_means, predict, probabilities
 from pm_mle.likelihoods.families import Binomial, Squares
-from pm_mle.likelihoods.links import LINKS
+from pm_mle.model.prediction import Expressions
 from pm_mle.plots.posterior import Draws
 
 # Draws behind a band: fewer where each costs a pass over many rows, or a change of coordinates.

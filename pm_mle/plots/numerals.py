@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from pm_mle.reporting.overview import number
+from pm_mle.display.overview import number
 
 
 def typographic(text: str) -> str:

@@ -10,7 +10,7 @@ from pm_mle.bayes.draws import group_of, parameter_draws
 from pm_mle.bayes.provenance import model_at_draws
 from pm_mle.bayes.verdicts import checked, distrust, statistics, without_remedy
 from pm_mle.core.arrays import Array
-from pm_mle.graph.problem import Problem
+from pm_mle.model.problem import Problem
 
 
 @dataclass(frozen=True)

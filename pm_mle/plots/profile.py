@@ -10,8 +10,8 @@ from scipy.optimize import brentq
 
 from pm_mle.core.errors import ArgumentError, ModelError, listing
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.inference.profile import Profile
-from pm_mle.inference.profiler import Profiler, threshold
+from pm_mle.inference.profile.curves import Profile
+from pm_mle.inference.profile.profiler import Profiler, threshold
 from pm_mle.inference.wald import require_probability, wald_table
 from pm_mle.plots import canvas
 from pm_mle.plots.curves import Curve, refined, trace

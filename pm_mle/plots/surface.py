@@ -8,8 +8,8 @@ from scipy.interpolate import Akima1DInterpolator, PchipInterpolator
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError, listing
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.inference.profiler import Profiler
-from pm_mle.inference.ridge import Ridge, Station
+from pm_mle.inference.profile.profiler import Profiler
+from pm_mle.inference.profile.ridge import Ridge, Station
 from pm_mle.likelihoods.penalties import Penalised, Spring
 from pm_mle.plots.curves import HIGHER, Curve, extended, is_costly, trace
 

@@ -14,13 +14,13 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.findings import Finding, Kind
 from pm_mle.core.parameters import Parameters, Variable
 from pm_mle.core.tally import Tally
+from pm_mle.display.record import Record
 from pm_mle.estimation.estimate import Covariance, Residual
 from pm_mle.estimation.information import Information
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.inference.approximation import Approximation
 from pm_mle.inference.sigma import TabulatedSigma
 from pm_mle.inference.tangent import Tangent
-from pm_mle.reporting.record import Record
 from pm_mle.solver import Box, Quadratic, Solution, Status
 from pm_mle.storage.fingerprint import Fingerprint
 from pm_mle.storage.forms import FORMS, form_of

@@ -7,13 +7,13 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.basic import VonMisesRV
 
+from pm_mle.autodiff.functions import Function
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError, listing
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.estimation.target import Target
-from pm_mle.graph.densities import log_densities
-from pm_mle.graph.functions import Function
-from pm_mle.graph.problem import Problem
+from pm_mle.model.densities import log_densities
+from pm_mle.model.problem import Problem
 from pm_mle.solver import Box
 
 # How far towards the start each point lies. A maximum alone is blind to small changes of model.

@@ -13,9 +13,9 @@ from pm_mle.builders import bernoulli, gaussian
 from pm_mle.builders.origin import rebuilding
 from pm_mle.core.errors import ModelError, listing
 from pm_mle.core.recipe import Origin, Rows
-from pm_mle.core.table import Column
-from pm_mle.graph.problem import Problem
+from pm_mle.model.problem import Problem
 from pm_mle.storage.priors import Prior, prior_of
+from pm_mle.tables.table import Column
 
 _BUILDERS: dict[str, Callable[..., pm.Model]] = {"gaussian": gaussian, "bernoulli": bernoulli}
 

@@ -6,9 +6,9 @@ import pymc as pm
 
 from pm_mle.core.atomic import PathLike
 from pm_mle.core.errors import Error, ModelError
-from pm_mle.graph.roles import current_model
+from pm_mle.display.record import Saved
 from pm_mle.inference.latent import no_latent
-from pm_mle.reporting.record import Saved
+from pm_mle.model.roles import current_model
 from pm_mle.result import Fit
 from pm_mle.storage.netcdf import read, reading
 from pm_mle.storage.setup import restore

@@ -9,9 +9,9 @@ from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RNGConsumerOp
 
+from pm_mle.autodiff.expressions import distribution, distribution_name
+from pm_mle.autodiff.program import evaluate
 from pm_mle.core.errors import ModelError
-from pm_mle.graph.expressions import distribution, distribution_name
-from pm_mle.graph.program import evaluate
 
 # The arguments of each ``.dist()``, in the order in which its operation takes them. The operation
 # holds the reciprocal of one marked "1/", and zero in the place of "_".

@@ -8,17 +8,17 @@ import numpy as np
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import Error, ModelError
 from pm_mle.core.options import Options
-from pm_mle.core.table import Column, Table
 from pm_mle.core.tally import Tally
+from pm_mle.distributed.reading import without_rows
 from pm_mle.estimation.estimate import Estimate, estimate
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.target import Target, make_target
 from pm_mle.fitting import pose, reading_arguments
-from pm_mle.graph.partitioned import without_rows
-from pm_mle.graph.reading import read_template
+from pm_mle.model.reading import read_template
 from pm_mle.solver import Curvature
 from pm_mle.storage.fingerprint import Fingerprint, fingerprint
 from pm_mle.storage.formula import Formula, formula_of, used_columns
+from pm_mle.tables.table import Column, Table
 
 
 @dataclass(frozen=True)

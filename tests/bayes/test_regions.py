@@ -16,7 +16,7 @@ from scipy import special, stats
 import pm_mle as mle
 from pm_mle.bayes.mode import searched_modes
 from pm_mle.bayes.regions import Regions
-from pm_mle.graph.reading import read_problem
+from pm_mle.model.reading import read_problem
 from tests.support import quiet_fit
 
 PUROMYCIN = Path(__file__).parents[2] / "models" / "data" / "puromycin.csv"

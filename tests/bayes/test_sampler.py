@@ -15,7 +15,7 @@ from scipy import integrate, special, stats
 import pm_mle as mle
 from pm_mle.bayes.density import Density
 from pm_mle.bayes.mode import posterior_mode
-from pm_mle.graph.reading import read_problem
+from pm_mle.model.reading import read_problem
 from tests.support import quiet_fit
 
 METROPOLIS = "independence Metropolis"

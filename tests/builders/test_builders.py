@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import pm_mle as mle
-from pm_mle.builders.arithmetic import to_graph
-from pm_mle.builders.syntax import parse, value_names
-from pm_mle.graph.program import evaluate
+from pm_mle.autodiff.program import evaluate
+from pm_mle.builders.formula.arithmetic import to_graph
+from pm_mle.builders.formula.syntax import parse, value_names
 from tests.support import is_linear, least_squares, quiet_fit, scipy_mle
 
 ORDERED = pd.Categorical(["high", "low", "low", "low"], ["low", "high"], ordered=True)

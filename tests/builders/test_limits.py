@@ -8,10 +8,10 @@ import pytest
 from formulaic import Formula
 
 import pm_mle as mle
-from pm_mle.builders.expansion import term_widths
-from pm_mle.builders.first_syntax import read_first_terms
-from pm_mle.builders.terms import label_of, read_terms
-from pm_mle.builders.variables import Variable
+from pm_mle.builders.formula.expansion import term_widths
+from pm_mle.builders.formula.first_syntax import read_first_terms
+from pm_mle.builders.formula.terms import label_of, read_terms
+from pm_mle.builders.formula.variables import Variable
 
 NAMES = [f"x{index}" for index in range(40)]
 

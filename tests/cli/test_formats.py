@@ -20,10 +20,10 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import pm_mle as mle
-from pm_mle.core.table import Table
-from pm_mle.files import source
-from pm_mle.files.reading import Reading
-from pm_mle.files.sheet import read_file
+from pm_mle.tables.files import source
+from pm_mle.tables.files.reading import Reading
+from pm_mle.tables.files.sheet import read_file
+from pm_mle.tables.table import Table
 
 FRAME = pd.DataFrame({"x": [1.0, 2, 3, 4, 5, 6], "y": [2.5, 3.25, 6.5, 7.75, 9.5, 12.5]})
 CSV = FRAME.to_csv(index=False).encode()

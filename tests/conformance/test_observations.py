@@ -11,9 +11,9 @@ from pymc.pytensorf import find_rng_nodes
 from pytensor.graph.replace import clone_replace
 
 import pm_mle as mle
-from pm_mle.graph.batches import at_points
-from pm_mle.graph.program import without_compiler
-from pm_mle.graph.reading import read_problem
+from pm_mle.autodiff.batches import at_points
+from pm_mle.autodiff.program import without_compiler
+from pm_mle.model.reading import read_problem
 from tests.conformance.distributions import ARGUMENTS, BASE_CLASSES, WHOLE, declare
 from tests.conformance.peers import differences, evaluator
 

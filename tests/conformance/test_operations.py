@@ -13,9 +13,10 @@ from pytensor.gradient import disconnected_grad, grad_clip, grad_scale, zero_gra
 from pytensor.tensor import fft
 from pytensor.tensor.signal import convolve1d
 
-from pm_mle.graph.batches import at_points
-from pm_mle.graph.functions import Function, Inputs, LogDensity
-from pm_mle.graph.structure import is_separable
+from pm_mle.autodiff.analysis.structure import is_separable
+from pm_mle.autodiff.batches import at_points
+from pm_mle.autodiff.functions import Function, Inputs
+from pm_mle.autodiff.log_density import LogDensity
 from tests.conformance.peers import differences, evaluator
 
 # PyTensor calls NumPy's FFT in an old way.

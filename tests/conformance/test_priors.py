@@ -16,7 +16,7 @@ from pymc.logprob.basic import conditional_logp
 from scipy.optimize import isotonic_regression
 
 import pm_mle as mle
-from pm_mle.graph.program import without_compiler
+from pm_mle.autodiff.program import without_compiler
 from tests.conformance.distributions import ARGUMENTS, declare
 from tests.conformance.peers import evaluator
 from tests.support import quiet_fit

@@ -12,8 +12,8 @@ from scipy import stats
 
 import pm_mle as mle
 from models import puromycin
-from pm_mle.inference.refits import refit
-from pm_mle.inference.resampling import Resampler
+from pm_mle.inference.bootstrap.refits import refit
+from pm_mle.inference.bootstrap.resampling import Resampler
 from tests.references import table
 
 

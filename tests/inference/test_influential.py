@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import pm_mle as mle
-from pm_mle.inference.outliers import count_far, extremes, far_residuals
+from pm_mle.inference.influence.outliers import count_far, extremes, far_residuals
 from tests.support import finding, kinds, quiet_fit
 
 

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import pm_mle as mle
-from pm_mle.graph.functions import Function, Inputs
+from pm_mle.autodiff.functions import Function, Inputs
 from tests.support import finding, kinds, quiet_fit
 
 

@@ -10,8 +10,8 @@ import pytest
 import scipy.stats
 
 import pm_mle as mle
-from pm_mle.builders import vetting
-from pm_mle.graph.program import evaluate, without_compiler
+from pm_mle.autodiff.program import evaluate, without_compiler
+from pm_mle.builders.formula import vetting
 from pm_mle.result import estimate_of, has_model
 from pm_mle.solver import Box
 from pm_mle.storage import netcdf

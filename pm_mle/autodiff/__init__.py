@@ -1,0 +1,1 @@
+"""An interpreter of PyTensor graphs, with their derivatives."""

@@ -1,0 +1,1 @@
+"""Proofs of structure, from a graph's operations and never from its values."""

@@ -1,0 +1,110 @@
+"""Runs a program at many points at once. Every value that varies gains a leading axis."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.scalar.loop import ScalarLoop
+from pytensor.scan.op import Scan
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.math import All, Max, Min, Sum
+from pytensor.tensor.math import Any as AnyOf
+
+from pm_mle.autodiff.analysis.structure import linear_inputs, only_copies, sources
+from pm_mle.autodiff.functions import Function
+from pm_mle.autodiff.kernels import is_dot, scalar_op, shuffle
+from pm_mle.autodiff.program import Program, Step
+from pm_mle.core.arrays import Array, in_threads
+
+# The most numbers in one intermediate value, so that a batch stays in the cache.
+_BATCH_CELLS = 60_000
+_REDUCTIONS: dict[type, Any] = {Sum: np.sum, Max: np.max, Min: np.min, All: np.all, AnyOf: np.any}
+
+
+def has_loops(program: Program) -> bool:
+    """Whether it holds a recursion or a series, which is slow without a compiler."""
+    ops = (step.node.op for step in program.steps)
+    return any(isinstance(op, Scan) or isinstance(scalar_op(op), ScalarLoop) for op in ops)
+
+
+def batch_size(program: Program) -> int:
+    """How many points to run at once."""
+    largest = max((np.prod(program.shapes[slot]) for slot in program.varying), default=1)
+    return 1 if program.elastic else max(int(_BATCH_CELLS // max(largest, 1)), 1)
+
+
+def run_many(program: Program, inputs: Sequence[Array]) -> list[Array]:
+    """The outputs for each point, from inputs with a leading axis over points."""
+    count, size = len(inputs[0]), batch_size(program)
+    outputs = [
+        np.empty((count, *np.shape(example)), np.asarray(example).dtype)
+        for example in program.example_outputs
+    ]
+
+    def fill(points: slice) -> None:
+        found = _run(program, [values[points] for values in inputs])
+        for output, values in zip(outputs, found, strict=True):
+            output[points] = values
+
+    in_threads(fill, [slice(first, first + size) for first in range(0, count, size)])
+    return outputs
+
+
+def at_points(function: Function, points: Array) -> list[Array]:
+    """A function's outputs at each row of ``points``, before they are broadcast to its shapes."""
+    inputs, count = function.inputs, len(points)
+    pairs = zip(inputs.spans, inputs.shapes, strict=True)
+    extras = (np.broadcast_to(value, (count, *value.shape)) for value in inputs.extras.values())
+    return run_many(
+        function.program,
+        [*(points[:, span].reshape(count, *shape) for span, shape in pairs), *extras],
+    )
+
+
+def _run(program: Program, inputs: list[Array]) -> list[Any]:
+    if len(inputs[0]) == 1:
+        return program(*(values[0, ...] for values in inputs))
+    values = [*inputs, *program.constants[len(inputs) :]]
+    for step in program.steps:
+        batched = [slot in program.varying for slot in step.inputs]
+        result = _apply(step, [values[slot] for slot in step.inputs], batched, len(inputs[0]))
+        for slot, value in zip(
+            step.outputs, result if len(step.outputs) > 1 else [result], strict=True
+        ):
+            values[slot] = value
+    return [values[slot] for slot in program.outputs]
+
+
+def _apply(step: Step, operands: list[Any], batched: list[bool], count: int) -> Any:
+    op, pairs = step.node.op, list(zip(operands, batched, strict=True))
+    # Operands have equal numbers of axes, so constants broadcast from the right.
+    if isinstance(op, Elemwise) and not isinstance(scalar_op(op), ScalarLoop):
+        return step.run(*operands)
+    if isinstance(op, DimShuffle):
+        return shuffle(op, operands[0], leading=1)
+    if is_dot(op):
+        left, right = operands
+        if not batched[0] and left.ndim == 2 and right.shape[-1] == 1:
+            return (right[..., 0] @ left.T)[..., None]
+        return left @ right
+    if type(op) in _REDUCTIONS:
+        axes = range(operands[0].ndim - 1) if op.axis is None else op.axis
+        return _REDUCTIONS[type(op)](operands[0], axis=tuple(axis + 1 for axis in axes))
+    wide = [v if many else np.broadcast_to(v, (count, *np.shape(v))) for v, many in pairs]
+    if isinstance(op, CheckParameterValue):
+        holds = np.all([each.reshape(count, -1).all(axis=1) for each in wide[1:]], axis=0)
+        return np.where(holds, wide[0].T, -np.inf).T
+    copied = linear_inputs(step.node) if only_copies(op) else 0
+    if copied and not any(batched[copied:]):
+        flat = np.hstack([each.reshape(count, -1) for each in wide[:copied]])
+        origins = sources(step, [each[0] for each in wide[:copied]] + operands[copied:])
+        gathered = [flat.take(origin, axis=1) for origin in origins]
+        return gathered if len(gathered) > 1 else gathered[0]
+    results = [
+        step.run(*(value[index, ...] if many else value for value, many in pairs))
+        for index in range(count)
+    ]
+    if len(step.outputs) > 1:
+        return [np.array(part) for part in zip(*results, strict=True)]
+    return np.array(results)

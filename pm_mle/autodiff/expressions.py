@@ -1,0 +1,101 @@
+"""Small questions about a model's symbolic variables, and substitution in their graphs."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.compile import SharedVariable
+from pytensor.graph.basic import Constant
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.xtensor.basic import xtensor_from_tensor
+from pytensor.xtensor.shape import Transpose
+from pytensor.xtensor.type import XTensorType
+
+from pm_mle.autodiff.program import evaluate, without_compiler
+
+
+def has_dims(variable: Any) -> bool:
+    """Whether a variable comes from ``pymc.dims``."""
+    return isinstance(variable.type, XTensorType)
+
+
+def placeholder(rv: Any) -> Any:
+    """A plain tensor input that can stand for a variable."""
+    # pt.tensor would refuse a name that reads as a type, such as "half". Calling the type would
+    # record a stack trace, which is slow.
+    return pt.TensorType(rv.type.dtype, rv.type.shape).make_variable(rv.name)
+
+
+def like(variable: Any, tensor: Any) -> Any:
+    """A tensor, given the type of another variable."""
+    if has_dims(variable) and not has_dims(tensor):
+        tensor = xtensor_from_tensor(tensor, dims=variable.type.dims)
+    if tensor.type.dtype != variable.type.dtype:
+        tensor = tensor.astype(variable.type.dtype)
+    return tensor if tensor.type == variable.type else variable.type.filter_variable(tensor)
+
+
+def substitute(graphs: Sequence[Any], values: Mapping[Any, Any]) -> list[Any]:
+    """Plain tensor graphs in which some variables are replaced. The originals are untouched."""
+    copies = {variable: like(variable, value) for variable, value in values.items()}
+    labelled = any(map(has_dims, [*graphs, *values]))
+    for node in toposort(graphs, blockers=values):
+        labelled = labelled or any(map(has_dims, node.inputs))
+        if any(variable in copies for variable in node.inputs):
+            inputs = [copies.get(variable, variable) for variable in node.inputs]
+            clone = node.clone_with_new_inputs(inputs, strict=False)
+            for old, new in zip(node.outputs, clone.outputs, strict=True):
+                copies.setdefault(old, new)
+    results = [copies.get(graph, graph) for graph in graphs]
+    if not labelled or not results:
+        return results
+    with without_compiler():
+        tensors = [result.values if has_dims(result) else result for result in results]
+        # Rewriting works in place, so it gets copies of the nodes but the same inputs.
+        copied = clone_replace(tensors)
+        return list(rewrite_graph(copied, include=("lower_xtensor",), clone=False))
+
+
+def distribution(rv: Any) -> tuple[Any, list[Any]]:
+    """The operation and the parameters of a random variable."""
+    node = rv.owner
+    if isinstance(node.op, Transpose):
+        node = node.inputs[0].owner
+    op = getattr(node.op, "core_op", node.op)
+    has_parameters = (
+        hasattr(node.op, "dist_params") and getattr(node.op, "extended_signature", "") is not None
+    )
+    return op, list(node.op.dist_params(node) if has_parameters else node.inputs)
+
+
+def distribution_name(rv: Any) -> str:
+    """The name that PyMC prints for a variable's distribution."""
+    op = distribution(rv)[0]
+    return str(getattr(op, "_print_name", (type(op).__name__,))[0])
+
+
+def reached(graphs: Iterable[Any], among: Collection[Any]) -> list[Any]:
+    """Which of some variables the graphs depend on directly, that is, not through another."""
+    found = set(ancestors(graphs, blockers=among))
+    return [variable for variable in among if variable in found]
+
+
+def literal(variable: Any) -> float | None:
+    """The value of an expression that is one number, written into the graph."""
+    for source in ancestors([variable]):
+        if source.owner is None and (not isinstance(source, Constant) or np.size(source.data) > 1):
+            return None
+    (value,) = evaluate(substitute([variable], {}))
+    return float(value.item()) if value.size == 1 and np.isrealobj(value) else None
+
+
+def shared_values(graphs: Iterable[Any]) -> dict[Any, Any]:
+    """The present values of the graphs' shared variables.
+
+    No copy is needed: ``pm.set_data`` stores a new array and leaves the old one as it was.
+    """
+    shared = [v for v in ancestors(graphs) if isinstance(v, SharedVariable)]
+    return {variable.container: variable.container.value for variable in shared}

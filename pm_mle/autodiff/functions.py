@@ -1,0 +1,280 @@
+"""Expressions of a model as functions of the solver's point, with their derivatives."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.scalar.math import GammaLn
+
+from pm_mle.autodiff.analysis.rowwise import is_rowwise, row_leaves, with_some_rows
+from pm_mle.autodiff.analysis.structure import is_affine, used_elements
+from pm_mle.autodiff.kernels import broadcast, scalar_op
+from pm_mle.autodiff.program import Data, Program
+from pm_mle.autodiff.tangents import (
+    Differentiator,
+    Tangents,
+    symbolic_gradients,
+)
+from pm_mle.core.arrays import Array, widened
+from pm_mle.core.joining import side_by_side
+from pm_mle.core.memo import LastCall
+
+# The most numbers in one intermediate tangent; more directions than fit are taken in turns.
+_TANGENT_CELLS = 1_000_000
+_SMALL_WORK = 50_000
+
+# The tangents of the inputs, and the number of directions in each of their groups.
+type Seeds = tuple[dict[int, Tangents], dict[int, int]]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The symbolic variables that the solver's flat point is cut into."""
+
+    variables: tuple[Any, ...]
+    shapes: tuple[tuple[int, ...], ...]
+    example: Array
+    # Further inputs with their values, which can be changed without reading the graph again.
+    extras: Mapping[Any, Any] = field(default_factory=dict)
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        sizes = [int(np.prod(shape)) for shape in self.shapes]
+        return [slice(end - size, end) for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
+
+    def split(self, point: Array) -> list[Array]:
+        return [
+            point[span].reshape(shape) for span, shape in zip(self.spans, self.shapes, strict=True)
+        ]
+
+    def examples(self) -> dict[Any, Array]:
+        return dict(zip(self.variables, self.split(self.example), strict=True)) | dict(self.extras)
+
+
+class Function:
+    """Expressions, flattened and laid end to end."""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        outputs: Sequence[Any],
+        data: Data,
+        shapes: list[tuple[int, ...]] | None = None,
+    ) -> None:
+        self.inputs, self.outputs, self.data = inputs, outputs, data
+        self.program = Program(inputs.examples(), outputs, data, sketch=True)
+        self.program.require_real_function()
+        # What the outputs are broadcast to.
+        self.shapes = shapes or [self.program.shapes[slot] for slot in self.program.outputs]
+        self._differentiator = Differentiator(self.program)
+        self._run = LastCall(self._values)
+
+    def _values(self, point: Array, absorbing: bool = False) -> list[Any]:
+        values = [*self.inputs.split(point.copy()), *self.inputs.extras.values()]
+        return self.program.run(values, absorbing=absorbing)
+
+    def given(self, extras: Mapping[Any, Any]) -> "Function":
+        """The same function with other values of some extra inputs."""
+        other = object.__new__(Function)
+        vars(other).update(vars(self))
+        other.inputs = replace(
+            self.inputs, extras={v: extras.get(v, old) for v, old in self.inputs.extras.items()}
+        )
+        other._run = LastCall(other._values)
+        return other
+
+    @cached_property
+    def _row_leaves(self) -> dict[Any, Array] | None:
+        rows = self.shapes[0][0] if [len(shape) for shape in self.shapes] == [1] else 0
+        if not rows or self.inputs.extras or not is_rowwise(self.outputs, self.data, rows):
+            return None
+        leaves = row_leaves(self.outputs, self.data, rows)
+        # Rows that come from no data, as those of arange(n) do, cannot be picked.
+        return leaves if leaves or self.program.shapes[self.program.outputs[0]] != (rows,) else None
+
+    def on_rows(self, some: Array | slice) -> "Function | None":
+        """A function that works out only some of the rows; None unless they are independent."""
+        if self._row_leaves is None:
+            return None
+        rows = self.shapes[0][0]
+        data = with_some_rows(self.data, self._row_leaves, rows, some)
+        count = len(range(rows)[some]) if isinstance(some, slice) else len(some)
+        part = Function(self.inputs, self.outputs, data, [(count,)])
+        # Its Jacobian keeps the columns that only other rows use.
+        part._used = self._used
+        return part
+
+    def forget(self) -> None:
+        """Free the values of the last call, so that the next block reuses their memory."""
+        self._run.forget()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Kernels hold PyTensor's thunks, which do not pickle; the graph does.
+        return Function, (self.inputs, self.outputs, self.data, self.shapes)
+
+    @cached_property
+    def _used(self) -> list[Array]:
+        return [used_elements(self.program, slot) for slot in range(len(self.inputs.variables))]
+
+    @cached_property
+    def columns(self) -> Array:
+        """The coordinates that the outputs depend on."""
+        parts = [
+            span.start + used for span, used in zip(self.inputs.spans, self._used, strict=True)
+        ]
+        return np.concatenate([np.zeros(0, dtype=int), *parts])
+
+    def largest_log_gamma(self, point: Array) -> float:
+        """The largest log-gamma inside the outputs. Densities subtract these from each other."""
+        values, steps = self._run(point), self.program.steps
+        slots = (step.outputs[0] for step in steps if isinstance(scalar_op(step.node.op), GammaLn))
+        return max(
+            (
+                float(np.max(values[slot], initial=0, where=np.isfinite(values[slot])))
+                for slot in slots
+            ),
+            default=0.0,
+        )
+
+    @cached_property
+    def work(self) -> int:
+        """How many numbers one evaluation computes."""
+        shapes = self.program.shapes
+        return sum(int(np.prod(shapes[step.outputs[0]])) for step in self.program.steps)
+
+    def parts(self, point: Array, *, absorbing: bool = False) -> list[Array]:
+        """Each output, flattened."""
+        values = self._values(point, True) if absorbing else self._run(point)
+        return [
+            broadcast(np.asarray(values[slot], dtype=float), shape).reshape(-1)
+            for slot, shape in zip(self.program.outputs, self.shapes, strict=True)
+        ]
+
+    def __call__(self, point: Array) -> Array:
+        parts = self.parts(point)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def full_jacobian(self, point: Array) -> Array:
+        """Derivatives in every coordinate."""
+        return widened(self.jacobian(point), self.columns, len(point))
+
+    def jacobian(self, point: Array, directions: Array | None = None) -> Array:
+        """Derivatives in each of ``columns``, or along each column of ``directions``."""
+        with np.errstate(all="ignore"):
+            jacobian = self._push(self._run(point), directions, absorbing=False)
+            if np.isnan(jacobian.sum()):
+                return self._push(self._values(point, True), directions, absorbing=True)
+        return jacobian
+
+    def _push(self, values: list[Any], directions: Array | None, absorbing: bool) -> Array:
+        columns: list[Array] = []
+        turns = self._unit_seeds if directions is None else None
+        for seeds, counts in turns or self._seeds(directions, self._turn):
+            outputs = self._differentiator.push(values, seeds, absorbing)
+            for group, count in counts.items():
+                parts = [
+                    broadcast(tangents.get(group, 0.0), (count, *shape)).reshape(count, -1)
+                    for tangents, shape in zip(outputs, self.shapes, strict=True)
+                ]
+                columns.append(parts[0] if len(parts) == 1 else np.hstack(parts))
+        if len(columns) == 1:
+            return columns[0].T
+        rows = sum(int(np.prod(shape)) for shape in self.shapes)
+        return side_by_side([each.T for each in columns], rows)
+
+    @cached_property
+    def _turn(self) -> int:
+        if self.is_affine:
+            return len(self.inputs.example)
+        largest = max(int(np.prod(self.program.shapes[slot])) for slot in self.program.varying)
+        return max(_TANGENT_CELLS // max(largest, 1), 16 if largest < 20 * _TANGENT_CELLS else 1)
+
+    @cached_property
+    def _unit_seeds(self) -> list[Seeds] | None:
+        """For a small function, every coordinate in one group: calls then cost more than sums."""
+        if self.is_affine or self.work * len(self.columns) > _SMALL_WORK:
+            return None
+        return list(self._seeds(np.eye(len(self.inputs.example))[:, self.columns], self._turn))
+
+    def _seeds(self, directions: Array | None, turn: int) -> Iterator[Seeds]:
+        """Seeds for some directions, or for every coordinate, turn by turn."""
+        spans, shapes = self.inputs.spans, self.inputs.shapes
+        if directions is not None:
+            for first in range(0, directions.shape[1], turn):
+                some = directions[:, first : first + turn].T
+                yield (
+                    {
+                        slot: {0: some[:, span].reshape(len(some), *shape)}
+                        for slot, (span, shape) in enumerate(zip(spans, shapes, strict=True))
+                    },
+                    {0: len(some)},
+                )
+            return
+        # One group for each variable, so that a term meets only the parameters that it holds.
+        seeds: dict[int, dict[int, Array]] = {}
+        counts: dict[int, int] = {}
+        for slot, (used, shape) in enumerate(zip(self._used, shapes, strict=True)):
+            for first in range(0, len(used), turn):
+                chosen = used[first : first + turn]
+                if sum(counts.values()) + len(chosen) > turn:
+                    yield seeds, counts
+                    seeds, counts = {}, {}
+                units = chosen[:, None] == np.arange(int(np.prod(shape)))
+                seeds[slot] = {slot: units.astype(float).reshape(len(chosen), *shape)}
+                counts[slot] = len(chosen)
+        yield seeds, counts
+
+    @cached_property
+    def _reverse(self) -> Program | None:
+        weights = [pt.tensor(dtype="float64", shape=shape) for shape in self.shapes]
+        pairs = zip(weights, self.outputs, strict=True)
+        gradients = symbolic_gradients(
+            pt.add(*((w * output).sum() for w, output in pairs)), self.inputs.variables
+        )
+        examples = self.inputs.examples() | {w: np.zeros(w.type.shape) for w in weights}
+        return None if gradients is None else Program(examples, gradients, self.data, sketch=True)
+
+    def pullback(self, point: Array, weights: Array) -> Array:
+        """``weights @ jacobian``, in one reverse pass."""
+        if (reverse := self._reverse) is not None:
+            parts = np.split(
+                weights, np.cumsum([np.prod(s, dtype=int) for s in self.shapes[:-1]], dtype=int)
+            )
+            given = [
+                *self.inputs.split(point),
+                *self.inputs.extras.values(),
+                *map(np.reshape, parts, self.shapes),
+            ]
+            for absorbing in (False, True):
+                values = reverse.run(given, absorbing=absorbing, keep=False)
+                gradient = np.concatenate([np.ravel(values[slot]) for slot in reverse.outputs])
+                if not np.isnan(gradient[self.columns]).any():
+                    return gradient[self.columns]
+        return np.asarray(weights @ self.jacobian(point))
+
+    @cached_property
+    def is_affine(self) -> bool:
+        return is_affine(self.program, range(len(self.inputs.variables)))
+
+    def linear_coordinates(self) -> Array:
+        """Coordinates in which the outputs are jointly affine while the others are held."""
+        chosen: list[int] = []
+        mask = np.zeros(len(self.inputs.example), dtype=bool)
+        for slot, span in enumerate(self.inputs.spans):
+            if len(self._used[slot]) and is_affine(self.program, [*chosen, slot]):
+                chosen.append(slot)
+                mask[span] = True
+        return mask
+
+    def affine_parts(self) -> tuple[Array, Array | None]:
+        """For an affine function, its design matrix, and its offset unless that is zero."""
+        values = self._values(np.zeros_like(self.inputs.example))
+        offset = np.broadcast_to(values[self.program.outputs[0]], self.shapes[0]).reshape(-1)
+        with np.errstate(all="ignore"):
+            design = self._push(values, None, absorbing=False)
+        if 0 in design.strides:
+            design = side_by_side([design], len(design))
+        return design, offset.astype(float) if offset.any() else None

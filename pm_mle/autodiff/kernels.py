@@ -1,0 +1,157 @@
+"""NumPy callables for PyTensor operations. No compiler runs, and all numbers are 64-bit.
+
+An operation that is not named here takes PyTensor's own implementation.
+"""
+
+import importlib
+from functools import cache, partial, reduce
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as ps
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.tensor.basic import AllocEmpty, MakeVector
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.math import Dot, Prod, Sum
+from scipy import special
+
+from pm_mle.autodiff.performers import Kernel, is_continuous, kind, performer, widen
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import ModelError
+
+
+def broadcast(value: Any, shape: tuple[int, ...]) -> Array:
+    """``np.broadcast_to``, without its cost when there is nothing to do."""
+    array = np.asarray(value)
+    return array if array.shape == shape else np.broadcast_to(array, shape)
+
+
+def scalar_op(op: Any) -> Any:
+    """The scalar operation of an elementwise one, or None."""
+    return op.scalar_op if isinstance(op, Elemwise) else None
+
+
+def is_dot(op: Any) -> bool:
+    return isinstance(op.core_op if isinstance(op, Blockwise) else op, Dot)
+
+
+def absorbing_product(*factors: Any) -> Array:
+    """A product in which zero wins over infinity and NaN.
+
+    That is the chain rule's limit where a row does not respond to a parameter at all, as in a
+    dose-response curve at dose zero, or in the branch of a ``switch`` that was not taken.
+    """
+    zero = reduce(np.logical_or, [np.equal(factor, 0) for factor in factors])
+    return np.where(zero, 0, reduce(np.multiply, factors))
+
+
+def _absorbing_quotient(top: Any, bottom: Any) -> Array:
+    return np.where(np.equal(top, 0), 0.0, np.true_divide(top, bottom))
+
+
+def absorbing_kernel(op: Any) -> Kernel | None:
+    """The version of an operation in which zero absorbs, if it differs."""
+    return {ps.Mul: absorbing_product, ps.TrueDiv: _absorbing_quotient}.get(type(scalar_op(op)))
+
+
+def checked(otherwise: float, value: Any, *conditions: Any) -> Any:
+    """A check that marks the points where it fails, so that the solver turns back."""
+    return value if all(np.all(c) for c in conditions) else np.full(np.shape(value), otherwise)
+
+
+# PyTensor loops over these in Python, element by element.
+_VECTORISED: dict[type, Kernel] = {
+    ps.Softplus: lambda x: np.logaddexp(0, x),
+    ps.Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
+    ps.TriGamma: lambda x: special.polygamma(1, x),
+    ps.Clip: lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
+    ps.Second: lambda x, y: np.broadcast_to(y, np.broadcast_shapes(np.shape(x), np.shape(y))),
+    ps.Identity: lambda x: x,
+}
+
+
+@cache
+def _named_function(name: str) -> Kernel:
+    module, _, attribute = name.rpartition(".")
+    function: Kernel = getattr(importlib.import_module(module or "numpy"), attribute)
+    return function
+
+
+def _elementwise(node: Any) -> Kernel | None:
+    op, result = node.op.scalar_op, kind(node.outputs[0])
+    wide = complex if result == "c" else float
+    if isinstance(op, ps.Cast):
+        if result in "fc":
+            return partial(np.asarray, dtype=wide)
+        return lambda x: widen(np.asarray(x).astype(op.o_type.dtype))
+    if isinstance(op, ps.Invert) and result == "u":
+        # The complement of an unsigned integer depends on its width.
+        return None
+    function = _VECTORISED.get(type(op))
+    if function is None and (named := getattr(op, "nfunc_spec", None)):
+        function = _named_function(named[0])
+        if len(node.inputs) != named[1]:
+            variadic = isinstance(op, ps.Add | ps.Mul)
+            function = partial(_folded, function) if variadic else None
+    if function is None:
+        return None
+    if result in "iu" and isinstance(op, ps.Mul | ps.Pow | ps.Sqr):
+        return partial(_without_overflow, function)
+    if result not in "fc" or all(map(is_continuous, node.inputs)):
+        return function
+    if isinstance(op, ps.Switch):
+        return lambda test, yes, no: np.where(test, np.asarray(yes, wide), np.asarray(no, wide))
+    dtypes = [complex if kind(source) == "c" else float for source in node.inputs]
+    return lambda *operands: function(*map(np.asarray, operands, dtypes))
+
+
+def _folded(pair: Kernel, *operands: Any) -> Any:
+    return reduce(pair, operands)
+
+
+def _without_overflow(function: Kernel, *operands: Any) -> Any:
+    """A product or a power of integers, which would silently wrap around past 64 bits."""
+    size = np.abs(function(*(np.asarray(x, dtype=float) for x in operands))).max(initial=0)
+    result = function(*operands)
+    if size >= 2.0**63 and result.dtype.kind != "f":
+        raise ModelError(
+            f"A product or a power of integers reaches {size:.3g}, which overflows 64 bits. "
+            "Convert the data to floats first, with .astype(float)."
+        )
+    return result
+
+
+def shuffle(op: Any, value: Any, leading: int = 0) -> Array:
+    """Apply a DimShuffle to all but the leading axes."""
+    value = np.asarray(value)
+    if not op.input_ndim:
+        return np.asarray(value.reshape(value.shape + (1,) * len(op.new_order)))
+    kept = [*range(leading), *(axis + leading for axis in (*op.shuffle, *op.drop))]
+    shape = [1 if axis == "x" else value.shape[axis + leading] for axis in op.new_order]
+    return np.asarray(value.transpose(kept).reshape((*value.shape[:leading], *shape)))
+
+
+def _keeps_values(node: Any) -> bool:
+    """Whether a reduction's result has a type that loses nothing, as it has unless told."""
+    return kind(node.out) in {"c": "c", "f": "fc"}.get(kind(node.inputs[0]), "iufc")
+
+
+def kernel(node: Any) -> Kernel:
+    """A function from a node's input values to its output, or to a list of several."""
+    op = node.op
+    if isinstance(op, Elemwise):
+        return _elementwise(node) or performer(node)
+    if isinstance(op, DimShuffle):
+        return partial(shuffle, op)
+    if isinstance(op, Sum | Prod) and _keeps_values(node):
+        return partial(np.sum if isinstance(op, Sum) else np.prod, axis=op.axis)
+    if isinstance(op, MakeVector) and node.inputs:
+        return lambda *numbers: np.array(numbers, float if kind(node.out) == "f" else None)
+    if is_dot(op):
+        return np.matmul
+    if isinstance(op, AllocEmpty):
+        return lambda *shape: widen(np.zeros(shape, op.dtype))
+    if isinstance(op, CheckParameterValue):
+        return partial(checked, -np.inf)
+    return performer(node)

@@ -1,0 +1,336 @@
+"""A PyTensor graph as a flat list of NumPy calls, with everything constant worked out once."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytensor
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.compile import SharedVariable
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import TypeCastingOp
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import toposort
+from pytensor.raise_op import Assert, CheckAndRaise
+from pytensor.scan.op import Scan
+from pytensor.tensor.basic import (
+    Alloc,
+    ExtractDiag,
+    Join,
+    MakeVector,
+    ScalarFromTensor,
+    Split,
+    TensorFromScalar,
+)
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.extra_ops import CumOp, Repeat
+from pytensor.tensor.math import Argmax
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.reshape import JoinDims, SplitDims
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+from pytensor.tensor.sort import ArgSortOp, SortOp
+from pytensor.tensor.subtensor import (
+    AdvancedIncSubtensor,
+    AdvancedSubtensor,
+    IncSubtensor,
+    Subtensor,
+)
+
+from pm_mle.autodiff.kernels import absorbing_kernel, checked, is_dot, kernel, scalar_op
+from pm_mle.autodiff.performers import Kernel, is_continuous, widen
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import ModelError
+
+# Values of shared variables, by the storage that a variable has in common with its clones.
+type Data = Mapping[Any, Any]
+
+_LONG = 5_000
+_NOTHING = "no effect"
+_FLAGS_LOCK = threading.RLock()
+TRANSPARENT = (TypeCastingOp, SpecifyShape, ScalarFromTensor, TensorFromScalar)
+# Their outputs' shapes follow from those of their inputs, whatever the values.
+_SHAPE_KEEPING = (Elemwise, CAReduce, CheckAndRaise, DimShuffle, MakeVector)
+# Operations whose output only repeats or rearranges the elements of their first input.
+REARRANGING = (
+    DimShuffle,
+    Subtensor,
+    AdvancedSubtensor,
+    Reshape,
+    JoinDims,
+    SplitDims,
+    Alloc,
+    Repeat,
+    ExtractDiag,
+    Split,
+)
+# Only the values of their integer inputs can change their outputs' shapes.
+_INDEXED = (
+    *REARRANGING,
+    IncSubtensor,
+    AdvancedIncSubtensor,
+    Join,
+    CumOp,
+    Argmax,
+    SortOp,
+    ArgSortOp,
+    Blockwise,
+    RandomVariable,
+)
+
+
+@contextmanager
+def without_compiler() -> Iterator[None]:
+    """A context in which PyTensor folds constants and runs inner graphs in Python."""
+    # The flags are global, so threads that overlapped here would restore each other's values.
+    with _FLAGS_LOCK, pytensor.config.change_flags(cxx="", mode="FAST_COMPILE"):
+        yield
+
+
+def nothing(shape: tuple[int, ...]) -> Any:
+    """Zeros that wipe out whatever they multiply, so that a program leaves that out."""
+    return pt.constant(np.zeros(shape), name=_NOTHING)
+
+
+def leaf_key(leaf: Any) -> Any:
+    """What `Data` holds a shared variable's value under, or another value for a constant."""
+    return leaf.container if isinstance(leaf, SharedVariable) else leaf
+
+
+def leaf_value(leaf: Any, data: Data) -> Any:
+    if not isinstance(leaf, SharedVariable | Constant):
+        raise TypeError(f"{leaf} has no value")
+    return data.get(
+        leaf_key(leaf), leaf.data if isinstance(leaf, Constant) else leaf.container.value
+    )
+
+
+def _picked(node: Any) -> Any:
+    """The element that an index takes from a stack of asserted values, if the node does that.
+
+    PyTensor never evaluates the others, and PyMC's random walks of vectors rely on it.
+    """
+    stack = node.inputs[0].owner if isinstance(node.op, Subtensor) else None
+    if stack is None or not isinstance(stack.op, MakeVector) or node.out.type.ndim:
+        return None
+    checked = any(each.owner and isinstance(each.owner.op, CheckAndRaise) for each in stack.inputs)
+    index = node.inputs[1]
+    return stack.inputs[int(index.data)] if checked and isinstance(index, Constant) else None
+
+
+class Step(NamedTuple):
+    """One operation, reading and writing numbered slots."""
+
+    node: Any
+    run: Kernel
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+class Program:
+    """Computes ``outputs`` from the values of the variables in ``examples``.
+
+    The examples fix every shape. Shared variables are read once, from ``data`` where it has
+    them, so that a later ``pm.set_data`` changes nothing. Inputs take the first slots. With
+    ``sketch``, only the shapes of ``example_outputs`` mean anything, which saves time and memory.
+    """
+
+    def __init__(
+        self,
+        examples: Mapping[Any, Any],
+        outputs: Sequence[Any],
+        data: Data | None = None,
+        *,
+        sketch: bool = False,
+    ) -> None:
+        self._data, self._sketch = data or {}, sketch
+        self._values: list[Any] = list(examples.values())
+        self._known: dict[tuple[Any, ...], tuple[int, ...]] = {}
+        # Slots whose shape can change with the inputs, as that of x[x > c] does.
+        self.elastic: set[int] = set()
+        self._wiping: set[int] = set()
+        # Slots that hold a draw from one of the graph's own generators, or depend on one.
+        self._drawn: set[int] = set()
+        self.varying = set(range(len(examples)))
+        self.steps: list[Step] = []
+        with without_compiler(), np.errstate(all="ignore"):
+            self.outputs = self._add_graph(outputs, {v: i for i, v in enumerate(examples)})
+        self._is_random = not self._drawn.isdisjoint(self.outputs)
+        self.example_outputs = [self._values[slot] for slot in self.outputs]
+        self.shapes = [getattr(value, "shape", ()) for value in self._values]
+        self._prune()
+
+    def _add_graph(self, outputs: Sequence[Any], slots: dict[Any, int]) -> list[int]:
+        nodes = list(toposort(outputs, blockers=list(slots)))
+        if picks := {node.out: pick for node in nodes if (pick := _picked(node)) is not None}:
+            for variable, pick in picks.items():
+                (slots[variable],) = self._add_graph([pick], slots)
+            nodes = list(toposort(outputs, blockers=list(slots)))
+        for node in nodes:
+            inputs = tuple(self._slot(variable, slots) for variable in node.inputs)
+            for variable, slot in zip(node.outputs, self._add_node(node, inputs), strict=True):
+                slots.setdefault(variable, slot)
+        return [self._slot(variable, slots) for variable in outputs]
+
+    def _slot(self, variable: Any, slots: dict[Any, int]) -> int:
+        if variable not in slots:
+            slots[variable] = self._store(widen(leaf_value(variable, self._data)))
+            if variable.name == _NOTHING and isinstance(variable, Constant):
+                self._wiping.add(slots[variable])
+            if isinstance(variable.type, RandomType):
+                self._drawn.add(slots[variable])
+        return slots[variable]
+
+    def _store(self, value: Any) -> int:
+        self._values.append(value)
+        return len(self._values) - 1
+
+    def _add_node(self, node: Any, inputs: tuple[int, ...]) -> Sequence[int]:
+        op = node.op
+        if isinstance(op, TRANSPARENT):
+            return inputs[:1]
+        if isinstance(op, OpFromGraph):
+            inner = op.fgraph.unfreeze()
+            return self._add_graph(inner.outputs, dict(zip(inner.inputs, inputs, strict=True)))
+        if (
+            isinstance(scalar_op(op), ps.Second)
+            and (inputs[0] in self.varying or inputs[0] in self._drawn)
+            and inputs[0] not in self.elastic
+        ):
+            # Only the first input's shape matters, so the result does not depend on it.
+            shape = np.shape(self._values[inputs[0]])
+            inputs = (self._store(np.broadcast_to(0.0, shape)), inputs[1])
+        key = (op, *inputs)
+        if key not in self._known:
+            self._known[key] = self._add_step(node, inputs)
+        return self._known[key]
+
+    def _add_step(self, node: Any, inputs: tuple[int, ...]) -> tuple[int, ...]:
+        run = kernel(node)
+        result = self._example(node, run, inputs)
+        outputs = tuple(map(self._store, result if len(node.outputs) > 1 else [result]))
+        if self._wiping and self._is_wiped(node, inputs, result):
+            self._values[outputs[0]] = np.zeros_like(result)
+            self._wiping.update(outputs)
+            return outputs
+        elastic = not self.elastic.isdisjoint(inputs)
+        shape_only = isinstance(node.op, Shape | Shape_i)
+        if not (shape_only or self._drawn.isdisjoint(inputs)):
+            self._drawn.update(outputs)
+        if self.varying.isdisjoint(inputs[1:] if shape_only and not elastic else inputs):
+            return outputs
+        if elastic or (not isinstance(node.op, _SHAPE_KEEPING) and self._steers(node, inputs)):
+            self.elastic.update(outputs)
+        if isinstance(node.op, Assert) and is_continuous(node.out):
+            # It has held at the examples.
+            run = partial(checked, np.nan)
+        self.varying.update(outputs)
+        self.steps.append(Step(node, run, inputs, outputs))
+        return outputs
+
+    def _example(self, node: Any, run: Kernel, inputs: tuple[int, ...]) -> Any:
+        operands = [self._values[slot] for slot in inputs]
+        op, kind = scalar_op(node.op), node.outputs[0].type
+        shape: tuple[int, ...] = (0,)
+        if self._sketch and not self.varying.isdisjoint(inputs) and len(node.outputs) == 1:
+            if op is not None and not isinstance(op, ps.Second) and kind.ndim == 1:
+                shape = np.broadcast_shapes(*map(np.shape, operands))
+            elif is_dot(node.op) and kind.ndim == 2 and operands[0].shape[1] == len(operands[1]):
+                shape = (len(operands[0]), operands[1].shape[1])
+        long = shape[0] >= _LONG and kind.dtype == "float64"
+        return np.broadcast_to(0.5, shape) if long else run(*operands)
+
+    def _is_wiped(self, node: Any, inputs: tuple[int, ...], result: Any) -> bool:
+        if self._wiping.isdisjoint(inputs) or getattr(result, "dtype", None) != np.float64:
+            return False
+        op = scalar_op(node.op)
+        if isinstance(op, ps.Mul) or is_dot(node.op):
+            return True
+        if isinstance(op, ps.TrueDiv):
+            return inputs[0] in self._wiping
+        return self.varying.isdisjoint(inputs) and not result.any()
+
+    def _steers(self, node: Any, inputs: tuple[int, ...]) -> bool:
+        """Whether the values of a step's varying inputs may change its outputs' shapes."""
+        op = node.op
+        if all(None not in getattr(output.type, "shape", ()) for output in node.outputs):
+            return False
+        loop = isinstance(op, Scan) and not op.info.as_while
+        # A core operation with a signature has lengths that follow from those of its inputs.
+        known = isinstance(op, _INDEXED) or loop or hasattr(op, "gufunc_signature") or is_dot(op)
+        pairs = zip(node.inputs, inputs, strict=True)
+        return not known or any(s in self.varying and not is_continuous(v) for v, s in pairs)
+
+    def _prune(self) -> None:
+        needed, steps = set(self.outputs), []
+        for step in reversed(self.steps):
+            if not needed.isdisjoint(step.outputs):
+                needed.update(step.inputs)
+                steps.append(step)
+        self.steps, self.needed = steps[::-1], needed
+        self.constants = [
+            value if slot in needed and slot not in self.varying else None
+            for slot, value in enumerate(self._values)
+        ]
+        del self._values, self._known, self._data
+
+    def require_real_function(self) -> None:
+        """Refuse outputs that are random or complex."""
+        if self._is_random:
+            raise ModelError(
+                "The model computes with a random variable that has no name, such as "
+                "pm.Normal.dist(), so each evaluation would give another value. Name it, as in "
+                'pm.Normal("a"), to make it a parameter.'
+            )
+        if any(map(np.iscomplexobj, self.example_outputs)):
+            raise ModelError(
+                "The model gives a complex number where a real one is needed. Take pt.real, "
+                "pt.imag or abs of it."
+            )
+
+    @cached_property
+    def spent(self) -> list[list[int]]:
+        """For each step, the slots that no later one reads and that are not outputs."""
+        last = {slot: index for index, step in enumerate(self.steps) for slot in step.inputs}
+        return [
+            [slot for slot in set(step.inputs) if last[slot] == index and slot not in self.outputs]
+            for index, step in enumerate(self.steps)
+        ]
+
+    def run(
+        self, inputs: Sequence[Any], *, absorbing: bool = False, keep: bool = True
+    ) -> list[Any]:
+        """The value of every slot; without ``keep``, of the outputs' slots alone.
+
+        With ``absorbing``, zero times anything is zero.
+        """
+        values = [*inputs, *self.constants[len(inputs) :]]
+        with np.errstate(all="ignore"):
+            for index, (node, run, reads, writes) in enumerate(self.steps):
+                if absorbing:
+                    run = absorbing_kernel(node.op) or run
+                result = run(*[values[slot] for slot in reads])
+                if len(writes) == 1:
+                    values[writes[0]] = result
+                else:
+                    for slot, value in zip(writes, result, strict=True):
+                        values[slot] = value
+                for slot in () if keep else self.spent[index]:
+                    values[slot] = None
+        return values
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        values = self.run(inputs, keep=False)
+        return [values[slot] for slot in self.outputs]
+
+
+def evaluate(
+    outputs: Sequence[Any], data: Data | None = None, given: Mapping[Any, Any] | None = None
+) -> list[Array]:
+    """The values of some expressions, computed once."""
+    return [np.asarray(value) for value in Program(given or {}, outputs, data).example_outputs]

@@ -1,0 +1,362 @@
+"""Exact derivatives of a program in many directions at once (forward mode).
+
+PyTensor supplies each operation's derivative. Chaining them on numbers here, instead of in a
+new graph, takes microseconds to set up where a symbolic Jacobian takes tens of milliseconds.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property, partial, reduce
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.compile.builders import OpFromGraph
+from pytensor.gradient import (
+    DisconnectedGrad,
+    GradClip,
+    GradScale,
+    NullTypeGradError,
+    ZeroGrad,
+    grad,
+    pushforward,
+)
+from pytensor.graph.traversal import applys_between, toposort
+from pytensor.graph.utils import MethodNotDefined
+from pytensor.raise_op import CheckAndRaise
+from pytensor.scalar.loop import ScalarLoop
+from pytensor.scan.op import Scan
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.math import Max, Min, Sum
+
+from pm_mle.autodiff.analysis.structure import linear_inputs, only_copies, sources
+from pm_mle.autodiff.kernels import absorbing_product, broadcast, is_dot, scalar_op, shuffle
+from pm_mle.autodiff.performers import Kernel, is_continuous, kind
+from pm_mle.autodiff.program import Program, Step, without_compiler
+from pm_mle.core.arrays import EPS, Array
+
+# Tangents of one value, by group of directions. Each has a leading axis over its group, and
+# broadcasts to the value's shape in the others. A group that has no effect is left out.
+type Tangents = dict[int, Array]
+type Operands = list[Array | None]
+type Rule = Callable[[Operands], Any]
+
+NO_DERIVATIVE = (NullTypeGradError, NotImplementedError, MethodNotDefined)
+_ALTERING = (ZeroGrad, DisconnectedGrad, GradClip, GradScale)
+# The relative step that balances truncation and rounding in a central difference.
+_DIFFERENCE_STEP = EPS ** (1 / 3)
+
+
+def has_series(outputs: list[Any]) -> bool:
+    """Whether a graph sums a series term by term, which is too slow without a compiler."""
+    return any(isinstance(scalar_op(node.op), ScalarLoop) for node in applys_between([], outputs))
+
+
+def has_true_gradient(outputs: list[Any], inputs: Iterable[Any]) -> bool:
+    """Whether PyTensor's symbolic gradient, if there is one, is the outputs' derivative.
+
+    It is not through complex values, nor through operations whose purpose is to alter it.
+    """
+    varying = set(inputs)
+    for node in toposort(outputs):
+        if varying.isdisjoint(node.inputs):
+            continue
+        op = node.op
+        if isinstance(op, _ALTERING) or any(kind(v) == "c" for v in (*node.inputs, *node.outputs)):
+            return False
+        if isinstance(op, OpFromGraph | Scan) and not has_true_gradient(
+            list(op.inner_outputs), op.inner_inputs
+        ):
+            return False
+        varying.update(node.outputs)
+    return True
+
+
+def symbolic_gradients(total: Any, inputs: Sequence[Any]) -> list[Any] | None:
+    """Symbolic gradients, or None if PyTensor has none that is right and runs fast enough."""
+    if not has_true_gradient([total], inputs):
+        return None
+    try:
+        with without_compiler():
+            gradients = grad(total, list(inputs), disconnected_inputs="ignore")
+    except NO_DERIVATIVE:
+        return None
+    return None if has_series(gradients) else gradients
+
+
+@cache
+def _partial_program(op: Any, continuous: tuple[bool, ...], index: int) -> Program | None:
+    """A scalar operation's derivative in one input, given its inputs and its output."""
+    inputs, output = [pt.dscalar() if each else pt.lscalar() for each in continuous], pt.dscalar()
+    try:
+        derivative = Elemwise(op).pullback(inputs, [output], [pt.constant(1.0)])[index]
+    except NO_DERIVATIVE:
+        return None
+    if not isinstance(derivative.type, pt.TensorType) or has_series([derivative]):
+        return None
+    return Program(dict.fromkeys([*inputs, output], np.array(0.5)), [derivative])
+
+
+def _partial(step: Step, operands: list[Any], output: Any, index: int, absorbing: bool) -> Any:
+    op = step.node.op.scalar_op
+    # The commonest operations go without a program of their own, for speed.
+    if (which := type(op)) is ps.Mul:
+        others = operands[:index] + operands[index + 1 :]
+        return absorbing_product(*others) if absorbing else reduce(np.multiply, others)
+    if which is ps.Exp:
+        return output
+    if which is ps.TrueDiv and (not absorbing or np.iscomplexobj(output)):
+        return -output / operands[1] if index else 1 / operands[1]
+    if which is ps.Pow and not index and np.size(operands[1]) == 1 and operands[1] == 2:
+        return 2.0 * operands[0]
+    numbers = [np.asarray(operand, dtype=float) for operand in operands]
+    program = _partial_program(op, tuple(map(is_continuous, step.node.inputs)), index)
+    if program is None:
+        return _slope(step, operands, index)
+    return program.run([*numbers, output], absorbing=absorbing)[program.outputs[0]]
+
+
+def _slope(step: Step, operands: list[Any], index: int, direction: complex = 1) -> Any:
+    """The central difference of an elementwise step in one input."""
+    value = operands[index]
+    width = _DIFFERENCE_STEP * np.where(value == 0, 1, np.abs(value))
+    up, down = (
+        step.run(*operands[:index], value + shift * direction, *operands[index + 1 :])
+        for shift in (width, -width)
+    )
+    return (up - down) / (2 * width)
+
+
+def _in_the_plane(step: Step, operands: list[Any], product: Kernel) -> Rule:
+    """For complex values. Functions such as abs and conj have a slope for each of their parts."""
+    slope = cache(partial(_slope, step, operands))
+
+    def chain(tangents: Operands) -> Array | None:
+        parts = []
+        for index, tangent in enumerate(tangents):
+            if tangent is not None:
+                parts.append(product(slope(index), tangent.real))
+                if np.iscomplexobj(tangent):
+                    parts.append(product(slope(index, 1j), tangent.imag))
+        return _total(parts)
+
+    return chain
+
+
+def _total(parts: list[Array]) -> Array | None:
+    return reduce(np.add, parts) if parts else None
+
+
+def _sum(tangents: Operands) -> Array | None:
+    return _total([tangent for tangent in tangents if tangent is not None])
+
+
+def _difference(tangents: Operands) -> Array | None:
+    return _total([-t if place else t for place, t in enumerate(tangents) if t is not None])
+
+
+def _fixed_rule(step: Step) -> Rule | None:
+    """A step's rule, if it is the same at all values."""
+    op, scalar = step.node.op, scalar_op(step.node.op)
+    if isinstance(op, DimShuffle):
+        return lambda tangents: shuffle(op, tangents[0], leading=1)
+    if isinstance(op, CheckAndRaise):
+        return itemgetter(0)
+    return _FIXED_RULES.get(type(scalar)) if isinstance(op, Elemwise) else None
+
+
+_FIXED_RULES: dict[type, Rule] = {
+    ps.Add: _sum,
+    ps.Identity: _sum,
+    ps.Cast: _sum,
+    ps.Sub: _difference,
+    ps.Neg: lambda tangents: _difference([None, *tangents]),
+    ps.Second: itemgetter(1),
+}
+
+
+def _elementwise(step: Step, operands: list[Any], output: Any, absorbing: bool) -> Rule:
+    op = step.node.op.scalar_op
+    if isinstance(op, ps.Switch):
+        return lambda tangents: (
+            None
+            if tangents[1] is None and tangents[2] is None
+            else np.where(operands[0], *(0.0 if t is None else t for t in tangents[1:]))
+        )
+    product = absorbing_product if absorbing else np.multiply
+    planar = "c" in [x.dtype.kind for x in (output, *operands)]
+    if planar and type(op) not in (ps.Mul, ps.TrueDiv, ps.Exp):
+        return _in_the_plane(step, operands, product)
+    partials: dict[int, Any] = {}
+
+    def chain(tangents: Operands) -> Array | None:
+        parts = []
+        for index, tangent in enumerate(tangents):
+            if tangent is not None:
+                if index not in partials:
+                    partials[index] = _partial(step, operands, output, index, absorbing)
+                parts.append(product(partials[index], tangent))
+        return _total(parts)
+
+    return chain
+
+
+def _full(tangent: Array, value: Any) -> Array:
+    return broadcast(tangent, (len(tangent), *np.shape(value)))
+
+
+def _filled(tangents: Operands, operands: list[Any]) -> list[Array]:
+    count = next(len(tangent) for tangent in tangents if tangent is not None)
+    return [
+        np.zeros((count, *np.shape(operand))) if tangent is None else _full(tangent, operand)
+        for tangent, operand in zip(tangents, operands, strict=False)
+    ]
+
+
+def _dot(tangents: Operands, left: Array, right: Array) -> Array | None:
+    parts = []
+    if tangents[0] is not None:
+        parts.append(_full(tangents[0], left) @ right)
+    if tangents[1] is not None:
+        tangent = _full(tangents[1], right)
+        if right.ndim > 2 or right.shape[1] > 1:
+            parts.append(left @ tangent)
+        elif len(tangent) == len(right) and np.array_equal(tangent[:, :, 0], np.eye(len(right))):
+            # The Jacobian of X @ b is X itself: no copy of a large design is made.
+            parts.append(left.T[:, :, None])
+        else:
+            parts.append((tangent[:, :, 0] @ left.T)[:, :, None])
+    return _total(parts)
+
+
+def _each(results: list[Any], several: bool) -> Any:
+    return [np.array(part) for part in zip(*results, strict=True)] if several else np.array(results)
+
+
+def _linear(step: Step, operands: list[Any]) -> Rule:
+    count, several = linear_inputs(step.node), len(step.outputs) > 1
+    if not only_copies(step.node.op):
+        return lambda tangents: _each(
+            [
+                step.run(*one, *operands[count:])
+                for one in zip(*_filled(tangents[:count], operands), strict=True)
+            ],
+            several,
+        )
+    origins = sources(step, operands)
+
+    def gather(tangents: Operands) -> Any:
+        flat = np.hstack([t.reshape(len(t), -1) for t in _filled(tangents[:count], operands)])
+        gathered = [flat.take(origin, axis=1) for origin in origins]
+        return gathered if several else gathered[0]
+
+    return gather
+
+
+def _differenced(step: Step, operands: list[Any], index: int, direction: Array) -> list[Array]:
+    """Each output's change along a direction in one input."""
+    value = operands[index]
+    size = np.vdot(np.abs(value), np.abs(direction)) / np.vdot(direction, direction).real
+    width = _DIFFERENCE_STEP * (size if size > 0 else 1.0)
+    up, down = (
+        step.run(*operands[:index], value + shift * direction, *operands[index + 1 :])
+        for shift in (width, -width)
+    )
+    pairs = zip(up, down, strict=True) if len(step.outputs) > 1 else [(up, down)]
+    return [(1.0 * a - b) / (2 * width) for a, b in pairs]
+
+
+class Differentiator:
+    """Pushes tangents through a program."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._pushforwards: dict[tuple[Any, ...], Program | None] = {}
+
+    @cached_property
+    def _plan(self) -> list[tuple[Step, bool, Rule | None, list[int]]]:
+        """Each step, whether it has a slope, its fixed rule, and the slots spent after it."""
+        return [
+            (step, any(map(is_continuous, step.node.outputs)), _fixed_rule(step), spent)
+            for step, spent in zip(self.program.steps, self.program.spent, strict=True)
+        ]
+
+    def push(
+        self, values: list[Any], seeds: dict[int, Tangents], absorbing: bool
+    ) -> list[Tangents]:
+        """The tangents of the outputs, from those of the inputs and the values of all slots."""
+        live = dict(seeds)
+        nothing: Tangents = {}
+        for step, continuous, fixed, finished in self._plan:
+            incoming = [live.get(slot, nothing) for slot in step.inputs]
+            if continuous and any(incoming):
+                rule, several = fixed or self._rule(step, values, absorbing), len(step.outputs) > 1
+                for group in {group for tangents in incoming for group in tangents}:
+                    result = rule([tangents.get(group) for tangents in incoming])
+                    for slot, tangent in zip(
+                        step.outputs, result if several else [result], strict=True
+                    ):
+                        if tangent is not None and values[slot].dtype.kind in "fc":
+                            live.setdefault(slot, {})[group] = tangent
+            for slot in finished:
+                live.pop(slot, None)
+        return [live.get(slot, nothing) for slot in self.program.outputs]
+
+    def _rule(self, step: Step, values: list[Any], absorbing: bool) -> Rule:
+        op, operands = step.node.op, [values[slot] for slot in step.inputs]
+        output = values[step.outputs[0]]
+        if isinstance(op, Elemwise) and len(step.outputs) == 1:
+            return _elementwise(step, operands, output, absorbing)
+        if is_dot(op):
+            return lambda tangents: _dot(tangents, *operands)
+        if isinstance(op, Sum | Max | Min):
+            axes = tuple(range(np.ndim(operands[0])) if op.axis is None else op.axis)
+            shifted = tuple(axis + 1 for axis in axes)
+            if isinstance(op, Sum):
+                return lambda tangents: _filled(tangents, operands)[0].sum(shifted)
+            winners = operands[0] == np.expand_dims(output, axes)
+            return lambda tangents: (
+                np.where(winners, _filled(tangents, operands)[0], 0).sum(shifted)
+                / winners.sum(axes)
+            )
+        if linear_inputs(step.node):
+            return _linear(step, operands)
+        return lambda tangents: self._one_by_one(step, operands, tangents)
+
+    def _one_by_one(self, step: Step, operands: list[Any], tangents: Operands) -> Any:
+        """Use the operation's own derivative or, if it has none, central differences.
+
+        Inputs move one at a time: given several, PyTensor's ``pushforward`` of ``solve`` drops one.
+        """
+        several, parts = len(step.outputs) > 1, []
+        for index, tangent in enumerate(tangents):
+            if tangent is None:
+                continue
+            if (key := (step.outputs, index)) not in self._pushforwards:
+                self._pushforwards[key] = _pushforward(step.node, operands, index)
+            program = self._pushforwards[key]
+            results = [
+                program(*operands, one) if program else _differenced(step, operands, index, one)
+                for one in _full(tangent, operands[index])
+            ]
+            parts.append(_each(results, several=True))
+        totals = [reduce(np.add, each) for each in zip(*parts, strict=True)]
+        return totals if several else totals[0]
+
+
+def _pushforward(node: Any, operands: list[Any], index: int) -> Program | None:
+    # The derivative of a loop takes far longer to build and run than two more passes of it.
+    if isinstance(node.op, Scan) or isinstance(scalar_op(node.op), ScalarLoop):
+        return None
+    inputs = [variable.type() for variable in node.inputs]
+    direction = inputs[index].type()
+    outputs = list(node.clone_with_new_inputs(inputs).outputs)
+    if not has_true_gradient(outputs, inputs):
+        return None
+    examples = dict(zip([*inputs, direction], [*operands, operands[index]], strict=True))
+    try:
+        pushed = pushforward(outputs, inputs[index], direction, disconnected_outputs="ignore")
+    except NO_DERIVATIVE:
+        return None
+    return Program(examples, pushed)

@@ -1,0 +1,1 @@
+"""Formulas, from their text to design matrices and graphs."""

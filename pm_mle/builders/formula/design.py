@@ -1,0 +1,238 @@
+"""The right-hand side of a linear formula, as a design matrix."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+from formulaic import ModelSpec, SimpleFormula
+from formulaic.errors import DataMismatchWarning, FormulaicError
+from formulaic.parser import types
+
+from pm_mle.builders.formula.expansion import term_widths
+from pm_mle.builders.formula.packing import MANY_LEVELS, Moments, Packing, moments
+from pm_mle.builders.formula.terms import Terms, label_of, require_margins
+from pm_mle.builders.formula.values import ModelFrame
+from pm_mle.builders.formula.variables import Variable
+from pm_mle.builders.formula.vetting import require_listed
+from pm_mle.core.arrays import Array, stack_columns
+from pm_mle.core.errors import DataError, FormulaError, listing
+from pm_mle.core.limits import require_design
+from pm_mle.core.recipe import Origin, Term
+from pm_mle.tables.table import Table
+
+_ROWS_TRIED = 20
+_NOT_ROWWISE = (
+    "depends on the other rows of the table, so on new rows it would mean something else. Use "
+    "center() or scale(), which keep their fitted values, or compute it as a column."
+)
+_INTERCEPT_TWICE = "A column named 'Intercept' needs `0 +` in the formula."
+
+
+class Design:
+    """Learns its levels and knots from the first table that it reads, and keeps them."""
+
+    def __init__(
+        self, formula: Terms, origin: Origin, may_saturate: Callable[[], bool] = bool
+    ) -> None:
+        self._formula, self._origin, self.variables = formula, origin, formula.variables
+        if origin.from_file:
+            require_listed(self.variables)
+        for variable in self.variables:
+            variable.require_known_functions()
+        self._frame = ModelFrame(self.variables, origin, may_saturate)
+        self._spec: Any = None
+        self.columns = list(dict.fromkeys(name for v in self.variables for name in v.columns))
+        self.terms: list[str] = []
+        self._floats: list[str] = []
+        self._rowwise = False
+        self._packing: Packing | None = None
+        self.notes: list[str] = []
+
+    @property
+    def structure(self) -> dict[str, Term]:
+        """The terms other than the intercept."""
+        terms, first = self._formula.terms, int(self._formula.intercept)
+        places = (
+            list(self._spec.term_indices.values())
+            if self._spec
+            else [[place] for place in range(first + len(terms))]
+        )
+        return {
+            label_of(term): Term(frozenset(variable.label for variable in term), tuple(found))
+            for term, found in zip(terms, places[first:], strict=True)
+            if found
+        }
+
+    def uses_levels(self, name: str) -> bool:
+        return self._frame.uses_levels(name)
+
+    def only_levels(self, name: str) -> bool:
+        return self._frame.only_levels(name)
+
+    def unchanged_columns(self, matrix: Array) -> dict[str, Array]:
+        """The float columns of the table that a matrix holds just as they were."""
+        dense = (
+            [self.terms[place] for place in self._packing.dense] if self._packing else self.terms
+        )
+        return {name: matrix[:, dense.index(name)] for name in self._floats if name in dense}
+
+    def product(self, matrix: Any, beta: Any) -> Any:
+        """The graph of a matrix that this gave, times its coefficients."""
+        return self._packing.product(matrix, beta) if self._packing else pt.dot(matrix, beta)
+
+    def moments(self, matrix: Array) -> Moments:
+        return self._packing.moments(matrix) if self._packing else moments(matrix)
+
+    def _term(self, row: Array, column: int) -> str:
+        return self.terms[self._packing.coefficient(row, column) if self._packing else column]
+
+    def __call__(self, table: Table) -> Array:
+        if not self.terms:
+            names = (v.label for v in self.variables if v.columns == (v.label,))
+            self._floats = [name for name in names if table.column(name).dtype == float]
+        if self._spec is None and (plain := self._plain_columns(table)) is not None:
+            require_design(len(table), len(plain), "")
+            self.terms = list(plain)
+            return stack_columns(list(plain.values()), len(table))
+        matrix = self._materialise(table)
+        for index in np.flatnonzero(~np.isfinite(matrix.sum(axis=0))):
+            column = matrix[:, index]
+            term = self._term(matrix[np.isfinite(column).argmin()], int(index))
+            table.require(np.isfinite(column), column, f"The term {term!r} must be finite")
+        return matrix
+
+    def require_rowwise(self, columns: dict[str, Any], matrix: Array) -> None:
+        """Refuse to predict if a term, such as ``I(x - x.mean())``, depends on the other rows."""
+        if self._rowwise or all(v.is_name or not v.columns for v in self.variables):
+            return
+        # A term that looks at other rows changes when a row is alone, surely at some extreme.
+        numbers = [columns[name] for name in self.columns if isinstance(columns[name], np.ndarray)]
+        extremes = [int(pick(column)) for column in numbers for pick in (np.argmin, np.argmax)]
+        margins = 1e-9 * np.abs(matrix).max(axis=0)
+        for row in list(dict.fromkeys([0, len(matrix) - 1, *extremes]))[:_ROWS_TRIED]:
+            alone = Table({name: columns[name][row : row + 1] for name in self.columns})
+            try:
+                kept = np.abs(self._materialise(alone)[0] - matrix[row]) <= margins
+            except DataError as error:
+                raise FormulaError(f"A term {_NOT_ROWWISE} With one row alone: {error}") from None
+            if not kept.all():
+                term = self._term(matrix[row], int(kept.argmin()))
+                raise FormulaError(f"The term {term!r} {_NOT_ROWWISE}")
+        self._rowwise = True
+
+    def _plain_columns(self, table: Table) -> dict[str, Array] | None:
+        """The columns of a formula that only lists numeric ones; formulaic copies each twice."""
+        intercept = self._formula.intercept
+        columns = {"Intercept": np.broadcast_to(1.0, len(table))} if intercept else {}
+        for first, *others in self._formula.terms:
+            if others or not first.is_name:
+                return None
+            column = table.column(first.columns[0])
+            is_factor = isinstance(column, pd.Categorical) or (
+                column.dtype == bool and not intercept
+            )
+            if is_factor and not self.terms:
+                return None
+            if first.label in columns:
+                raise FormulaError(_INTERCEPT_TWICE)
+            columns[first.label] = table.numbers(first.columns[0])
+        return columns
+
+    def _materialise(self, table: Table) -> Array:
+        if (spec := self._spec) is None:
+            self._require_size({}, len(table))
+            values = self._frame.read(table)
+            spec = self._first_spec(len(table))
+        else:
+            width = len(self._packing.dense) if self._packing else len(self.terms)
+            require_design(len(table), width, "Pass the rows in parts.")
+            values = self._frame.read(table)
+        # A full column is slow to go through a sparse matrix, so zeros hold its place.
+        apart = self._lone_floats(values) if spec.output == "sparse" else {}
+        known = {variable.label: value for variable, value in values.items()}
+        known |= dict.fromkeys(apart, np.zeros(len(table), dtype=np.int8))
+        try:
+            with warnings.catch_warnings(), np.errstate(all="ignore"):
+                warnings.simplefilter("error", DataMismatchWarning)
+                matrix = spec.get_model_matrix(pd.DataFrame(index=range(len(table))), context=known)
+        except (FormulaicError, DataMismatchWarning, ValueError, TypeError, IndexError) as error:
+            raise self._frame.failure("the formula", self.columns, table, error) from error
+        if self._spec is None:
+            self._keep(matrix, len(table))
+        if self._packing is not None:
+            return self._packing.pack(matrix, {self.terms.index(n): c for n, c in apart.items()})
+        return stack_columns([matrix[term].to_numpy() for term in self.terms], len(table))
+
+    def _first_spec(self, rows: int) -> Any:
+        """What formulaic has to code: the terms, whose variables it only looks up."""
+        counts = {variable: len(levels) for variable, levels in self._frame.levels.items()}
+        counts |= dict.fromkeys(self._frame.logical, 2)
+        self._require_size(counts, rows)
+        if self._origin.as_r:
+            require_margins(self._formula, counts)
+        constant = [types.Term([types.Factor("1", eval_method="literal")])]
+        terms = [types.Term(types.Factor(v.label) for v in term) for term in self._formula.terms]
+        return ModelSpec(
+            SimpleFormula(constant * self._formula.intercept + terms),
+            na_action="ignore",
+            output="sparse" if _is_sparse(counts.values()) else "pandas",
+        )
+
+    def _keep(self, matrix: Any, rows: int) -> None:
+        self._spec, self.terms = matrix.model_spec, list(matrix.model_spec.column_names)
+        if repeated := [label for label, count in Counter(self.terms).items() if count > 1]:
+            raise FormulaError(
+                _INTERCEPT_TWICE
+                if "Intercept" in repeated
+                else f"Two coefficients would be named {repeated[0]!r}. Rename a column."
+            )
+        states = self._spec.encoder_state
+        self._frame.keep(
+            {
+                variable: states[variable.label][1]["categories"]
+                for variable in self._frame.levels
+                if variable.label in states
+            }
+        )
+        self._describe_levels()
+        if self._spec.output == "sparse":
+            self._packing = Packing.of(matrix, list(self._spec.term_slices.values()))
+            require_design(rows, len(self._packing.dense), "Only treatment coding is sparse.")
+
+    def _lone_floats(self, values: Mapping[Variable, Any]) -> dict[str, Array]:
+        """The float columns that are a term of their own, and part of no other."""
+        crossed = {variable for term in self._formula.terms if len(term) > 1 for variable in term}
+        return {
+            variable.label: np.asarray(value)
+            for variable, value in values.items()
+            if variable.label in self._floats and variable not in crossed
+        }
+
+    def _require_size(self, levels: Mapping[Variable, int], rows: int) -> None:
+        terms, intercept = self._formula.terms, self._formula.intercept
+        widths = term_widths(terms, intercept, levels)
+        widest = int(np.argmax(widths))
+        cause = f"The term {label_of(terms[widest])!r} has {widths[widest]:,}."
+        require_design(1 if _is_sparse(levels.values()) else rows, intercept + sum(widths), cause)
+        require_design(rows, intercept + sum(w if w < MANY_LEVELS else 2 for w in widths), cause)
+
+    def _describe_levels(self) -> None:
+        joined = "\n".join(self.terms)
+        for variable, levels in self._frame.levels.items():
+            label = variable.label
+            if f"{label}[" not in joined:
+                raise DataError(
+                    f"{label!r} has the one level {listing(levels)}, so it can have no effect. "
+                    "Take it out of the formula."
+                )
+            left_out = [level for level in levels if f"{label}[T.{level}]" not in joined]
+            if len(left_out) == 1:
+                self.notes.append(f"Reference level of {label}: {left_out[0]}")
+
+
+def _is_sparse(level_counts: Collection[int]) -> bool:
+    return max(level_counts, default=0) > MANY_LEVELS

@@ -1,0 +1,109 @@
+"""Random effects by group, written in the non-centred form that samples well."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+
+from pm_mle.builders.formula.design import Design
+from pm_mle.builders.formula.formula_text import linear_terms
+from pm_mle.builders.groups.grouping import Grouping
+from pm_mle.builders.groups.terms import GroupTerm
+from pm_mle.builders.priors import Priors
+from pm_mle.builders.recipe import TableRecipe
+from pm_mle.core.errors import FormulaError, listing
+from pm_mle.tables.table import Table
+
+MAX_EFFECTS = 20
+
+
+class RandomEffects:
+    """All that varies by one grouping."""
+
+    def __init__(
+        self, terms: Sequence[GroupTerm], table: Table, recipe: TableRecipe, exclude: list[str]
+    ) -> None:
+        columns = list(terms[0].columns)
+        if clash := set(columns) & set(exclude):
+            raise FormulaError(f"{listing(clash)} is on both sides of the formula.")
+        self._recipe, self._name = recipe, ":".join(columns)
+        # ArviZ keeps this name for the stacked chains and draws.
+        self._dim = recipe.name(f"{self._name}_" if self._name == "sample" else self._name)
+        self._index = recipe.add(f"{self._dim}_index", Grouping(columns, self._dim, recipe.origin))
+        self._parts = []
+        for term in terms:
+            design = Design(
+                linear_terms(term.varying, table, exclude, recipe.origin), recipe.origin
+            )
+            name = recipe.add(f"{self._dim}_design", design, for_mean=True)
+            self._parts.append((design, name, term.correlated))
+
+    def _named(self, suffix: str) -> str:
+        return self._recipe.name(f"{self._name}_{suffix}")
+
+    def declare(self, model: Any, priors: Priors, spread: float) -> Any:
+        """Declare the scales, correlations and effects, and return what they add to each row."""
+        labels = [label for design, _, _ in self._parts for label in design.terms]
+        if repeated := pd.Index(labels)[pd.Index(labels).duplicated()].tolist():
+            raise FormulaError(
+                f"{listing(repeated)} varies by {self._name!r} in two terms. For a slope without "
+                f"an intercept, write (0 + x | {self._name})."
+            )
+        if len(labels) > MAX_EFFECTS:
+            raise FormulaError(
+                f"{len(labels):,} coefficients vary by {self._name!r}, and the limit is "
+                f"{MAX_EFFECTS}. For a factor of many levels, write (1 | {self._name}:factor)."
+            )
+        matrix = np.hstack([self._recipe.rows.arrays[name] for _, name, _ in self._parts])
+        term_dim = self._named("term")
+        scales = priors.group_scales(self._named("sd"), term_dim, labels, matrix, spread)
+        root = self._correlation_root(priors, labels)
+        latent = self._named("z")
+        self._recipe.latent += (latent,)
+        effects = pm.Normal(latent, dims=(self._dim, term_dim))
+        effects = effects * scales if root is None else effects @ (root.T * scales)
+        effects = pm.Deterministic(self._named("effects"), effects, dims=(self._dim, term_dim))
+        parts = []
+        for design, name, _ in self._parts:
+            for place, label in enumerate(design.terms):
+                picked = effects[:, labels.index(label)][model[self._index]]
+                parts.append(picked if label == "Intercept" else picked * model[name][:, place])
+        return sum(parts[1:], parts[0])
+
+    def _correlation_root(self, priors: Priors, labels: list[str]) -> Any:
+        """A Cholesky factor from partial correlations, each of which is free in [-1, 1].
+
+        That gives every correlation matrix once (Lewandowski, Kurowicka and Joe, 2009).
+        """
+        pairs = {
+            (labels.index(second), labels.index(first)): (first, second, design.terms[:place])
+            for design, _, correlated in self._parts
+            if correlated
+            for (place, first), (_, second) in combinations(enumerate(design.terms), 2)
+        }
+        if not pairs:
+            return None
+        names = [
+            f"{a}, {b}" + f" | {', '.join(given)}" * bool(given) for a, b, given in pairs.values()
+        ]
+        partial = priors.correlations(self._named("corr"), self._named("pair"), names)
+        entries: dict[tuple[int, int], Any] = {
+            (i, i): pt.constant(1.0, dtype="float64") for i in range(len(labels))
+        }
+        for place, (row, column) in enumerate(pairs):
+            entries[row, column] = partial[place] * entries[row, row]
+            entries[row, row] *= pt.sqrt((1 - partial[place]) * (1 + partial[place]))
+        size = len(labels)
+        root = pt.stack([entries.get(place, 0.0) for place in np.ndindex(size, size)]).reshape(
+            (size, size)
+        )
+        if any(given for _, _, given in pairs.values()):
+            dim = self._named("plain_pair")
+            pm.modelcontext(None).add_coord(dim, [f"{a}, {b}" for a, b, _ in pairs.values()])
+            plain = (root @ root.T)[*np.transpose(list(pairs))]
+            pm.Deterministic(self._named("correlations"), plain, dims=dim)
+        return root

@@ -1,0 +1,66 @@
+"""The group of each row, for a random effect."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pm_mle.builders.formula.factors import refuse_twin_levels, whole_if_possible
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import DataError
+from pm_mle.core.recipe import Groups, Origin
+from pm_mle.tables.spelling import fold, without_unused
+from pm_mle.tables.table import Table
+
+
+class Grouping:
+    """The combinations of some columns, as a dimension of the model."""
+
+    def __init__(self, columns: list[str], dim: str, origin: Origin) -> None:
+        self.columns, self.dim, self._origin = columns, dim, origin
+
+    def groups(self, table: Table) -> tuple[Groups, Array]:
+        """The groups that a table has, in order, and each row's place among them."""
+        columns = [without_unused(self._column(table, name, None)) for name in self.columns]
+        places = np.zeros(len(table), dtype=np.int64)
+        for name, column in zip(self.columns, columns, strict=True):
+            if self._origin.as_r:
+                refuse_twin_levels(table, name, column)
+            places = pd.factorize(places * len(column.categories) + column.codes, sort=True)[0]
+        examples = np.empty(places.max() + 1, dtype=np.int64)
+        examples[places] = np.arange(len(places))
+        if len(examples) < 2:
+            raise DataError(
+                f"{':'.join(self.columns)!r} has one group, and a random effect needs several."
+            )
+        return Groups(pd.MultiIndex.from_arrays([np.asarray(c[examples]) for c in columns])), places
+
+    def places(self, table: Table, known: Groups) -> Array:
+        """Each row's place among the fitted groups; one past the last for a new group."""
+        columns, groups = [], known.members
+        for name, fitted in zip(self.columns, groups.levels, strict=True):
+            column = self._column(table, name, list(fitted))
+            new = column.categories[fitted.get_indexer(column.categories) < 0]
+            _refuse_respelt(table, name, column, new, fitted)
+            columns.append(np.asarray(column))
+        places = groups.get_indexer(pd.MultiIndex.from_arrays(columns))
+        return np.where(places < 0, len(groups), places).astype(np.int64)
+
+    @staticmethod
+    def _column(table: Table, name: str, fitted: list[Any] | None) -> Any:
+        column = table.levels(name, fitted)
+        if isinstance(column, pd.Categorical):
+            return column
+        return pd.Categorical(whole_if_possible(table.numbers(name)))
+
+
+def _refuse_respelt(table: Table, name: str, column: Any, new: Any, fitted: Any) -> None:
+    """A fitted group in another type or spelling would silently count as a new one."""
+    known = {fold(str(level)): level for level in fitted} if len(new) else {}
+    for level in new:
+        if (same := known.get(fold(str(level)))) is not None and (column == level).any():
+            row = table.row(int(np.argmax(column == level)))
+            raise DataError(
+                f"Column {name!r} has {level!r} in {row}, where the fit had {same!r}. Write it as "
+                "it was, or give a new group another name."
+            )

@@ -1,0 +1,258 @@
+"""What a worker makes of a partition, and how work reaches it there."""
+
+import io
+import pickle
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import Error
+from pm_mle.core.memo import Memo
+from pm_mle.core.partitions import Resident, is_dask_frame, over_partitions, with_row_labels
+from pm_mle.core.recipe import Rows
+from pm_mle.core.tally import Tally, digest, total
+from pm_mle.distributed.subsample import projected, survey
+from pm_mle.likelihoods.families import Binomial, Squares
+from pm_mle.likelihoods.partitioned import Part, added
+from pm_mle.likelihoods.regression import Regression
+from pm_mle.model.observations import Observations
+from pm_mle.model.problem import Problem
+from pm_mle.model.reading import Template
+from pm_mle.tables.table import Table
+
+type Combine = Callable[[Sequence[Any]], Any]
+
+# A partition is worked through in runs of this size, which bounds the memory that a pass takes.
+_RUN_CELLS = 4_000_000
+_MIN_RUN_ROWS, _MAX_RUN_ROWS = 4_000, 100_000
+# A formula finds an unseen level by a filter on warnings, which all threads share.
+_READING = threading.Lock()
+
+
+class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles a template without the rows that its model was built on."""
+
+    def __init__(self, file: io.BytesIO, left_out: Sequence[Any]) -> None:
+        super().__init__(file)
+        self._left_out = set(map(id, left_out))
+
+    def persistent_id(self, value: Any) -> str | None:
+        has_rows = isinstance(value, Rows) or is_dask_frame(value) or id(value) in self._left_out
+        return "rows" if has_rows else None
+
+
+class _Unpacker(pickle.Unpickler):
+    def persistent_load(self, name: Any) -> None:
+        return None
+
+
+def packed(template: Template, left_out: Sequence[Any]) -> bytes:
+    file = io.BytesIO()
+    _Packer(file, left_out).dump(replace(template, memo=Memo()))
+    return file.getvalue()
+
+
+@lru_cache(maxsize=8)
+def _unpacked(source: bytes) -> Template:
+    template: Template = _Unpacker(io.BytesIO(source)).load()
+    return template
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """The way from rows of a table to their likelihood."""
+
+    template: bytes
+    columns: tuple[str, ...]
+    coordinates: int
+    # If there is one σ, a point and σ's factor there, which put all rows' weights on one scale.
+    reference: tuple[Array, float] | None
+
+    def problem(self, rows: Rows) -> Problem:
+        return _unpacked(self.template).on(rows)
+
+    def part(self, observations: Observations) -> Part:
+        """The likelihood; with one σ, the sum of squares."""
+        likelihood: Any = observations.likelihood
+        if self.reference is not None:
+            point, factor = self.reference
+            precision = (factor / observations.functions[1](point)) ** 2
+            family = Squares(
+                likelihood.family.response,
+                None if (precision == 1).all() else precision,
+                up_to_factor=True,
+            )
+            return Regression(family, likelihood.predictors[:1], likelihood.size)
+        found: Part = likelihood
+        return found
+
+    def each_run[T](self, work: Callable[["_Run"], T], partition: Any, place: int) -> list[T]:
+        """Read a partition run by run. Any error says where it arose."""
+        size = int(np.clip(_RUN_CELLS // max(self.coordinates, 1), _MIN_RUN_ROWS, _MAX_RUN_ROWS))
+        results = []
+        for first in range(0, len(partition), size):
+            piece = partition.iloc[first : first + size]
+            labels = piece.index
+            try:
+                table, rows = Table(piece).complete(self.columns, allow_none=True)
+                labels = table.index
+                with np.errstate(all="ignore"):
+                    results.append(work(self._run(piece, table, rows)))
+            except Error as error:
+                message = with_row_labels(str(error), labels)
+                raise type(error)(f"In partition {place}: {message}") from None
+        return results
+
+    def _run(self, piece: Any, table: Table, rows: Rows) -> "_Run":
+        count = int(rows.kept.sum())
+        tally = Tally(count, len(piece) - count, rows.missing, digest(rows.kept))
+        if not count:
+            return _Run(piece, rows, None, tally)
+        columns = ((name, table.column(name)) for name in self.columns)
+        numbers = {n: c for n, c in columns if isinstance(c, np.ndarray) and c.dtype.kind in "fiu"}
+        ranges = {name: (float(c.min()), float(c.max())) for name, c in numbers.items()}
+        tally = replace(tally, ranges=ranges)
+        with _READING:
+            rows = _unpacked(self.template).read(piece)
+        observations = self.problem(rows).observations
+        part = self.part(observations)
+        return _Run(piece, rows, part, _with_likelihood(tally, observations, part))
+
+
+@dataclass(frozen=True)
+class _Run:
+    piece: Any
+    rows: Rows
+    # None if no row is complete.
+    part: Part | None
+    tally: Tally
+
+
+def _with_likelihood(tally: Tally, observations: Observations, part: Part) -> Tally:
+    responses = {name: digest(values) for name, values in observations.responses.items()}
+    tally = replace(tally, responses=responses, terms=part.rows, constant=part.constant)
+    family = getattr(part, "family", None)
+    if isinstance(family, Binomial):
+        weights = family.counts
+        tally = replace(tally, trials=digest(weights), successes=float(family.response.sum()))
+    elif isinstance(family, Squares):
+        weights = np.ones(part.rows) if family.precision is None else family.precision
+        tally = replace(tally, squared_rounding=family.rounding**2)
+    else:
+        return tally
+    lightest, heaviest = float(weights.min()), float(weights.max())
+    return replace(tally, weight=float(weights.sum()), lightest=lightest, heaviest=heaviest)
+
+
+def _kept(run: _Run) -> tuple[Tally, Part | Rows | None]:
+    if run.part is None or run.part.convex:
+        return run.tally, run.part
+    return run.tally, Rows(run.rows.arrays, None, np.ones(0, dtype=bool))
+
+
+class Shard:
+    """One partition's rows, as arrays and nothing else, so that Dask can weigh and spill them.
+
+    A linear regression is such arrays. Any other likelihood holds each step's value for every row,
+    many times the data, so it is made afresh for each run of each pass.
+    """
+
+    def __init__(self, blueprint: Blueprint, partition: Any, place: int) -> None:
+        found = blueprint.each_run(_kept, partition, place)
+        self._blueprint, self.tally = blueprint, total([tally for tally, _ in found])
+        self._held = [held for _, held in found if held is not None]
+        buffers: list[pickle.PickleBuffer] = []
+        rest = pickle.dumps(self._held, protocol=5, buffer_callback=buffers.append)
+        self._bytes = len(rest) + sum(memoryview(buffer).nbytes for buffer in buffers)
+
+    def __sizeof__(self) -> int:
+        return self._bytes
+
+    def parts(self) -> Iterator[Part]:
+        blueprint = self._blueprint
+        for held in self._held:
+            yield (
+                blueprint.part(blueprint.problem(held).observations)
+                if isinstance(held, Rows)
+                else held
+            )
+
+
+def _combined(results: Sequence[Any], combine: Combine) -> Any:
+    present = [result for result in results if result is not None]
+    with np.errstate(all="ignore"):
+        return combine(present) if present else None
+
+
+def _fold(work: Callable[[Part], Any], combine: Combine, shard: Shard) -> Any:
+    with np.errstate(all="ignore"):
+        return _combined([work(part) for part in shard.parts()], combine)
+
+
+def _tally(shard: Shard) -> Tally:
+    return shard.tally
+
+
+def _fold_labelled(
+    blueprint: Blueprint, column: str, work: Any, combine: Combine, partition: Any, place: int
+) -> Any:
+    def labelled(run: _Run) -> Any:
+        labels = pd.Series(run.piece[column].array[run.rows.kept])
+        return None if run.part is None else work(run.part, labels)
+
+    return _combined(blueprint.each_run(labelled, partition, place), combine)
+
+
+def _check(blueprint: Blueprint, work: Any, partition: Any, place: int) -> Error | None:
+    try:
+        blueprint.each_run(
+            lambda run: run.part and work(blueprint.problem(run.rows)), partition, place
+        )
+    except Error as error:
+        return error
+    return None
+
+
+class Shards:
+    """The shards of a frame. Implements `pm_mle.likelihoods.partitioned.Parts`."""
+
+    def __init__(self, frame: Any, blueprint: Blueprint) -> None:
+        # A shallow copy, since assigning a column changes a Dask frame in place.
+        self._frame, self._blueprint = frame.copy(), blueprint
+        self.resident = Resident(projected(frame, blueprint.columns), partial(Shard, blueprint))
+
+    @property
+    def frame(self) -> Any:
+        """The model's columns of the frame, in the rows that have them all."""
+        return projected(self._frame, self._blueprint.columns).dropna()
+
+    def tally(self) -> Tally:
+        whole = total(self.resident.map(_tally))
+        names = (name for name in self._blueprint.columns if name in whole.missing)
+        return replace(whole, missing={name: whole.missing[name] for name in names})
+
+    def fold(self, work: Callable[[Any], Any], combine: Combine = added) -> Any:
+        return _combined(self.resident.map(partial(_fold, work, combine)), combine)
+
+    def sample(self, others: Sequence[str]) -> Any:
+        """A few rows of the model's columns and some others, for which the frame is read again."""
+        return survey(self._frame, [*self._blueprint.columns, *others], ())
+
+    def check(self, work: Callable[[Problem], None]) -> None:
+        """Read the frame again, and raise the first error that ``work`` finds in its rows."""
+        frame = projected(self._frame, self._blueprint.columns)
+        for error in filter(None, over_partitions(frame, partial(_check, self._blueprint, work))):
+            raise error
+
+    def fold_labelled(self, column: str, work: Callable[[Any, Any], Any], combine: Combine) -> Any:
+        """Like `fold`, but ``work`` also gets a column of the frame, which is read again."""
+        frame = projected(self._frame, [*self._blueprint.columns, column])
+        task = partial(_fold_labelled, self._blueprint, column, work, combine)
+        return _combined(over_partitions(frame, task), combine)

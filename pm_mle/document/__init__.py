@@ -1,5 +1,0 @@
-"""The report: one HTML file that needs nothing else."""
-
-from pm_mle.document.page import report
-
-__all__ = ["report"]

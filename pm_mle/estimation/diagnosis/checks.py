@@ -1,0 +1,324 @@
+"""Turns an estimate into findings: what is wrong, with which parameters, and what to do."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+from scipy import special
+
+from pm_mle.autodiff.expressions import distribution_name
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import listing
+from pm_mle.core.findings import Finding, Kind
+from pm_mle.estimation.diagnosis.approximation import poor_approximation
+from pm_mle.estimation.estimate import Estimate, complete
+from pm_mle.likelihoods.families import Binomial, Squares
+from pm_mle.likelihoods.regression import Regression
+
+_LACK_OF_FIT = 1e-4
+_SHOWN = 5
+
+
+def find(estimate: Estimate) -> tuple[Finding, ...]:
+    """Every finding, the gravest first."""
+    checks = (
+        _no_optimum,
+        _not_identified,
+        _boundary,
+        _multiple_optima,
+        _lack_of_fit,
+        poor_approximation,
+        _rows_dropped,
+    )
+    with np.errstate(all="ignore"):
+        return tuple(finding for check in checks for finding in check(estimate))
+
+
+def _tending(estimate: Estimate, chosen: Array) -> str:
+    labels, values = estimate.problem.parameters.labels, estimate.values
+    parts = []
+    for words, group in (
+        ("tends to +inf", values == np.inf),
+        ("tends to -inf", values == -np.inf),
+        ("tends to 0", values == 0),
+        ("has no one limit (NaN)", np.isnan(values)),
+    ):
+        if names := [labels[index] for index in np.flatnonzero(chosen & group)]:
+            verb, _, rest = words.partition(" ")
+            plural = {"tends": "tend", "has": "have"}[verb]
+            parts.append(f"{listing(names)} {plural if len(names) > 1 else verb} {rest}")
+    return "; ".join(parts)
+
+
+def _no_optimum(estimate: Estimate) -> Iterator[Finding]:
+    optimum, parameters = estimate.optimum, estimate.problem.parameters
+    kind = optimum.trouble
+    if kind is None:
+        return
+    concerned = np.isnan(estimate.problem.coordinates.fixed)
+    rest = " The other estimates are those of the limit." * bool(
+        (estimate.determined & concerned).any()
+    )
+    if kind is Kind.NOT_CONVERGED:
+        message = (
+            f"The solver stopped short of a maximum: {optimum.solution.status.value}. The values "
+            "shown are its last point, not estimates, so there are no standard errors. Try other "
+            "initvals=, starts=20 or a larger max_iter=. A likelihood with corners, or a network "
+            "with more weights than the data determine, may have no smooth maximum to reach."
+        )
+    elif kind is Kind.UNBOUNDED:
+        assert optimum.limits is not None
+        concerned &= ~np.isnan(optimum.limits) | np.isnan(optimum.limits).all()
+        message = (
+            "The likelihood grows without limit, because the model can match some or all of the "
+            f"data exactly: {_tending(estimate, concerned) or 'a scale collapses'}. There is no "
+            "MLE and no AIC. Give a known σ, bound the scale away from zero, use fewer "
+            'parameters, or keep a prior with penalty="prior".'
+        )
+    elif kind is Kind.SEPARATION:
+        concerned = ~estimate.determined & ~_unidentified(estimate)
+        concerned = concerned if concerned.any() else ~estimate.determined
+        rows, firth = "in some or all rows", ""
+        if optimum.separation is not None:
+            sides = optimum.separation.sides
+            certain, count, firth = np.count_nonzero(sides), len(sides), 'penalty="firth", or '
+            if estimate.problem.partitioning is not None:
+                rest_of_rows: Any = optimum.remainder
+                count, firth = estimate.problem.observations.count, ""
+                certain = count - rest_of_rows.objective.rows
+            rows = f"in {certain:,} of {count:,} rows"
+        message = (
+            f"The response is predicted perfectly {rows}, so the likelihood has no finite maximum: "
+            f"{_tending(estimate, concerned)}.{rest} For finite estimates use {firth}"
+            'penalty="prior" with proper priors.'
+        )
+    else:
+        concerned = ~estimate.determined
+        message = (
+            "The likelihood keeps rising towards a limit, for example as "
+            f"{_tending(estimate, concerned)}, so there is no finite maximum.{rest} Fit the "
+            "simpler model that the limit is, hold one of these with fixed=, or keep a prior with "
+            'penalty="prior".'
+        )
+    yield Finding(kind, parameters.named(concerned), message)
+
+
+def _flat_directions(estimate: Estimate) -> Array:
+    """Columns of coordinates along which nothing changes at all."""
+    optimum, information = estimate.optimum, estimate.information
+    if optimum.separation is not None:
+        flat = np.zeros((len(estimate.point), optimum.separation.flat.shape[1]))
+        flat[estimate.separated_columns] = optimum.separation.basis @ optimum.separation.flat
+        return flat
+    running = optimum.trouble in (Kind.NO_FINITE_MLE, Kind.SEPARATION)
+    if information is None or running or optimum.singular:
+        return np.zeros((len(estimate.point), 0))
+    return np.asarray(information.flat / information.scale[:, None])
+
+
+def _unidentified(estimate: Estimate) -> Array:
+    flat = _flat_directions(estimate)
+    if estimate.information is None or not flat.size:
+        return np.zeros_like(estimate.determined)
+    if estimate.optimum.separation is None:
+        return ~estimate.determined & np.isnan(estimate.values)
+    scale = estimate.information.scale
+    gradients, basis = estimate.gradients / scale, np.linalg.qr(flat * scale[:, None])[0]
+    return np.asarray(
+        np.linalg.norm(gradients @ basis, axis=1) > 1e-6 * np.linalg.norm(gradients, axis=1)
+    )
+
+
+def _not_identified(estimate: Estimate) -> Iterator[Finding]:
+    concerned = _unidentified(estimate)
+    if not concerned.any():
+        return
+    names = estimate.problem.parameters.named(concerned)
+    flat = _flat_directions(estimate)
+    count = flat.shape[1]
+    assert estimate.information is not None
+    sizes = np.linalg.norm(estimate.gradients[concerned] / estimate.information.scale, axis=1)
+    combinations = _combinations(estimate.gradients[concerned] @ flat, sizes, names)
+    more = f", and {count - len(combinations)} more" * (count > len(combinations))
+    yield Finding(
+        Kind.NOT_IDENTIFIED,
+        names,
+        f"The data do not determine {listing(names)}: the likelihood is flat along "
+        f"{'; '.join(combinations)}{more}. These estimates are NaN, while the others and the "
+        f"fitted values stand. Remove {count} of them from the model, or hold {count} with fixed=.",
+    )
+
+
+def _combinations(changes: Array, sizes: Array, names: tuple[str, ...]) -> list[str]:
+    """Flat directions in words, each reduced to as few parameters as it can be."""
+    scaled = (changes / sizes[:, None]).T
+    pivots = scipy.linalg.qr(scaled, pivoting=True, mode="r")[1][: min(scaled.shape)]
+    described = []
+    for direction in np.linalg.lstsq(scaled[:, np.sort(pivots)], scaled)[0][:3]:
+        involved = np.flatnonzero(np.abs(direction) > 1e-6 * np.abs(direction).max())
+        steps = (direction * sizes)[involved]
+        parts = [
+            f"{names[i]} {step / steps[0]:+.3g}"
+            for i, step in zip(involved[:8], steps, strict=False)
+        ]
+        described.append(f"({', '.join(parts)}{', …' * (len(involved) > 8)})")
+    return described
+
+
+def _boundary(estimate: Estimate) -> Iterator[Finding]:
+    problem, information = estimate.problem, estimate.information
+    if information is None:
+        return
+    free = np.isnan(problem.coordinates.fixed) & estimate.determined
+    conditional = "The other standard errors are conditional on that."
+    if rows := estimate.optimum.edge_rows:
+        held = free & ~estimate.has_error
+        yield Finding(
+            Kind.BOUNDARY,
+            problem.parameters.named(held if held.any() else free),
+            f"The fitted probability is exactly 0 or 1 in {rows:,} row(s), the edge of what this "
+            "link allows. The standard errors are conditional on that. The logit link has no such "
+            "edge.",
+        )
+    for owner in np.unique(problem.coordinates.owners[information.bound]):
+        rv = problem.roles.parameters[owner]
+        own = np.zeros_like(free)
+        own[problem.parameters.spans[rv.name]] = True
+        support, values = problem.coordinates.support, estimate.values
+        concerned = own & free & (~support.inside(values) | ~estimate.has_error)
+        if not concerned.any():
+            # Neighbours of an ordered vector that have met.
+            ties = own[1:] & own[:-1] & (np.diff(values) == 0)
+            concerned = np.r_[ties, False] | np.r_[False, ties]
+        if not concerned.any():
+            moved = np.abs(estimate.gradients[:, information.bound]).max(axis=1)
+            concerned = own & free & (moved > 0) if (moved * own).any() else own & free
+        if not (names := problem.parameters.named(concerned)):
+            continue
+        shown = ", ".join(
+            f"{name} = {value:g}" for name, value in zip(names[:8], values[concerned], strict=False)
+        )
+        hierarchy, owned = problem.hierarchy, problem.coordinates.owners == owner
+        singular = np.isin(values[concerned], (-1, 0, 1)).all()
+        if hierarchy is not None and singular and hierarchy.spreading[owned].all():
+            message = (
+                f"The estimate {shown} makes the random effects' covariance singular: a scale is "
+                "zero, or a correlation is ±1. The groups differ no more in that respect than "
+                f"chance explains. {conditional} Drop that effect, or see from its profile "
+                "interval or its posterior how large it may be."
+            )
+            if estimate.optimum.singular and (
+                idle := problem.parameters.named(~estimate.determined)
+            ):
+                message += f" That leaves {listing(idle)} without meaning (NaN)."
+            yield Finding(Kind.BOUNDARY, names, message)
+            continue
+        yield Finding(
+            Kind.BOUNDARY,
+            names,
+            f"The estimate {shown} is on the edge of the support that the {distribution_name(rv)} "
+            f"prior of {rv.name!r} sets, and the likelihood is highest there. {conditional} If the "
+            "edge is not a real limit, widen that prior.",
+        )
+
+
+def _multiple_optima(estimate: Estimate) -> Iterator[Finding]:
+    rivals = [complete(estimate.target, rival) for rival in estimate.optimum.rivals]
+    if not rivals:
+        return
+    labels, values = estimate.problem.parameters.labels, estimate.values
+    differing = np.any(
+        [~np.isclose(rival.values, values, rtol=1e-4, atol=0) for rival in rivals], axis=0
+    )
+
+    def describe(rival: Estimate) -> str:
+        shown = ", ".join(
+            f"{labels[i]} = {rival.values[i]:.4g}" for i in np.flatnonzero(differing)[:6]
+        )
+        return f"log-likelihood {rival.loglik:.6g} at {shown}"
+
+    yield Finding(
+        Kind.MULTIPLE_OPTIMA,
+        estimate.problem.parameters.named(differing),
+        f"Other starts found {len(rivals)} other {'maximum' if len(rivals) == 1 else 'maxima'}. "
+        f"The best regular one (log-likelihood {estimate.loglik:.6g}) is returned, and its "
+        "standard errors describe it alone. Others: "
+        f"{'; '.join(map(describe, rivals[:_SHOWN]))}{'; …' * (len(rivals) > _SHOWN)}. Bound the "
+        "parameters to the region that you mean, or search further with starts=.",
+    )
+
+
+def _overdispersion(estimate: Estimate) -> tuple[float, float, float] | None:
+    """A sum of squared standardised residuals, with its mean and variance if the model holds."""
+    problem, regression = estimate.problem, estimate.on_sample.problem.observations.regression
+    if regression is None or estimate.optimum.trouble is not None:
+        return None
+    family, rows = regression.family, problem.observations.count
+    if isinstance(family, Squares):
+        df = rows - estimate.rank
+        return -2 * (estimate.loglik + problem.observations.likelihood.constant), df, 2 * df
+    if not isinstance(family, Binomial) or family.trials is None:
+        return None
+    sums = partial(_scatter_of_counts, estimate.point)
+    statistic, mean, variance = (
+        problem.partitioning.shards.fold(sums) if problem.partitioning else sums(regression)
+    )
+    unfitted = 1 - estimate.rank / rows
+    return statistic, unfitted * mean, unfitted * variance
+
+
+def _scatter_of_counts(point: Array, regression: Regression) -> tuple[float, float, float]:
+    family = regression.family
+    assert isinstance(family, Binomial)
+    grouped = family.counts > 1
+    trials = family.counts[grouped]
+    p = family.link.probability(regression.predictors[0](point))[grouped]
+    variance = trials * p * (1 - p)
+    # Pearson's statistic, except that a row of tiny variance cannot raise the alarm by chance.
+    weight = 1 / np.maximum(variance, 2)
+    fourth = variance * (1 + 3 * (trials - 2) * p * (1 - p))
+    statistic = weight @ (family.response[grouped] - trials * p) ** 2
+    return statistic, weight @ variance, weight**2 @ (fourth - variance**2)
+
+
+def _lack_of_fit(estimate: Estimate) -> Iterator[Finding]:
+    if (moments := _overdispersion(estimate)) is None or not min(moments) > 0:
+        return
+    statistic, mean, variance = moments
+    # The scaled χ² with these two moments, which for known σ is exact.
+    p_value = special.gammaincc(mean**2 / variance, statistic * mean / variance)
+    if p_value < _LACK_OF_FIT:
+        regression = estimate.on_sample.problem.observations.regression
+        known = regression is not None and isinstance(regression.family, Squares)
+        cause, remedy = (
+            ("the known σ", "pass weights= instead of sigma= to estimate their common factor")
+            if known
+            else ("binomial counts", "model the extra variation, with pm.BetaBinomial for example")
+        )
+        yield Finding(
+            Kind.LACK_OF_FIT,
+            estimate.problem.parameters.named(estimate.has_error),
+            f"The residuals scatter {np.sqrt(statistic / mean):.3g} times as much as {cause} "
+            f"would (p {'< 1e-300' if p_value < 1e-300 else f'= {p_value:.1e}'}), so the standard "
+            f"errors are too small. Check the form of f, or {remedy}.",
+        )
+
+
+def _rows_dropped(estimate: Estimate) -> Iterator[Finding]:
+    problem = estimate.problem
+    missing = {
+        rv.name.removesuffix("_unobserved"): problem.starts[rv].size for rv in problem.roles.imputed
+    }
+    dropped = sum(missing.values())
+    if problem.rows is not None:
+        missing |= problem.rows.missing
+        dropped += int(np.count_nonzero(~problem.rows.kept))
+    elif problem.partitioning is not None:
+        tally = problem.partitioning.tally
+        missing, dropped = tally.missing, tally.dropped
+    if dropped:
+        where = ", ".join(f"{count:,} in {name!r}" for name, count in missing.items())
+        rows = "1 row was" if dropped == 1 else f"{dropped:,} rows were"
+        yield Finding(Kind.ROWS_DROPPED, (), f"{rows} left out for missing values ({where}).")

@@ -1,0 +1,122 @@
+"""Names the reason why the best attempt is not a regular maximum."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.findings import Kind
+from pm_mle.estimation.attempt import (
+    NOISY,
+    attempt,
+    best_of,
+    examined,
+    is_exact,
+    ties,
+)
+from pm_mle.estimation.diagnosis.runaway import Path, follow_tether
+from pm_mle.estimation.optimum import Optimum
+from pm_mle.estimation.starts.points import Restarts
+from pm_mle.estimation.target import Target
+from pm_mle.likelihoods.families import Binomial
+from pm_mle.likelihoods.regression import Regression
+from pm_mle.solver import Solution, Status
+
+_ALWAYS_DIAGNOSED = 30
+_MAX_ITERATION_COST = 0.5
+
+
+def diagnose(target: Target, optimum: Optimum, rng: np.random.Generator) -> Optimum:
+    """Find out whether an irregular end is a ridge, a runaway, or a plateau with a way off."""
+    solution = optimum.solution
+    if solution.status is Status.INVALID_START or is_exact(optimum):
+        return optimum
+    unfinished = solution.status is Status.ITERATION_LIMIT
+    if target.width > _ALWAYS_DIAGNOSED and (
+        unfinished or target.iteration_cost > _MAX_ITERATION_COST
+    ):
+        # A ridge cannot be told from a runaway at this size, so neither is claimed.
+        status = Status.LEVEL if solution.converged else solution.status
+        return Optimum(replace(solution, status=status), None, Kind.NOT_CONVERGED)
+    path = follow_tether(target, solution)
+    released = attempt(target, path.points[-1], rng)
+    if released.trouble is Kind.UNBOUNDED:
+        return optimum if solution.converged else released
+    best = min(released.solution.value, solution.value) + NOISY * solution.local.unit
+    if released.regular and released.solution.value <= best:
+        return released
+    coordinates = target.problem.coordinates
+    *_, before, last = path.points
+    height = target.objective.value(last)
+    for end in (released.solution, solution):
+        fleeing = Path.drift(path.points, end.point)
+        if height <= end.value + 1e-10 * end.local.unit:
+            # The path is already at the top, so tiny steps are the solver creeping along a ridge.
+            fleeing[np.abs(last - before) < 1e-3 * np.abs(last)] = 0
+        fleeing[np.isfinite(np.where(fleeing > 0, target.box.upper, target.box.lower))] = 0
+        if fleeing.any() and max(end.value, height) <= best:
+            values = [coordinates.natural(point) for point in path.points]
+            signs = Path.drift(values, coordinates.natural(end.point))
+            return _runaway(target, path, end, fleeing, signs)
+    return _without_steps(target, best_of(target, [released, optimum]), rng)
+
+
+def _without_steps(target: Target, optimum: Optimum, rng: np.random.Generator) -> Optimum:
+    """Demote a flat optimum if a coordinate matters but has no slope, like a change point."""
+    solution = optimum.solution
+    level = target.box.movable & (solution.local.curvature.norms == 0)
+    if optimum.trouble is None and level.any():
+        for _, other in Restarts(target.proposer, rng).points(20):
+            step = np.where(level, other - solution.point, 0)
+            value, *near = (
+                target.objective.value(solution.point + s * step) for s in (1, 1e-5, -1e-5)
+            )
+            if (
+                np.isfinite(value)
+                and not ties(target, solution, value)
+                and solution.local.value in near
+            ):
+                return Optimum(replace(solution, status=Status.LEVEL), None, Kind.NOT_CONVERGED)
+    return optimum
+
+
+def _runaway(target: Target, path: Path, end: Solution, fleeing: Array, signs: Array) -> Optimum:
+    coordinates = target.problem.coordinates
+    support = coordinates.support
+    unlimited = np.isinf(np.where(signs > 0, support.upper, support.lower)) & (signs != 0)
+    limits = np.where(unlimited, np.copysign(np.inf, signs), np.nan)
+    if unlimited.any():
+        return Optimum(
+            end,
+            examined(target, end).information,
+            _runaway_kind(target, path, end),
+            limits,
+            tuple(path.points),
+        )
+    # Only a transform's coordinate runs away: the value itself tends to the edge of its support.
+    edge = examined(replace(target, box=target.box.pin(fleeing != 0, end.point)), end).information
+    assert edge is not None
+    return Optimum(
+        replace(end, status=Status.CONVERGED), replace(edge, bound=edge.bound | (fleeing != 0))
+    )
+
+
+def _runaway_kind(target: Target, path: Path, end: Solution) -> Kind:
+    """Separation, if the runaway makes some binary rows certain."""
+    problem, partitioning = target.proposer.problem, target.problem.partitioning
+    regression = problem.row_model.regression
+    if regression is None or not isinstance(regression.family, Binomial):
+        return Kind.NO_FINITE_MLE
+    count = partial(_made_certain, path.points[0], end.point)
+    certain = partitioning.shards.fold(count) if partitioning else count(regression)
+    return Kind.SEPARATION if certain else Kind.NO_FINITE_MLE
+
+
+def _made_certain(first: Array, last: Array, regression: Regression) -> int:
+    with np.errstate(all="ignore"):
+        early, late = (
+            regression.family.terms([regression.predictors[0](point)], slice(None)).losses
+            for point in (first, last)
+        )
+    return int(((late < 1e-6) & (early > 1e-4)).sum())

@@ -1,0 +1,1 @@
+"""Exact proofs that a linear predictor does or does not run away."""

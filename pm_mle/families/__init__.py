@@ -1,0 +1,1 @@
+"""The distributions of single rows. Nothing outside this package asks which one it has."""

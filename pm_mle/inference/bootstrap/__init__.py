@@ -1,0 +1,1 @@
+"""Simulated and resampled data, and the fits to them."""

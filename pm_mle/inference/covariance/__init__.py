@@ -1,0 +1,1 @@
+"""Covariances of the estimates, from the information or from the rows' scores."""

@@ -1,0 +1,1 @@
+"""Tests of parameters, of terms, of nested fits and of fit itself."""

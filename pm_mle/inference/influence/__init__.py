@@ -1,0 +1,1 @@
+"""How much single rows decide a fit."""

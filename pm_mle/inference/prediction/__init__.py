@@ -1,0 +1,1 @@
+"""Predictions, with the effects and residuals that follow from them."""

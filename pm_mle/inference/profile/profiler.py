@@ -1,0 +1,310 @@
+"""Profiles the values of a fit: intervals whose ends are solved for, and curves."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import ArgumentError, listing
+from pm_mle.core.findings import Finding, Kind, warn
+from pm_mle.estimation.attempt import attempt
+from pm_mle.estimation.estimate import Estimate, complete
+from pm_mle.estimation.target import Target
+from pm_mle.inference.profile.ridge import MAX_SEARCHED_COST, Ridge, Station
+from pm_mle.inference.profile.walk import End, Side, Walk
+from pm_mle.inference.quantities import Quantity
+from pm_mle.inference.wald import quantile, require_probability, sigma_points
+from pm_mle.likelihoods.predictors import Differentiable, Selection
+from pm_mle.solver import minimize
+
+# With more parameters than this, none are profiled unasked.
+MAX_PROFILED = 30
+_CURVE_PROB = 0.995
+_CURVE_POINTS = 15
+_MAX_CROSS_CHECKED = 12
+_NOTHING, _FAILED = End(np.nan, Side.NONE), End(np.nan, Side.FAILED)
+
+
+def threshold(estimate: Estimate, ci_prob: float) -> float:
+    """The drop in log-likelihood at the ends of an interval."""
+    squared = quantile(estimate, ci_prob) ** 2
+    if estimate.residual is None:
+        return squared / 2
+    return float(estimate.problem.observations.count / 2 * np.log1p(squared / estimate.residual.df))
+
+
+def refuse_sandwich(estimate: Estimate, what: str) -> None:
+    if estimate.robust:
+        raise ArgumentError(
+            f"{what} trusts the likelihood, which this fit's sandwich covariance says not to. Use "
+            "Wald intervals and tests, or fit again without cov_type= and clusters=."
+        )
+
+
+class Profiler:
+    """Profiles the values of one function of the point: the parameters, or a derived quantity."""
+
+    def __init__(self, estimate: Estimate, quantity: Quantity | None = None) -> None:
+        refuse_sandwich(estimate, "A profile")
+        self.estimate, self.own = estimate, quantity is None
+        problem = estimate.problem
+        self.function = quantity.function if quantity else problem.coordinates.function
+        self.labels = list(quantity.labels if quantity else problem.parameters.labels)
+        source = quantity or estimate
+        self.values, self.gradients, self.determined = (
+            source.values,
+            source.gradients,
+            source.determined,
+        )
+        self.usable = (
+            estimate.information is not None and estimate.optimum.trouble is not Kind.UNBOUNDED
+        )
+        self._parameters: Profiler | None = None
+        self._walks: dict[tuple[int, float], tuple[End, End]] = {}
+
+    def _only_sigma(self, index: int) -> bool:
+        scale, gradient = self.estimate.target.one_scale, self.gradients[index]
+        return bool(
+            scale
+            and self.estimate.residual
+            and np.flatnonzero(gradient).tolist() == [scale.coordinate]
+        )
+
+    @cached_property
+    def _moderate_point(self) -> Array:
+        """A point almost as good as the limit of a runaway, and near enough to walk back from."""
+        estimate, target = self.estimate, self.estimate.target
+        if estimate.optimum.separation is not None:
+            origin = np.zeros_like(estimate.point)
+            point = minimize(target.objective, origin, target.box, 200, tolerance=1e-3).point
+        else:
+            point = estimate.optimum.approach[2]
+        return np.where(target.box.movable, point, estimate.point)
+
+    def _ground(self, index: int) -> tuple[Target, Array, float, float]:
+        """What to minimise for one value, from where, its lowest value, and its unit."""
+        estimate, optimum = self.estimate, self.estimate.optimum
+        target, point, lowest, unit = (
+            estimate.target,
+            estimate.point,
+            optimum.solution.local.value,
+            1.0,
+        )
+        if (scale := target.one_scale) is not None and self.gradients[index, scale.coordinate]:
+            whole = estimate.problem.observations.likelihood
+            target, lowest = (
+                Target(estimate.problem, whole, estimate.problem.coordinates.box),
+                whole.value(point),
+            )
+        elif scale is not None:
+            own = np.arange(len(point)) == scale.coordinate
+            target, unit = replace(target, box=target.box.pin(own, point)), scale.factor(point) ** 2
+        if optimum.remainder is not None and self.own and self.determined[index]:
+            target = optimum.remainder
+        elif optimum.separation is not None or (optimum.approach and not self.determined[index]):
+            point = self._moderate_point
+        elif not np.isfinite(self.values[index]) and not self.own:
+            # A quantity that is infinite on a bound, as log(p) is, is walked from just inside.
+            point = np.where(target.box.inside(point), point, point + 1e-4 * (target.start - point))
+        return target, point, lowest, unit
+
+    def ridge(self, index: int) -> Ridge:
+        estimate, coordinates = self.estimate, self.estimate.problem.coordinates
+        target, point, lowest, unit = self._ground(index)
+        quantity: int | Differentiable = Selection(self.function, slice(index, index + 1))
+        limits = (-np.inf, np.inf)
+        if self.own:
+            limits = coordinates.support.lower[index], coordinates.support.upper[index]
+            quantity = next(map(int, np.flatnonzero(coordinates.positions == index)), quantity)
+        assert estimate.model_spread is not None
+        value, along = (
+            float(self.function(point)[index]),
+            self.gradients[index] @ estimate.model_spread,
+        )
+        scale, tangent = float(np.linalg.norm(along)), np.zeros_like(point)
+        if not (self.determined[index] and 0 < scale < np.inf):
+            scale = 0.05 * (
+                abs(value) or abs(float(self.function(coordinates.start)[index])) or 1.0
+            )
+        elif point is estimate.point:
+            tangent = estimate.model_spread @ along / scale**2
+        noise = estimate.optimum.solution.local.noise(estimate.point) / estimate.dispersion
+        concentrated = target.one_scale is not None and estimate.residual is not None
+        base = Station(value, 0.0, 0.0, point, tangent)
+        optimum = estimate.optimum
+        alternatives = (
+            *optimum.approach[:1],
+            coordinates.start,
+            *(rival.solution.point for rival in optimum.rivals[:3]),
+        )
+        return Ridge(
+            target,
+            quantity,
+            lowest,
+            unit,
+            scale,
+            base,
+            limits,
+            concentrated,
+            noise,
+            alternatives,
+        )
+
+    def ends(self, index: int, ci_prob: float) -> tuple[End, End]:
+        """The two ends of one value's interval."""
+        low, high = self._walked(index, ci_prob)
+        if (
+            low.side is Side.NONE
+            or self._only_sigma(index)
+            or self.estimate.target.objective.convex
+        ):
+            return low, high
+        ridge, drop, others = (
+            self.ridge(index),
+            threshold(self.estimate, ci_prob),
+            self._parameter_ends(ci_prob),
+        )
+        known = [end.station.point for end in others if end.station and end.side is not Side.BETTER]
+        plain = all(end.plain for end in (low, high, *others) if end.station)
+        search = (
+            not plain or not self.estimate.optimum.regular or bool(self.estimate.optimum.rivals)
+        )
+        low, high = (
+            Walk(ridge, side, drop).beyond(end, known, search=search)
+            for side, end in ((-1, low), (1, high))
+        )
+        centre = ridge.base.value if self.determined[index] else low.value
+        return (_FAILED, _FAILED) if low.value > centre or high.value < centre else (low, high)
+
+    def _parameter_ends(self, ci_prob: float) -> list[End]:
+        """Where every parameter's interval ends, if that is cheap. They check each other."""
+        target = self.estimate.target
+        if target.width > _MAX_CROSS_CHECKED or target.iteration_cost > MAX_SEARCHED_COST:
+            return []
+        if self._parameters is None:
+            self._parameters = self if self.own else Profiler(self.estimate)
+        indices = range(len(self._parameters.labels))
+        return [end for index in indices for end in self._parameters._walked(index, ci_prob)]
+
+    def _walked(self, index: int, ci_prob: float) -> tuple[End, End]:
+        if (index, ci_prob) not in self._walks:
+            self._walks[index, ci_prob] = self._walk(index, ci_prob)
+        return self._walks[index, ci_prob]
+
+    def _walk(self, index: int, ci_prob: float) -> tuple[End, End]:
+        estimate, coordinates = self.estimate, self.estimate.problem.coordinates
+        held = (
+            not np.isnan(coordinates.fixed[index]) if self.own else not len(self.function.columns)
+        )
+        if held or not self.usable or not estimate.df > 0:
+            return _NOTHING, _NOTHING
+        if self._only_sigma(index):
+            bounds = (
+                (coordinates.support.lower[index], coordinates.support.upper[index])
+                if self.own
+                else ()
+            )
+            values = sorted(
+                self.function(point)[index] for point in sigma_points(estimate, ci_prob)
+            )
+            low, high = (
+                End(value, Side.BOUND if value in bounds else Side.SOLVED) for value in values
+            )
+            return low, high
+        box = estimate.target.box
+        unconfined = np.isinf([box.lower, box.upper])[:, box.movable].all()
+        if (
+            estimate.target.objective.convex
+            and unconfined
+            and np.isnan(self.values[index])
+            and self.function.is_affine
+        ):
+            # On a straight ridge, or with either sign separating, every value attains the maximum.
+            return End(-np.inf, Side.INFINITE), End(np.inf, Side.INFINITE)
+        ridge, drop = self.ridge(index), threshold(estimate, ci_prob)
+        low, high = (
+            End(direction * np.inf, Side.INFINITE, ridge.base)
+            if self.values[index] == direction * np.inf
+            else Walk(ridge, direction, drop).run()
+            for direction in (-1, 1)
+        )
+        return low, high
+
+    def intervals(
+        self, chosen: Sequence[int], ci_prob: float
+    ) -> tuple[pd.DataFrame, Estimate | None]:
+        """The intervals with the status of each side, and any better optimum that turned up."""
+        require_probability(ci_prob)
+        with np.errstate(all="ignore"):
+            ends = [self.ends(index, ci_prob) for index in chosen]
+            better = self._better([end for pair in ends for end in pair])
+        table = pd.DataFrame(
+            [(low.value, high.value, str(low.side), str(high.side)) for low, high in ends],
+            [self.labels[index] for index in chosen],
+            ["conf_low", "conf_high", "status_low", "status_high"],
+        ).astype({"conf_low": float, "conf_high": float})
+        if better is not None:
+            table.loc[:] = [np.nan, np.nan, str(Side.BETTER), str(Side.BETTER)]
+            _warn_better(self.estimate, better)
+        elif failed := list(
+            table.index[(table[["status_low", "status_high"]] == Side.FAILED).any(axis=1)]
+        ):
+            message = (
+                f"The profile of {listing(failed)} could not be followed to an end, which is NaN. "
+                "Try a bootstrap."
+            )
+            warn(Finding(Kind.NOT_CONVERGED, tuple(failed), message))
+        return table, better
+
+    def _better(self, ends: list[End]) -> Estimate | None:
+        stations = [end.station for end in ends if end.side is Side.BETTER and end.station]
+        if not stations:
+            return None
+        target, start = self.estimate.target, min(stations, key=lambda s: s.drop).point
+        return complete(target, attempt(target, start, np.random.default_rng(0)))
+
+    def curve(self, index: int, ci_prob: float) -> list[tuple[float, float]]:
+        """Values and drops in log-likelihood, to a little beyond the ends of the interval."""
+        low, high = self._walked(index, max(_CURVE_PROB, ci_prob))
+        if low.side is Side.NONE:
+            return []
+        ridge = self.ridge(index)
+        centre = ridge.base.value
+        reach = max(
+            (abs(end.value - centre) for end in (low, high) if np.isfinite(end.value)),
+            default=ridge.scale,
+        )
+        points = [(centre, 0.0)] if self.determined[index] else []
+        for direction, end in ((-1, low), (1, high)):
+            last = (
+                end.value
+                if np.isfinite(end.value)
+                else np.clip(
+                    centre + direction * (3 if self.determined[index] else 0.5) * reach,
+                    *ridge.limits,
+                )
+            )
+            near = ridge.base
+            for value in np.linspace(centre, last, _CURVE_POINTS + 1)[1:] if last != centre else ():
+                station, converged = ridge.at(value, near, 1e-8) or (near, False)
+                if converged:
+                    near = station
+                    points.append((station.value, station.drop))
+        return sorted(points)
+
+
+def _warn_better(estimate: Estimate, better: Estimate) -> None:
+    labels = estimate.problem.parameters.labels
+    values = estimate.problem.coordinates.natural(better.point)
+    shown = ", ".join(
+        f"{label!r}: {value:.6g}" for label, value in zip(labels[:8], values, strict=False)
+    )
+    message = (
+        f"Profiling found a better optimum (log-likelihood {better.loglik:.6g}, against this "
+        f"fit's {estimate.loglik:.6g}), so the intervals are NaN. Fit again with "
+        f"initvals={{{shown}{', …' * (len(labels) > 8)}}}, or with starts=."
+    )
+    warn(Finding(Kind.MULTIPLE_OPTIMA, tuple(labels), message))

@@ -1,0 +1,230 @@
+"""The highest likelihood at each value of one quantity."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pm_mle.core.arrays import Array
+from pm_mle.estimation.attempt import past_stall
+from pm_mle.estimation.diagnosis.bounds import settled_at_bounds
+from pm_mle.estimation.linear import solve_linear
+from pm_mle.estimation.starts.points import Restarts
+from pm_mle.estimation.target import Target
+from pm_mle.likelihoods.penalties import Penalised, Spring
+from pm_mle.likelihoods.predictors import Differentiable
+from pm_mle.solver import Solution, Status, minimize
+
+FEW_ITERATIONS, INNER_ITERATIONS = 8, 150
+# A rise in log-likelihood that rounding error does not explain.
+_BETTER = 1e-4
+_STIFFENINGS = 5
+_SCREENED = 24
+# In the units of Target.iteration_cost.
+MAX_SEARCHED_COST = 0.02
+
+
+@dataclass(frozen=True)
+class Station:
+    """One point of a profile."""
+
+    value: float
+    # How far the log-likelihood is below its maximum, and the derivative of that.
+    drop: float
+    slope: float
+    point: Array
+    # How the point moves with the value.
+    tangent: Array
+    # Whether the quantity can go no further, as a square cannot go below zero.
+    blocked: bool = False
+
+    @property
+    def root(self) -> float:
+        """The square root of the deviance."""
+        return float(np.sqrt(2 * max(self.drop, 0)))
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """The profile of a coordinate (by its index) or of a function with one value."""
+
+    target: Target
+    quantity: int | Differentiable
+    # The objective's lowest value, and the change in it that is one unit of log-likelihood.
+    lowest: float
+    unit: float
+    # The size of a first step.
+    scale: float
+    base: Station
+    limits: tuple[float, float]
+    # Whether the objective is a sum of squares whose σ is re-estimated at each station.
+    concentrated: bool
+    # The rounding error of a drop.
+    noise: float
+    # Other starts that may lead to a higher branch.
+    alternatives: tuple[Array, ...]
+
+    def _drop(self, value: float) -> float:
+        return (
+            self.target.gap(value, self.lowest)
+            if self.concentrated
+            else (value - self.lowest) / self.unit
+        )
+
+    def value_at(self, point: Array) -> float:
+        return float(
+            point[self.quantity] if isinstance(self.quantity, int) else self.quantity(point)[0]
+        )
+
+    def at(
+        self, value: float, near: Station, tolerance: float, limit: int = INNER_ITERATIONS
+    ) -> tuple[Station, bool] | None:
+        """The station at a value, or as near as it can be had, and whether the solver converged."""
+        starts = [near.point + near.tangent * (value - near.value), near.point]
+        if isinstance(self.quantity, int):
+            held = np.arange(len(near.point)) == self.quantity
+            starts = [np.where(held, value, start) for start in starts]
+            target = replace(self.target, box=self.target.box.pin(held, starts[0]))
+            solution = _solve(target, starts, tolerance, limit)
+            return (
+                None if solution is None else (self._pinned(target, solution), solution.converged)
+            )
+        return self._by_spring(self.quantity, value, near, starts, tolerance, limit)
+
+    def _by_spring(
+        self,
+        quantity: Differentiable,
+        value: float,
+        near: Station,
+        starts: list[Array],
+        tolerance: float,
+        limit: int,
+    ) -> tuple[Station, bool] | None:
+        """Whatever value a spring lets the quantity settle at, the result lies on the profile."""
+        step = np.abs(value - near.value)
+        width = near.root / abs(near.slope) if near.root and near.slope else np.inf
+        give = 0.03 * np.minimum(
+            max(abs(value - self.base.value), 0.1 * self.scale), max(width, step)
+        )
+        for _ in range(_STIFFENINGS):
+            # Aim past the value by as much as the likelihood will pull back.
+            goal = value + np.clip(give * give * near.slope, -step, step)
+            spring = Spring(quantity, goal, give / np.sqrt(self.unit))
+            target = replace(self.target, objective=Penalised(self.target.objective, spring))
+            starts = sorted(map(target.box.clip, starts), key=target.objective.value)
+            if (solution := _solve(target, starts, tolerance, limit)) is None:
+                return None
+            station = self._sprung(target, spring, solution)
+            if abs(station.value - value) < 0.2 * step or not solution.converged:
+                return station, solution.converged
+            give, starts = give / 10, [solution.point]
+        return replace(station, blocked=True), True
+
+    def _station(
+        self, value: float, loss: float, slope: float, point: Array, tangent: Array
+    ) -> Station:
+        unit = 2 * loss / self.target.problem.observations.count if self.concentrated else self.unit
+        return Station(
+            value, self._drop(loss), slope / unit, point, np.nan_to_num(tangent, posinf=0, neginf=0)
+        )
+
+    def _pinned(self, target: Target, solution: Solution) -> Station:
+        point, local, curvature = solution.point, solution.local, solution.local.curvature
+        whitening = curvature.spectrum(target.box.inside(point)).whitening
+        own = (np.arange(len(point)) == self.quantity) * 1.0
+        tangent = own - whitening @ curvature.between(whitening, own)
+        # What the solver left undone shows in the gradient, and is taken off the value.
+        undone = (
+            np.square(local.gradient @ whitening).sum() / 2
+            if solution.converged and not local.cornered
+            else 0
+        )
+        value = self.value_at(point)
+        return self._station(
+            value,
+            max(local.value - undone, 0) if self.concentrated else local.value - undone,
+            float(local.gradient @ tangent),
+            point,
+            tangent,
+        )
+
+    def _sprung(self, target: Target, spring: Spring, solution: Solution) -> Station:
+        point, local = solution.point, solution.local
+        whitening = local.curvature.spectrum(target.box.inside(point)).whitening
+        normal = spring.normal(point) @ whitening
+        tangent = whitening @ normal / (normal @ normal)
+        loss, gradient = self.target.objective.gradient(point)
+        return self._station(
+            float(spring.quantity(point)[0]), loss, float(gradient @ tangent), point, tangent
+        )
+
+    def other_branch(self, station: Station) -> Station | None:
+        """The best station at the same value that other starts lead to."""
+        target = self.target
+        if isinstance(self.quantity, int):
+            target = replace(
+                target,
+                box=target.box.pin(np.arange(len(station.point)) == self.quantity, station.point),
+            )
+        else:
+            spring = Spring(
+                self.quantity,
+                station.value,
+                0.1 * abs(station.value - self.base.value) / np.sqrt(self.unit),
+            )
+            target = replace(target, objective=Penalised(target.objective, spring))
+        if not target.width or target.iteration_cost > MAX_SEARCHED_COST:
+            return None
+        screened = sorted(
+            Restarts(target.proposer, np.random.default_rng(0)).points(_SCREENED),
+            key=lambda pair: pair[0],
+        )
+        found = []
+        for start in (*self.alternatives, *(point for _, point in screened[:2])):
+            rough = minimize(target.objective, start, target.box, 20, tolerance=1e-4)
+            if self._drop(rough.value) < station.drop - 1e-3:
+                near = replace(
+                    station, value=self.base.value, point=rough.point, tangent=0 * rough.point
+                )
+                found.append(self.at(station.value, near, 1e-8))
+        return min((pair[0] for pair in found if pair), key=lambda each: each.drop, default=None)
+
+    def better(self, station: Station, direction: int) -> Station | None:
+        """A higher maximum, if the station is on one's slopes: it is above, or climbing again."""
+        climbing = direction * station.slope * abs(station.value - self.base.value) < -_BETTER
+        if self.target.objective.convex or not (climbing or station.drop < -_BETTER):
+            return None
+        free = minimize(self.target.objective, station.point, self.target.box, 50, tolerance=1e-6)
+        drop = self._drop(free.value)
+        return (
+            replace(station, drop=drop, point=free.point)
+            if free.converged and drop < -_BETTER
+            else None
+        )
+
+
+def _solve(target: Target, starts: list[Array], tolerance: float, limit: int) -> Solution | None:
+    """Minimise from the first start that works."""
+    if (regression := target.regression) is not None and regression.convex:
+        quick = minimize(regression, starts[0], target.box, 2 * FEW_ITERATIONS, tolerance=tolerance)
+        if quick.converged:
+            return quick
+        # The whole method needs no start, and knows about separation and the edges of a link.
+        solution = solve_linear(replace(target, warm=quick.point), regression).solution
+        if np.isfinite(solution.value):
+            return solution
+    solutions = []
+    for start in starts:
+        solution = minimize(target.objective, start, target.box, limit, tolerance=tolerance)
+        solution = settled_at_bounds(
+            target, target.box.clip(target.problem.coordinates.start), solution
+        )
+        if solution.status is Status.STALLED:
+            solution = past_stall(target, solution, INNER_ITERATIONS)
+        if solution.local.roughness:
+            # A nuisance parameter has run as far as rounding error lets it.
+            return replace(solution, status=Status.CONVERGED)
+        if solution.converged or (limit < INNER_ITERATIONS and np.isfinite(solution.value)):
+            return solution
+        solutions.append(solution)
+    best = min(solutions, key=lambda solution: solution.value)
+    return best if np.isfinite(best.value) else None

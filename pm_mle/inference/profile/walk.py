@@ -1,0 +1,216 @@
+"""Walks along a profile to where it crosses a threshold, or to the reason why it never does."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+import numpy as np
+
+from pm_mle.core.arrays import Array
+from pm_mle.inference.profile.ridge import FEW_ITERATIONS, INNER_ITERATIONS, Ridge, Station
+
+# On the scale of the root of the deviance. A last Newton step squares what is left.
+_CLOSE = 3e-4
+_MAX_STATIONS, _MAX_BRANCHES = 120, 3
+# A root of the deviance this far above its forecast is tried again with a shorter step.
+_SURPRISE, _MAX_SETBACKS, _MAX_REFUSALS = 0.5, 25, 6
+# A profile that arrives within these multiples of a parabola's slope counts as plain.
+_PARABOLIC = (1 / 3, 3)
+# After this many tenfold steps on the level, the profile is taken never to fall again. It takes
+# two more if it has not fallen at all, since a runaway's walk starts far out on its level.
+_LEVEL_STEPS = 2
+
+
+class Side(StrEnum):
+    """How one end of an interval came about."""
+
+    SOLVED = "solved"
+    BOUND = "bound"
+    INFINITE = "infinite"
+    FAILED = "failed"
+    BETTER = "better_optimum"
+    NONE = "no_estimate"
+
+
+@dataclass(frozen=True)
+class End:
+    """One end of an interval, and the last station on the way to it."""
+
+    value: float
+    side: Side
+    station: Station | None = None
+    # Whether the profile arrives much as a parabola would, which gives no sign of other branches.
+    plain: bool = False
+
+
+class Walk:
+    """Newton's method on the root of the deviance, which is nearly linear in the quantity."""
+
+    def __init__(self, ridge: Ridge, direction: int, threshold: float) -> None:
+        self.ridge, self.direction, self.threshold = ridge, direction, threshold
+        self.goal, self.limit = np.sqrt(2 * threshold), ridge.limits[direction > 0]
+        # The furthest station inside the interval, the nearest beyond it, and the next start.
+        self.inner = self.near = ridge.base
+        self.outer: Station | None = None
+        self.guess = ridge.base.value + direction * self.goal * ridge.scale
+        self.stride, self.tolerance = np.inf, 1e-3
+        self.level = self.setbacks = self.refusals = 0
+        # Whether the profile has fallen and levelled off. Past that, overflow looks like a wall.
+        self.plateau = False
+
+    def beyond(self, end: End, known: Iterable[Array], *, search: bool) -> End:
+        """An end, moved outwards if the walk to it followed a branch that is not the highest.
+
+        A point known to be within the threshold may show that, or else a search from other starts.
+        """
+        ridge, values = self.ridge, [(self.ridge.value_at(point), point) for point in known]
+        value, point = max(
+            values, key=lambda pair: self.direction * pair[0], default=(np.nan, None)
+        )
+        if (
+            point is not None
+            and end.side is Side.SOLVED
+            and self.direction * (value - end.value) > 1e-3 * ridge.scale
+        ):
+            found = ridge.at(value, replace(ridge.base, point=point, tangent=0 * point), 1e-8)
+            end = End(np.nan, Side.FAILED) if found is None else self._resume(found[0])
+        for _ in range(_MAX_BRANCHES if search else 0):
+            rival = (
+                ridge.other_branch(end.station) if end.side is Side.SOLVED and end.station else None
+            )
+            if rival is None or rival.root > self.goal - 10 * (_CLOSE + ridge.noise):
+                break
+            end = self._resume(rival)
+        return end
+
+    def _resume(self, station: Station) -> End:
+        self.outer, self.near, self.stride, self.setbacks = None, station, np.inf, 0
+        return self._advance(station, converged=True) or self.run()
+
+    def run(self) -> End:
+        for _ in range(_MAX_STATIONS):
+            if self.direction * (self.inner.value - self.limit) >= 0:
+                return End(self.limit, Side.BOUND, self.inner)
+            self.guess = (min if self.direction > 0 else max)(self.guess, self.limit)
+            # A long step that needs many iterations has probably left the ridge.
+            hasty = (
+                self.setbacks < 3
+                and self.tolerance > 1e-6
+                and not self.ridge.target.objective.convex
+            )
+            found = self.ridge.at(
+                self.guess, self.near, self.tolerance, FEW_ITERATIONS if hasty else INNER_ITERATIONS
+            )
+            if found is None or not self._credible(*found):
+                self.stride, self.setbacks = (
+                    abs(self.guess - self.near.value) / 2,
+                    self.setbacks + 1,
+                )
+                self.refusals += self.plateau
+                if self.refusals > _MAX_REFUSALS or self.stride < 1e-10 * (
+                    self.ridge.scale + self._distance(self.near)
+                ):
+                    break
+                self.guess = (self.guess + self.near.value) / 2
+            elif (end := self._advance(*found)) is not None:
+                return end
+        return self._stuck()
+
+    def _distance(self, station: Station) -> float:
+        return abs(station.value - self.ridge.base.value)
+
+    def _credible(self, station: Station, converged: bool) -> bool:
+        """Whether a station can be used. One beyond the threshold may be on a worse branch."""
+        near, step = self.near, station.value - self.near.value
+        if step * np.sign(self.guess - near.value) < -1e-3 * abs(self.guess - near.value):
+            # A spring has pulled the wrong way, across a pole of the quantity.
+            return False
+        if station.drop < self.threshold:
+            return True
+        if not converged or self.ridge.target.objective.convex or self.setbacks > _MAX_SETBACKS:
+            return converged
+        rate = near.slope / near.root if near.root > 0 else self.direction / self.ridge.scale
+        return bool(station.root < near.root + rate * step + _SURPRISE)
+
+    def _advance(self, station: Station, converged: bool) -> End | None:
+        """Take in a station and choose the next guess, unless it settles the end."""
+        if converged and (better := self.ridge.better(station, self.direction)) is not None:
+            return End(np.nan, Side.BETTER, better)
+        miss, step = self.goal - station.root, self.direction * np.inf
+        if self.direction * station.slope > 0 and station.root > 0:
+            step = miss * station.root / station.slope
+        arrived = abs(miss) < _CLOSE + self.ridge.noise and converged
+        if arrived and self.tolerance < 1e-5:
+            distance = self._distance(station)
+            # How much steeper or gentler than a parabola the profile arrives.
+            bend = abs(station.slope) * distance / (2 * self.threshold)
+            value = station.value + (step if abs(step) < 0.01 * distance else 0)
+            return End(value, Side.SOLVED, station, _PARABOLIC[0] < bend < _PARABOLIC[1])
+        if miss > 0 and station.blocked and self.outer is None:
+            return End(station.value, Side.BOUND, station)
+        # Any tighter, and a nuisance parameter that runs away would be chased into rounding error.
+        tightest = 1e-12 if self.ridge.target.objective.convex else 1e-7
+        self.tolerance, self.stride = (
+            float(np.clip(1e-3 * miss**2, tightest, 1e-3)),
+            2 * self.stride,
+        )
+        if arrived and abs(step) < 0.01 * self._distance(station) and self.tolerance < 1e-5:
+            # A parabola's first guess is exact, and leaves nothing to bracket. Confirm it.
+            self.guess, self.near = station.value + step, station
+            return None
+        if miss > 0:
+            self.inner = station
+        else:
+            self.outer = station
+        return (
+            self._march(station, step)
+            if self.outer is None
+            else self._narrow(self.outer, station.value + step)
+        )
+
+    def _narrow(self, outer: Station, newton: float) -> End | None:
+        low, high = sorted((self.inner.value, outer.value))
+        if high - low <= 1e-9 * self._distance(outer) + 4 * np.spacing(abs(high)):
+            # A jump is an end only if nothing else could have been optimised better.
+            sure = self.ridge.target.width == 1
+            return End(
+                self.inner.value if sure else np.nan,
+                Side.SOLVED if sure else Side.FAILED,
+                self.inner,
+            )
+        self.guess = newton if low < newton < high else (low + high) / 2
+        self.near = min(self.inner, outer, key=lambda station: abs(station.value - self.guess))
+        return None
+
+    def _march(self, station: Station, step: float) -> End | None:
+        distance, remaining = self._distance(station), self.threshold - station.drop
+        flat = (
+            abs(station.slope) * distance < 1e-3 * remaining
+            and abs(station.drop - self.near.drop) < 1e-2 * remaining
+        )
+        self.level = self.level + (distance > 3 * self._distance(self.near)) if flat else 0
+        self.plateau = flat and station.drop > 1e-2
+        levelled = self.level >= _LEVEL_STEPS + (0 if station.drop > 1e-2 else 2)
+        if np.isinf(self.limit) and (levelled or distance > 1e15 * self.ridge.scale):
+            return End(self.limit, Side.INFINITE, station)
+        length = min(abs(step), (9 if flat else 1.5) * distance, self.stride)
+        self.guess, self.near = (
+            self.limit if levelled else station.value + self.direction * length,
+            station,
+        )
+        return None
+
+    def _stuck(self) -> End:
+        """No step is short enough to take: the walk is at a cliff, or on a level that overflows."""
+        inner = self.inner
+        if self.outer is None and (self.level or self.plateau):
+            derived = not isinstance(self.ridge.quantity, int) and np.isinf(self.limit)
+            if derived and self._distance(inner) < 10 * self.ridge.scale:
+                # That is too near for overflow. The quantity ends here, as √b does at 0.
+                return End(inner.value, Side.BOUND, inner)
+            return End(self.limit, Side.INFINITE if np.isinf(self.limit) else Side.BOUND, inner)
+        if self.outer is None and abs(inner.value - self.limit) < 1e-8 * self.ridge.scale:
+            return End(self.limit, Side.BOUND, inner)
+        if self.outer is None and self.ridge.target.width == 1:
+            return End(inner.value, Side.BOUND, inner)
+        return End(np.nan, Side.FAILED, inner)

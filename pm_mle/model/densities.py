@@ -1,0 +1,41 @@
+"""PyMC's own log densities, in the solver's coordinates and with no Jacobian."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pytensor.tensor as pt
+from pymc.logprob.basic import conditional_logp
+from pytensor.graph.traversal import ancestors
+
+from pm_mle.autodiff.expressions import substitute
+from pm_mle.autodiff.program import without_compiler
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import ModelError
+from pm_mle.model.parameters.coordinates import Coordinates
+from pm_mle.model.roles import Roles
+
+
+def log_densities(
+    roles: Roles,
+    coordinates: Coordinates,
+    starts: Mapping[Any, Array],
+    terms: list[Any],
+    responses: Mapping[Any, Any] | None = None,
+) -> list[Any]:
+    """The log density of each of some random variables and Potentials.
+
+    ``responses`` replaces the observed values.
+    """
+    model = roles.model
+    needed = {source.owner for source in ancestors(terms)}
+    stand_ins = {rv: rv.type(name=rv.name) for rv in model.basic_RVs if rv.owner in needed}
+    try:
+        with without_compiler():
+            densities = conditional_logp(stand_ins, warn_rvs=False)
+    except (NotImplementedError, RuntimeError) as error:
+        raise ModelError(f"PyMC cannot derive this model's log density: {error}") from error
+    # A variable that the likelihood does not use may still shape a graph, as imputed rows do.
+    values = {rv: pt.constant(start) for rv, start in starts.items()}
+    values |= coordinates.naturals | dict(responses or roles.observations)
+    graphs = [densities[stand_ins[term]] if term in stand_ins else term for term in terms]
+    return substitute(graphs, values | {stand_in: values[rv] for rv, stand_in in stand_ins.items()})

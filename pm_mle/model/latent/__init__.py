@@ -1,0 +1,1 @@
+"""A model's latent variables, and the likelihood that integrates them out."""

@@ -1,0 +1,1 @@
+"""A model's parameters: their supports, starting values and the solver's coordinates."""

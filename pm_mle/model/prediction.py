@@ -1,0 +1,226 @@
+"""A model's observed variable as functions of the point, on the fitted rows or on others."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pytensor
+from pymc.distributions.moments.means import mean
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.exceptions import UndefinedMomentException
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.subtensor import AdvancedSubtensor
+
+from pm_mle.autodiff.expressions import distribution, distribution_name
+from pm_mle.autodiff.functions import Function
+from pm_mle.autodiff.program import Data, evaluate
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import DataError, ModelError, listing
+from pm_mle.core.recipe import Rows
+from pm_mle.families.links import LINKS, Link
+from pm_mle.likelihoods.families import Binomial
+from pm_mle.model.binding import reader, with_rows
+from pm_mle.model.latent.new_groups import Unseen, unseen_groups
+from pm_mle.model.laws import Sampler
+from pm_mle.model.observations import drawn
+from pm_mle.model.parameters.transforms import default_steps
+from pm_mle.model.problem import Problem
+from pm_mle.model.summaries import outline
+
+_MEAN_LINKS = {"log": LINKS["log"], "logodds": LINKS["logit"], "simplex": LINKS["logit"]}
+_COUNTS = {"poisson", "negative_binomial", "geometric"}
+
+
+@dataclass(frozen=True)
+class OnRows:
+    """Expressions with a value for each complete row of a table; none if no row is complete."""
+
+    functions: list[Function]
+    # The labels of all the table's rows, and which of them are complete.
+    index: Any
+    kept: Array
+    unseen: list[Unseen] = field(default_factory=list)
+
+
+class Expressions:
+    """The parts of a model's one observed variable, in the solver's coordinates."""
+
+    def __init__(self, problem: Problem, *, with_effects: bool = False) -> None:
+        """``with_effects`` takes latent variables, whose effects then follow the point."""
+        self._hierarchy = problem.hierarchy
+        problem = problem.joint if with_effects and problem.hierarchy else problem
+        problem.require_independent_rows()
+        if len(problem.roles.observed) != 1:
+            raise ModelError(
+                "This needs a model with one observed variable, and this one has "
+                f"{listing(problem.observations.responses) or 'none'}."
+            )
+        self._problem = problem
+        (self._rv,) = problem.roles.observed
+        self._shape = problem.observations.responses[self._rv.name].shape
+        self._count = pytensor.shared(np.int64(self._shape[0] if self._shape else 1))
+
+    @cached_property
+    def _variable(self) -> Any:
+        """The variable, with as many rows as the shared ``_count`` says."""
+        variable = drawn(self._problem.roles, self._problem.coordinates, self._rv)
+        batch = self._shape[: len(self._shape) - getattr(variable.owner.op, "ndim_supp", 0)]
+        try:
+            return change_dist_size(variable, (self._count, *batch[1:])) if batch else variable
+        except NotImplementedError:
+            return variable
+
+    @property
+    def parameters(self) -> list[Any]:
+        """The distribution's parameters."""
+        return distribution(self._variable)[1]
+
+    @cached_property
+    def predictor(self) -> Any:
+        """A regression's predictor before its link, or the mean of any other distribution."""
+        if self._problem.observations.regression is not None:
+            return self._problem.observations.functions[0].outputs[0]
+        variable = self._variable
+        try:
+            return mean(variable)
+        except (NotImplementedError, UndefinedMomentException):
+            raise ModelError(
+                f"PyMC has no formula for the mean of {self._rv.name!r} "
+                f"({distribution_name(self._rv)}). Pass a Deterministic to `derived` instead."
+            ) from None
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether this is a Bernoulli or binomial regression, whose predictor precedes its link."""
+        regression = self._problem.observations.regression
+        return regression is not None and isinstance(regression.family, Binomial)
+
+    @property
+    def link(self) -> Link | None:
+        """The link of a binary regression, or the one that keeps another mean in its range."""
+        if (regression := self._problem.observations.regression) is not None:
+            return regression.family.link if isinstance(regression.family, Binomial) else None
+        if distribution(self._rv)[0].name in _COUNTS:
+            return LINKS["log"]
+        return next((_MEAN_LINKS.get(step.name) for step in default_steps(self._rv)), None)
+
+    @property
+    def noise(self) -> list[Any]:
+        """What a regression's new observation needs besides its mean: σ, or any trials."""
+        if self._problem.observations.regression is None:
+            return []
+        return self.parameters[:-1] if self.is_binary else self.parameters[1:]
+
+    def on_rows(self, expressions: list[Any], table: Any = None) -> OnRows:
+        """Expressions on a table's rows, or on those that were fitted."""
+        problem = self._problem
+        if table is None:
+            known = {function.outputs[0]: function for function in problem.observations.functions}
+            functions = [
+                known.get(e) or self._function(e, problem.data, self._shape) for e in expressions
+            ]
+            return OnRows(
+                functions,
+                fitted_index(problem),
+                np.ones(np.prod(self._shape, dtype=int), dtype=bool),
+            )
+        expressions, data, rows = self._bound(expressions, table)
+        shape, unseen = (int(rows.kept.sum()), *self._shape[1:]), list[Unseen]()
+        if self._hierarchy is not None and shape[0]:
+            data, unseen = unseen_groups(self._hierarchy.standardised, expressions, data)
+        functions = [self._function(e, data, shape) for e in expressions if shape[0]]
+        kept = np.repeat(rows.kept, np.prod(shape[1:], dtype=int))
+        return OnRows(functions, _by_element(rows.index, shape), kept, unseen)
+
+    def sampler(self, table: Any = None) -> Sampler:
+        """Draws of the observed variable for a table's complete rows, or for the fitted ones."""
+        variables, data = [self._variable], self._problem.data
+        if table is not None:
+            variables, data, _ = self._bound(variables, table)
+        return Sampler(self._problem.coordinates.inputs, variables, data)
+
+    def _bound(self, expressions: list[Any], table: Any) -> tuple[list[Any], Data, Rows]:
+        """Expressions made fit for other rows, and the data that go with them."""
+        problem = self._problem
+        roles, data = problem.roles, problem.data
+        parts = outline(problem, list(map(self._unmasked, expressions)), self._count)
+        read = reader(
+            roles,
+            data,
+            parts.expressions,
+            to_fit=False,
+            fitted=problem.rows,
+            counts=problem.row_counts,
+        )
+        rows = read(table)
+        count = {self._count.container: np.array(rows.kept.sum())}
+        return parts.filled(), {**with_rows(roles, data, rows), **parts.data, **count}, rows
+
+    def _unmasked(self, expression: Any) -> Any:
+        """Without PyMC's selection of the rows whose response is not missing."""
+        if not self._problem.roles.imputed or (kept := kept_rows(self._problem)) is None:
+            return expression
+        nodes = (node for node in toposort([expression]) if isinstance(node.op, AdvancedSubtensor))
+        picks = [
+            node for node in nodes if np.array_equal(getattr(node.inputs[1], "data", ()), kept)
+        ]
+        copies = {node.outputs[0]: node.inputs[0] for node in picks}
+        # The lengths change, so each node has to work out its types afresh.
+        for node in toposort([expression]) if copies else ():
+            if node.outputs[0] not in copies and any(source in copies for source in node.inputs):
+                remade = node.op.make_node(*(copies.get(source, source) for source in node.inputs))
+                copies |= dict(zip(node.outputs, remade.outputs, strict=True))
+        return copies.get(expression, expression)
+
+    def _function(self, expression: Any, data: Data, shape: tuple[int, ...]) -> Function:
+        try:
+            function = Function(self._problem.coordinates.inputs, [expression], data, [shape])
+            np.broadcast_to(function.program.example_outputs[0], shape)
+        except (ValueError, IndexError, AssertionError) as error:
+            raise DataError(f"The model cannot be evaluated on these rows: {error}") from error
+        return function
+
+
+def kept_rows(problem: Problem) -> Array | None:
+    """Which of the user's rows were fitted, if some may have been left out."""
+    if problem.rows is not None:
+        return problem.rows.kept
+    roles = problem.roles
+    if len(roles.observed) == 1 and roles.imputed:
+        (rv,) = roles.observed
+        joined = roles.model[rv.name.removesuffix("_observed")]
+        nodes = (source.owner for source in ancestors([joined]) if source.owner)
+        masks = [
+            evaluate([node.inputs[2]])[0]
+            for node in nodes
+            if rv in node.inputs[1:2] and len(node.inputs) == 3
+        ]
+        return next((mask for mask in masks if mask.ndim == 1 and mask.dtype == bool), None)
+    return None
+
+
+def fitted_index(problem: Problem, shapes: list[tuple[int, ...]] | None = None) -> Any:
+    """Labels for the fitted observations, or for terms of other shapes."""
+    responses, kept, model = problem.observations.responses, kept_rows(problem), problem.roles.model
+    indexes = []
+    for name, shape in zip(responses, shapes or [v.shape for v in responses.values()], strict=True):
+        length = len(kept) if kept is not None else shape[0] if shape else 1
+        dims = model.named_vars_to_dims.get(
+            name.removesuffix("_observed") if kept is not None else name
+        ) or [None]
+        labels = problem.rows.index if problem.rows else pd.Index(model.coords.get(dims[0]) or ())
+        labels = labels if len(labels) == length else pd.RangeIndex(length)
+        indexes.append(_by_element(labels if kept is None or kept.all() else labels[kept], shape))
+    if len(indexes) == 1:
+        return indexes[0]
+    pairs = [
+        (name, label) for name, index in zip(responses, indexes, strict=True) for label in index
+    ]
+    return pd.MultiIndex.from_tuples(pairs)
+
+
+def _by_element(rows: Any, shape: tuple[int, ...]) -> Any:
+    trailing = [range(length) for length in shape[1:]]
+    return pd.MultiIndex.from_product([rows, *trailing]) if np.prod(shape[1:]) > 1 else rows

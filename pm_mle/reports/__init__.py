@@ -1,0 +1,5 @@
+"""The report: one HTML file that needs nothing else."""
+
+from pm_mle.reports.page import report
+
+__all__ = ["report"]

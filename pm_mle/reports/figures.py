@@ -1,0 +1,105 @@
+"""The report's plots, as images that lie inside the page."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from pm_mle.plots import plot_diagnostics, plot_fit, plot_pair, plot_profile
+from pm_mle.plots.comparison import draw_comparison
+from pm_mle.reports.evidence import LEVEL, Evidence
+from pm_mle.reports.tables import intervals
+from pm_mle.result import estimate_of, has_model
+
+# The browser sets the text, in any script. The salt makes the file the same each time.
+_SVG: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "pm_mle",
+    "savefig.bbox": "standard",
+    "svg.image_inline": True,
+}
+_MAX_PROFILES = 12
+_NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+_CAPTIONS = {
+    "MLE against posterior": "Orange is the likelihood alone, and blue the posterior, which "
+    "includes the priors. Where they coincide, the choice between the two methods does not matter.",
+    "Data and fit": (
+        "The bands are for the mean at each point. Single observations scatter more widely."
+    ),
+    "Diagnostics": "A pattern here suggests that the model, and so its intervals, may be wrong.",
+    "Profile likelihoods": "Where a curve departs from the dashed one, prefer the profile "
+    "interval to Wald's.",
+    "Joint region": "The pairs of values that the data support. A slanted region means that one "
+    "parameter can make up for the other.",
+}
+
+
+@dataclass(frozen=True)
+class Image:
+    """A plot, ready for the page."""
+
+    title: str
+    caption: str
+    source: str
+    # In CSS pixels.
+    width: int
+    height: int
+
+
+def figures(found: Evidence) -> list[Image]:
+    fit = found.fit
+    if not has_model(fit):
+        return []
+    plots: dict[str, Callable[[], Figure]] = {}
+    if found.compared and found.idata is not None:
+        plots["MLE against posterior"] = partial(
+            draw_comparison, fit, found.idata, found.posterior, LEVEL
+        )
+    plots["Data and fit"] = partial(plot_fit, fit, found.idata)
+    plots["Diagnostics"] = partial(plot_diagnostics, fit)
+    estimate = estimate_of(fit)
+    if found.profile is not None and found.profile.notna().any(axis=None) and found.can_refit:
+        plots["Profile likelihoods"] = partial(plot_profile, fit, var_names=_least_parabolic(found))
+        if len(estimate.point) > 1:
+            plots["Joint region"] = partial(plot_pair, fit, found.idata)
+    elif estimate.robust:
+        found.omissions["Profile likelihoods"] = (
+            "They trust the likelihood, and a sandwich covariance does not."
+        )
+    elif not found.can_refit and estimate.information is not None:
+        found.omissions["Plots of profiles"] = (
+            "They are slow at this size; mle.plot_profile and mle.plot_pair draw them."
+        )
+    drawn = {title: found.attempt(f"The plot “{title}”", plot) for title, plot in plots.items()}
+    captions = dict(_CAPTIONS)
+    if found.integration:
+        captions["Data and fit"] = (
+            "The intervals are for means. Single observations scatter more widely."
+        )
+    if len(found.wald) > _MAX_PROFILES:
+        captions["Profile likelihoods"] += " These are the parameters whose curves depart most."
+    return [_image(title, captions[title], figure) for title, figure in drawn.items() if figure]
+
+
+def _least_parabolic(found: Evidence) -> list[str]:
+    """The parameters whose profile intervals differ most from Wald's, in their own order."""
+    table = intervals(found).dropna(subset=["low", "high"], how="all")
+    shifts = (table["low"] - table["conf_low"]).abs() + (table["high"] - table["conf_high"]).abs()
+    largest = (shifts / table["std_error"]).fillna(float("inf")).nlargest(_MAX_PROFILES)
+    return [label for label in table.index if label in largest.index]
+
+
+def _image(title: str, caption: str, figure: Figure) -> Image:
+    buffer = io.BytesIO()
+    with matplotlib.rc_context(_SVG), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure.savefig(buffer, format="svg", dpi=200, metadata=_NO_METADATA)
+    source = "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
+    width, height = (round(96 * inches) for inches in figure.get_size_inches())
+    return Image(title, caption, source, width, height)

@@ -1,0 +1,235 @@
+"""The report's tables, as text."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pm_mle.bayes.draws import divergences, group_of
+from pm_mle.bayes.verdicts import without_remedy
+from pm_mle.inference.wald import exponentiated
+from pm_mle.plots.numerals import exact, located, rounded, span, typographic
+from pm_mle.reports.evidence import Evidence
+
+_MAX_ROWS, _MAX_OPTION = 300, 200
+_TESTS = {
+    "deviance": "Deviance",
+    "pearson": "Pearson's χ²",
+    "pure_error": "Lack of fit against pure error",
+    "hosmer_lemeshow": "Hosmer-Lemeshow",
+    "kolmogorov_smirnov": "Kolmogorov-Smirnov, on quantile residuals",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells by column. The first column labels the rows."""
+
+    caption: str
+    columns: dict[str, list[str]]
+    note: str = ""
+
+
+def _table(
+    caption: str, first: str, rows: pd.DataFrame, columns: dict[str, Any], note: str = ""
+) -> Table:
+    """``columns`` has a function of a row for each heading. Columns with no number are dropped."""
+    shown = list(rows.head(_MAX_ROWS).itertuples())
+    cells = {heading: [cell(row) for row in shown] for heading, cell in columns.items()}
+    if len(rows) > _MAX_ROWS:
+        note = f"The first {_MAX_ROWS} of {len(rows):,} rows. {note}"
+    filled = {heading: column for heading, column in cells.items() if {*column} != {"–"}}
+    return Table(caption, {first: [str(row.Index) for row in shown], **filled}, note)
+
+
+def p_value(value: float) -> str:
+    return "< 0.0001" if value < 1e-4 else rounded(value, 2)
+
+
+def test_name(key: str) -> str:
+    return _TESTS.get(key, key)
+
+
+def intervals(found: Evidence) -> pd.DataFrame:
+    """The Wald table, with ``low`` and ``high``: the profile's ends, or else Wald's."""
+    ends = found.wald if found.profile is None else found.profile
+    return found.wald.assign(low=ends["conf_low"], high=ends["conf_high"])
+
+
+def coefficients(found: Evidence) -> pd.DataFrame:
+    """The rows of `intervals` for which zero is a possible value, unlike σ's.
+
+    The correlations of random effects are not among them.
+    """
+    table = intervals(found).drop(found.description.spreads if found.description else [])
+    return table[table["statistic"].notna() | (np.isinf(table["estimate"]) & ~(table["low"] == 0))]
+
+
+def ratios(table: pd.DataFrame) -> pd.DataFrame:
+    with np.errstate(over="ignore"):
+        return exponentiated(table).assign(low=np.exp(table["low"]), high=np.exp(table["high"]))
+
+
+def estimates(found: Evidence, *, exponentiate: bool) -> list[Table]:
+    ends = {"95% Wald interval": lambda r: span(r.conf_low, r.conf_high)}
+    if found.profile is not None:
+        ends["95% profile interval"] = lambda r: span(r.low, r.high)
+    value = {"Estimate": lambda r: located(r.estimate, r.conf_low, r.conf_high)}
+    test = {
+        "Std. error": lambda r: rounded(r.std_error, 3),
+        "Statistic": lambda r: rounded(r.statistic, 3),
+        "p": lambda r: p_value(r.p_value),
+    }
+    table = intervals(found)
+    note = "The statistic and p are Wald's test of zero. " * bool(table["p_value"].notna().any())
+    note += "A dash marks a number that has no meaning here." * bool(table.isna().any(axis=None))
+    made = [_table("Estimates", "Parameter", table, value | test | ends, note)]
+    if exponentiate and len(rows := coefficients(found)):
+        odds = "Under the logit link, these are odds ratios for slopes, and odds for an intercept."
+        odds += " They compare rows with the same random effects." * bool(found.integration)
+        note = odds * ("logit link" in found.overview.title)
+        made.append(
+            _table(
+                "Exponentiated",
+                "Parameter",
+                ratios(rows),
+                {"exp(estimate)": value["Estimate"]} | ends,
+                note,
+            )
+        )
+    return made
+
+
+def statistics(found: Evidence) -> dict[str, str]:
+    """The overview's statistics, without those that have no meaning."""
+    return {
+        name[:1].upper() + name[1:]: typographic(text)
+        for name, text in found.overview.statistics.items()
+        if text != "-"
+    }
+
+
+def tests(found: Evidence) -> list[Table]:
+    columns = {
+        "Statistic": lambda r: rounded(r.statistic, 4),
+        "df": lambda r: exact(r.df) + f", {r.df_resid:.0f}" * bool(np.isfinite(r.df_resid)),
+        "p": lambda r: p_value(r.p_value),
+    }
+    made = []
+    if found.term_tests is not None:
+        method = "Likelihood-ratio" if found.term_method == "lr" else "Wald"
+        note = (
+            "Each term is tested after all those that do not contain it. The statistic is F where "
+            "a pair of df is given, or else χ²."
+        )
+        made.append(_table(f"{method} tests of terms", "Term", found.term_tests, columns, note))
+    if found.goodness is not None:
+        note = (
+            "A small p is evidence against the model. A large one does not show that it is right."
+        )
+        made.append(_table("Tests of fit", "Test", found.goodness.rename(test_name), columns, note))
+    return made
+
+
+def _cell(column: str, digits: int) -> Any:
+    return lambda row: rounded(getattr(row, column, np.nan), digits)
+
+
+def _fixed(column: str, decimals: int) -> Any:
+    def cell(row: Any) -> str:
+        value = getattr(row, column, np.nan)
+        text = f"{value:z,.{decimals}f}".replace("-", "−")
+        return text if abs(value) < 1e6 else rounded(value, 3)
+
+    return cell
+
+
+def posterior(found: Evidence) -> list[Table]:
+    if (table := found.posterior) is None:
+        return []
+    own = {
+        "Posterior mean": lambda r: located(r.mean, r.cred_low, r.cred_high),
+        "Posterior sd": _cell("sd", 3),
+        "95% credible interval": lambda r: span(r.cred_low, r.cred_high),
+    }
+    if not found.compared:
+        return [_table("The posterior", "Parameter", table, own)]
+    mle = {
+        "MLE": lambda r: located(r.mle, r.conf_low, r.conf_high),
+        "Std. error": _cell("std_error", 3),
+        "95% confidence interval": lambda r: span(r.conf_low, r.conf_high),
+    }
+    gap = {
+        "Verdict": lambda r: without_remedy(r.verdict),
+        "MAP": lambda r: located(r.map, r.cred_low, r.cred_high),
+        "Prior shift": _fixed("prior_shift", 2),
+        "Shape shift": _fixed("shape_shift", 2),
+        "sd / SE": _fixed("sd_ratio", 2),
+        "Prior sens.": _fixed("prior_sensitivity", 3),
+        "Likelihood sens.": _fixed("likelihood_sensitivity", 3),
+    }
+    note = (
+        "The MAP is the posterior's mode. The prior shift is (MAP − MLE)/SE, the part of the gap "
+        "that the prior causes; the shape shift is (mean − MAP)/SE, the part that skew causes. "
+        "A sensitivity above 0.05 means that the posterior changes noticeably when the prior, or "
+        "the likelihood, is given a little more or less weight."
+    )
+    return [
+        _table(
+            "Side by side", "Parameter", table, mle | own, "Credible intervals are equal-tailed."
+        ),
+        _table("Where the gap comes from", "Parameter", table, gap, note),
+    ]
+
+
+def sampler(found: Evidence) -> dict[str, str]:
+    """The sampler's diagnostics. Draws from elsewhere record fewer of them."""
+    if found.idata is None or (table := found.posterior) is None:
+        return {}
+    draws, stats = group_of(found.idata, "posterior"), group_of(found.idata, "sample_stats")
+    attrs, chains = draws.attrs, draws.sizes["chain"]
+    method = str(attrs.get("sampling_method", "not recorded"))
+    facts = {
+        "Method": f"{method[:1].upper()}{method[1:]}. {attrs.get('sampling_reason', '')}",
+        "Draws": f"{chains} chain{'s' * (chains > 1)} of {draws.sizes['draw']:,}",
+    }
+    if "diverging" in stats:
+        facts["Divergent draws"] = f"{divergences(found.idata):,} (should be 0)"
+    for key, name in (
+        ("acceptance_rate", "Acceptance rate"),
+        ("pareto_k", "Pareto k of the weights"),
+    ):
+        if isinstance(attrs.get(key), float | np.floating):
+            facts[name] = rounded(attrs[key], 2)
+    if table["r_hat"].notna().any():
+        worst = table["r_hat"].idxmax()
+        facts["Largest R-hat"] = f"{table['r_hat'].max():.3f}, for {worst} (should be 1.01 at most)"
+    if table["ess_bulk"].notna().any():
+        worst = table["ess_bulk"].idxmin()
+        facts["Smallest effective sample size"] = (
+            f"{table['ess_bulk'].min():,.0f}, for {worst} (should be 400 or more)"
+        )
+    return facts
+
+
+def provenance(found: Evidence) -> dict[str, str]:
+    options = {name: value for name, value in found.options.items() if value is not None}
+    facts = {"Seed of the fit": str(options.pop("random_seed", "none"))}
+    if found.idata is not None:
+        attrs = group_of(found.idata, "posterior").attrs
+        facts["Seed of the sampler"] = str(attrs.get("random_seed", "not recorded"))
+    written = (f"{name}={'…' if value is True else repr(value)}" for name, value in options.items())
+    cut = [text if len(text) <= _MAX_OPTION else f"{text[:_MAX_OPTION]}…" for text in written]
+    facts["Arguments of the fit"] = ", ".join(cut) or "the defaults"
+    if (description := found.description) is not None:
+        shapes = (
+            f"{name} ({' × '.join(map(str, shape)) or 1})"
+            for name, shape in description.data.items()
+        )
+        facts["Data"] = ", ".join(shapes) or "none"
+        facts["SHA-256 of the data"] = description.fingerprint
+        facts["Versions"] = ", ".join(
+            f"{name} {number}" for name, number in description.versions.items()
+        )
+    return facts

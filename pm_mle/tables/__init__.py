@@ -1,0 +1,1 @@
+"""Tables of any kind, in memory or in files, as columns of numbers and levels."""

@@ -30,7 +30,7 @@ def exact_draws(prior_sd, rng, size=(4, 2000)):
     return xr.DataTree.from_dict({name: xr.Dataset(group) for name, group in groups.items()})
 
 
-def test_d2_the_whole_gap_is_the_priors():
+def test_the_whole_gap_is_the_priors():
     model = normal_mean(0.5)
     idata = mle.sample(model, random_seed=1, progressbar=False)
     untouched = idata.copy(deep=True)
@@ -47,7 +47,7 @@ def test_d2_the_whole_gap_is_the_priors():
         mle.compare_posterior(mle.fit(normal_mean(100)), idata)
 
 
-def test_d1_flat_priors_take_none_of_the_blame(rng):
+def test_flat_priors_take_none_of_the_blame(rng):
     data = pd.DataFrame(rng.normal(size=(20, 10)), columns=[*"abcdefghi", "y"])
     fit = mle.fit(mle.gaussian("y ~ .", data))
     table = mle.compare_posterior(
@@ -79,7 +79,7 @@ def test_a_fit_is_sampled_with_its_data_and_fixed_values(rng):
         mle.compare_posterior(mle.fit(model, data=new, fixed={"x": 0.3}), idata)
 
 
-def test_d3_only_a_prior_makes_a_separated_fit_finite():
+def test_only_a_prior_makes_a_separated_fit_finite():
     data = {"x": [0, 0, 2, 1], "y": [1, 1, 0, 0]}
     with pytest.raises(mle.ModelError, match=r"improper.*'Intercept' and 'x'"):
         mle.sample(mle.bernoulli("y ~ x", data))
@@ -122,7 +122,7 @@ def test_a_wide_prior_agrees(rng):
     )
 
 
-def test_d4_a_posterior_of_something_else(rng):
+def test_a_posterior_of_something_else_is_refused(rng):
     idata = exact_draws(1, rng)
     with pytest.raises(mle.ArgumentError, match="'y' has other values"):
         mle.compare_posterior(mle.fit(normal_mean(1, Y + 0.1)), idata)
@@ -133,7 +133,7 @@ def test_d4_a_posterior_of_something_else(rng):
 
 
 @pytest.mark.parametrize("fault", ["divergent", "R-hat", "ESS"])
-def test_d5_a_bad_sample_supports_no_conclusion(fault, rng):
+def test_a_bad_sample_supports_no_conclusion(fault, rng):
     idata = exact_draws(1, rng, (1, 100) if fault == "ESS" else (4, 1000))
     if fault == "divergent":
         idata["sample_stats"] = xr.Dataset(

@@ -229,12 +229,12 @@ def test_a_callable_with_a_matrix_an_index_and_a_default(data):
         lambda x, b: (b * x)[:, None],
     ],
 )
-def test_a19_numpy_code_that_tensors_do_not_support(f, data):
+def test_numpy_code_that_tensors_do_not_support_is_refused(f, data):
     with pytest.raises(mle.FormulaError, match=r"pt\.where"):
         mle.gaussian(f, data, response="y", params={"b": 1})
 
 
-def test_a19_np_dot_is_never_another_model(rng):
+def test_np_dot_is_never_another_model(rng):
     data = {"m": rng.normal(size=(3, 3)), "y": rng.normal(size=3)}
     with pytest.raises(mle.FormulaError, match="@"):
         mle.gaussian(lambda m, b: np.dot(m, b), data, response="y", params={"b": np.ones(3)})
@@ -348,7 +348,7 @@ def test_bad_gaussian_input(formula, options, message, data):
         ([], {}, "no rows"),
     ],
 )
-def test_a18_and_other_bad_bernoulli_input(values, options, message):
+def test_bad_bernoulli_input_is_refused(values, options, message):
     with pytest.raises(mle.Error, match=message):
         mle.bernoulli("y ~ a" if "params" in options else "y ~ 1", {"y": values}, **options)
 

@@ -13,7 +13,7 @@ from tests.support import finding, kinds, quiet_fit
 
 
 @pytest.mark.parametrize(("successes", "edge"), [(0, 0), (10, 1)])
-def test_c5_a_probability_on_its_bound(successes, edge):
+def test_a_probability_on_its_bound_is_reported_without_a_standard_error(successes, edge):
     with pm.Model():
         pm.Binomial("y", 10, pm.Uniform("p", 0, 1), observed=successes)
         fit = quiet_fit()

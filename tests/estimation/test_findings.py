@@ -17,7 +17,7 @@ from tests.support import finding, kinds, least_squares, quiet_fit
 
 
 @pytest.mark.parametrize("binary", [False, True])
-def test_c6_redundant_dummies(binary, rng):
+def test_redundant_dummies_are_named_and_the_rest_estimated(binary, rng):
     days = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
     data = pd.DataFrame({"day": pd.Categorical(days * 40, days), "y": rng.normal(size=280)})
     data["weekend"] = data.day.isin(["Sat", "Sun"])
@@ -39,7 +39,7 @@ def test_c6_redundant_dummies(binary, rng):
 
 
 @pytest.mark.parametrize("mean", ["a + b + c * x", "a * b + c * x", "exp(a) + exp(b) + c * x"])
-def test_c7_only_a_combination_is_identified(mean, rng):
+def test_only_a_combination_is_identified(mean, rng):
     x = rng.normal(size=30)
     y = 3 + x + rng.normal(size=30)
     fit = quiet_fit(mle.gaussian(f"y ~ {mean}", {"x": x, "y": y}, params=dict.fromkeys("abc", 0)))
@@ -64,7 +64,7 @@ def test_a_ridge_on_the_general_path(prior, combine):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_c8_two_exponentials_for_one(seed):
+def test_two_exponentials_fitted_to_one_are_not_identified(seed):
     x = np.linspace(0, 5, 50)
     y = 3 * np.exp(-0.7 * x) + np.random.default_rng(seed).normal(0, 0.02 * bool(seed), 50)
     params = {"a": 1, "k": 0.3, "b": 1, "m": 2}
@@ -77,7 +77,7 @@ def test_c8_two_exponentials_for_one(seed):
     assert fit.loglik >= stats.norm.logpdf(y, 3 * np.exp(-0.7 * x), 0.02).sum() - 1e-8
 
 
-def test_c9_a_search_lists_the_other_maxima(rng):
+def test_a_search_lists_the_other_maxima(rng):
     x = np.linspace(0, 10, 100)
     data = {"x": x, "y": np.sin(3 * x) + rng.normal(0, 0.2, 100)}
     model = mle.gaussian("y ~ sin(w * x)", data, params={"w": pm.Uniform.dist(0, 6)})
@@ -105,7 +105,7 @@ def test_relabelled_maxima_count_once(rng):
 
 
 @pytest.mark.parametrize("formula", ["y ~ x", "y ~ a + exp(b) * x"])
-def test_c10_an_exact_fit(formula):
+def test_an_exact_fit_has_an_unbounded_likelihood(formula):
     x = np.arange(6) / 7
     fit = quiet_fit(
         mle.gaussian(
@@ -118,7 +118,7 @@ def test_c10_an_exact_fit(formula):
     assert np.isnan(fit.aic)
 
 
-def test_c10_more_parameters_than_rows(rng):
+def test_more_parameters_than_rows_are_unbounded_and_not_identified(rng):
     data = dict(zip("abcdy", rng.normal(size=(5, 3)), strict=True))
     fit = quiet_fit(mle.gaussian("y ~ a + b + c + d", data))
     assert kinds(fit) == ["unbounded", "not_identified"]
@@ -157,7 +157,7 @@ def test_a_group_of_one_row_with_its_own_sigma(rng):
 
 
 @pytest.mark.parametrize("noise", [0, 0.02])
-def test_c11_michaelis_menten_without_saturation(noise, rng):
+def test_michaelis_menten_without_saturation_has_no_finite_mle(noise, rng):
     x = np.linspace(0.5, 10, 20)
     y = x + 0.02 * x**2 + rng.normal(0, noise, 20)
     params = {"vmax": pm.HalfNormal.dist(10), "k": pm.HalfNormal.dist(5)}
@@ -236,7 +236,7 @@ def test_a_start_at_a_minimum_is_not_converged_to():
         assert np.cos(mle.fit().params["angle"]) == pytest.approx(-1)
 
 
-def test_c12_lack_of_fit(rng):
+def test_lack_of_fit_is_reported(rng):
     x = np.linspace(0, 5, 30)
     y = 2 * x + rng.normal(size=30)
     fit = quiet_fit(mle.gaussian("y ~ x", {"x": x, "y": y}, sigma=0.1))

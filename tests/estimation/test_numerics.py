@@ -16,7 +16,7 @@ from tests.support import is_linear, kinds, least_squares, quiet_fit
 
 
 @pytest.mark.parametrize("binary", [False, True])
-def test_b1_years_and_amounts(binary, rng):
+def test_years_and_amounts_need_no_rescaling(binary, rng):
     """Expected values: statsmodels on the standardised columns, transformed back."""
     z = rng.normal(size=(300, 2))
     y = z @ [1, -0.5] + rng.logistic(size=300)
@@ -45,7 +45,7 @@ def test_b1_years_and_amounts(binary, rng):
     st.sampled_from([1e-6, 1, 1e6]),
     st.integers(0, 50),
 )
-def test_b2_units_change_no_statistic(form, x_unit, y_unit, seed):
+def test_units_change_no_statistic(form, x_unit, y_unit, seed):
     rng = np.random.default_rng(seed)
     x = rng.uniform(0, 3, 50)
     y = 2 * np.exp(-0.8 * x) + rng.normal(0, 0.3, 50)
@@ -65,7 +65,7 @@ def test_b2_units_change_no_statistic(form, x_unit, y_unit, seed):
     np.testing.assert_allclose(statistics(x_unit, y_unit), statistics(1, 1), rtol=1e-7)
 
 
-def test_b3_a_coefficient_of_exactly_zero():
+def test_a_coefficient_of_exactly_zero_has_the_right_covariance():
     """Expected values: the closed form of ordinary least squares."""
     x = np.linspace(-1, 1, 20)
     # The power hides from the graph that this is linear.
@@ -81,7 +81,7 @@ def test_b3_a_coefficient_of_exactly_zero():
 
 
 @pytest.mark.parametrize("prior", [0, pm.HalfFlat.dist()])
-def test_b4_an_infinite_slope_at_the_start(prior, rng):
+def test_an_infinite_slope_at_the_start_does_not_stop_the_fit(prior, rng):
     x = np.linspace(1, 2, 20)
     y = 3 * x + rng.normal(0, 0.1, 20)
     fit = mle.fit(
@@ -92,7 +92,7 @@ def test_b4_an_infinite_slope_at_the_start(prior, rng):
 
 @pytest.mark.parametrize("unit", [1, 1e3, 1e-3])
 @pytest.mark.parametrize("truth", [(2, 0.8, 1), (-2, -1.5, 3)])
-def test_b5_every_parameter_started_at_zero(truth, unit, rng):
+def test_the_optimum_is_found_with_every_parameter_started_at_zero(truth, unit, rng):
     """Expected values: SciPy's curve_fit, started at the truth."""
 
     def curve(x, a, b, c):
@@ -108,7 +108,7 @@ def test_b5_every_parameter_started_at_zero(truth, unit, rng):
 
 
 @pytest.mark.parametrize("linear", [False, True])
-def test_b6_an_iteration_limit_is_reported(linear, rng):
+def test_an_iteration_limit_is_reported(linear, rng):
     x = np.linspace(0, 5, 30)
     data = {
         "x": x,
@@ -128,7 +128,7 @@ def test_b6_an_iteration_limit_is_reported(linear, rng):
 
 
 @pytest.mark.parametrize("rare", [0, 6])
-def test_b7_a_large_sorted_table(rare, rng):
+def test_a_large_sorted_table_gives_the_reference_estimates(rare, rng):
     """Expected values: statsmodels' Newton fit."""
     x = rng.normal(size=200_000)
     y = (rng.random(200_000) < expit(x - 1)) * 1

@@ -18,7 +18,7 @@ C2 = {"x": np.repeat([0, 1], 10), "y": np.r_[np.arange(10) % 2, np.ones(10)]}
 
 
 @pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
-def test_c1_complete(link):
+def test_complete_separation_gives_infinite_estimates(link):
     fit = quiet_fit(mle.bernoulli("y ~ x", C1, link=link))
     assert (kinds(fit), fit.converged, fit.loglik, fit.loss) == (["separation"], False, 0, 0)
     assert finding(fit, "separation").parameters == ("Intercept", "x")
@@ -29,7 +29,7 @@ def test_c1_complete(link):
 
 
 @pytest.mark.parametrize("grouped", [False, True])
-def test_c2_quasi_complete(grouped):
+def test_quasi_complete_separation_leaves_the_intercept_finite(grouped):
     model = (
         mle.bernoulli("y ~ x", {"x": [0, 1], "y": [5, 10]}, trials=10)
         if grouped
@@ -44,14 +44,14 @@ def test_c2_quasi_complete(grouped):
     assert mle.fit(model, penalty="firth").params["x"] == pytest.approx(np.log(21))
 
 
-def test_c3_by_a_sum_alone(rng):
+def test_separation_by_a_sum_alone_is_found(rng):
     x1, x2 = rng.normal(size=(2, 200))
     fit = quiet_fit(mle.bernoulli("y ~ x1 + x2", {"x1": x1, "x2": x2, "y": x1 + x2 > 0}))
     assert kinds(fit) == ["separation"]
     assert list(fit.params[1:]) == [np.inf, np.inf]
 
 
-def test_c3_by_three_rows_in_a_million(rng):
+def test_separation_by_three_rows_in_a_million_is_found(rng):
     x1 = rng.normal(size=1_000_000)
     x2, y = -x1, rng.random(1_000_000) < expit(0.5 + x1)
     odd = [17, 400_003, 999_001]
@@ -65,7 +65,7 @@ def test_c3_by_three_rows_in_a_million(rng):
     assert fit.std_errors["Intercept"] == pytest.approx(peer.bse[0])
 
 
-def test_c4_an_overlap_of_one_pair_is_enough():
+def test_an_overlap_of_one_pair_gives_a_finite_estimate():
     x = np.arange(40)
     y = (x >= 20) ^ np.isin(x, [19, 20])
     row = mle.fit(mle.bernoulli("y ~ x", {"x": x, "y": y})).summary().loc["x"]

@@ -47,7 +47,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_a13_every_form_gives_the_marginal_mle(form, grouped):
+def test_every_form_gives_the_marginal_mle(form, grouped):
     with pm.Model():
         mean = FORMS[form](pm.Normal("m"), pm.HalfNormal("tau"))
         pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=grouped)

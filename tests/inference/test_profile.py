@@ -44,11 +44,11 @@ def probability_fit(successes, trials):
         return quiet_fit()
 
 
-def test_a1_a_probability():
+def test_the_interval_of_a_probability_has_the_known_ends():
     assert ends(probability_fit(6, 9).confint()) == pytest.approx([0.345, 0.905], abs=5e-4)
 
 
-def test_c5_an_estimate_on_its_bound():
+def test_an_estimate_on_its_bound_has_the_bound_as_one_end():
     intervals = probability_fit(0, 10).profile().intervals
     assert list(intervals.loc["p"]) == [
         0,
@@ -58,7 +58,7 @@ def test_c5_an_estimate_on_its_bound():
     ]
 
 
-def test_c2_separation_leaves_one_end():
+def test_separation_leaves_one_end():
     fit = quiet_fit(mle.bernoulli("y ~ x", C2, trials=10))
     profile = fit.profile()
     assert list(profile.intervals.loc["x"]) == [
@@ -178,7 +178,7 @@ def test_a_vector_deterministic_is_labelled():
 
 
 @pytest.mark.parametrize("combination", ["a + b", "a * b"])
-def test_c7_an_estimable_function_of_an_unidentified_model(combination, rng):
+def test_an_estimable_function_of_an_unidentified_model_has_an_interval(combination, rng):
     y = rng.normal(3, 1, 20)
     fit = quiet_fit(mle.gaussian(f"y ~ {combination}", {"y": y}, params={"a": 0, "b": 0}))
     row = fit.derived(combination).iloc[0]

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarni
 
 
 @pytest.mark.parametrize("prior", [lambda: pm.Uniform("p", 0, 1), lambda: pm.Beta("p", 5, 5)])
-def test_a1_neither_prior_nor_jacobian_leaks(prior):
+def test_neither_prior_nor_jacobian_leaks(prior):
     with pm.Model():
         pm.Binomial("y", 9, prior(), observed=6)
         fit = mle.fit()
@@ -30,7 +30,7 @@ def test_a1_neither_prior_nor_jacobian_leaks(prior):
     assert np.isnan(row.p_value)
 
 
-def test_a2_an_interval_adds_no_jacobian():
+def test_an_interval_adds_no_jacobian():
     with pm.Model():
         pm.Normal("y", pm.Uniform("mu", 9, 12), 1, observed=10)
         row = mle.fit().summary().loc["mu"]
@@ -49,7 +49,7 @@ def test_a2_an_interval_adds_no_jacobian():
         (lambda: {"sigma": pt.exp(pm.Normal("s", 3, 1))}, np.log),
     ],
 )
-def test_a3_sigma_however_it_is_declared(declare, of_sd):
+def test_sigma_is_estimated_however_it_is_declared(declare, of_sd):
     with pm.Model():
         pm.Normal("y", pm.Normal("mu", 50, 1), **declare(), observed=[1, 2, 3])
         summary = mle.fit().summary()
@@ -59,7 +59,7 @@ def test_a3_sigma_however_it_is_declared(declare, of_sd):
     np.testing.assert_allclose(summary.loc["s", ["conf_low", "conf_high"]], ends, rtol=1e-9)
 
 
-def test_a4_missing_responses_are_left_out():
+def test_missing_responses_are_left_out():
     with pm.Model():
         pm.Normal(
             "y",
@@ -84,13 +84,13 @@ def test_missing_responses_of_a_composite_distribution_are_left_out():
     assert (gapped.params["mu"], gapped.loglik) == pytest.approx((whole.params["mu"], whole.loglik))
 
 
-def test_a5_known_sigma_is_never_rescaled():
+def test_known_sigma_is_never_rescaled():
     fit = quiet_fit(mle.gaussian("y ~ 1", {"y": [1, 2, 3]}, sigma=0.1))
     assert fit.std_errors["Intercept"] == pytest.approx(0.1 / np.sqrt(3))
 
 
 @pytest.mark.parametrize("family", [pm.Normal, pm.Logistic])
-def test_a6_a_column_is_never_crossed_with_a_row(family, rng):
+def test_a_column_is_never_crossed_with_a_row(family, rng):
     x = rng.normal(size=50)
     with pm.Model():
         family("y", pm.Flat("b") * pm.Data("x", x), 1, observed=pm.Data("data", x[:, None]))
@@ -98,7 +98,7 @@ def test_a6_a_column_is_never_crossed_with_a_row(family, rng):
             mle.fit()
 
 
-def test_a7_the_order_of_declaration_only_orders_the_rows(rng):
+def test_the_order_of_declaration_only_orders_the_rows(rng):
     x = rng.normal(size=(30, 2))
     y = x @ [1, -1] + rng.normal(size=30)
     declare = {"a": pm.Flat, "b": lambda name: pm.Normal(name, dims="k"), "s": pm.HalfNormal}
@@ -123,7 +123,7 @@ def test_a7_the_order_of_declaration_only_orders_the_rows(rng):
         lambda p: pm.TruncatedNormal("z", p, lower=0),
     ],
 )
-def test_a8_an_unused_variable_gets_no_estimate(unused):
+def test_an_unused_variable_gets_no_estimate(unused):
     with pm.Model():
         p = pm.Beta("p", 2, 2)
         unused(p)
@@ -131,7 +131,7 @@ def test_a8_an_unused_variable_gets_no_estimate(unused):
         assert mle.fit().params.to_dict() == pytest.approx({"p": 0.75})
 
 
-def test_a9_a_discrete_parameter_is_refused_unless_fixed():
+def test_a_discrete_parameter_is_refused_unless_fixed():
     with pm.Model():
         pm.Normal("y", pm.Flat("mu") + pm.Poisson("count", 3), 1, observed=[4.0, 6.0])
         with pytest.raises(mle.ModelError, match="'count', which is discrete"):
@@ -139,7 +139,7 @@ def test_a9_a_discrete_parameter_is_refused_unless_fixed():
         assert mle.fit(fixed={"count": 2}).params["mu"] == pytest.approx(3)
 
 
-def test_a12_observed_variables_that_share_a_parameter():
+def test_observed_variables_that_share_a_parameter_are_pooled():
     with pm.Model():
         rate = pm.Exponential("rate", 1)
         pm.Poisson("counts", rate, observed=[3, 5, 4])
@@ -149,7 +149,7 @@ def test_a12_observed_variables_that_share_a_parameter():
     assert (fit.nobs, fit.n_params) == (5, 1)
 
 
-def test_a12_simplex():
+def test_a_simplex_gets_the_multinomial_estimates():
     counts = np.array([10, 25, 5, 60])
     with pm.Model():
         pm.Multinomial("y", 100, pm.Dirichlet("p", np.full(4, 9.0)), observed=counts)
@@ -165,7 +165,7 @@ def test_a12_simplex():
 
 
 @pytest.mark.parametrize("prior", [pm.Normal, pm.HalfNormal])
-def test_a12_ordered(prior):
+def test_an_ordered_vector_gets_its_estimates_and_errors(prior):
     with pm.Model():
         pm.Normal(
             "y",
@@ -178,7 +178,7 @@ def test_a12_ordered(prior):
     np.testing.assert_allclose(fit.std_errors, np.sqrt(0.5), rtol=1e-8)
 
 
-def test_a12_zero_sum():
+def test_a_zero_sum_vector_has_one_parameter_fewer():
     with pm.Model():
         mean = pm.Flat("a") + pm.ZeroSumNormal("d", shape=3)[[0, 0, 1, 1, 2, 2]]
         pm.Normal("y", mean, 1, observed=[1, 2, 3, 4, 6, 8])
@@ -195,7 +195,7 @@ def test_amplitudes_times_a_curve_are_not_latent(rng):
         np.testing.assert_allclose(mle.fit().params, [2, 3, 0.5])
 
 
-def test_a14_sigma_counts_in_the_criteria():
+def test_sigma_counts_in_the_criteria():
     """Expected values: R's AIC and BIC of lm(Sepal.Length ~ Sepal.Width, iris)."""
     length, width = load_iris().data.T[:2]
     fit = mle.fit(mle.gaussian("length ~ width", {"length": length, "width": width}))
@@ -204,7 +204,7 @@ def test_a14_sigma_counts_in_the_criteria():
 
 
 @pytest.mark.parametrize("keyword", ["transform", "default_transform"])
-def test_a15_censoring_by_imputation_is_refused(keyword):
+def test_censoring_by_imputation_is_refused(keyword):
     with pm.Model():
         mu = pm.Normal("mu")
         pm.Normal("above", mu, 1, shape=2, initval=[3.0, 3.0], **{keyword: Interval(2, None)})
@@ -213,7 +213,7 @@ def test_a15_censoring_by_imputation_is_refused(keyword):
             mle.fit()
 
 
-def test_a16_an_imputed_covariate_is_refused():
+def test_an_imputed_covariate_is_refused():
     with pm.Model():
         x = pm.Normal("x", 0, 1, observed=np.array([1, np.nan, 3, 4]))
         pm.Normal("y", pm.Flat("b") * x, 1, observed=[1, 2, 3, 4])
@@ -221,7 +221,7 @@ def test_a16_an_imputed_covariate_is_refused():
             mle.fit(latent=[])
 
 
-def test_a17_a_horseshoe_needs_latent(rng):
+def test_a_horseshoe_needs_latent(rng):
     x = rng.normal(size=(40, 3))
     y = x @ [1, 0, 2] + rng.normal(size=40)
     with pm.Model():

@@ -139,7 +139,9 @@ def check_against_pymc(form, family, grouped, seed):
         (lambda eta: {"p": invprobit(eta)}, 40, -804.608, sm.Probit),
     ],
 )
-def test_a10_a_row_far_in_the_tail(probability, start, row_loglik, family, rng):
+def test_a_row_far_in_the_tail_keeps_its_log_likelihood(
+    probability, start, row_loglik, family, rng
+):
     x, y = np.r_[rng.normal(size=40), start], np.r_[rng.integers(0, 2, 40), 0]
     with pm.Model():
         pm.Bernoulli("y", **probability(pm.Normal("b", 1, 1) * x), observed=y)
@@ -151,7 +153,7 @@ def test_a10_a_row_far_in_the_tail(probability, start, row_loglik, family, rng):
 
 
 @pytest.mark.parametrize("floor", [lambda m: pt.maximum(m, 0), lambda m: pt.clip(m, 0, 99)])
-def test_a11_a_floor_is_not_linear(floor, rng):
+def test_a_floor_is_not_linear(floor, rng):
     x = np.linspace(-2, 2, 40)
     y = np.maximum(2 * x + 0.5, 0) + rng.normal(0, 0.05, 40)
     with pm.Model():

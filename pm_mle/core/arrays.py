@@ -26,7 +26,7 @@ _LIMITING = threading.Lock()
 
 
 @cache
-def _blas() -> Any:
+def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 

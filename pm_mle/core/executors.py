@@ -4,7 +4,6 @@ import pickle
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from typing import Any
 
 import cloudpickle
 
@@ -44,7 +43,7 @@ def run_tasks[S, T, R](
                 future.cancel()
 
 
-def _run_packed[R](work: Callable[[Any, Any], R], packed: bytes, task: Any) -> R:
+def _run_packed[S, T, R](work: Callable[[S, T], R], packed: bytes, task: T) -> R:
     """One task in a worker, which unpacks its own copy of the shared object once."""
     if getattr(_unpacked, "source", None) != packed:
         _unpacked.shared, _unpacked.source = pickle.loads(packed), packed

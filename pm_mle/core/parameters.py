@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, suggestion
@@ -73,7 +74,7 @@ class Parameters:
         found = [index for name in names for index in self.positions(name, "var_names").flat]
         return np.array(list(dict.fromkeys(found)), dtype=int)
 
-    def flatten(self, values: Mapping[str, Any], argument: str) -> Array:
+    def flatten(self, values: Mapping[str, ArrayLike], argument: str) -> Array:
         """A flat vector from values by variable or label; NaN where none was given."""
         if not hasattr(values, "items"):
             raise ArgumentError(f"{argument} must map parameter names to values.")

@@ -6,19 +6,24 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pm_mle.core.errors import DataError, Error, ModelError
 
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+    import pandas as pd
+    from dask.delayed import Delayed
+
 # Given a partition and its number.
-type Loader = Callable[[Any, int], Any]
+type Loader[T] = Callable[[pd.DataFrame, int], T]
 
 
-def is_dask_frame(data: Any) -> bool:
+def is_dask_frame(data: object) -> bool:
     return isinstance(data, getattr(sys.modules.get("dask.dataframe"), "DataFrame", ()))
 
 
-def without_client() -> AbstractContextManager[Any]:
+def without_client() -> AbstractContextManager[object]:
     """A context in which other libraries do not see any Dask client."""
     dask = sys.modules.get("dask")
     return nullcontext() if dask is None else dask.config.set(scheduler="synchronous")
@@ -31,7 +36,7 @@ def needs_all_rows(what: str = "This") -> ModelError:
     )
 
 
-def with_row_labels(message: str, index: Any) -> str:
+def with_row_labels(message: str, index: "pd.Index") -> str:
     """A message about a few of a frame's rows, with their labels in place of their positions."""
 
     def labelled(found: re.Match[str]) -> str:
@@ -41,7 +46,7 @@ def with_row_labels(message: str, index: Any) -> str:
     return re.sub(r"([Rr]ow) (\d+)((?: of '[^']*')?) \(counting from 0\)", labelled, message)
 
 
-def over_partitions(frame: Any, work: Loader) -> list[Any]:
+def over_partitions[T](frame: "dd.DataFrame", work: Loader[T]) -> list[T]:
     """One result for each partition, in their order."""
     import dask
 
@@ -49,13 +54,13 @@ def over_partitions(frame: Any, work: Loader) -> list[Any]:
         return list(dask.compute(*_tasks(frame, work), scheduler=_scheduler(frame)))
 
 
-def _scheduler(frame: Any) -> Any:
+def _scheduler(frame: "dd.DataFrame") -> Any:
     import dask.base
 
     return dask.base.get_scheduler(collections=[frame])
 
 
-def _tasks(frame: Any, work: Loader) -> list[Any]:
+def _tasks(frame: "dd.DataFrame", work: Loader[object]) -> list["Delayed"]:
     import dask
 
     # Merging small partitions would change the numbers by which errors name them.
@@ -66,7 +71,7 @@ def _tasks(frame: Any, work: Loader) -> list[Any]:
     return [dask.delayed(_apply)(shared, part, place) for place, part in enumerate(partitions)]
 
 
-def _apply(shared: list[Loader], partition: Any, place: int) -> Any:
+def _apply[T](shared: list[Loader[T]], partition: "pd.DataFrame", place: int) -> T:
     return shared[0](partition, place)
 
 
@@ -76,7 +81,7 @@ class Resident:
     A cluster keeps the recipe too, and makes again whatever a lost worker held.
     """
 
-    def __init__(self, frame: Any, load: Loader) -> None:
+    def __init__(self, frame: "dd.DataFrame", load: Loader[object]) -> None:
         import dask.multiprocessing
         import dask.threaded
 

@@ -3,10 +3,10 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from enum import Enum
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -27,6 +27,9 @@ from pm_mle.storage.forms import FORMS, form_of
 from pm_mle.storage.formula import Formula
 from pm_mle.storage.priors import Prior
 from pm_mle.storage.setup import FittedRows, Setup
+
+type Json = bool | int | float | str | Sequence[Json] | Mapping[str, Json] | None
+type _Order = Literal["C", "F"]
 
 # These keys, and the names of these classes' fields and members, are part of the file format.
 # A new field needs a default, for the files that lack it.
@@ -57,7 +60,7 @@ CLASSES: dict[str, Any] = {
 _TAGS = {kind: tag for tag, kind in CLASSES.items()}
 
 
-def encode(value: Any) -> tuple[bytes, dict[str, Array]]:
+def encode(value: object) -> tuple[bytes, dict[str, Array]]:
     """Strict JSON in ASCII, and the numbers of its arrays, laid end to end by type."""
     encoder = _Encoder()
     text = json.dumps(encoder(value), allow_nan=False, separators=(",", ":")).encode()
@@ -75,11 +78,12 @@ class _Encoder:
         self.pools: dict[str, list[Array]] = defaultdict(list)
         self._filled: dict[str, int] = defaultdict(int)
         # An array that is met again is stored once. Holding it keeps its id from being reused.
-        self._seen: dict[int, tuple[Array, Any]] = {}
+        self._seen: dict[int, tuple[Array, Json]] = {}
 
-    def __call__(self, value: Any) -> Any:
+    def __call__(self, value: Any) -> Json:
         if value is None or type(value) in (str, int, bool):
-            return value
+            plain: Json = value
+            return plain
         if (tag := _TAGS.get(type(value))) is not None:
             if isinstance(value, Enum):
                 return {tag: value.name}
@@ -101,19 +105,24 @@ class _Encoder:
         tag, parts = form_of(value)
         return {tag: list(map(self, parts))}
 
-    def _pooled(self, array: Array) -> dict[str, Any]:
+    def _pooled(self, array: Array) -> dict[str, Json]:
         # Keeping the order in memory keeps the last digit of sums over the array.
-        order: Any = "F" if array.flags.f_contiguous and array.ndim > 1 else "C"
+        order: _Order = "F" if array.flags.f_contiguous and array.ndim > 1 else "C"
         pool = _pool_of(array.dtype)
         first = self._filled[pool]
         if array.size:
             self.pools[pool].append(array.astype(pool, copy=False).ravel(order))
             self._filled[pool] += array.size
-        place = {"dtype": array.dtype.name, "shape": array.shape, "order": order, "first": first}
+        place: Json = {
+            "dtype": array.dtype.name,
+            "shape": array.shape,
+            "order": order,
+            "first": first,
+        }
         return {"array": place}
 
 
-def _pool_of(dtype: np.dtype[Any]) -> str:
+def _pool_of(dtype: np.dtype[np.generic]) -> str:
     return {"b": "int8", "f": "float64"}.get(dtype.kind, dtype.name)
 
 
@@ -140,7 +149,7 @@ def _decoded(node: Any, pools: Mapping[str, Array]) -> Any:
 
 
 def _unpooled(
-    pools: Mapping[str, Array], dtype: str, shape: list[int], order: Any, first: int
+    pools: Mapping[str, Array], dtype: str, shape: list[int], order: _Order, first: int
 ) -> Array:
     if (kind := np.dtype(dtype)).kind not in "biuf":
         raise TypeError(f"an array cannot be of type {dtype!r}")

@@ -4,6 +4,7 @@ import datetime
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
+from types import UnionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,16 +14,18 @@ import scipy.sparse
 from pm_mle.core.arrays import Array
 from pm_mle.solver import Curvature
 
+type _Times = pd.Timestamp | pd.DatetimeIndex
+
 
 class Form(NamedTuple):
     """A type, with the way from a value to its parts and back."""
 
-    kind: Any
-    split: Callable[[Any], list[Any]]
-    join: Callable[..., Any]
+    kind: type | UnionType
+    split: Callable[[Any], list[object]]
+    join: Callable[..., object]
 
 
-def _zone(value: Any) -> str | None:
+def _zone(value: _Times) -> str | None:
     """A time zone by its name; UTC for one that has none."""
     if value.tz is None:
         return None
@@ -32,15 +35,15 @@ def _zone(value: Any) -> str | None:
     return "UTC"
 
 
-def _in_zone(utc: Any, zone: str | None) -> Any:
+def _in_zone(utc: _Times, zone: str | None) -> _Times:
     return utc if zone is None else utc.tz_localize("UTC").tz_convert(zone)
 
 
-def _naive(value: Any) -> Any:
+def _naive(value: _Times) -> _Times:
     return value if value.tz is None else value.tz_convert(None)
 
 
-def _split_array(array: Array) -> list[Any]:
+def _split_array(array: Array) -> list[object]:
     """Times as counts of their unit, and text and objects as lists."""
     items = array.view(np.int64) if array.dtype.kind in "mM" else list(array.flat)
     return [array.dtype.str, list(array.shape), items]
@@ -52,7 +55,7 @@ def _join_array(dtype: str, shape: list[int], items: Any) -> Array:
     return np.asarray(array).reshape(shape)
 
 
-def _split_index(index: Any) -> list[Any]:
+def _split_index(index: pd.Index) -> list[object]:
     numeric = isinstance(index.dtype, np.dtype) and index.dtype.kind != "O"
     values = index.to_numpy() if numeric else index.tolist()
     try:
@@ -62,7 +65,9 @@ def _split_index(index: Any) -> list[Any]:
     return [values, dtype, index.name]
 
 
-def _join_frame(index: Any, columns: Any, values: list[Any], attrs: dict[str, Any]) -> pd.DataFrame:
+def _join_frame(
+    index: pd.Index, columns: pd.Index, values: list[pd.Index], attrs: dict[str, object]
+) -> pd.DataFrame:
     frame = pd.DataFrame({place: each.array for place, each in enumerate(values)}, index)
     frame.columns, frame.attrs = columns, attrs
     return frame
@@ -72,7 +77,7 @@ def _join_curvature(matrix: Array | None, root: Array | None) -> Curvature:
     return Curvature(matrix, root=root)
 
 
-def _iso(kind: Any) -> Form:
+def _iso(kind: type[datetime.date | datetime.time]) -> Form:
     return Form(kind, lambda value: [value.isoformat()], kind.fromisoformat)
 
 
@@ -151,14 +156,14 @@ FORMS = {
 }
 
 
-def _time_index(index: Any, freq: str | None) -> Any:
+def _time_index(index: pd.DatetimeIndex, freq: str | None) -> pd.DatetimeIndex:
     """A custom frequency's name does not describe it, and the index is right without one."""
     with suppress(ValueError):
         return pd.DatetimeIndex(index, freq=freq)
     return index
 
 
-def form_of(value: Any) -> tuple[str, list[Any]]:
+def form_of(value: object) -> tuple[str, list[object]]:
     """The name of a value's form, and its parts."""
     # These are the package's own, which no label is: writing them as text would lose them.
     if type(value).__module__.startswith("pm_mle") and not isinstance(value, Curvature):

@@ -5,11 +5,12 @@ import io
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.atomic import PathLike, as_path, replacing
@@ -41,7 +42,7 @@ def posterior_part(idata: xr.DataTree) -> xr.DataTree:
 
 
 def write(
-    path: PathLike, contents: dict[str, Any], fit: xr.DataTree, posterior: xr.DataTree | None
+    path: PathLike, contents: dict[str, object], fit: xr.DataTree, posterior: xr.DataTree | None
 ) -> None:
     text, pools = encode(contents)
     try:
@@ -114,7 +115,7 @@ def _existing(path: PathLike) -> Path:
     return source
 
 
-def _require_known_version(path: PathLike, stated: Any) -> None:
+def _require_known_version(path: PathLike, stated: ArrayLike | None) -> None:
     if stated is None:
         raise DataError(
             f"{str(path)!r} is not a fit that mle.save wrote. If it holds only a posterior, open "
@@ -130,13 +131,13 @@ def _require_known_version(path: PathLike, stated: Any) -> None:
         raise ValueError(f"there is no format version {version}")
 
 
-def _posterior(stream: Any) -> xr.DataTree:
+def _posterior(stream: BinaryIO) -> xr.DataTree:
     with xr.open_datatree(stream, engine="h5netcdf") as tree:
         part = posterior_part(tree).load()
     return xr.DataTree.from_dict({k: group.drop_encoding() for k, group in part.to_dict().items()})
 
 
-def _text(attribute: Any) -> str:
+def _text(attribute: object) -> str:
     return attribute.decode() if isinstance(attribute, bytes) else str(attribute)
 
 

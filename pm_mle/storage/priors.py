@@ -1,13 +1,13 @@
 """Priors as a name from a fixed list and some numbers."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pymc as pm
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RNGConsumerOp
+from pytensor.tensor.variable import TensorVariable
 
 from pm_mle.autodiff.expressions import distribution, distribution_name
 from pm_mle.autodiff.program import evaluate
@@ -51,7 +51,7 @@ class Prior:
     parameters: dict[str, float]
     truncation: dict[str, float] | None
 
-    def dist(self) -> Any:
+    def dist(self) -> TensorVariable:
         if self.name not in DISTRIBUTIONS:
             raise ModelError(f"{self.name!r} is not among the priors that can be rebuilt.")
         prior = getattr(pm, self.name).dist(**_arguments(self.parameters))
@@ -60,12 +60,12 @@ class Prior:
         return pm.Truncated.dist(prior, **_arguments(self.truncation))
 
 
-def _arguments(numbers: dict[str, float]) -> dict[str, Any]:
+def _arguments(numbers: dict[str, float]) -> dict[str, np.float64]:
     """An infinite bound is left out, as PyMC chooses its transform by that."""
     return {name: np.float64(value) for name, value in numbers.items() if np.isfinite(value)}
 
 
-def prior_of(prior: Any, label: str) -> Prior:
+def prior_of(prior: TensorVariable, label: str) -> Prior:
     """Describe a ``.dist()``, or raise if it is outside the list."""
     op, inputs = distribution(prior)
     truncated = isinstance(op, TruncatedRV)

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pm_mle.core.arrays import Array
 from pm_mle.core.errors import DataError
 
 # Beyond this, neighbouring integers are the same float.
@@ -20,7 +21,7 @@ _NULLABLE = {
 }
 
 
-def unwrapped(values: Any) -> Any:
+def unwrapped(values: object) -> Any:
     """Another library's column as one of NumPy or pandas."""
     if isinstance(getattr(values, "dtype", None), pd.ArrowDtype):
         values = pa.array(values)
@@ -31,7 +32,7 @@ def unwrapped(values: Any) -> Any:
     return _from_narwhals(values) if isinstance(values, nw.Series) else values
 
 
-def _from_narwhals(series: nw.Series[Any]) -> Any:
+def _from_narwhals(series: nw.Series[Any]) -> Array | pd.Series | pd.Categorical:
     if series.implementation.is_pyarrow():
         return _from_arrow(series.to_native())
     if series.dtype == nw.Categorical:
@@ -45,7 +46,7 @@ def _from_narwhals(series: nw.Series[Any]) -> Any:
     return _from_arrow(series.to_arrow())
 
 
-def _from_arrow(array: Any) -> Any:
+def _from_arrow(array: pa.Array | pa.ChunkedArray) -> Array | pd.Series | pd.Categorical:
     if pa.types.is_dictionary(array.type):
         return _from_dictionary(pa.chunked_array(array) if isinstance(array, pa.Array) else array)
     if pa.types.is_run_end_encoded(array.type):
@@ -61,7 +62,7 @@ def _from_arrow(array: Any) -> Any:
     return np.asarray(array) if plain else array.to_pandas()
 
 
-def _from_dictionary(array: Any) -> pd.Categorical:
+def _from_dictionary(array: pa.ChunkedArray) -> pd.Categorical:
     """Levels in the order of the dictionaries, of which each chunk has its own."""
     chunks = array.chunks or [pa.array([], array.type)]
     listed = [chunk.dictionary for chunk in chunks]
@@ -77,7 +78,7 @@ def _from_dictionary(array: Any) -> pd.Categorical:
     return pd.Categorical.from_codes(codes, levels.tolist(), ordered=array.type.ordered)
 
 
-def converted(values: Any, name: str) -> Any:
+def converted(values: Any, name: str) -> Array | pd.api.extensions.ExtensionArray:
     """Numbers with NaN where missing, or a categorical.
 
     Booleans and huge integers that have gaps stay in a nullable pandas array, which floats would

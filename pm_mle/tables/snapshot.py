@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from pm_mle.core.arrays import Array
+
 # Up to this many cells, copying all of a table takes less time than choosing among its columns.
 _SMALL_CELLS = 200_000
 _ROWS_SEEN = 1_000
@@ -34,7 +36,7 @@ def snapshot(source: Any, rows: int) -> Any:
     return {name: _own(source[name], small) for name in names}
 
 
-def _own(values: Any, small: bool) -> Any:
+def _own(values: object, small: bool) -> object:
     if isinstance(values, pa.Array):
         values = pa.chunked_array([values])
     if not isinstance(values, pd.Series | np.ndarray):
@@ -49,7 +51,7 @@ def _own(values: Any, small: bool) -> Any:
     return values.copy() if isinstance(values, list | pd.api.extensions.ExtensionArray) else values
 
 
-def _is_measurement(values: Any) -> bool:
+def _is_measurement(values: Array | pd.Series) -> bool:
     """Whether a column is a matrix, or starts with fractions that all differ."""
     if values.ndim != 1 or values.dtype != float:
         return bool(values.ndim > 1)

@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ _SAMPLED_LEVELS = 2000
 _GENOTYPE = re.compile(r"(?:([a-z])\1)+", re.IGNORECASE | re.ASCII)
 
 
-def fold(level: Any, form: Literal["NFC", "NFKC"] = "NFKC") -> str:
+def fold(level: object, form: Literal["NFC", "NFKC"] = "NFKC") -> str:
     """A level without its letter case, its spacing and its Unicode form, such as full width."""
     if isinstance(level, Integral):
         return str(int(level))
@@ -70,11 +70,11 @@ def first_stray(column: pd.Categorical) -> int | None:
     return int(strays.argmax()) if strays.any() else None
 
 
-def twin_levels(levels: Iterable[Any]) -> tuple[Any, Any] | None:
+def twin_levels[T](levels: Iterable[T]) -> tuple[T, T] | None:
     """Two levels that `fold` makes the same. Genotypes, as Aa and aa, do not count."""
     levels = list(levels)
     genotypes = all(_GENOTYPE.fullmatch(str(level)) for level in levels)
-    seen: dict[str, Any] = {}
+    seen: dict[str, T] = {}
     for level in () if genotypes else levels:
         if (key := fold(level)) in seen:
             return seen[key], level

@@ -1,13 +1,14 @@
 """Reads any supported table as columns of numbers or of categories."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from narwhals.typing import IntoFrame
 
 from pm_mle.core.arrays import Array, map_blocks
 from pm_mle.core.errors import DataError, listing, suggestion
@@ -19,6 +20,8 @@ from pm_mle.tables.spelling import first_stray, is_mostly_numbers
 
 # Numbers and booleans are arrays, with NaN where missing; anything else is a pd.Categorical.
 type Column = Any
+# Whatever `Table` reads. IntoFrame covers the Polars and Arrow tables.
+type TableLike = pd.DataFrame | IntoFrame | pa.RecordBatch | Mapping[str, object] | Cells
 
 
 class Cells(ABC):
@@ -26,14 +29,14 @@ class Cells(ABC):
 
     names: list[str]
     # The numbers by which the user finds the rows.
-    index: Any
+    index: pd.Index
 
     @abstractmethod
     def __getitem__(self, name: str) -> Column:
         """Numbers if every cell is beyond doubt one, and otherwise categories."""
 
     @abstractmethod
-    def levels(self, name: str, fitted: Sequence[Any] | None) -> Column | None:
+    def levels(self, name: str, fitted: Sequence[Hashable] | None) -> Column | None:
         """A column for use as levels, spelt like any fitted ones; None if it has its own type."""
 
     @abstractmethod
@@ -44,14 +47,14 @@ class Cells(ABC):
 class Table:
     """A pandas, Polars or Arrow table, or a dict of arrays. Columns are converted on demand."""
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: TableLike) -> None:
         self._columns: dict[str, Column] = {}
         self.index: Any = None
         self._source: Any
         # The columns that were categories to begin with, rather than text.
         self._declared: set[str] = set()
         # Columns that are floats only for their gaps, and take their own type again without them.
-        self._nullable: dict[str, Any] = {}
+        self._nullable: dict[str, pd.api.extensions.ExtensionArray] = {}
         # The table whose complete rows these are, and which rows they are.
         self._whole: tuple[Table, Array] | None = None
         if isinstance(data, Cells):
@@ -151,7 +154,7 @@ class Table:
             "column to numbers."
         )
 
-    def levels(self, name: str, fitted: Sequence[Any] | None = None) -> Column:
+    def levels(self, name: str, fitted: Sequence[Hashable] | None = None) -> Column:
         """A column that is used as levels, for which a file's ``01`` is not the number 1."""
         whole, kept = self._whole or (self, slice(None))
         column = self.column(name)
@@ -177,7 +180,7 @@ class Table:
         """A row as the user would look it up."""
         return f"row {self.index[position : position + 1].tolist()[0]!r}"
 
-    def require(self, holds: Array, values: Any, demand: str) -> None:
+    def require(self, holds: Array, values: Column, demand: str) -> None:
         """Raise, naming the first row for which a demand on its value does not hold."""
         if not holds.all():
             where = np.unravel_index(np.argmin(holds), holds.shape)
@@ -233,7 +236,7 @@ class Table:
         return table
 
 
-def _eager(data: Any) -> nw.DataFrame[Any]:
+def _eager(data: IntoFrame | pa.RecordBatch) -> nw.DataFrame[Any]:
     if isinstance(data, pa.RecordBatch):
         data = pa.Table.from_batches([data])
     frame = nw.from_native(data, pass_through=True)

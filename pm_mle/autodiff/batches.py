@@ -1,6 +1,6 @@
 """Runs a program at many points at once. Every value that varies gains a leading axis."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,13 @@ from pm_mle.core.arrays import Array, in_threads
 
 # The most numbers in one intermediate value, so that a batch stays in the cache.
 _BATCH_CELLS = 60_000
-_REDUCTIONS: dict[type, Any] = {Sum: np.sum, Max: np.max, Min: np.min, All: np.all, AnyOf: np.any}
+_REDUCTIONS: dict[type, Callable[..., Array]] = {
+    Sum: np.sum,
+    Max: np.max,
+    Min: np.min,
+    All: np.all,
+    AnyOf: np.any,
+}
 
 
 def has_loops(program: Program) -> bool:

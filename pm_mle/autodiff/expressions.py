@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
-from pytensor.graph.basic import Constant
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.op import Op
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.link.basic import Container
+from pytensor.tensor.variable import TensorVariable
 from pytensor.xtensor.basic import xtensor_from_tensor
 from pytensor.xtensor.shape import Transpose
 from pytensor.xtensor.type import XTensorType
@@ -17,19 +20,19 @@ from pytensor.xtensor.type import XTensorType
 from pm_mle.autodiff.program import evaluate, without_compiler
 
 
-def has_dims(variable: Any) -> bool:
+def has_dims(variable: Variable) -> bool:
     """Whether a variable comes from ``pymc.dims``."""
     return isinstance(variable.type, XTensorType)
 
 
-def placeholder(rv: Any) -> Any:
+def placeholder(rv: Variable) -> TensorVariable:
     """A plain tensor input that can stand for a variable."""
     # pt.tensor would refuse a name that reads as a type, such as "half". Calling the type would
     # record a stack trace, which is slow.
     return pt.TensorType(rv.type.dtype, rv.type.shape).make_variable(rv.name)
 
 
-def like(variable: Any, tensor: Any) -> Any:
+def like(variable: Variable, tensor: Variable) -> Variable:
     """A tensor, given the type of another variable."""
     if has_dims(variable) and not has_dims(tensor):
         tensor = xtensor_from_tensor(tensor, dims=variable.type.dims)
@@ -38,7 +41,7 @@ def like(variable: Any, tensor: Any) -> Any:
     return tensor if tensor.type == variable.type else variable.type.filter_variable(tensor)
 
 
-def substitute(graphs: Sequence[Any], values: Mapping[Any, Any]) -> list[Any]:
+def substitute(graphs: Sequence[Variable], values: Mapping[Variable, Variable]) -> list[Variable]:
     """Plain tensor graphs in which some variables are replaced. The originals are untouched."""
     copies = {variable: like(variable, value) for variable, value in values.items()}
     labelled = any(map(has_dims, [*graphs, *values]))
@@ -59,7 +62,7 @@ def substitute(graphs: Sequence[Any], values: Mapping[Any, Any]) -> list[Any]:
         return list(rewrite_graph(copied, include=("lower_xtensor",), clone=False))
 
 
-def distribution(rv: Any) -> tuple[Any, list[Any]]:
+def distribution(rv: Variable) -> tuple[Op, list[Variable]]:
     """The operation and the parameters of a random variable."""
     node = rv.owner
     if isinstance(node.op, Transpose):
@@ -71,19 +74,19 @@ def distribution(rv: Any) -> tuple[Any, list[Any]]:
     return op, list(node.op.dist_params(node) if has_parameters else node.inputs)
 
 
-def distribution_name(rv: Any) -> str:
+def distribution_name(rv: Variable) -> str:
     """The name that PyMC prints for a variable's distribution."""
     op = distribution(rv)[0]
     return str(getattr(op, "_print_name", (type(op).__name__,))[0])
 
 
-def reached(graphs: Iterable[Any], among: Collection[Any]) -> list[Any]:
+def reached(graphs: Iterable[Variable], among: Collection[Variable]) -> list[Variable]:
     """Which of some variables the graphs depend on directly, that is, not through another."""
     found = set(ancestors(graphs, blockers=among))
     return [variable for variable in among if variable in found]
 
 
-def literal(variable: Any) -> float | None:
+def literal(variable: Variable) -> float | None:
     """The value of an expression that is one number, written into the graph."""
     for source in ancestors([variable]):
         if source.owner is None and (not isinstance(source, Constant) or np.size(source.data) > 1):
@@ -92,7 +95,7 @@ def literal(variable: Any) -> float | None:
     return float(value.item()) if value.size == 1 and np.isrealobj(value) else None
 
 
-def shared_values(graphs: Iterable[Any]) -> dict[Any, Any]:
+def shared_values(graphs: Iterable[Variable]) -> dict[Container, Any]:
     """The present values of the graphs' shared variables.
 
     No copy is needed: ``pm.set_data`` stores a new array and leaves the old one as it was.

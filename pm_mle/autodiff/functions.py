@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
 from pytensor.scalar.math import GammaLn
+from pytensor.tensor.variable import TensorVariable
 
 from pm_mle.autodiff.analysis.rowwise import is_rowwise, row_leaves, with_some_rows
 from pm_mle.autodiff.analysis.structure import is_affine, used_elements
@@ -34,11 +36,11 @@ type Seeds = tuple[dict[int, Tangents], dict[int, int]]
 class Inputs:
     """The symbolic variables that the solver's flat point is cut into."""
 
-    variables: tuple[Any, ...]
+    variables: tuple[TensorVariable, ...]
     shapes: tuple[tuple[int, ...], ...]
     example: Array
     # Further inputs with their values, which can be changed without reading the graph again.
-    extras: Mapping[Any, Any] = field(default_factory=dict)
+    extras: Mapping[Variable, Any] = field(default_factory=dict)
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -50,7 +52,7 @@ class Inputs:
             point[span].reshape(shape) for span, shape in zip(self.spans, self.shapes, strict=True)
         ]
 
-    def examples(self) -> dict[Any, Array]:
+    def examples(self) -> dict[Variable, Any]:
         return dict(zip(self.variables, self.split(self.example), strict=True)) | dict(self.extras)
 
 
@@ -60,7 +62,7 @@ class Function:
     def __init__(
         self,
         inputs: Inputs,
-        outputs: Sequence[Any],
+        outputs: Sequence[Variable],
         data: Data,
         shapes: list[tuple[int, ...]] | None = None,
     ) -> None:
@@ -76,7 +78,7 @@ class Function:
         values = [*self.inputs.split(point.copy()), *self.inputs.extras.values()]
         return self.program.run(values, absorbing=absorbing)
 
-    def given(self, extras: Mapping[Any, Any]) -> "Function":
+    def given(self, extras: Mapping[Variable, Any]) -> "Function":
         """The same function with other values of some extra inputs."""
         other = object.__new__(Function)
         vars(other).update(vars(self))
@@ -87,7 +89,7 @@ class Function:
         return other
 
     @cached_property
-    def _row_leaves(self) -> dict[Any, Array] | None:
+    def _row_leaves(self) -> dict[Variable, Array] | None:
         rows = self.shapes[0][0] if [len(shape) for shape in self.shapes] == [1] else 0
         if not rows or self.inputs.extras or not is_rowwise(self.outputs, self.data, rows):
             return None
@@ -111,7 +113,7 @@ class Function:
         """Free the values of the last call, so that the next block reuses their memory."""
         self._run.forget()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # Kernels hold PyTensor's thunks, which do not pickle; the graph does.
         return Function, (self.inputs, self.outputs, self.data, self.shapes)
 

@@ -5,11 +5,13 @@ An operation that is not named here takes PyTensor's own implementation.
 
 import importlib
 from functools import cache, partial, reduce
-from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
+from numpy.typing import ArrayLike
 from pymc.logprob.utils import CheckParameterValue
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
 from pytensor.tensor.basic import AllocEmpty, MakeVector
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
@@ -21,22 +23,22 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
 
 
-def broadcast(value: Any, shape: tuple[int, ...]) -> Array:
+def broadcast(value: ArrayLike, shape: tuple[int, ...]) -> Array:
     """``np.broadcast_to``, without its cost when there is nothing to do."""
     array = np.asarray(value)
     return array if array.shape == shape else np.broadcast_to(array, shape)
 
 
-def scalar_op(op: Any) -> Any:
+def scalar_op(op: Op) -> ps.ScalarOp | None:
     """The scalar operation of an elementwise one, or None."""
     return op.scalar_op if isinstance(op, Elemwise) else None
 
 
-def is_dot(op: Any) -> bool:
+def is_dot(op: Op) -> bool:
     return isinstance(op.core_op if isinstance(op, Blockwise) else op, Dot)
 
 
-def absorbing_product(*factors: Any) -> Array:
+def absorbing_product(*factors: ArrayLike) -> Array:
     """A product in which zero wins over infinity and NaN.
 
     That is the chain rule's limit where a row does not respond to a parameter at all, as in a
@@ -46,16 +48,17 @@ def absorbing_product(*factors: Any) -> Array:
     return np.where(zero, 0, reduce(np.multiply, factors))
 
 
-def _absorbing_quotient(top: Any, bottom: Any) -> Array:
+def _absorbing_quotient(top: ArrayLike, bottom: ArrayLike) -> Array:
     return np.where(np.equal(top, 0), 0.0, np.true_divide(top, bottom))
 
 
-def absorbing_kernel(op: Any) -> Kernel | None:
+def absorbing_kernel(op: Op) -> Kernel | None:
     """The version of an operation in which zero absorbs, if it differs."""
-    return {ps.Mul: absorbing_product, ps.TrueDiv: _absorbing_quotient}.get(type(scalar_op(op)))
+    kernels: dict[type, Kernel] = {ps.Mul: absorbing_product, ps.TrueDiv: _absorbing_quotient}
+    return kernels.get(type(scalar_op(op)))
 
 
-def checked(otherwise: float, value: Any, *conditions: Any) -> Any:
+def checked(otherwise: float, value: ArrayLike, *conditions: ArrayLike) -> ArrayLike:
     """A check that marks the points where it fails, so that the solver turns back."""
     return value if all(np.all(c) for c in conditions) else np.full(np.shape(value), otherwise)
 
@@ -78,7 +81,7 @@ def _named_function(name: str) -> Kernel:
     return function
 
 
-def _elementwise(node: Any) -> Kernel | None:
+def _elementwise(node: Apply) -> Kernel | None:
     op, result = node.op.scalar_op, kind(node.outputs[0])
     wide = complex if result == "c" else float
     if isinstance(op, ps.Cast):
@@ -106,14 +109,14 @@ def _elementwise(node: Any) -> Kernel | None:
     return lambda *operands: function(*map(np.asarray, operands, dtypes))
 
 
-def _folded(pair: Kernel, *operands: Any) -> Any:
+def _folded(pair: Kernel, *operands: Array) -> Array:
     return reduce(pair, operands)
 
 
-def _without_overflow(function: Kernel, *operands: Any) -> Any:
+def _without_overflow(function: Kernel, *operands: Array) -> Array:
     """A product or a power of integers, which would silently wrap around past 64 bits."""
     size = np.abs(function(*(np.asarray(x, dtype=float) for x in operands))).max(initial=0)
-    result = function(*operands)
+    result: Array = function(*operands)
     if size >= 2.0**63 and result.dtype.kind != "f":
         raise ModelError(
             f"A product or a power of integers reaches {size:.3g}, which overflows 64 bits. "
@@ -122,7 +125,7 @@ def _without_overflow(function: Kernel, *operands: Any) -> Any:
     return result
 
 
-def shuffle(op: Any, value: Any, leading: int = 0) -> Array:
+def shuffle(op: DimShuffle, value: ArrayLike | None, leading: int = 0) -> Array:
     """Apply a DimShuffle to all but the leading axes."""
     value = np.asarray(value)
     if not op.input_ndim:
@@ -132,12 +135,12 @@ def shuffle(op: Any, value: Any, leading: int = 0) -> Array:
     return np.asarray(value.transpose(kept).reshape((*value.shape[:leading], *shape)))
 
 
-def _keeps_values(node: Any) -> bool:
+def _keeps_values(node: Apply) -> bool:
     """Whether a reduction's result has a type that loses nothing, as it has unless told."""
     return kind(node.out) in {"c": "c", "f": "fc"}.get(kind(node.inputs[0]), "iufc")
 
 
-def kernel(node: Any) -> Kernel:
+def kernel(node: Apply) -> Kernel:
     """A function from a node's input values to its output, or to a list of several."""
     op = node.op
     if isinstance(op, Elemwise):

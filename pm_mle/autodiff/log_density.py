@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph.basic import Variable
+from pytensor.tensor.variable import TensorVariable
 
 from pm_mle.autodiff.analysis.rowwise import is_rowwise, row_leaves, with_some_rows
 from pm_mle.autodiff.functions import Function, Inputs
@@ -26,13 +28,13 @@ class LogDensity:
     """The sum of some log-density terms."""
 
     def __init__(
-        self, inputs: Inputs, terms: Sequence[Any], data: Data, memo: Memo | None = None
+        self, inputs: Inputs, terms: Sequence[TensorVariable], data: Data, memo: Memo | None = None
     ) -> None:
         self._terms, self._memo = terms, Memo() if memo is None else memo
         self.function = Function(inputs, [self._memo("total", self._total)], data)
         self._size = len(inputs.example)
 
-    def _total(self) -> Any:
+    def _total(self) -> TensorVariable:
         with without_compiler():
             # Without PyMC's rewrites, log(sigmoid(x)) and the like underflow.
             return rewrite_pregrad(pt.add(0.0, *(term.sum() for term in self._terms)))
@@ -48,7 +50,7 @@ class LogDensity:
         return Function(function.inputs, [*function.outputs, *gradients], function.data)
 
     @cached_property
-    def _row_leaves(self) -> tuple[int, dict[Any, Array]] | None:
+    def _row_leaves(self) -> tuple[int, dict[Variable, Array]] | None:
         """The number of rows and the arrays that have them, if the sum can be taken in parts."""
         inputs, data = self.function.inputs, self.function.data
         shapes = set(Function(inputs, self._terms, data).shapes)
@@ -85,7 +87,7 @@ class LogDensity:
         for function in filter(None, (self.function, vars(self).get("_slopes"))):
             function.forget()
 
-    def given(self, extras: Mapping[Any, Any]) -> "LogDensity":
+    def given(self, extras: Mapping[Variable, Any]) -> "LogDensity":
         """The same density with other values of some extra inputs."""
         other = copy(self)
         other.function = self.function.given(extras)

@@ -6,7 +6,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from pytensor.graph.basic import Apply
+from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.type import TensorType
 
@@ -27,12 +27,12 @@ def widen(value: Any) -> Any:
     return np.asarray(value, _WIDE[value.dtype.kind])
 
 
-def kind(variable: Any) -> str:
+def kind(variable: Variable) -> str:
     """The first letter of a variable's dtype, such as "f" or "c"; "O" if it holds no numbers."""
     return str(getattr(variable.type, "dtype", "O")[0])
 
 
-def is_continuous(variable: Any) -> bool:
+def is_continuous(variable: Variable) -> bool:
     """Whether a variable is real or complex, and so can have a derivative."""
     return kind(variable) in "fc"
 
@@ -40,7 +40,7 @@ def is_continuous(variable: Any) -> bool:
 class _Performer:
     """A node's thunk, on the declared types where they hold the values and else on wider ones."""
 
-    def __init__(self, node: Any) -> None:
+    def __init__(self, node: Apply) -> None:
         self._node = node.clone_with_new_inputs([variable.type() for variable in node.inputs])
         self._declared: Dtypes = tuple(getattr(v.type, "dtype", None) for v in node.inputs)
         self._exact = [place for place, v in enumerate(node.inputs) if kind(v) in "biu"]
@@ -81,7 +81,7 @@ class _Performer:
         return self._thunks[dtypes]
 
 
-def _retyped(node: Any, dtypes: Dtypes) -> Apply | None:
+def _retyped(node: Apply, dtypes: Dtypes) -> Apply | None:
     inputs = [
         v.type.clone(dtype=dtype)() if isinstance(v.type, TensorType) else v.type()
         for v, dtype in zip(node.inputs, dtypes, strict=True)
@@ -94,8 +94,8 @@ def _retyped(node: Any, dtypes: Dtypes) -> Apply | None:
     return remade if remade.inputs == inputs else None
 
 
-def _runner(node: Any) -> Kernel:
-    storage: dict[Any, list[Any]] = {v: [None] for v in (*node.inputs, *node.outputs)}
+def _runner(node: Apply) -> Kernel:
+    storage: dict[Variable, list[Any]] = {v: [None] for v in (*node.inputs, *node.outputs)}
     computed = {variable: [True] for variable in storage}
     thunk = node.op.make_thunk(node, storage, computed, [], impl="py")
     # The thunk has one set of storage cells, whichever thread calls it.
@@ -119,10 +119,10 @@ def _runner(node: Any) -> Kernel:
 
 
 # Thunks take long to make. A refit to other rows meets the same nodes again.
-_PERFORMERS: WeakKeyDictionary[Any, Kernel] = WeakKeyDictionary()
+_PERFORMERS: WeakKeyDictionary[Apply, Kernel] = WeakKeyDictionary()
 
 
-def performer(node: Any) -> Kernel:
+def performer(node: Apply) -> Kernel:
     """A function from a node's input values to its output, or to a list of several."""
     if (found := _PERFORMERS.get(node)) is None:
         found = _PERFORMERS[node] = _Performer(node)

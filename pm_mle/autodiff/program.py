@@ -13,8 +13,10 @@ import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import TypeCastingOp
-from pytensor.graph.basic import Constant
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import Op
 from pytensor.graph.traversal import toposort
+from pytensor.link.basic import Container
 from pytensor.raise_op import Assert, CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.tensor.basic import (
@@ -41,14 +43,17 @@ from pytensor.tensor.subtensor import (
     IncSubtensor,
     Subtensor,
 )
+from pytensor.tensor.variable import TensorConstant
 
 from pm_mle.autodiff.kernels import absorbing_kernel, checked, is_dot, kernel, scalar_op
 from pm_mle.autodiff.performers import Kernel, is_continuous, widen
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
 
+# A shared variable's storage, or any other leaf of a graph itself.
+type LeafKey = Container | Variable
 # Values of shared variables, by the storage that a variable has in common with its clones.
-type Data = Mapping[Any, Any]
+type Data = Mapping[LeafKey, Any]
 
 _LONG = 5_000
 _NOTHING = "no effect"
@@ -92,17 +97,17 @@ def without_compiler() -> Iterator[None]:
         yield
 
 
-def nothing(shape: tuple[int, ...]) -> Any:
+def nothing(shape: tuple[int, ...]) -> TensorConstant:
     """Zeros that wipe out whatever they multiply, so that a program leaves that out."""
     return pt.constant(np.zeros(shape), name=_NOTHING)
 
 
-def leaf_key(leaf: Any) -> Any:
+def leaf_key(leaf: Variable) -> LeafKey:
     """What `Data` holds a shared variable's value under, or another value for a constant."""
     return leaf.container if isinstance(leaf, SharedVariable) else leaf
 
 
-def leaf_value(leaf: Any, data: Data) -> Any:
+def leaf_value(leaf: Variable, data: Data) -> Any:
     if not isinstance(leaf, SharedVariable | Constant):
         raise TypeError(f"{leaf} has no value")
     return data.get(
@@ -110,7 +115,7 @@ def leaf_value(leaf: Any, data: Data) -> Any:
     )
 
 
-def _picked(node: Any) -> Any:
+def _picked(node: Apply) -> Variable | None:
     """The element that an index takes from a stack of asserted values, if the node does that.
 
     PyTensor never evaluates the others, and PyMC's random walks of vectors rely on it.
@@ -126,7 +131,7 @@ def _picked(node: Any) -> Any:
 class Step(NamedTuple):
     """One operation, reading and writing numbered slots."""
 
-    node: Any
+    node: Apply
     run: Kernel
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
@@ -142,15 +147,15 @@ class Program:
 
     def __init__(
         self,
-        examples: Mapping[Any, Any],
-        outputs: Sequence[Any],
+        examples: Mapping[Variable, Any],
+        outputs: Sequence[Variable],
         data: Data | None = None,
         *,
         sketch: bool = False,
     ) -> None:
         self._data, self._sketch = data or {}, sketch
         self._values: list[Any] = list(examples.values())
-        self._known: dict[tuple[Any, ...], tuple[int, ...]] = {}
+        self._known: dict[tuple[Op | int, ...], tuple[int, ...]] = {}
         # Slots whose shape can change with the inputs, as that of x[x > c] does.
         self.elastic: set[int] = set()
         self._wiping: set[int] = set()
@@ -165,7 +170,7 @@ class Program:
         self.shapes = [getattr(value, "shape", ()) for value in self._values]
         self._prune()
 
-    def _add_graph(self, outputs: Sequence[Any], slots: dict[Any, int]) -> list[int]:
+    def _add_graph(self, outputs: Sequence[Variable], slots: dict[Variable, int]) -> list[int]:
         nodes = list(toposort(outputs, blockers=list(slots)))
         if picks := {node.out: pick for node in nodes if (pick := _picked(node)) is not None}:
             for variable, pick in picks.items():
@@ -177,7 +182,7 @@ class Program:
                 slots.setdefault(variable, slot)
         return [self._slot(variable, slots) for variable in outputs]
 
-    def _slot(self, variable: Any, slots: dict[Any, int]) -> int:
+    def _slot(self, variable: Variable, slots: dict[Variable, int]) -> int:
         if variable not in slots:
             slots[variable] = self._store(widen(leaf_value(variable, self._data)))
             if variable.name == _NOTHING and isinstance(variable, Constant):
@@ -186,11 +191,11 @@ class Program:
                 self._drawn.add(slots[variable])
         return slots[variable]
 
-    def _store(self, value: Any) -> int:
+    def _store(self, value: object) -> int:
         self._values.append(value)
         return len(self._values) - 1
 
-    def _add_node(self, node: Any, inputs: tuple[int, ...]) -> Sequence[int]:
+    def _add_node(self, node: Apply, inputs: tuple[int, ...]) -> Sequence[int]:
         op = node.op
         if isinstance(op, TRANSPARENT):
             return inputs[:1]
@@ -210,7 +215,7 @@ class Program:
             self._known[key] = self._add_step(node, inputs)
         return self._known[key]
 
-    def _add_step(self, node: Any, inputs: tuple[int, ...]) -> tuple[int, ...]:
+    def _add_step(self, node: Apply, inputs: tuple[int, ...]) -> tuple[int, ...]:
         run = kernel(node)
         result = self._example(node, run, inputs)
         outputs = tuple(map(self._store, result if len(node.outputs) > 1 else [result]))
@@ -233,7 +238,7 @@ class Program:
         self.steps.append(Step(node, run, inputs, outputs))
         return outputs
 
-    def _example(self, node: Any, run: Kernel, inputs: tuple[int, ...]) -> Any:
+    def _example(self, node: Apply, run: Kernel, inputs: tuple[int, ...]) -> Any:
         operands = [self._values[slot] for slot in inputs]
         op, kind = scalar_op(node.op), node.outputs[0].type
         shape: tuple[int, ...] = (0,)
@@ -245,7 +250,7 @@ class Program:
         long = shape[0] >= _LONG and kind.dtype == "float64"
         return np.broadcast_to(0.5, shape) if long else run(*operands)
 
-    def _is_wiped(self, node: Any, inputs: tuple[int, ...], result: Any) -> bool:
+    def _is_wiped(self, node: Apply, inputs: tuple[int, ...], result: Any) -> bool:
         if self._wiping.isdisjoint(inputs) or getattr(result, "dtype", None) != np.float64:
             return False
         op = scalar_op(node.op)
@@ -255,7 +260,7 @@ class Program:
             return inputs[0] in self._wiping
         return self.varying.isdisjoint(inputs) and not result.any()
 
-    def _steers(self, node: Any, inputs: tuple[int, ...]) -> bool:
+    def _steers(self, node: Apply, inputs: tuple[int, ...]) -> bool:
         """Whether the values of a step's varying inputs may change its outputs' shapes."""
         op = node.op
         if all(None not in getattr(output.type, "shape", ()) for output in node.outputs):
@@ -330,7 +335,9 @@ class Program:
 
 
 def evaluate(
-    outputs: Sequence[Any], data: Data | None = None, given: Mapping[Any, Any] | None = None
+    outputs: Sequence[Variable],
+    data: Data | None = None,
+    given: Mapping[Variable, Any] | None = None,
 ) -> list[Array]:
     """The values of some expressions, computed once."""
     return [np.asarray(value) for value in Program(given or {}, outputs, data).example_outputs]

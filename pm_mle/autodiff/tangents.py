@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from numpy.typing import ArrayLike
 from pytensor.compile.builders import OpFromGraph
 from pytensor.gradient import (
     DisconnectedGrad,
@@ -22,6 +23,7 @@ from pytensor.gradient import (
     grad,
     pushforward,
 )
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import applys_between, toposort
 from pytensor.graph.utils import MethodNotDefined
 from pytensor.raise_op import CheckAndRaise
@@ -29,6 +31,7 @@ from pytensor.scalar.loop import ScalarLoop
 from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Max, Min, Sum
+from pytensor.tensor.variable import TensorVariable
 
 from pm_mle.autodiff.analysis.structure import linear_inputs, only_copies, sources
 from pm_mle.autodiff.kernels import absorbing_product, broadcast, is_dot, scalar_op, shuffle
@@ -48,12 +51,12 @@ _ALTERING = (ZeroGrad, DisconnectedGrad, GradClip, GradScale)
 _DIFFERENCE_STEP = EPS ** (1 / 3)
 
 
-def has_series(outputs: list[Any]) -> bool:
+def has_series(outputs: list[Variable]) -> bool:
     """Whether a graph sums a series term by term, which is too slow without a compiler."""
     return any(isinstance(scalar_op(node.op), ScalarLoop) for node in applys_between([], outputs))
 
 
-def has_true_gradient(outputs: list[Any], inputs: Iterable[Any]) -> bool:
+def has_true_gradient(outputs: list[Variable], inputs: Iterable[Variable]) -> bool:
     """Whether PyTensor's symbolic gradient, if there is one, is the outputs' derivative.
 
     It is not through complex values, nor through operations whose purpose is to alter it.
@@ -73,7 +76,9 @@ def has_true_gradient(outputs: list[Any], inputs: Iterable[Any]) -> bool:
     return True
 
 
-def symbolic_gradients(total: Any, inputs: Sequence[Any]) -> list[Any] | None:
+def symbolic_gradients(
+    total: TensorVariable, inputs: Sequence[TensorVariable]
+) -> list[TensorVariable] | None:
     """Symbolic gradients, or None if PyTensor has none that is right and runs fast enough."""
     if not has_true_gradient([total], inputs):
         return None
@@ -86,7 +91,7 @@ def symbolic_gradients(total: Any, inputs: Sequence[Any]) -> list[Any] | None:
 
 
 @cache
-def _partial_program(op: Any, continuous: tuple[bool, ...], index: int) -> Program | None:
+def _partial_program(op: ps.ScalarOp, continuous: tuple[bool, ...], index: int) -> Program | None:
     """A scalar operation's derivative in one input, given its inputs and its output."""
     inputs, output = [pt.dscalar() if each else pt.lscalar() for each in continuous], pt.dscalar()
     try:
@@ -176,7 +181,7 @@ _FIXED_RULES: dict[type, Rule] = {
 }
 
 
-def _elementwise(step: Step, operands: list[Any], output: Any, absorbing: bool) -> Rule:
+def _elementwise(step: Step, operands: list[Any], output: Array, absorbing: bool) -> Rule:
     op = step.node.op.scalar_op
     if isinstance(op, ps.Switch):
         return lambda tangents: (
@@ -202,7 +207,7 @@ def _elementwise(step: Step, operands: list[Any], output: Any, absorbing: bool) 
     return chain
 
 
-def _full(tangent: Array, value: Any) -> Array:
+def _full(tangent: Array, value: ArrayLike) -> Array:
     return broadcast(tangent, (len(tangent), *np.shape(value)))
 
 
@@ -230,7 +235,7 @@ def _dot(tangents: Operands, left: Array, right: Array) -> Array | None:
     return _total(parts)
 
 
-def _each(results: list[Any], several: bool) -> Any:
+def _each(results: list[Any], several: bool) -> Array | list[Array]:
     return [np.array(part) for part in zip(*results, strict=True)] if several else np.array(results)
 
 
@@ -246,7 +251,7 @@ def _linear(step: Step, operands: list[Any]) -> Rule:
         )
     origins = sources(step, operands)
 
-    def gather(tangents: Operands) -> Any:
+    def gather(tangents: Operands) -> Array | list[Array]:
         flat = np.hstack([t.reshape(len(t), -1) for t in _filled(tangents[:count], operands)])
         gathered = [flat.take(origin, axis=1) for origin in origins]
         return gathered if several else gathered[0]
@@ -272,7 +277,7 @@ class Differentiator:
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self._pushforwards: dict[tuple[Any, ...], Program | None] = {}
+        self._pushforwards: dict[tuple[tuple[int, ...], int], Program | None] = {}
 
     @cached_property
     def _plan(self) -> list[tuple[Step, bool, Rule | None, list[int]]]:
@@ -324,7 +329,9 @@ class Differentiator:
             return _linear(step, operands)
         return lambda tangents: self._one_by_one(step, operands, tangents)
 
-    def _one_by_one(self, step: Step, operands: list[Any], tangents: Operands) -> Any:
+    def _one_by_one(
+        self, step: Step, operands: list[Any], tangents: Operands
+    ) -> Array | list[Array]:
         """Use the operation's own derivative or, if it has none, central differences.
 
         Inputs move one at a time: given several, PyTensor's ``pushforward`` of ``solve`` drops one.
@@ -345,7 +352,7 @@ class Differentiator:
         return totals if several else totals[0]
 
 
-def _pushforward(node: Any, operands: list[Any], index: int) -> Program | None:
+def _pushforward(node: Apply, operands: list[Any], index: int) -> Program | None:
     # The derivative of a loop takes far longer to build and run than two more passes of it.
     if isinstance(node.op, Scan) or isinstance(scalar_op(node.op), ScalarLoop):
         return None

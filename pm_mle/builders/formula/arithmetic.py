@@ -5,11 +5,11 @@ import operator
 import re
 from collections.abc import Callable, Collection, Mapping
 from functools import reduce
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pymc.math import invprobit
+from pytensor.tensor.variable import TensorVariable
 
 from pm_mle.builders.formula.syntax import TOO_DEEP, parse, value_names
 from pm_mle.core.errors import FormulaError, suggestion
@@ -22,7 +22,7 @@ _SAME_NAME = (
     "log10 log1p log2 sigmoid sign sin sinh softplus sqrt tan tanh"
 )
 # Each function, with the number of its arguments.
-FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
+FUNCTIONS: dict[str, tuple[Callable[..., TensorVariable], int]] = {
     **{name: (getattr(pt, name), 1) for name in _SAME_NAME.split()},
     "I": (lambda value: value, 1),
     "acos": (pt.arccos, 1),
@@ -47,7 +47,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
 }
 FUNCTIONS["qlogis"] = FUNCTIONS["logit"]
 CONSTANTS = {"pi": np.pi, "TRUE": 1.0, "FALSE": 0.0}
-_OPERATORS: dict[type, Callable[..., Any]] = {
+_OPERATORS: dict[type, Callable[..., TensorVariable]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -70,7 +70,9 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 }
 
 
-def to_graph(tree: ast.expr, values: Mapping[str, Any], columns: Collection[str] = ()) -> Any:
+def to_graph(
+    tree: ast.expr, values: Mapping[str, TensorVariable], columns: Collection[str] = ()
+) -> TensorVariable:
     """The expression, with a tensor for each name other than the constants.
 
     A test of something undefined in the ``columns``, such as ``log(x) > 0`` at x = -1, gives NaN.
@@ -81,7 +83,9 @@ def to_graph(tree: ast.expr, values: Mapping[str, Any], columns: Collection[str]
         raise FormulaError(TOO_DEEP) from None
 
 
-def _graph(node: ast.expr, values: Mapping[str, Any], columns: Collection[str]) -> Any:
+def _graph(
+    node: ast.expr, values: Mapping[str, TensorVariable], columns: Collection[str]
+) -> TensorVariable:
     match node:
         case ast.Constant(value=int(number) | float(number)) if abs(number) < 1e308:
             return pt.constant(float(number), dtype="float64")
@@ -122,8 +126,11 @@ def _graph(node: ast.expr, values: Mapping[str, Any], columns: Collection[str]) 
 
 
 def _if_defined(
-    result: Any, nodes: list[ast.expr], terms: list[Any], columns: Collection[str]
-) -> Any:
+    result: TensorVariable,
+    nodes: list[ast.expr],
+    terms: list[TensorVariable],
+    columns: Collection[str],
+) -> TensorVariable:
     """A test's result, or NaN where something that it computes from columns alone is NaN."""
     for node, term in zip(nodes, terms, strict=True):
         names = value_names(node)

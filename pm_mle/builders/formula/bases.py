@@ -7,6 +7,8 @@ from formulaic import FactorValues, transforms
 from numpy.typing import ArrayLike
 from scipy.interpolate import BSpline
 
+from pm_mle.core.arrays import Array
+
 type State = dict[str, Any]
 
 
@@ -18,7 +20,7 @@ def ns(
     boundary_knots: ArrayLike | None = None,
     *,
     _state: State,
-) -> Any:
+) -> FactorValues:
     """A natural cubic spline: the B-splines with no curvature at the ends, and straight beyond."""
     x = np.asarray(x, dtype=float)
     if not _state:
@@ -46,8 +48,8 @@ def ns(
 
 
 def bs(
-    x: ArrayLike, *arguments: Any, boundary_knots: ArrayLike | None = None, **options: Any
-) -> Any:
+    x: ArrayLike, *arguments: object, boundary_knots: ArrayLike | None = None, **options: Any
+) -> FactorValues:
     """Formulaic's B-splines, which are R's, under R's names for the arguments as well."""
     x = np.asarray(x, dtype=float)
     if "intercept" in options:
@@ -72,7 +74,9 @@ def bs(
     return basis
 
 
-def poly(x: ArrayLike, degree: int = 1, raw: bool = False, *, _state: State) -> Any:
+def poly(
+    x: ArrayLike, degree: int = 1, raw: bool = False, *, _state: State
+) -> FactorValues | Array:
     """Formulaic's polynomials, which are R's if there are enough points to define them."""
     if np.ndim(degree):
         raise ValueError("it takes one variable. For two, write poly(x, 2) * poly(z, 2)")

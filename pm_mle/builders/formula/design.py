@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
-from formulaic import ModelSpec, SimpleFormula
+from formulaic import ModelMatrix, ModelSpec, SimpleFormula
 from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.parser import types
+from numpy.typing import ArrayLike
+from pytensor.tensor.variable import TensorVariable
 
 from pm_mle.builders.formula.expansion import term_widths
 from pm_mle.builders.formula.packing import MANY_LEVELS, Moments, Packing, moments
@@ -22,7 +24,7 @@ from pm_mle.core.arrays import Array, stack_columns
 from pm_mle.core.errors import DataError, FormulaError, listing
 from pm_mle.core.limits import require_design
 from pm_mle.core.recipe import Origin, Term
-from pm_mle.tables.table import Table
+from pm_mle.tables.table import Column, Table
 
 _ROWS_TRIED = 20
 _NOT_ROWWISE = (
@@ -80,7 +82,7 @@ class Design:
         )
         return {name: matrix[:, dense.index(name)] for name in self._floats if name in dense}
 
-    def product(self, matrix: Any, beta: Any) -> Any:
+    def product(self, matrix: TensorVariable, beta: TensorVariable) -> TensorVariable:
         """The graph of a matrix that this gave, times its coefficients."""
         return self._packing.product(matrix, beta) if self._packing else pt.dot(matrix, beta)
 
@@ -105,7 +107,7 @@ class Design:
             table.require(np.isfinite(column), column, f"The term {term!r} must be finite")
         return matrix
 
-    def require_rowwise(self, columns: dict[str, Any], matrix: Array) -> None:
+    def require_rowwise(self, columns: dict[str, Column], matrix: Array) -> None:
         """Refuse to predict if a term, such as ``I(x - x.mean())``, depends on the other rows."""
         if self._rowwise or all(v.is_name or not v.columns for v in self.variables):
             return
@@ -167,7 +169,7 @@ class Design:
             return self._packing.pack(matrix, {self.terms.index(n): c for n, c in apart.items()})
         return stack_columns([matrix[term].to_numpy() for term in self.terms], len(table))
 
-    def _first_spec(self, rows: int) -> Any:
+    def _first_spec(self, rows: int) -> ModelSpec:
         """What formulaic has to code: the terms, whose variables it only looks up."""
         counts = {variable: len(levels) for variable, levels in self._frame.levels.items()}
         counts |= dict.fromkeys(self._frame.logical, 2)
@@ -182,7 +184,7 @@ class Design:
             output="sparse" if _is_sparse(counts.values()) else "pandas",
         )
 
-    def _keep(self, matrix: Any, rows: int) -> None:
+    def _keep(self, matrix: ModelMatrix, rows: int) -> None:
         self._spec, self.terms = matrix.model_spec, list(matrix.model_spec.column_names)
         if repeated := [label for label, count in Counter(self.terms).items() if count > 1]:
             raise FormulaError(
@@ -203,7 +205,7 @@ class Design:
             self._packing = Packing.of(matrix, list(self._spec.term_slices.values()))
             require_design(rows, len(self._packing.dense), "Only treatment coding is sparse.")
 
-    def _lone_floats(self, values: Mapping[Variable, Any]) -> dict[str, Array]:
+    def _lone_floats(self, values: Mapping[Variable, ArrayLike]) -> dict[str, Array]:
         """The float columns that are a term of their own, and part of no other."""
         crossed = {variable for term in self._formula.terms if len(term) > 1 for variable in term}
         return {

@@ -2,19 +2,22 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import Any
 
 from formulaic import Formula
 from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
+from formulaic.parser.types import Factor, Operator, Term
 
 from pm_mle.builders.formula.expansion import require_crossing, require_terms
 from pm_mle.builders.formula.terms import Terms
 from pm_mle.builders.formula.variables import Variable
 from pm_mle.core.errors import FormulaError
 
+type _TermSet = Collection[Term]
+type _Operation = Callable[[_TermSet, _TermSet], _TermSet]
 
-def _bounded(cross: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    def bounded(left: Any, right: Any) -> Any:
+
+def _bounded(cross: _Operation) -> _Operation:
+    def bounded(left: _TermSet, right: _TermSet) -> _TermSet:
         require_crossing(len(left), len(right))
         terms = cross(left, right)
         require_terms(len(terms))
@@ -23,10 +26,10 @@ def _bounded(cross: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     return bounded
 
 
-def _stepwise(cross: Callable[[Any, Any], Any]) -> Any:
+def _stepwise(cross: _Operation) -> _Operation:
     """A power as repeated crossing. formulaic's own lists all n**k products."""
 
-    def stepwise(base: Any, exponent: Any) -> Any:
+    def stepwise(base: _TermSet, exponent: _TermSet) -> _TermSet:
         terms = base
         for _ in range(min(int("+".join(map(str, exponent))), len(base)) - 1):
             terms = cross(terms, base)
@@ -37,7 +40,7 @@ def _stepwise(cross: Callable[[Any, Any], Any]) -> Any:
 
 class _BoundedOperators(DefaultOperatorResolver):  # type: ignore[misc]
     @property
-    def operators(self) -> list[Any]:
+    def operators(self) -> list[Operator]:
         operators = list(super().operators)
         named = {operator.symbol: operator for operator in operators}
         for symbol in "*:":
@@ -48,7 +51,7 @@ class _BoundedOperators(DefaultOperatorResolver):  # type: ignore[misc]
 
 
 def read_first_terms(text: str, names: Collection[str], dot: Sequence[str]) -> Terms:
-    def variable(factor: Any) -> Variable:
+    def variable(factor: Factor) -> Variable:
         if factor.eval_method.value == "lookup":
             return Variable.named(factor.expr)
         return replace(Variable.written(factor.expr, names, r_logic=False), label=factor.expr)

@@ -7,29 +7,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS
+from numpy.typing import ArrayLike
 from scipy import special
 
 from pm_mle.builders.formula import bases, levels
-from pm_mle.builders.formula.operators import logical, number
+from pm_mle.builders.formula.operators import Operand, logical, number
+from pm_mle.core.arrays import Array
 from pm_mle.core.errors import FormulaError, suggestion
 from pm_mle.core.limits import MAX_COEFFICIENTS
 
 
-def _numbers(values: Any) -> Any:
+def _numbers(values: Operand) -> Any:
     if isinstance(getattr(values, "dtype", None), pd.CategoricalDtype):
         raise TypeError("it needs numbers, not a factor. Put the numbers in a column of the data")
     return number(values)
 
 
-def _of_numbers(function: Callable[..., Any], x: Any) -> Any:
+def _of_numbers(function: Callable[..., Operand], x: Operand) -> Operand:
     return function(_numbers(x))
 
 
-def _log(x: Any, base: Any = None) -> Any:
+def _log(x: Operand, base: ArrayLike | None = None) -> Operand:
     return np.log(_numbers(x)) if base is None else np.log(_numbers(x)) / np.log(base)
 
 
-def _round(x: Any, digits: int = 0) -> Any:
+def _round(x: Operand, digits: int = 0) -> Operand:
     """The nearer neighbour as floats go, so that 0.15 gives 0.1. Only an exact tie goes to even."""
     x, unit = _numbers(x), 10.0**digits
     steps = np.floor(x * unit)
@@ -46,15 +48,15 @@ def _ifelse(test: Any, yes: Any, no: Any) -> pd.Series:
     return (chosen.mask(test.isna()) if test.hasnans else chosen).infer_objects()
 
 
-def _parallel(function: Callable[[Any, Any], Any], *values: Any) -> Any:
+def _parallel(function: np.ufunc, *values: Operand) -> Operand:
     return reduce(function, map(_numbers, values))
 
 
-def _combine(*values: Any) -> np.ndarray:
+def _combine(*values: ArrayLike) -> np.ndarray:
     return np.concatenate([np.ravel(value) for value in values])
 
 
-def _seq(start: float, to: float, by: float | None = None, length_out: int | None = None) -> Any:
+def _seq(start: float, to: float, by: float | None = None, length_out: int | None = None) -> Array:
     by = by or (1 if to >= start else -1)
     count = length_out or int((to - start) / by + 1e-10) + 1
     if not 0 < count <= MAX_COEFFICIENTS:
@@ -63,20 +65,20 @@ def _seq(start: float, to: float, by: float | None = None, length_out: int | Non
 
 
 def _summary(
-    function: Callable[..., Any],
-    x: Any,
-    *arguments: Any,
+    function: Callable[..., ArrayLike],
+    x: Operand,
+    *arguments: object,
     na_rm: bool = True,
     _state: bases.State,
-    **options: Any,
-) -> Any:
+    **options: object,
+) -> Array | np.float64:
     """A summary of the fitted rows, which keeps its value on new ones."""
     if not _state:
         _state["value"] = function(np.asarray(_numbers(x), dtype=float), *arguments, **options)
     return np.asarray(_state["value"], dtype=float)[()]
 
 
-def _extreme(function: Callable[[Any], Any], *values: Any) -> Any:
+def _extreme(function: Callable[[Array], np.generic], *values: ArrayLike) -> np.generic:
     return function(_combine(*values))
 
 
@@ -84,7 +86,7 @@ def _quantile(x: np.ndarray, probs: Any = (0, 0.25, 0.5, 0.75, 1)) -> Any:
     return np.quantile(x, probs)
 
 
-_SUMMARIES: dict[str, Callable[..., Any]] = {
+_SUMMARIES: dict[str, Callable[..., ArrayLike]] = {
     "max": partial(_extreme, np.max),
     "mean": partial(_of_numbers, np.mean),
     "median": partial(_of_numbers, np.median),
@@ -94,7 +96,7 @@ _SUMMARIES: dict[str, Callable[..., Any]] = {
     "var": partial(_of_numbers, partial(np.var, ddof=1)),
 }
 _NUMPY = "abs arctan cos exp exp2 expm1 log10 log1p log2 sign sin sqrt tan tanh"
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+_ELEMENTWISE: dict[str, Callable[..., Operand]] = {
     **{name: getattr(np, name) for name in f"{_NUMPY} acos asin atan cosh floor sinh".split()},
     "as.integer": np.trunc,
     "as.numeric": np.positive,
@@ -129,7 +131,7 @@ FUNCTIONS: dict[str, Any] = {
     "round": _round,
     "seq": _seq,
 }
-CONSTANTS: dict[str, Any] = {
+CONSTANTS: dict[str, object] = {
     **dict.fromkeys(["TRUE", "T"], True),
     **dict.fromkeys(["FALSE", "F"], False),
     "Inf": np.inf,

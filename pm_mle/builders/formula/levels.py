@@ -1,7 +1,8 @@
 """R's functions that make a factor. A value that belongs to no level is missing."""
 
+from collections.abc import Hashable, Iterable
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from pm_mle.builders.formula.bases import State
 from pm_mle.builders.formula.factors import whole_if_possible
+from pm_mle.builders.formula.operators import Operand
 from pm_mle.core.errors import listing
 from pm_mle.core.limits import MAX_COEFFICIENTS
 from pm_mle.tables.spelling import without_unused
@@ -22,14 +24,14 @@ def as_categorical(values: Any) -> pd.Categorical:
     return without_unused(pd.Categorical(values))
 
 
-def _spelt(level: Any) -> str:
+def _spelt(level: object) -> str:
     """A level as R writes it, by which the number 2 is the level "2"."""
     if isinstance(level, bool | np.bool_):
         return str(level).upper()
     return f"{level:.15g}" if isinstance(level, float) else str(level)
 
 
-def _factor(values: Any) -> pd.Categorical:
+def _factor(values: Operand) -> pd.Categorical:
     column = as_categorical(values)
     if column.categories.dtype.kind == "f" and len(column.categories):
         return column.rename_categories(whole_if_possible(column.categories.to_numpy()))
@@ -37,13 +39,13 @@ def _factor(values: Any) -> pd.Categorical:
 
 
 def factor(
-    x: Any,
+    x: Operand,
     levels: ArrayLike | None = None,
     labels: ArrayLike | None = None,
     ordered: bool = False,
     *,
     _state: State,
-) -> Any:
+) -> FactorValues | pd.Series:
     column = _factor(x)
     if levels is None and labels is not None:
         levels = _state.setdefault("levels", column.categories.tolist())
@@ -60,13 +62,13 @@ def factor(
     return C(pd.Series(column), TRANSFORMS["Poly"]) if ordered else pd.Series(column)
 
 
-def ordered(x: Any, *arguments: Any, **options: Any) -> Any:
+def ordered(x: Operand, *arguments: Any, **options: Any) -> FactorValues:
     """A factor with orthogonal polynomials for its contrasts."""
     options["ordered"] = True
     return factor(x, *arguments, **options)
 
 
-def relevel(x: Any, ref: str | int, *, _state: State) -> pd.Series:
+def relevel(x: Operand, ref: str | int, *, _state: State) -> pd.Series:
     """A factor with another first level, given by its name or by its place, from 1."""
     column = _factor(x)
     spelt = [_spelt(level) for level in column.categories]
@@ -78,7 +80,7 @@ def relevel(x: Any, ref: str | int, *, _state: State) -> pd.Series:
     return pd.Series(column.reorder_categories(column.categories[order]))
 
 
-def interaction(*parts: Any, drop: bool = True, sep: str = ".") -> pd.Series:
+def interaction(*parts: Operand, drop: bool = True, sep: str = ".") -> pd.Series:
     """The combinations that occur, whatever ``drop`` is. The first factor varies fastest."""
     columns = [_factor(part) for part in parts]
     codes = np.column_stack([column.codes for column in reversed(columns)])
@@ -98,7 +100,7 @@ def interaction(*parts: Any, drop: bool = True, sep: str = ".") -> pd.Series:
 def cut(
     x: ArrayLike,
     breaks: ArrayLike,
-    labels: Any = None,
+    labels: Iterable[Hashable] | Literal[False] | None = None,
     include_lowest: bool = False,
     right: bool = True,
     *,

@@ -8,11 +8,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+
+# A value in a formula's expression: a column, a constant or NA.
+type Operand = pd.Series | pd.Categorical | ArrayLike | pd.api.typing.NAType
 
 _MIXED = "it compares text with a number. Write g == '1' for a column of text, k == 1 for numbers"
 
 
-def is_logical(values: Any) -> bool:
+def is_logical(values: object) -> bool:
     dtype = getattr(values, "dtype", None)
     return getattr(dtype, "kind", "") == "b"
 
@@ -33,12 +37,12 @@ def number(values: Any) -> Any:
     return values.astype(float if np.any(pd.isna(values)) else np.int64)
 
 
-def logical(values: Any) -> Any:
+def logical(values: Operand) -> Operand:
     """Whether values are other than zero."""
     return values if is_logical(values) else _compared(operator.ne, values, 0)
 
 
-def _compared(test: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+def _compared(test: Callable[[Any, Any], Any], left: Any, right: Any) -> Operand:
     if is_text(left) != is_text(right) and left is not None and right is not None:
         raise TypeError(_MIXED)
     gaps = np.asarray(pd.isna(left)) | np.asarray(pd.isna(right))
@@ -52,14 +56,14 @@ def _compared(test: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     return pd.Series(result, dtype="boolean").mask(gaps) if gaps.any() else result
 
 
-def _among(values: Any, choices: Any) -> Any:
+def _among(values: Operand, choices: Operand) -> pd.Series:
     choices = pd.Series(choices if np.ndim(choices) else [choices])
     if is_text(values) != is_text(choices):
         raise TypeError(_MIXED)
     return pd.Series(values).isin(choices)
 
 
-COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
+COMPARISONS: dict[type, Callable[[Operand, Operand], Operand]] = {
     ast.Eq: partial(_compared, operator.eq),
     ast.NotEq: partial(_compared, operator.ne),
     ast.Lt: partial(_compared, operator.lt),

@@ -1,10 +1,12 @@
 """Holds a term with many levels as two columns: each row's level, and its value."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.tensor.variable import TensorVariable
+from scipy import sparse
 
 from pm_mle.core.arrays import Array, stack_columns
 from pm_mle.core.errors import FormulaError
@@ -33,7 +35,7 @@ class Packing:
     packed: list[slice]
 
     @classmethod
-    def of(cls, matrix: Any, terms: list[slice]) -> "Packing":
+    def of(cls, matrix: sparse.csc_matrix, terms: list[slice]) -> "Packing":
         """The packing of a sparse matrix, given each term's columns."""
         packed = [
             span
@@ -45,7 +47,7 @@ class Packing:
             dense[span] = False
         return cls(np.flatnonzero(dense), packed)
 
-    def pack(self, matrix: Any, given: dict[int, Array]) -> Array:
+    def pack(self, matrix: sparse.csc_matrix, given: dict[int, Array]) -> Array:
         """The packed matrix, with some of its dense columns given apart."""
         columns = [
             given[place] if place in given else matrix[:, [place]].toarray()[:, 0]
@@ -57,11 +59,11 @@ class Packing:
         values = columns + [part for p in pairs if p for part in p]
         return stack_columns(values, matrix.shape[0])
 
-    def _pairs(self, design: Any) -> list[tuple[Any, Any]]:
+    def _pairs[D: (Array, TensorVariable)](self, design: D) -> list[tuple[D, D]]:
         firsts = len(self.dense) + 2 * np.arange(len(self.packed))
         return [(design[:, k].astype("int64"), design[:, k + 1]) for k in firsts.tolist()]
 
-    def product(self, design: Any, beta: Any) -> Any:
+    def product(self, design: TensorVariable, beta: TensorVariable) -> TensorVariable:
         """The graph of the whole design times its coefficients."""
         parts = [beta[places] * values for places, values in self._pairs(design)]
         if len(self.dense):
@@ -86,7 +88,7 @@ class Packing:
         return int(packed_row[column - (column - len(self.dense)) % 2])
 
 
-def _entries(matrix: Any, span: slice) -> tuple[Array, Array] | None:
+def _entries(matrix: sparse.csc_matrix, span: slice) -> tuple[Array, Array] | None:
     """Each row's one column and value among some columns; None if a row has several."""
     starts = matrix.indptr[span.start : span.stop + 1]
     rows, stored = matrix.indices[starts[0] : starts[-1]], matrix.data[starts[0] : starts[-1]]

@@ -1,7 +1,7 @@
 """The values of a linear formula's variables in a table: R's model frame."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from pm_mle.builders.formula.variables import Variable, learn
 from pm_mle.core.errors import DataError, Error, FormulaError, listing
 from pm_mle.core.recipe import Origin
 from pm_mle.tables.spelling import without_unused
-from pm_mle.tables.table import Table
+from pm_mle.tables.table import Column, Table
 
 
 class ModelFrame:
@@ -41,11 +41,11 @@ class ModelFrame:
         self, variables: Sequence[Variable], origin: Origin, may_saturate: Callable[[], bool]
     ) -> None:
         self._variables, self._origin, self._may_saturate = variables, origin, may_saturate
-        self.levels: dict[Variable, list[Any]] = {}
+        self.levels: dict[Variable, list[Hashable]] = {}
         self.logical: set[Variable] = set()
         self._fitted = False
         # The values of each column that is used as levels, before any function renames them.
-        self._column_levels: dict[str, list[Any]] = {}
+        self._column_levels: dict[str, list[Hashable]] = {}
         self._as_levels = {n for v in variables if v.function in AS_LEVELS for n in v.bare_columns}
         self._only_levels = self._as_levels - {
             name
@@ -62,7 +62,7 @@ class ModelFrame:
         """Whether a column enters in no other way."""
         return name in self._only_levels
 
-    def keep(self, levels: dict[Variable, list[Any]]) -> None:
+    def keep(self, levels: dict[Variable, list[Hashable]]) -> None:
         """End the learning, with each factor's levels as they were coded."""
         self.levels, self._fitted = levels, True
         for variable, coded in levels.items():
@@ -81,10 +81,12 @@ class ModelFrame:
             values[variable] = self._checked(variable, self._value(variable, columns, table), table)
         return values
 
-    def _columns(self, table: Table, variable: Variable, names: Sequence[str]) -> dict[str, Any]:
+    def _columns(
+        self, table: Table, variable: Variable, names: Sequence[str]
+    ) -> dict[str, pd.Series]:
         return {name: pd.Series(self._column(table, variable, name), copy=False) for name in names}
 
-    def _column(self, table: Table, variable: Variable, name: str) -> Any:
+    def _column(self, table: Table, variable: Variable, name: str) -> Column:
         fitted = self._column_levels.get(name) if self._fitted else None
         as_written = self.only_levels(name) or (
             fitted is not None and name in variable.bare_columns
@@ -110,7 +112,9 @@ class ModelFrame:
             column.astype(np.int64) if fitted and column.dtype == bool else column.copy()
         )
 
-    def _check_columns(self, table: Table, variable: Variable, columns: dict[str, Any]) -> None:
+    def _check_columns(
+        self, table: Table, variable: Variable, columns: dict[str, pd.Series]
+    ) -> None:
         """Refuse columns that would be factors by accident, and note the levels of the others."""
         declared, bare = variable.function in AS_LEVELS, variable.bare_columns
         # A file's columns were accepted when it was fitted.
@@ -130,7 +134,7 @@ class ModelFrame:
             elif checked and values.dtype == "category" and ".str." not in variable.label:
                 refuse_twin_levels(table, name, values.array)
 
-    def _value(self, variable: Variable, columns: dict[str, Any], table: Table) -> Any:
+    def _value(self, variable: Variable, columns: dict[str, pd.Series], table: Table) -> object:
         try:
             with np.errstate(all="ignore"):
                 learning = not self._fitted and table.leaves_out_rows
@@ -143,7 +147,7 @@ class ModelFrame:
                 f"the term {variable.label!r}", variable.columns, table, error
             ) from error
 
-    def _learn(self, variable: Variable, table: Table) -> Any:
+    def _learn(self, variable: Variable, table: Table) -> FactorValues | None:
         """Find knots and centres before the incomplete rows are left out, as R does.
 
         If that gives the variable's own values on the way, those of the table's rows are returned.
@@ -199,7 +203,7 @@ class ModelFrame:
             format_reduced="{name}",
         )
 
-    def _by_row(self, variable: Variable, value: Any, rows: int) -> Any:
+    def _by_row(self, variable: Variable, value: object, rows: int) -> Any:
         """An array with an entry for each row, or a dict of such columns."""
         if isinstance(value, list):
             value = pd.Series(value)

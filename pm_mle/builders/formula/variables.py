@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pm_mle.builders.formula import operators
 from pm_mle.builders.formula.functions import (
@@ -81,7 +82,7 @@ class Variable:
             if name not in FUNCTIONS and not hasattr(builtins, name):
                 raise unknown_function(name, self.label)
 
-    def evaluate(self, columns: Mapping[str, Any], origin: Origin) -> Any:
+    def evaluate(self, columns: Mapping[str, pd.Series], origin: Origin) -> object:
         """Run the expression. A function such as ``scale`` learns from the first rows it meets."""
         if self.is_name:
             return columns[self.columns[0]]
@@ -94,7 +95,7 @@ class Variable:
                 yield call, [name for name in value_names(call) if name in self.columns]
 
 
-def learn(call: ast.Call, columns: Mapping[str, Any], origin: Origin) -> Any:
+def learn(call: ast.Call, columns: Mapping[str, pd.Series], origin: Origin) -> object:
     """Run a call on the rows in which its first argument is finite. None if that fails."""
     key = ast.unparse(call)
     try:
@@ -132,7 +133,9 @@ def _bare_names(node: ast.expr) -> list[str]:
     return [name for part in parts for name in _bare_names(part)]
 
 
-def _run(tree: ast.expr, columns: Mapping[str, Any], origin: Origin, learning: str = "") -> Any:
+def _run(
+    tree: ast.expr, columns: Mapping[str, pd.Series], origin: Origin, learning: str = ""
+) -> object:
     """The one place where a formula's text is run. That of a file has been vetted."""
     linker = _Linker(origin, learning)
     code = ast.fix_missing_locations(ast.Expression(linker.visit(copy.deepcopy(tree))))
@@ -146,14 +149,14 @@ class _Linker(ast.NodeTransformer):
 
     def __init__(self, origin: Origin, learning: str) -> None:
         self._origin, self._learning = origin, learning
-        self.bound: dict[str, Any] = {}
+        self.bound: dict[str, object] = {}
 
-    def _name(self, value: Any) -> ast.Name:
+    def _name(self, value: object) -> ast.Name:
         # No column has a backtick in its name here, since a formula could not spell it.
         self.bound[name := f"`{len(self.bound)}"] = value
         return ast.Name(name, ast.Load())
 
-    def _call(self, function: Callable[..., Any], *arguments: ast.expr) -> ast.Call:
+    def _call(self, function: Callable[..., object], *arguments: ast.expr) -> ast.Call:
         return ast.Call(self._name(function), list(arguments), [])
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:

@@ -1,6 +1,6 @@
 """The group of each row, for a random effect."""
 
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
@@ -47,14 +47,16 @@ class Grouping:
         return np.where(places < 0, len(groups), places).astype(np.int64)
 
     @staticmethod
-    def _column(table: Table, name: str, fitted: list[Any] | None) -> Any:
+    def _column(table: Table, name: str, fitted: list[Hashable] | None) -> pd.Categorical:
         column = table.levels(name, fitted)
         if isinstance(column, pd.Categorical):
             return column
         return pd.Categorical(whole_if_possible(table.numbers(name)))
 
 
-def _refuse_respelt(table: Table, name: str, column: Any, new: Any, fitted: Any) -> None:
+def _refuse_respelt(
+    table: Table, name: str, column: pd.Categorical, new: pd.Index, fitted: pd.Index
+) -> None:
     """A fitted group in another type or spelling would silently count as a new one."""
     known = {fold(str(level)): level for level in fitted} if len(new) else {}
     for level in new:

@@ -1,24 +1,29 @@
 """Refuses a likelihood that is not a sum over rows, each of which needs no other."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.basic import Constant
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.basic import Alloc, ARange
 from pytensor.tensor.math import Sum
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.special import LogSoftmax, LogSumExp, Softmax
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+from pytensor.tensor.variable import TensorVariable
 
 from pm_mle.autodiff.analysis.rowwise import is_rowwise
 from pm_mle.autodiff.program import evaluate
+from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
 from pm_mle.core.recipe import Rows
 from pm_mle.model.binding import with_rows
 from pm_mle.model.densities import log_densities
 from pm_mle.model.problem import Problem
+
+# Gives a graph's value on the trial rows.
+type _Evaluator = Callable[[Variable], Array]
 
 # A prime, so that no other axis of a model is likely to be taken for its rows.
 _ROWS = 1_013
@@ -41,7 +46,7 @@ def require_sum_over_rows(problem: Problem) -> None:
         problem.coordinates.inputs.examples(),
     )
 
-    def value(graph: Any) -> Any:
+    def value(graph: Variable) -> Array:
         return evaluate([graph], data, given)[0]
 
     densities = log_densities(roles, problem.coordinates, problem.starts, terms)
@@ -62,9 +67,9 @@ def require_sum_over_rows(problem: Problem) -> None:
             )
 
 
-def _without_lengths(graph: Any, value: Any) -> Any:
+def _without_lengths(graph: Variable, value: _Evaluator) -> Variable:
     """A graph with the same dependence among rows, without harmless uses of their number."""
-    copies: dict[Any, Any] = {}
+    copies: dict[Variable, Variable] = {}
     for node in toposort([graph]):
         inputs = [copies.get(source, source) for source in node.inputs]
         if (simpler := _simpler(node, inputs, value)) is not None:
@@ -75,7 +80,7 @@ def _without_lengths(graph: Any, value: Any) -> Any:
     return copies.get(graph, graph)
 
 
-def _simpler(node: Any, inputs: list[Any], value: Any) -> Any:
+def _simpler(node: Apply, inputs: list[Variable], value: _Evaluator) -> Variable | None:
     op, output = node.op, node.outputs[0]
     if isinstance(op, Alloc):
         # Broadcasting repeats a value, as adding zeros does.
@@ -92,7 +97,7 @@ def _simpler(node: Any, inputs: list[Any], value: Any) -> Any:
     return None
 
 
-def _measured(node: Any) -> Any:
+def _measured(node: Apply) -> Variable | None:
     """The array of whose shape an operation gives a part, if it does."""
     source = node.inputs[0].owner if isinstance(node.op, Subtensor) else None
     if source is not None and isinstance(source.op, Shape):
@@ -101,7 +106,7 @@ def _measured(node: Any) -> Any:
     return node.inputs[0] if isinstance(node.op, Shape_i) else None
 
 
-def _picked(node: Any, inputs: list[Any], value: Any) -> Any:
+def _picked(node: Apply, inputs: list[Variable], value: _Evaluator) -> TensorVariable | None:
     """For a categorical response, which picks from its own row of a table, or from the only one."""
     table, first, *others = inputs
     if not any(v.owner and isinstance(v.owner.op, ARange) for v in ancestors([first])):

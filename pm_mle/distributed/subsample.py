@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,14 @@ from pm_mle.core.limits import MAX_COEFFICIENTS
 from pm_mle.core.partitions import over_partitions
 from pm_mle.tables.table import Table
 
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+
 SAMPLE_ROWS = 4_000
 _MAX_DERIVED_VALUES = 200
 
 
-def projected(frame: Any, columns: Collection[str]) -> Any:
+def projected(frame: "dd.DataFrame", columns: Collection[str]) -> "dd.DataFrame":
     """The frame with only these columns, so that a file's others are never read."""
     header = Table(pd.DataFrame(columns=frame.columns))
     for name in columns:
@@ -25,8 +28,11 @@ def projected(frame: Any, columns: Collection[str]) -> Any:
 
 
 def survey(
-    frame: Any, columns: Sequence[str], levels: Collection[str], derived: Collection[str] = ()
-) -> Any:
+    frame: "dd.DataFrame",
+    columns: Sequence[str],
+    levels: Collection[str],
+    derived: Collection[str] = (),
+) -> pd.DataFrame:
     """Complete rows from every partition, as a pandas table.
 
     They include each value of the columns in ``levels``, and of any that is not numeric. Of
@@ -51,8 +57,8 @@ def survey(
 
 
 def _surveyed(
-    quota: int, showing: Callable[[Any], Array], partition: Any, place: int
-) -> tuple[Any, Any, Any]:
+    quota: int, showing: Callable[[pd.DataFrame], Array], partition: pd.DataFrame, place: int
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     complete = np.ones(len(partition), dtype=bool)
     for _, column in partition.items():
         # In a nullable column, NaN is not always missing to pandas.
@@ -68,7 +74,7 @@ def _surveyed(
     return rows.iloc[np.sort(picks)], rows[rare], partition.iloc[: 0 if len(rows) else 1]
 
 
-def _showing_levels(levels: Collection[str], derived: Collection[str], rows: Any) -> Array:
+def _showing_levels(levels: Collection[str], derived: Collection[str], rows: pd.DataFrame) -> Array:
     """Two rows of each level, so that a factor is not taken for a name of each row."""
     chosen = np.zeros(len(rows), dtype=bool)
     for name, column in rows.items():

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from pytensor.compile import SharedVariable
-from pytensor.graph.basic import Constant
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import ARange
 from pytensor.tensor.subtensor import AdvancedSubtensor
@@ -19,18 +18,18 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import DataError, listing
 from pm_mle.core.recipe import Rows
 from pm_mle.model.roles import Roles
-from pm_mle.tables.table import Table
+from pm_mle.tables.table import Table, TableLike
 
 
 def reader(
     roles: Roles,
     data: Data,
-    graphs: list[Any],
+    graphs: list[Variable],
     *,
     to_fit: bool,
     fitted: Rows | None = None,
     counts: set[int] | None = None,
-) -> Callable[[Any], Rows]:
+) -> Callable[[TableLike | Table], Rows]:
     """The way from a table to the values of the data containers that some graphs use.
 
     ``counts`` are the model's `row_counts`, if they are known already.
@@ -51,7 +50,7 @@ def reader(
     return partial(_read_by_name, by_row, others, indices, to_fit)
 
 
-def likelihood_graphs(roles: Roles) -> list[Any]:
+def likelihood_graphs(roles: Roles) -> list[Variable]:
     """The graphs whose data a fit reads."""
     sources = [source for rv in roles.observed for source in distribution(rv)[1]]
     return [*sources, *roles.observations.values(), *roles.likelihood_potentials]
@@ -107,7 +106,11 @@ def _require_names(by_row: Iterable[str], others: list[str], names: list[str]) -
 
 
 def _read_by_name(
-    by_row: dict[str, Array], others: list[str], indices: set[str], to_fit: bool, data: Any
+    by_row: dict[str, Array],
+    others: list[str],
+    indices: set[str],
+    to_fit: bool,
+    data: TableLike | Table,
 ) -> Rows:
     table = data if isinstance(data, Table) else Table(data)
     _require_names(by_row, others, table.names)
@@ -116,7 +119,7 @@ def _read_by_name(
     return replace(rows, arrays=arrays)
 
 
-def containers(roles: Roles, data: Data, graphs: list[Any]) -> dict[str, Array]:
+def containers(roles: Roles, data: Data, graphs: list[Variable]) -> dict[str, Array]:
     """The values of the ``pm.Data`` that some graphs use."""
     sources = ancestors(graphs, blockers=roles.model.free_RVs)
     storages = {source.container for source in sources if isinstance(source, SharedVariable)}
@@ -124,7 +127,7 @@ def containers(roles: Roles, data: Data, graphs: list[Any]) -> dict[str, Array]:
     return {variable.name: np.asarray(data[variable.container]) for variable in used}
 
 
-def index_containers(roles: Roles, graphs: list[Any]) -> set[str]:
+def index_containers(roles: Roles, graphs: list[Variable]) -> set[str]:
     """The names of the integer ``pm.Data`` that some graphs index with."""
     nodes = (source.owner for source in ancestors(graphs) if source.owner)
     picks = [node for node in nodes if isinstance(node.op, AdvancedSubtensor | Index)]
@@ -137,7 +140,7 @@ def index_containers(roles: Roles, graphs: list[Any]) -> set[str]:
     }
 
 
-def _refuse_constants(roles: Roles, data: Data, sources: list[Any], counts: set[int]) -> None:
+def _refuse_constants(roles: Roles, data: Data, sources: list[Variable], counts: set[int]) -> None:
     named = set(map(leaf_key, roles.model.data_vars))
     for source in sources:
         if source in roles.model.free_RVs:

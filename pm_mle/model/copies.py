@@ -9,7 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.dims.distributions.scalar import Flat as LabelledFlat
 from pymc.dims.distributions.transforms import IntervalTransform as LabelledInterval
-from pymc.logprob.transforms import ChainedTransform
+from pymc.logprob.transforms import ChainedTransform, Transform
 from pymc.model.fgraph import (
     fgraph_from_model,
     model_deterministic,
@@ -19,9 +19,12 @@ from pymc.model.fgraph import (
 )
 from pymc.pytensorf import toposort_replace
 from pytensor.compile import SharedVariable
+from pytensor.graph.basic import Variable
+from pytensor.graph.fg import FunctionGraph
 from pytensor.xtensor import as_xtensor
 
 from pm_mle.autodiff.expressions import has_dims, like, reached, substitute
+from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError, listing
 from pm_mle.model.parameters.charts import moving_limits
 from pm_mle.model.parameters.flat_prior import (
@@ -79,7 +82,7 @@ def with_flat_priors(
         d for d in roles.model.deterministics if set(parents(roles.model, [d])) & set(unused)
     ]
 
-    def edit(fgraph: Any, copies: dict[Any, Any]) -> None:
+    def edit(fgraph: FunctionGraph, copies: dict[Variable, Variable]) -> None:
         flats = [
             (copies[rv], _flattened(problem, rv, copies[rv], starts[rv.name]))
             for rv in roles.parameters
@@ -97,7 +100,7 @@ def with_flat_priors(
     return flat
 
 
-def _flattened(problem: Problem, rv: Any, copy: Any, start: Any) -> Any:
+def _flattened(problem: Problem, rv: Variable, copy: Variable, start: Array) -> Variable:
     original = copy.owner.inputs[0]
     transform = copy.owner.op.transform
     span, support = problem.parameters.spans[rv.name], problem.coordinates.support
@@ -119,8 +122,8 @@ def _flattened(problem: Problem, rv: Any, copy: Any, start: Any) -> Any:
 
 
 def _flat_interval(
-    problem: Problem, rv: Any, original: Any, steps: list[Any], ends: list[Any]
-) -> list[Any]:
+    problem: Problem, rv: Variable, original: Variable, steps: list[Transform], ends: list[Any]
+) -> list[Transform]:
     """The transform of a flat prior between some ends, which are given any moving limits."""
     moving = moving_limits(problem.roles, rv)
     if any(moving):
@@ -133,14 +136,14 @@ def _flat_interval(
     return steps if _states(steps, rv, ends) else [OWN_INTERVAL]
 
 
-def _states(steps: list[Any], rv: Any, ends: list[Any]) -> bool:
+def _states(steps: list[Transform], rv: Variable, ends: list[Any]) -> bool:
     """Whether some interval transforms have just these ends, whatever the distribution."""
     if len(steps) > 1 or any(known_name(step) == "interval" for step in steps):
         return False
     return Support(*ends).equals(*(limits(steps[0], rv) if steps else (-np.inf, np.inf)))
 
 
-def _detached(problem: Problem, rv: Any, step: Any) -> Any:
+def _detached(problem: Problem, rv: Variable, step: Transform) -> Transform:
     """A transform that no longer looks among the inputs of the distribution that it was for."""
     if known_name(step) == "interval":
         ends = Supports(problem.roles.observations, problem.data).of_transform(step, rv)
@@ -156,7 +159,9 @@ def _detached(problem: Problem, rv: Any, step: Any) -> Any:
     )
 
 
-def _free(name: str, rv: Any, transform: Any, dims: tuple[str, ...] = ()) -> Any:
+def _free(
+    name: str, rv: Variable, transform: Transform | None, dims: tuple[str, ...] = ()
+) -> Variable:
     value = rv.type() if transform is None else transform.forward(rv, *rv.owner.inputs).type()
     value.name = name if transform is None else f"{name}_{transform.name}__"
     return model_free_rv(rv, value, transform, name, *dims)
@@ -166,7 +171,7 @@ def as_fitted(problem: Problem) -> pm.Model:
     """A copy of the model with the problem's data in it, and its fixed values held."""
     coordinates = problem.coordinates
 
-    def edit(fgraph: Any, copies: dict[Any, Any]) -> None:
+    def edit(fgraph: FunctionGraph, copies: dict[Variable, Variable]) -> None:
         changes, added = [], []
         for rv in problem.roles.parameters:
             span, copy = problem.parameters.spans[rv.name], copies[rv]
@@ -205,7 +210,9 @@ def as_fitted(problem: Problem) -> pm.Model:
     return model
 
 
-def _edited(problem: Problem, edit: Callable[[Any, dict[Any, Any]], None]) -> pm.Model:
+def _edited(
+    problem: Problem, edit: Callable[[FunctionGraph, dict[Variable, Variable]], None]
+) -> pm.Model:
     source = shallow_copy(problem.roles.model)
     source.rvs_to_initial_values = dict.fromkeys(source.free_RVs)
     fgraph, copies = fgraph_from_model(source)

@@ -4,9 +4,8 @@ PyTensor wraps an array in a constant without copying it, so changing the array 
 would change the fit's residuals, profiles and refits. ``pm.Data`` and ``observed=`` copy theirs.
 """
 
-from typing import Any
-
 import numpy as np
+from pymc.model.core import BaseModel
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import toposort
 
@@ -15,13 +14,13 @@ from pm_mle.core.recipe import RECIPE_TAG
 from pm_mle.model.roles import shallow_copy
 
 
-def with_own_arrays(model: Any) -> Any:
+def with_own_arrays(model: BaseModel) -> BaseModel:
     """The model, or a copy whose graphs hold copies of its array constants."""
     recipes = [getattr(rv.tag, RECIPE_TAG, None) for rv in model.observed_RVs]
     if any(r and r.call and r.variables == model.named_vars.keys() for r in recipes):
         # A formula's builder has made every array.
         return model
-    copies: dict[Any, Any] = {}
+    copies: dict[Variable, Variable] = {}
     for node in toposort(list(model.named_vars.values())):
         for source in node.inputs:
             array = source.data if isinstance(source, Constant) else None
@@ -33,7 +32,7 @@ def with_own_arrays(model: Any) -> Any:
     if not copies:
         return model
 
-    def own(item: Any) -> Any:
+    def own(item: object) -> object:
         return copies.get(item, item) if isinstance(item, Variable) else item
 
     model = shallow_copy(model)

@@ -1,9 +1,9 @@
 """Named values of a model, as graphs in the solver's coordinates."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
+from pytensor.graph.basic import Variable
 
 from pm_mle.autodiff.expressions import substitute
 from pm_mle.core.errors import ArgumentError, listing
@@ -11,7 +11,7 @@ from pm_mle.model.problem import Problem
 from pm_mle.model.roles import parents
 
 
-class Symbols(Mapping[str, Any]):
+class Symbols(Mapping[str, Variable]):
     """The parameters by label and by variable, and the Deterministics by name."""
 
     def __init__(self, problem: Problem) -> None:
@@ -36,7 +36,7 @@ class Symbols(Mapping[str, Any]):
     def __contains__(self, name: object) -> bool:
         return name in self._elements or name in self._variables or name in self._deterministics
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> Variable:
         roles, naturals = self._problem.roles, self._problem.coordinates.naturals
         if name in self._variables:
             return naturals[self._variables[name]]

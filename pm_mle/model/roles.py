@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from types import MethodType
-from typing import Any
 
 import pymc as pm
 from pymc.data import MinibatchOp
@@ -11,6 +10,7 @@ from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.simulator import SimulatorRV
 from pymc.model.core import BaseModel
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import applys_between
 
 from pm_mle.autodiff.expressions import reached
@@ -26,21 +26,21 @@ class Roles:
     """A model's variables, sorted by the part that they play."""
 
     # A shallow copy, so that variables added to the model later do not appear in it.
-    model: Any
-    parameters: list[Any]
+    model: BaseModel
+    parameters: list[Variable]
     # Missing responses, which PyMC imputes and the likelihood leaves out.
-    imputed: list[Any]
-    likelihood_potentials: list[Any]
-    prior_potentials: list[Any]
+    imputed: list[Variable]
+    likelihood_potentials: list[Variable]
+    prior_potentials: list[Variable]
     # Variables that are integrated out, in their order of declaration.
-    latent: tuple[Any, ...] = ()
+    latent: tuple[Variable, ...] = ()
 
     @property
-    def observed(self) -> list[Any]:
+    def observed(self) -> list[Variable]:
         return list(self.model.observed_RVs)
 
     @property
-    def observations(self) -> dict[Any, Any]:
+    def observations(self) -> dict[Variable, Variable]:
         return {rv: self.model.rvs_to_values[rv] for rv in self.observed}
 
     @property
@@ -49,17 +49,17 @@ class Roles:
         whole = len(self.observed) == 1 and not self.likelihood_potentials
         return getattr(self.observed[0].tag, RECIPE_TAG, None) if whole else None
 
-    def parents(self, rv: Any) -> list[Any]:
+    def parents(self, rv: Variable) -> list[Variable]:
         """The free variables that a variable's distribution depends on directly."""
         return parents(self.model, rv.owner.inputs)
 
 
-def parents(model: Any, graphs: Iterable[Any]) -> list[Any]:
+def parents(model: BaseModel, graphs: Iterable[Variable]) -> list[Variable]:
     """The free variables that the graphs depend on directly."""
     return [rv for rv in reached(graphs, model.basic_RVs) if rv not in model.observed_RVs]
 
 
-def current_model(model: Any) -> Any:
+def current_model(model: object) -> BaseModel:
     """The model given, or else that of the enclosing ``with`` block."""
     if model is None:
         model = pm.Model.get_context(error_if_none=False)
@@ -73,7 +73,7 @@ def current_model(model: Any) -> Any:
     return model
 
 
-def shallow_copy(model: Any) -> Any:
+def shallow_copy(model: BaseModel) -> BaseModel:
     """The same variables in new containers. ``copy.copy`` would clone the whole graph."""
     copy = object.__new__(type(model))
     for name, value in vars(model).items():
@@ -88,7 +88,7 @@ def shallow_copy(model: Any) -> Any:
     return copy
 
 
-def read_roles(model: Any, potentials: PotentialRoles) -> Roles:
+def read_roles(model: BaseModel | None, potentials: PotentialRoles) -> Roles:
     """Sort a model's variables, and refuse a model that leaves its likelihood in doubt."""
     model = shallow_copy(current_model(model).root)
     in_likelihood, in_prior = _sort_potentials(model, potentials)
@@ -102,7 +102,7 @@ def read_roles(model: Any, potentials: PotentialRoles) -> Roles:
     return with_latent(Roles(model, [], imputed, in_likelihood, in_prior), [])
 
 
-def with_latent(roles: Roles, latent: Collection[Any]) -> Roles:
+def with_latent(roles: Roles, latent: Collection[Variable]) -> Roles:
     """The roles when some variables are integrated out, and what they depend on is estimated."""
     model = roles.model
     used = set(parents(model, roles.likelihood_potentials))
@@ -120,7 +120,9 @@ def with_latent(roles: Roles, latent: Collection[Any]) -> Roles:
     return roles
 
 
-def _sort_potentials(model: Any, choice: PotentialRoles) -> tuple[list[Any], list[Any]]:
+def _sort_potentials(
+    model: BaseModel, choice: PotentialRoles
+) -> tuple[list[Variable], list[Variable]]:
     names = [potential.name for potential in model.potentials]
     if isinstance(choice, Mapping):
         chosen = dict(choice)
@@ -142,7 +144,7 @@ def _sort_potentials(model: Any, choice: PotentialRoles) -> tuple[list[Any], lis
     )
 
 
-def _refuse_random_likelihoods(model: Any, terms: list[Any]) -> None:
+def _refuse_random_likelihoods(model: BaseModel, terms: list[Variable]) -> None:
     for term in terms:
         if isinstance(getattr(term.owner, "op", None), SimulatorRV):
             raise ModelError(
@@ -157,7 +159,7 @@ def _refuse_random_likelihoods(model: Any, terms: list[Any]) -> None:
             )
 
 
-def _is_imputed(model: Any, rv: Any) -> bool:
+def _is_imputed(model: BaseModel, rv: Variable) -> bool:
     stem, _, suffix = rv.name.rpartition("_")
     return suffix == "unobserved" and model.named_vars.get(f"{stem}_observed") in model.observed_RVs
 

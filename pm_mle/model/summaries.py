@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.rewriting import inline_ofg_node
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar import ScalarType
@@ -47,22 +47,22 @@ class _Kind(Enum):
 class Outline:
     """Expressions with a placeholder for each summary, and what goes in its place."""
 
-    expressions: list[Any]
+    expressions: list[Variable]
     # These read the fitted rows from containers of their own, whose values are in ``data``.
-    summaries: dict[Any, Any]
+    summaries: dict[Variable, Variable]
     data: Data
 
-    def filled(self) -> list[Any]:
+    def filled(self) -> list[Variable]:
         return substitute(self.expressions, self.summaries) if self.summaries else self.expressions
 
 
-def outline(problem: Problem, expressions: list[Any], count: Any) -> Outline:
+def outline(problem: Problem, expressions: list[Variable], count: Variable) -> Outline:
     """Separate the summaries from some expressions. ``count`` holds the number of rows."""
     return _Reader(problem, expressions, count).outline()
 
 
 class _Reader:
-    def __init__(self, problem: Problem, expressions: list[Any], count: Any) -> None:
+    def __init__(self, problem: Problem, expressions: list[Variable], count: Variable) -> None:
         self._expressions, self._data = expressions, problem.data
         self._examples = problem.coordinates.inputs.examples()
         self._coordinates, self._counts = problem.coordinates, problem.row_counts
@@ -85,10 +85,10 @@ class _Reader:
             return Outline(self._expressions, {}, {})
         graphs = _inlined(self._expressions)
         kinds = self._kinds(graphs)
-        stand_ins: dict[Any, Any] = {}
-        copies: dict[Any, Any] = {}
+        stand_ins: dict[Variable, Variable] = {}
+        copies: dict[Variable, Variable] = {}
 
-        def copy(variable: Any, is_value: bool) -> Any:
+        def copy(variable: Variable, is_value: bool) -> Variable:
             kind = kinds.get(variable)
             if kind is _Kind.SUMMARY or (kind is _Kind.LENGTH and is_value):
                 return stand_ins.setdefault(variable, variable.type())
@@ -144,7 +144,7 @@ class _Reader:
                     "that part as a column, and wrap it in pm.Data."
                 )
 
-    def _kinds(self, graphs: list[Any]) -> dict[Any, _Kind]:
+    def _kinds(self, graphs: list[Variable]) -> dict[Variable, _Kind]:
         """The kind of each value that depends on the rows."""
         kinds = dict.fromkeys(self._arrays, _Kind.ROWS) | dict.fromkeys(self._lengths, _Kind.LENGTH)
         # Where the axis of the rows can be followed, no shape has to be worked out.
@@ -167,7 +167,7 @@ class _Reader:
                 kinds[output] = _Kind.ROWS if follows else _fixed_kind(output, incoming)
         return kinds
 
-    def _shape(self, variable: Any, data: Data) -> tuple[int, ...]:
+    def _shape(self, variable: Variable, data: Data) -> tuple[int, ...]:
         program = Program(self._examples, [variable], data, sketch=True)
         return tuple(np.shape(program.example_outputs[0]))
 
@@ -178,7 +178,9 @@ class _Reader:
         lengths = {leaf_key(v): 2 * np.asarray(leaf_value(v, self._data)) for v in self._lengths}
         return {**self._data, **arrays, **lengths}
 
-    def _follows(self, variable: Any, incoming: set[_Kind], kinds: dict[Any, _Kind]) -> bool:
+    def _follows(
+        self, variable: Variable, incoming: set[_Kind], kinds: dict[Variable, _Kind]
+    ) -> bool:
         """Whether a value grows by an element or more for each row, as x[::5] does not."""
         node = variable.owner
         spreads = isinstance(node.op, Alloc) and kinds.get(node.inputs[0]) is _Kind.ROWS
@@ -197,7 +199,7 @@ class _Reader:
             # It fits only the fitted number of rows, so others will be refused.
             return True
 
-    def _refuse_ranks(self, graphs: list[Any], originals: dict[Any, Any]) -> None:
+    def _refuse_ranks(self, graphs: list[Variable], originals: dict[Variable, Variable]) -> None:
         """A row's place among the fitted rows is not its place among others."""
         for node in toposort(graphs):
             if isinstance(node.op, _RANKING) and node.inputs[0] in originals:
@@ -216,7 +218,7 @@ def _agree(found: Array, expected: Array) -> bool:
     return bool(np.allclose(found, expected, 1e-9, 1e-9 * size, equal_nan=True))
 
 
-def _fixed_kind(variable: Any, incoming: set[_Kind]) -> _Kind:
+def _fixed_kind(variable: Variable, incoming: set[_Kind]) -> _Kind:
     """The kind of a value whose shape does not follow the rows."""
     if isinstance(variable.owner.op, Shape | Shape_i):
         return _Kind.SUMMARY if incoming == {_Kind.SUMMARY} else _Kind.LENGTH
@@ -225,7 +227,7 @@ def _fixed_kind(variable: Any, incoming: set[_Kind]) -> _Kind:
     return _Kind.LENGTH if shape or incoming == {_Kind.LENGTH} else _Kind.SUMMARY
 
 
-def _values(node: Any) -> range | list[int]:
+def _values(node: Apply) -> range | list[int]:
     """The places of the inputs that an operation computes with, and that are no shape or index."""
     if isinstance(node.op, Elemwise):
         return range(len(node.inputs))
@@ -236,7 +238,7 @@ def _values(node: Any) -> range | list[int]:
     return [*range(linear_inputs(node)), *continuous]
 
 
-def _inlined(graphs: list[Any]) -> list[Any]:
+def _inlined(graphs: list[Variable]) -> list[Variable]:
     """The graphs with compound operations spelt out, since softmax and its kin hold summaries."""
     for node in toposort(graphs):
         if isinstance(node.op, OpFromGraph) and not isinstance(node.op, RNGConsumerOp):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
+from pymc.logprob.transforms import Transform
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
@@ -41,7 +42,7 @@ _SCALE_TRANSFORMS = {"log", "log_exp_m1", "logodds", "interval"}
 
 def find_latent(
     roles: Roles,
-    starts: Mapping[Any, Array],
+    starts: Mapping[Variable, Array],
     data: Data,
     latent: Iterable[str] | None,
     held: Collection[str],
@@ -68,7 +69,7 @@ def find_latent(
         roles = with_latent(roles, [*roles.latent, *effects])
 
 
-def _undecided(roles: Roles, candidates: dict[Any, list[Any]]) -> ModelError:
+def _undecided(roles: Roles, candidates: dict[Variable, list[Variable]]) -> ModelError:
     names, certain = [rv.name for rv in candidates], [rv.name for rv in roles.latent]
     causes = dict.fromkeys(cause.name for causes in candidates.values() for cause in causes)
     return ModelError(
@@ -79,7 +80,7 @@ def _undecided(roles: Roles, candidates: dict[Any, list[Any]]) -> ModelError:
     )
 
 
-def _named(roles: Roles, latent: Any) -> list[Any]:
+def _named(roles: Roles, latent: Any) -> list[Variable]:
     known = {rv.name: rv for rv in roles.model.free_RVs}
     several = isinstance(latent, Iterable) and not isinstance(latent, str | Variable)
     names = [getattr(each, "name", each) for each in (latent if several else [latent])]
@@ -91,7 +92,7 @@ def _named(roles: Roles, latent: Any) -> list[Any]:
     return [known[name] for name in names]
 
 
-def _is_centred(roles: Roles, rv: Any, data: Data) -> bool:
+def _is_centred(roles: Roles, rv: Variable, data: Data) -> bool:
     op, parameters = distribution(rv)
     if op.name == "ZeroSumNormal":
         return True
@@ -100,7 +101,7 @@ def _is_centred(roles: Roles, rv: Any, data: Data) -> bool:
     return not evaluate(substitute([parameters[_LOCATION[op.name]]], {}), data)[0].any()
 
 
-def _is_standard(rv: Any, data: Data) -> bool:
+def _is_standard(rv: Variable, data: Data) -> bool:
     """Whether a variable's own scale is one, as that of a non-centred effect is."""
     op, parameters = distribution(rv)
     scale = parameters[_LOCATION.get(op.name, -1) + 1]
@@ -116,7 +117,7 @@ def _is_standard(rv: Any, data: Data) -> bool:
     )
 
 
-def _factors(variable: Any) -> list[Any]:
+def _factors(variable: Variable) -> list[Variable]:
     """What a product is made of."""
     node = variable.owner
     if node and (
@@ -126,7 +127,7 @@ def _factors(variable: Any) -> list[Any]:
     return [variable]
 
 
-def _valued_leaves(graphs: list[Any], inputs: Collection[Any]) -> list[Any]:
+def _valued_leaves(graphs: list[Variable], inputs: Collection[Variable]) -> list[Variable]:
     """The constants and data that some graphs compute with, and do not just index by."""
     leaves, seen, todo = [], set(), list(graphs)
     while todo:
@@ -142,7 +143,7 @@ def _valued_leaves(graphs: list[Any], inputs: Collection[Any]) -> list[Any]:
 class _Likelihood:
     """The observed variables' parameters, in terms of placeholders for the free variables."""
 
-    def __init__(self, roles: Roles, starts: Mapping[Any, Array], data: Data) -> None:
+    def __init__(self, roles: Roles, starts: Mapping[Variable, Array], data: Data) -> None:
         self.roles, self.data, self.starts = roles, data, starts
         self.inputs = {rv: placeholder(rv) for rv in (*roles.parameters, *roles.latent)}
         self.rvs = {stand_in: rv for rv, stand_in in self.inputs.items()}
@@ -153,12 +154,12 @@ class _Likelihood:
         observations = evaluate(substitute(list(roles.observations.values()), {}), data)
         self.row_counts = {len(values) for values in observations if values.ndim}
         # The standard vectors that have a scale to themselves, of which there can be no doubt.
-        self._plainly_scaled: set[Any] = set()
+        self._plainly_scaled: set[Variable] = set()
 
-    def scaled(self, vectors: list[Any]) -> dict[Any, list[Any]]:
+    def scaled(self, vectors: list[Variable]) -> dict[Variable, list[Variable]]:
         """Those of the vectors that are multiplied by a free scale, each with its scales."""
         images = {self.inputs[rv]: {rv} for rv in vectors}
-        found: dict[Any, list[Any]] = {}
+        found: dict[Variable, list[Variable]] = {}
         for node in toposort(self.graphs):
             carried = set().union(*(images.get(source, ()) for source in node.inputs))
             if not carried:
@@ -182,7 +183,7 @@ class _Likelihood:
             images.update(dict.fromkeys(node.outputs, carried))
         return found
 
-    def _scales(self, vector: Any, factor: Any, *, alone: bool) -> list[Any]:
+    def _scales(self, vector: Variable, factor: Variable, *, alone: bool) -> list[Variable]:
         """The free variables in a factor, if it may be a vector's scale or Cholesky factor."""
         parts = [part for part in _factors(factor) if reached([part], self.rvs)]
         rvs = [self.rvs[stand_in] for stand_in in reached(parts, self.rvs)]
@@ -204,22 +205,22 @@ class _Likelihood:
             return rvs
         return rvs if (positive or not curved) and standard and self._is_grouped(vector) else []
 
-    def _is_grouped(self, rv: Any) -> bool:
+    def _is_grouped(self, rv: Variable) -> bool:
         picks = (n for n in toposort(self.graphs) if isinstance(n.op, AdvancedSubtensor))
         return any(reached(node.inputs[:1], [self.inputs[rv]]) for node in picks)
 
-    def _steps(self, rv: Any) -> list[Any]:
+    def _steps(self, rv: Variable) -> list[Transform]:
         return steps_of(self.roles.model.rvs_to_transforms[rv]) or default_steps(rv)
 
-    def _is_factor(self, rv: Any) -> bool:
+    def _is_factor(self, rv: Variable) -> bool:
         return any("cholesky" in step.name for step in self._steps(rv))
 
-    def _is_bounded(self, rv: Any) -> bool:
+    def _is_bounded(self, rv: Variable) -> bool:
         return any(
             step.name in _SCALE_TRANSFORMS or step.name == "simplex" for step in self._steps(rv)
         )
 
-    def is_random_effect(self, rv: Any, scales: list[Any]) -> bool:
+    def is_random_effect(self, rv: Variable, scales: list[Variable]) -> bool:
         """Whether it is Gaussian, indexed by group, and has a scale of its own."""
         normals = [
             distribution(o)[1] for o in self.roles.observed if distribution(o)[0].name == "normal"

@@ -1,10 +1,12 @@
 """Finds the rows of a new table whose group a model with latent variables has not seen."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from pytensor.compile import SharedVariable
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.link.basic import Container
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from pm_mle.autodiff.expressions import reached
@@ -23,10 +25,10 @@ class Unseen(NamedTuple):
 
 
 def unseen_groups(
-    standardised: Standardised, expressions: list[Any], data: Data
+    standardised: Standardised, expressions: list[Variable], data: Data
 ) -> tuple[Data, list[Unseen]]:
     """The data with any index past the last group put on the first, and what that hides."""
-    picks: dict[Any, list[tuple[Any, int]]] = {}
+    picks: dict[Container, list[tuple[Variable, int]]] = {}
     variables = standardised.effects.variables
     for node in toposort(expressions):
         if isinstance(node.op, AdvancedSubtensor) and reached(node.inputs[:1], variables):
@@ -58,14 +60,14 @@ def unseen_groups(
     return data, found
 
 
-def _container(index: Any) -> Any:
+def _container(index: Variable) -> SharedVariable | None:
     shared = [source for source in ancestors([index]) if isinstance(source, SharedVariable)]
     while index.owner and len(index.owner.inputs) == 1:
         index = index.owner.inputs[0]
     return index if shared == [index] else None
 
 
-def _tables(standardised: Standardised, source: Any, data: Data) -> Array:
+def _tables(standardised: Standardised, source: Variable, data: Data) -> Array:
     """What is indexed, with all effects at zero and at one, where no parameter is special."""
     function = Function(standardised.joint.inputs, [source], data)
     point, zeros = standardised.generic_point, standardised.effects.example

@@ -1,6 +1,6 @@
 """Which latent values can reach each output of a function, proved from its operations."""
 
-from typing import Any
+from collections.abc import Collection
 
 import numpy as np
 import pytensor.scalar as ps
@@ -23,7 +23,7 @@ MAX_PER_ROW = 200
 MAX_PAIRS = 100_000_000
 
 # For a value, a sparse matrix from its elements (rows) to the latent values that they depend on.
-type Reach = Any
+type Reach = sparse.csr_array
 
 
 def _too_dense() -> ModelError:
@@ -57,7 +57,9 @@ def _merged(reach: Reach, origins: Array, targets: Array, size: int) -> Reach:
     )
 
 
-def _collapsed(reach: Reach, shape: tuple[int, ...], axes: Any) -> tuple[Reach, tuple[int, ...]]:
+def _collapsed(
+    reach: Reach, shape: tuple[int, ...], axes: Collection[int]
+) -> tuple[Reach, tuple[int, ...]]:
     kept = tuple(1 if axis in axes else length for axis, length in enumerate(shape))
     return _merged(reach, _numbered(shape), _numbered(kept, shape), np.prod(kept, dtype=int)), kept
 
@@ -74,7 +76,9 @@ def _through_product(program: Program, step: Step, side: int, reach: Reach) -> R
     return _merged(reach, origins[passes], targets[passes], np.prod(shape, dtype=int))
 
 
-def _through(program: Program, step: Step, incoming: list[Reach], width: int) -> list[Reach]:
+def _through(
+    program: Program, step: Step, incoming: list[Reach | None], width: int
+) -> list[Reach | None]:
     op, shapes = step.node.op, [program.shapes[slot] for slot in step.inputs]
     results = [program.shapes[slot] for slot in step.outputs]
     if isinstance(op, CheckAndRaise):

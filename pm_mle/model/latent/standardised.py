@@ -1,14 +1,16 @@
 """Writes a model's latent variables in terms of independent standard normal effects."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile.ops import TypeCastingOp
+from pytensor.graph.basic import Variable
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.shape import SpecifyShape
+from pytensor.tensor.variable import TensorConstant, TensorVariable
 
 from pm_mle.autodiff.expressions import (
     distribution,
@@ -35,7 +37,7 @@ class Standardised:
     coordinates: Coordinates
     # One array of effects for each latent variable, and the variable in terms of them.
     effects: Inputs
-    values: dict[Any, Any]
+    values: dict[Variable, Variable]
 
     @cached_property
     def joint(self) -> Coordinates:
@@ -61,19 +63,21 @@ class Standardised:
         values = substitute(list(self.values.values()), self.held(effects))
         return replace(self.coordinates, naturals=self._with(values))
 
-    def held(self, effects: Array) -> dict[Any, Any]:
+    def held(self, effects: Array) -> dict[TensorVariable, TensorConstant]:
         """A constant for each array of effects."""
         pairs = zip(self.effects.variables, self.effects.split(effects), strict=True)
         return {z: pt.constant(v.copy()) if v.any() else nothing(v.shape) for z, v in pairs}
 
-    def _with(self, values: Any) -> dict[Any, Any]:
+    def _with(self, values: Iterable[Variable]) -> dict[Variable, Variable]:
         return self.coordinates.naturals | dict(zip(self.values, values, strict=True))
 
 
-def standardise(roles: Roles, coordinates: Coordinates, starts: dict[Any, Array]) -> Standardised:
+def standardise(
+    roles: Roles, coordinates: Coordinates, starts: dict[Variable, Array]
+) -> Standardised:
     shapes = tuple(starts[rv].shape for rv in roles.latent)
     variables = tuple(pt.tensor(dtype="float64", shape=shape) for shape in shapes)
-    values: dict[Any, Any] = {}
+    values: dict[Variable, Variable] = {}
     for rv, effects in zip(roles.latent, variables, strict=True):
         declared = [step.name for step in steps_of(roles.model.rvs_to_transforms[rv])]
         if declared and declared != [step.name for step in default_steps(rv)]:
@@ -87,7 +91,7 @@ def standardise(roles: Roles, coordinates: Coordinates, starts: dict[Any, Array]
     return Standardised(coordinates, Inputs(variables, shapes, np.zeros(size)), values)
 
 
-def _written(rv: Any, effects: Any) -> Any:
+def _written(rv: Variable, effects: TensorVariable) -> Variable:
     op, parameters = distribution(rv)
     if op.name in ("normal", "lognormal"):
         centre, scale = parameters[:2]
@@ -108,7 +112,7 @@ def _written(rv: Any, effects: Any) -> Any:
     )
 
 
-def _unwrapped(variable: Any) -> Any:
+def _unwrapped(variable: Variable) -> Variable:
     while (node := variable.owner) and (
         isinstance(node.op, TypeCastingOp | SpecifyShape)
         or (isinstance(node.op, DimShuffle) and node.op.is_left_expand_dims)
@@ -117,7 +121,7 @@ def _unwrapped(variable: Any) -> Any:
     return variable
 
 
-def _root(covariance: Any) -> Any:
+def _root(covariance: TensorVariable) -> TensorVariable:
     """The factor that a covariance was made from, which may be singular, or else Cholesky's."""
     node = _unwrapped(covariance).owner
     if node and is_dot(node.op):

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import takewhile
-from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
@@ -16,16 +15,20 @@ import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.continuous import WaldRV
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.logprob.transforms import Transform
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.basic import VonMisesRV
+from pytensor.tensor.variable import TensorVariable
 
 from pm_mle.autodiff.expressions import distribution, distribution_name, has_dims, like, placeholder
 from pm_mle.autodiff.performers import kind
 from pm_mle.autodiff.program import Data, evaluate
 from pm_mle.core.errors import ModelError, listing
 from pm_mle.model.parameters.flat_prior import MixedInterval
-from pm_mle.model.parameters.supports import Support, Supports
+from pm_mle.model.parameters.supports import Bound, Support, Supports
 from pm_mle.model.parameters.transforms import (
+    Limit,
     default_steps,
     image,
     is_interval,
@@ -45,21 +48,21 @@ _CIRCULAR = (VonMisesRV, CustomDistRV, CustomSymbolicDistRV)
 class Chart:
     """One variable's coordinates. The two graphs may refer to the model's other variables."""
 
-    coordinates: Any
-    natural: Any
-    inverse: Any
+    coordinates: TensorVariable
+    natural: Variable
+    inverse: Variable
     # Bounds on the coordinates, to be broadcast, and on the natural values.
-    box: tuple[Any, Any]
-    support: tuple[Any, Any]
+    box: tuple[Bound, Bound]
+    support: tuple[Bound, Bound]
     # Whether each coordinate is simply one of the natural values.
     direct: bool = False
     # Builds the log of the volume by which the coordinates are stretched, unless that is constant.
-    log_volume: Callable[[], Any] | None = None
+    log_volume: Callable[[], Variable] | None = None
     # Whether every point of the box is known to lie in the support of the prior.
     proved: bool = True
 
 
-def choose_chart(roles: Roles, rv: Any, shape: tuple[int, ...], data: Data) -> Chart:
+def choose_chart(roles: Roles, rv: Variable, shape: tuple[int, ...], data: Data) -> Chart:
     """Coordinates for the values that both a variable's distribution and its transform allow."""
     supports, defaults = Supports(roles.observations, data), default_steps(rv)
     own = supports.of(rv)
@@ -99,7 +102,7 @@ def choose_chart(roles: Roles, rv: Any, shape: tuple[int, ...], data: Data) -> C
     return replace(chart, proved=proved)
 
 
-def _steps(roles: Roles, rv: Any, defaults: list[Any], own: Support) -> list[Any]:
+def _steps(roles: Roles, rv: Variable, defaults: list[Transform], own: Support) -> list[Transform]:
     """A variable's transform. It has to keep any constraint among the distribution's elements."""
     steps = steps_of(roles.model.rvs_to_transforms[rv]) or defaults
     if not own.tied:
@@ -116,7 +119,7 @@ def _steps(roles: Roles, rv: Any, defaults: list[Any], own: Support) -> list[Any
 
 
 def _innermost(
-    roles: Roles, supports: Supports, rv: Any, intervals: list[Any], positive: bool
+    roles: Roles, supports: Supports, rv: Variable, intervals: list[Transform], positive: bool
 ) -> Support | None:
     """The bounds that a transform sets from inside others; None if they are not constant.
 
@@ -132,7 +135,7 @@ def _innermost(
     return Support(np.minimum(first, last), np.maximum(first, last))
 
 
-def _may_be_periodic(roles: Roles, rv: Any) -> bool:
+def _may_be_periodic(roles: Roles, rv: Variable) -> bool:
     """Whether an angle reaches the likelihood only through things that may wrap it around."""
     terms = [*roles.observed, *roles.likelihood_potentials]
     wrapping = [
@@ -148,11 +151,11 @@ def _may_be_periodic(roles: Roles, rv: Any) -> bool:
     return rv not in ancestors(terms, blockers=wrapping)
 
 
-def _ends(intervals: list[Any], rv: Any) -> list[Any]:
+def _ends(intervals: list[Transform], rv: Variable) -> list[Variable]:
     return [end for step in intervals for end in limits(step, rv) if hasattr(end, "owner")]
 
 
-def moving_limits(roles: Roles, rv: Any) -> tuple[list[Any], list[Any]]:
+def moving_limits(roles: Roles, rv: Variable) -> tuple[list[Variable], list[Variable]]:
     """A variable's lower and upper limits that are functions of the parameters."""
     op, parameters = distribution(rv)
     steps = [*steps_of(roles.model.rvs_to_transforms[rv])[:1], *default_steps(rv)]
@@ -160,7 +163,7 @@ def moving_limits(roles: Roles, rv: Any) -> tuple[list[Any], list[Any]]:
     if isinstance(op, CensoredRV | WaldRV) and not has_dims(rv):
         pairs.append((parameters[2], np.inf) if isinstance(op, WaldRV) else tuple(parameters[1:]))
 
-    def moves(end: Any) -> bool:
+    def moves(end: Limit) -> bool:
         causes = parents(roles.model, [end]) if getattr(end, "owner", None) else []
         return bool(causes) and set(causes) <= set(roles.parameters)
 
@@ -168,7 +171,11 @@ def moving_limits(roles: Roles, rv: Any) -> tuple[list[Any], list[Any]]:
 
 
 def _ordered_within(
-    supports: Supports, rv: Any, shape: tuple[int, ...], steps: list[Any], support: Support
+    supports: Supports,
+    rv: TensorVariable,
+    shape: tuple[int, ...],
+    steps: list[Transform],
+    support: Support,
 ) -> Chart | None:
     """An ordered vector inside interval transforms; None unless its elements fare alike."""
     whole, turns = support.hull(), np.zeros((), int)
@@ -187,12 +194,14 @@ def _holds_simplex(support: Support) -> bool:
     return bool(np.all(support.lower == 0) and np.all(support.upper >= 1))
 
 
-def _direct(rv: Any, bounds: tuple[Any, Any]) -> Chart:
+def _direct(rv: Variable, bounds: tuple[Bound, Bound]) -> Chart:
     coordinates, tensor = placeholder(rv), rv.values if has_dims(rv) else rv
     return Chart(coordinates, coordinates, tensor, bounds, bounds, direct=True)
 
 
-def _transformed(roles: Roles, rv: Any, steps: list[Any], bounds: tuple[Any, Any]) -> Chart:
+def _transformed(
+    roles: Roles, rv: Variable, steps: list[Transform], bounds: tuple[Bound, Bound]
+) -> Chart:
     """PyMC's own coordinates."""
     inverse = rv
     for step in steps:
@@ -207,20 +216,20 @@ def _transformed(roles: Roles, rv: Any, steps: list[Any], bounds: tuple[Any, Any
             "not estimate. Give it constant bounds."
         )
 
-    def log_volume() -> Any:
+    def log_volume() -> Variable:
         pairs = zip(reversed(steps), stages, strict=False)
         return sum(step.log_jac_det(stage, *rv.owner.inputs).sum() for step, stage in pairs)
 
     return Chart(coordinates, stages[-1], inverse, (-np.inf, np.inf), bounds, False, log_volume)
 
 
-def _simplex(rv: Any, shape: tuple[int, ...]) -> Chart:
+def _simplex(rv: TensorVariable, shape: tuple[int, ...]) -> Chart:
     coordinates, natural = _sticks(shape)
     volume = partial(_sticks_volume, coordinates)
     return Chart(coordinates, natural, _shares(rv), (0.0, 1.0), (0.0, 1.0), log_volume=volume)
 
 
-def _sticks(shape: tuple[int, ...]) -> tuple[Any, Any]:
+def _sticks(shape: tuple[int, ...]) -> tuple[TensorVariable, TensorVariable]:
     """Coordinates and their simplex: each is the share that an element takes of what is left."""
     coordinates = pt.tensor(dtype="float64", shape=(*shape[:-1], shape[-1] - 1))
     left, pieces = pt.ones(shape[:-1]), []
@@ -230,18 +239,20 @@ def _sticks(shape: tuple[int, ...]) -> tuple[Any, Any]:
     return coordinates, pt.stack([*pieces, left], axis=-1)
 
 
-def _sticks_volume(coordinates: Any) -> Any:
+def _sticks_volume(coordinates: TensorVariable) -> TensorVariable:
     """Each share scales all those after it by what it leaves."""
     count = coordinates.type.shape[-1]
     return (pt.log1p(-coordinates[..., :-1]) * np.arange(count - 1, 0, -1.0)).sum()
 
 
-def _shares(simplex: Any) -> Any:
+def _shares(simplex: TensorVariable) -> TensorVariable:
     remaining = pt.cumsum(simplex[..., ::-1], axis=-1)[..., ::-1]
     return pt.switch(remaining > 0, simplex / remaining, 0.5)[..., :-1]
 
 
-def _ordered(rv: Any, shape: tuple[int, ...], ascending: bool, lower: float, upper: float) -> Chart:
+def _ordered(
+    rv: TensorVariable, shape: tuple[int, ...], ascending: bool, lower: float, upper: float
+) -> Chart:
     """An ordered vector by its gaps, counted from whichever end is bounded."""
     sign = -1 if np.isinf(lower) and np.isfinite(upper) else 1
     order = slice(None, None, sign * (1 if ascending else -1))

@@ -1,12 +1,13 @@
 """The solver's coordinates for all of a model's parameters."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from numpy.typing import ArrayLike
+from pytensor.graph.basic import Variable
 
 from pm_mle.autodiff.expressions import distribution_name, like, placeholder, substitute
 from pm_mle.autodiff.functions import Function, Inputs
@@ -26,7 +27,7 @@ class Coordinates:
     inputs: Inputs
     box: Box
     # Each parameter's variable in terms of the inputs.
-    naturals: dict[Any, Any]
+    naturals: dict[Variable, Variable]
     support: Box
     # Values that the user holds; NaN for those that are estimated.
     fixed: Array
@@ -35,10 +36,10 @@ class Coordinates:
     positions: Array
     parameters: Parameters
     data: Data
-    inverses: list[Any]
-    volumes: list[Callable[[], Any]]
+    inverses: list[Variable]
+    volumes: list[Callable[[], Variable]]
     # The variables whose coordinates may reach values that their priors rule out.
-    unproved: list[Any]
+    unproved: list[Variable]
 
     @property
     def start(self) -> Array:
@@ -68,7 +69,7 @@ class Coordinates:
         changes[self.positions] = directions
         return changes
 
-    def log_volumes(self) -> list[Any]:
+    def log_volumes(self) -> list[Variable]:
         """What a log density of the natural values gains as one of the point: its Jacobian."""
         return substitute([build() for build in self.volumes], self.naturals)
 
@@ -80,7 +81,7 @@ class Coordinates:
         return np.concatenate([part.ravel() for part in _at(self.inverses, given, self.data)])
 
 
-def _at(graphs: list[Any], values: Mapping[Any, Array], data: Data) -> list[Array]:
+def _at(graphs: list[Variable], values: Mapping[Variable, Array], data: Data) -> list[Array]:
     stand_ins = {rv: placeholder(rv) for rv in values}
     given = {stand_ins[rv]: value for rv, value in values.items()}
     return evaluate(substitute(graphs, stand_ins), data, given)
@@ -123,7 +124,7 @@ def build_coordinates(
         )
     chosen, firsts, owners, positions = zip(*charts, strict=True)
 
-    def joined(parts: Any) -> Array:
+    def joined(parts: Iterable[ArrayLike]) -> Array:
         pairs = zip(parts, firsts, strict=True)
         return np.concatenate([np.broadcast_to(part, first.shape).ravel() for part, first in pairs])
 
@@ -146,7 +147,7 @@ def build_coordinates(
     )
 
 
-def _require_estimable(rv: Any, chart: Chart, held: Array) -> None:
+def _require_estimable(rv: Variable, chart: Chart, held: Array) -> None:
     if not rv.type.dtype.startswith("float"):
         raise ModelError(
             f"The observations depend on {rv.name!r}, which is discrete ({distribution_name(rv)}), "
@@ -172,7 +173,7 @@ def _interior(first: Array, chart: Chart) -> Array:
     return np.where((first > lower) & (first < upper), first, middle)
 
 
-def _partly_held(chart: Chart, rv: Any, value: Array, held: Array) -> Chart:
+def _partly_held(chart: Chart, rv: Variable, value: Array, held: Array) -> Chart:
     free = np.flatnonzero(~held)
     coordinates = pt.TensorType("float64", (len(free),))(rv.name)
     natural = pt.constant(value.ravel())[free].set(coordinates).reshape(value.shape)

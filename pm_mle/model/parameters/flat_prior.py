@@ -4,18 +4,21 @@ PyMC's ``initval`` would do for the start, but ``pm.do``, ``pm.compute_log_likel
 ``Model.copy`` refuse a model that has one.
 """
 
-from typing import Any
+from typing import NoReturn
 
 import numpy as np
 import pytensor.tensor as pt
+from numpy.typing import ArrayLike
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.distributions.distribution import Continuous
 from pymc.distributions.shape_utils import rv_size_is_none
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import IntervalTransform
-from pytensor.graph.basic import Constant
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor import TensorLike
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.variable import TensorConstant, TensorVariable
 
 from pm_mle.autodiff.expressions import distribution
 from pm_mle.autodiff.program import evaluate
@@ -34,7 +37,7 @@ class FlatPriorRV(RandomVariable):  # type: ignore[misc]
     _print_name = ("Flat", "\\operatorname{Flat}")
 
     @classmethod
-    def rng_fn(cls, *arguments: Any) -> Any:
+    def rng_fn(cls, *arguments: object) -> NoReturn:
         raise NotImplementedError("Cannot sample from a flat prior")
 
 
@@ -44,22 +47,36 @@ class FlatPrior(Continuous):  # type: ignore[misc]
     rv_op = FlatPriorRV()
 
     @classmethod
-    def dist(cls, start: Any, lower: Any = -np.inf, upper: Any = np.inf, **kwargs: Any) -> Any:
+    def dist(
+        cls,
+        start: TensorLike,
+        lower: TensorLike = -np.inf,
+        upper: TensorLike = np.inf,
+        **kwargs: object,
+    ) -> TensorVariable:
         return super().dist(
             [pt.as_tensor(x, dtype="float64") for x in (start, lower, upper)], **kwargs
         )
 
-    def support_point(rv: Any, size: Any, start: Any, lower: Any, upper: Any) -> Any:
+    def support_point(
+        rv: TensorVariable,
+        size: Variable,
+        start: TensorVariable,
+        lower: TensorVariable,
+        upper: TensorVariable,
+    ) -> TensorVariable:
         return start if rv_size_is_none(size) else pt.full(size, start)
 
-    def logp(value: Any, start: Any, lower: Any, upper: Any) -> Any:
+    def logp(
+        value: TensorVariable, start: TensorVariable, lower: TensorVariable, upper: TensorVariable
+    ) -> TensorVariable:
         return pt.switch((value >= lower) & (value <= upper), pt.zeros_like(value), -np.inf)
 
 
 class MixedInterval(IntervalTransform):  # type: ignore[misc]
     """An interval transform whose gradient stays finite where only some elements are bounded."""
 
-    def backward(self, value: Any, *inputs: Any) -> Any:
+    def backward(self, value: TensorVariable, *inputs: Variable) -> TensorVariable:
         lower, upper = map(pt.as_tensor, self.get_a_and_b(inputs)[:2])
         below, above = ~pt.isinf(lower), ~pt.isinf(upper)
         lower, upper = pt.switch(below, lower, 0), pt.switch(above, upper, 0)
@@ -73,16 +90,18 @@ class MixedInterval(IntervalTransform):  # type: ignore[misc]
 class VectorInterval(MixedInterval):
     """The same for a distribution of whole vectors, which has one density for each."""
 
-    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+    def log_jac_det(self, value: TensorVariable, *inputs: Variable) -> TensorVariable:
         return super().log_jac_det(value, *inputs).sum(axis=-1)
 
 
-def constant_bounds(lower: Array, upper: Array, *inputs: Any) -> tuple[Any, Any]:
+def constant_bounds(
+    lower: ArrayLike, upper: ArrayLike, *inputs: Variable
+) -> tuple[TensorConstant, TensorConstant]:
     """With its first two arguments given, the bounds of an interval transform."""
     return pt.constant(lower), pt.constant(upper)
 
 
-def _own_bounds(*inputs: Any) -> tuple[Any, Any]:
+def _own_bounds(*inputs: Variable) -> tuple[Variable, Variable]:
     return inputs[-2], inputs[-1]
 
 
@@ -90,7 +109,7 @@ OWN_INTERVAL = MixedInterval(_own_bounds)
 
 
 @_default_transform.register(FlatPriorRV)  # type: ignore[untyped-decorator]
-def _interval_if_bounded(op: Any, rv: Any) -> Any:
+def _interval_if_bounded(op: FlatPriorRV, rv: TensorVariable) -> MixedInterval | None:
     ends = list(rv.owner.inputs[-2:])
     if not all(isinstance(source, Constant) for source in graph_inputs(ends)):
         return OWN_INTERVAL
@@ -98,11 +117,11 @@ def _interval_if_bounded(op: Any, rv: Any) -> Any:
     return None if all(np.isinf(end).all() for end in values) else OWN_INTERVAL
 
 
-def is_flat(rv: Any) -> bool:
+def is_flat(rv: Variable) -> bool:
     """Whether a variable's density is constant by declaration."""
     return isinstance(distribution(rv)[0], FlatRV | HalfFlatRV | FlatPriorRV)
 
 
-def flat_elements(rv: Any, size: int) -> Array:
+def flat_elements(rv: Variable, size: int) -> Array:
     """Which of a variable's elements have flat priors; a builder's vector may have some."""
     return np.broadcast_to(getattr(rv.tag, FLAT_TAG, False) | np.bool_(is_flat(rv)), size)

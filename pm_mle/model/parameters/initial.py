@@ -6,8 +6,11 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.initial_point import make_initial_point_expression
+from pymc.model.core import BaseModel
+from pytensor.graph.basic import Variable as GraphVariable
 from pytensor.tensor.random.basic import HalfNormalRV, NormalRV
 from pytensor.tensor.variable import TensorVariable
 
@@ -17,6 +20,9 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.parameters import Parameters, Variable
 from pm_mle.model.parameters.flat_prior import FlatPriorRV, is_flat
 from pm_mle.model.roles import Roles
+
+# Numbers, a graph, the name of a strategy such as "prior", or None for PyMC's default.
+type _Initval = ArrayLike | GraphVariable | str | None
 
 # For the commonest priors, the place of the parameter at which PyMC starts them.
 _CENTRES = {NormalRV: 0, HalfNormalRV: 1}
@@ -30,8 +36,8 @@ def _reseeded(data: Data, rng: np.random.Generator) -> Data:
 
 
 def _values(
-    roles: Roles, strategies: dict[Any, Any], data: Data, rng: np.random.Generator
-) -> dict[Any, Array]:
+    roles: Roles, strategies: dict[GraphVariable, _Initval], data: Data, rng: np.random.Generator
+) -> dict[GraphVariable, Array]:
     free = list(roles.model.free_RVs)
     with without_compiler(), warnings.catch_warnings():
         # Without a support point PyMC draws from the prior, and warns about tuning a sampler.
@@ -42,7 +48,7 @@ def _values(
     return dict(zip(free, evaluate(substitute(graphs, {}), _reseeded(data, rng)), strict=True))
 
 
-def starting_values(roles: Roles, data: Data) -> dict[Any, Array]:
+def starting_values(roles: Roles, data: Data) -> dict[GraphVariable, Array]:
     """Each free variable's ``initval``, or else the centre of its prior."""
     given = roles.model.rvs_to_initial_values
     stated = {rv: _stated_start(rv, given[rv]) for rv in roles.model.free_RVs}
@@ -55,7 +61,7 @@ def starting_values(roles: Roles, data: Data) -> dict[Any, Array]:
     )
 
 
-def _stated_start(rv: Any, initval: Any) -> Array | None:
+def _stated_start(rv: GraphVariable, initval: _Initval) -> Array | None:
     """A start that can simply be read off."""
     op, parameters = distribution(rv)
     if initval is None and isinstance(op, FlatRV | HalfFlatRV) and None not in rv.type.shape:
@@ -85,7 +91,7 @@ def prior_draw(roles: Roles, data: Data, rng: np.random.Generator) -> Array:
     )
 
 
-def label_parameters(roles: Roles, starts: dict[Any, Array]) -> Parameters:
+def label_parameters(roles: Roles, starts: dict[GraphVariable, Array]) -> Parameters:
     """Label every element as ArviZ does, and a linear formula's coefficients by their columns."""
     variables = [label_variable(roles.model, rv.name, starts[rv].shape) for rv in roles.parameters]
     coefficients = roles.recipe.coefficients if roles.recipe else None
@@ -103,7 +109,7 @@ def label_parameters(roles: Roles, starts: dict[Any, Array]) -> Parameters:
     return Parameters(tuple(variables))
 
 
-def label_variable(model: Any, name: str, shape: tuple[int, ...]) -> Variable:
+def label_variable(model: BaseModel, name: str, shape: tuple[int, ...]) -> Variable:
     """Label the elements of a named array by the model's coordinates, or else by position."""
     coords: dict[str, tuple[Any, ...]] = {}
     dims = model.named_vars_to_dims.get(name) or [None] * len(shape)

@@ -1,9 +1,8 @@
 """Finds the parameters that are a distribution's own scale or probability, and not coefficients."""
 
-from typing import Any
-
 import pytensor.scalar as ps
 from pytensor.compile.ops import TypeCastingOp
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
@@ -63,7 +62,7 @@ def own_scales(roles: Roles) -> dict[str, str]:
     return found
 
 
-def _factors(roles: Roles, variable: Any, products: bool) -> set[Any] | None:
+def _factors(roles: Roles, variable: Variable, products: bool) -> set[Variable] | None:
     """The free variables of which this is a copy or a product of powers; None if it is neither."""
     if variable in roles.parameters:
         return {variable}
@@ -80,7 +79,7 @@ def _factors(roles: Roles, variable: Any, products: bool) -> set[Any] | None:
     return None if None in parts else set().union(*filter(None, parts))
 
 
-def enters_as_coefficient(roles: Roles, rv: Any) -> bool:
+def enters_as_coefficient(roles: Roles, rv: Variable) -> bool:
     """Whether a variable is only ever multiplied by data, and then added or put through a link."""
     linear = {rv}
     for node in toposort(roles.observed, blockers=roles.model.free_RVs):

@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
-from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
@@ -20,8 +19,9 @@ from pymc.distributions.timeseries import (
     RandomWalkRV,
 )
 from pymc.distributions.truncated import TruncatedRV
+from pymc.logprob.transforms import Transform
 from pytensor.compile.rewriting import inline_ofg_node
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.tensor.basic import MakeVector
@@ -34,8 +34,12 @@ from pm_mle.autodiff.expressions import distribution, distribution_name, has_dim
 from pm_mle.autodiff.kernels import kernel, scalar_op, shuffle
 from pm_mle.autodiff.performers import is_continuous
 from pm_mle.autodiff.program import REARRANGING, TRANSPARENT, Data, evaluate
+from pm_mle.core.arrays import Array
 from pm_mle.model.parameters.flat_prior import FLAT_TAG, FlatPriorRV
-from pm_mle.model.parameters.transforms import default_steps, is_interval, known_name, limits
+from pm_mle.model.parameters.transforms import Limit, default_steps, is_interval, known_name, limits
+
+# One bound for all the elements, or one for each.
+type Bound = float | Array
 
 # By the name that PyMC prints: the distributions under which any real value can occur.
 _UNBOUNDED = {
@@ -67,8 +71,8 @@ _TINY = np.finfo(float).smallest_subnormal
 class Support:
     """Bounds that hold for each element, whatever the values of other variables."""
 
-    lower: Any = -np.inf
-    upper: Any = np.inf
+    lower: Bound = -np.inf
+    upper: Bound = np.inf
     # Whether every value between them is known to be possible, given the default transform.
     known: bool = True
     # Whether the values of other variables narrow them.
@@ -80,7 +84,7 @@ class Support:
         lower, upper = np.maximum(self.lower, other.lower), np.minimum(self.upper, other.upper)
         return _derived(lower, upper, [self, other])
 
-    def equals(self, lower: float, upper: float) -> bool:
+    def equals(self, lower: Bound, upper: Bound) -> bool:
         return bool(np.all(self.lower == lower) and np.all(self.upper == upper))
 
     def hull(self, axis: int | None = None) -> "Support":
@@ -94,7 +98,7 @@ class Support:
 _UNKNOWN = Support(known=False)
 
 
-def _derived(lower: Any, upper: Any, parts: list[Support], known: bool = True) -> Support:
+def _derived(lower: Bound, upper: Bound, parts: list[Support], known: bool = True) -> Support:
     known = known and all(part.known for part in parts)
     return Support(lower, upper, known, any(p.moves for p in parts), any(p.tied for p in parts))
 
@@ -104,7 +108,7 @@ def _stacked(parts: list[Support]) -> Support:
     return _derived(np.stack(ends[: len(parts)], -1), np.stack(ends[len(parts) :], -1), parts)
 
 
-def _is_random(graph: Any) -> bool:
+def _is_random(graph: Variable) -> bool:
     return any(isinstance(source.type, RandomType) for source in graph_inputs([graph]))
 
 
@@ -112,10 +116,10 @@ def _is_random(graph: Any) -> bool:
 class Supports:
     """Finds supports in a model that has these observed values and data."""
 
-    observations: Mapping[Any, Any]
+    observations: Mapping[Variable, Variable]
     data: Data
 
-    def of(self, rv: Any) -> Support:
+    def of(self, rv: Variable) -> Support:
         """The support of a distribution."""
         op, parameters = distribution(rv)
         # A user's distribution may have any name.
@@ -164,7 +168,7 @@ class Supports:
         stated = self.of_transform(steps[0], rv) if steps else Support()
         return replace(stated, known=name in _STATED, tied=any(step.ndim_supp for step in steps))
 
-    def _with_dims(self, rv: Any) -> Support:
+    def _with_dims(self, rv: Variable) -> Support:
         """The support of a variable of ``pymc.dims``, from the plain one that it stands for."""
         nodes = (node for node in toposort([rv]) if isinstance(node.op, DimSymbolicRandomVariable))
         if (node := next(nodes, None)) is None:
@@ -174,18 +178,18 @@ class Supports:
         found = self._with_dims(graph_replace(rv, {node.outputs[0]: inner}))
         return replace(found, known=found.known and node.op.inline_logprob)
 
-    def of_transform(self, step: Any, rv: Any) -> Support:
+    def of_transform(self, step: Transform, rv: Variable) -> Support:
         """Bounds on what a transform gives."""
         if is_interval(step):
             return self.between(*limits(step, rv))
         return Support(*_CONFINED.get(known_name(step) or "", ()))
 
-    def between(self, lower: Any, upper: Any) -> Support:
+    def between(self, lower: Limit, upper: Limit) -> Support:
         """The interval between two numbers or graphs."""
         ends = [self.of_parameter(lower), self.of_parameter(upper)]
         return _derived(ends[0].lower, ends[1].upper, ends)
 
-    def of_parameter(self, graph: Any) -> Support:
+    def of_parameter(self, graph: Limit) -> Support:
         """The values of a distribution's parameter, which may depend on other variables."""
         if not isinstance(graph, Variable) or isinstance(graph, TensorConstant):
             value = np.asarray(graph.data if isinstance(graph, Variable) else graph, dtype=float)
@@ -193,7 +197,7 @@ class Supports:
         (graph,) = substitute([graph], self.observations)
         return replace(self._range(graph, ()), known=True, moves=_is_random(graph), tied=False)
 
-    def _range(self, graph: Any, parameters: Collection[Any]) -> Support:
+    def _range(self, graph: Variable, parameters: Collection[Variable]) -> Support:
         if not _is_random(graph):
             (value,) = evaluate([graph], self.data)
             return Support(value.astype(float), value.astype(float))
@@ -220,7 +224,7 @@ class Supports:
         whole = inner.hull()
         return replace(whole, known=whole.known and inner.equals(whole.lower, whole.upper))
 
-    def _elementwise(self, node: Any, parameters: Collection[Any]) -> Support:
+    def _elementwise(self, node: Apply, parameters: Collection[Variable]) -> Support:
         """The extremes of a piecewise monotone function are at its inputs' ends, or at zero."""
         sources, run = list(dict.fromkeys(node.inputs)), kernel(node)
         parts = [self._range(source, parameters) for source in sources]

@@ -1,7 +1,6 @@
 """What PyMC's transforms do. One that is not named here is only ever applied, never read."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -10,9 +9,15 @@ from pymc.distributions import transforms as plain
 from pymc.distributions.continuous import pos_cont_transform, unit_cont_transform
 from pymc.distributions.mixture import MixtureTransformWarning, _BaseMixtureRV
 from pymc.distributions.transforms import _default_transform
+from pymc.logprob.transforms import Transform
+from pytensor.graph.basic import Variable
 
 from pm_mle.autodiff.expressions import distribution, has_dims
+from pm_mle.core.arrays import Array
 from pm_mle.model.parameters.flat_prior import MixedInterval
+
+# One end of an interval: numbers, or a graph.
+type Limit = float | Array | Variable
 
 _RANGES = {"log": (0.0, np.inf), "log_exp_m1": (0.0, np.inf), "logodds": (0.0, 1.0)}
 # A transform is known by its map, since a subclass may keep the name and change the map.
@@ -37,19 +42,19 @@ _KNOWN = {
 }
 
 
-def known_name(step: Any) -> str | None:
+def known_name(step: Transform) -> str | None:
     """The name of a transform whose map is known."""
     return _KNOWN.get(type(step).backward)
 
 
-def steps_of(transform: Any) -> list[Any]:
+def steps_of(transform: Transform | None) -> list[Transform]:
     """A transform as a list, from the natural scale inwards."""
     if isinstance(transform, plain.ChainedTransform):
         return [step for part in transform.transform_list for step in steps_of(part)]
     return [] if transform is None else [transform]
 
 
-def default_steps(rv: Any) -> list[Any]:
+def default_steps(rv: Variable) -> list[Transform]:
     """The transform that a distribution has by default."""
     op = distribution(rv)[0]
     if has_dims(rv):
@@ -65,12 +70,12 @@ def default_steps(rv: Any) -> list[Any]:
         return steps_of(_default_transform(op, rv))
 
 
-def is_interval(step: Any) -> bool:
+def is_interval(step: Transform) -> bool:
     """Whether a transform only confines each element to an interval."""
     return known_name(step) in (*_RANGES, "interval")
 
 
-def limits(step: Any, rv: Any) -> tuple[Any, Any]:
+def limits(step: Transform, rv: Variable) -> tuple[Limit, Limit]:
     """The ends of the interval that a transform confines a variable to, as numbers or graphs."""
     if (name := known_name(step)) in _RANGES:
         return _RANGES[name]
@@ -82,14 +87,14 @@ def limits(step: Any, rv: Any) -> tuple[Any, Any]:
     )
 
 
-def image(steps: list[Any], rv: Any, ends: tuple[Any, Any]) -> tuple[Any, Any]:
+def image(steps: list[Transform], rv: Variable, ends: tuple[Limit, Limit]) -> tuple[Limit, Limit]:
     """Where some interval transforms, one inside the other, take two values."""
     for step in reversed(steps):
         ends = tuple(step.backward(pt.as_tensor(end), *rv.owner.inputs) for end in ends)
     return ends
 
 
-def narrows_support(rv: Any, transform: Any) -> bool:
+def narrows_support(rv: Variable, transform: Transform | None) -> bool:
     """Whether a user's transform confines a variable more than its distribution does."""
     steps, defaults = steps_of(transform), default_steps(rv)
     if has_dims(rv) and not defaults and distribution(rv)[0].name != "normal":

@@ -9,20 +9,27 @@ import scipy.linalg
 
 from pm_mle.core.arrays import Array
 
-# Eigenvalues below these fractions of the largest are rounding error. A root carries twice the
-# digits of the matrix: a tenth-degree polynomial in raw powers reaches 1e-20 and is still regular.
+# Eigenvalues below these fractions of the largest are rounding error. Those of a matrix are
+# accurate to about ε = 2.2e-16 of the largest, and 1e-13 leaves a margin. Those of a root are
+# squared singular values, so its floor is a singular value of 1e-12. A tenth-degree polynomial in
+# raw powers reaches 1e-20 and is still regular.
 _ROOT_FLOOR = 1e-24
 _MATRIX_FLOOR = 1e-13
-# A matrix loses as many digits as its condition number has. The solver's steps can spare more
-# of them than standard errors can.
+# Condition numbers above which `refined` recomputes the small eigenvalues. A condition number of
+# 10ᵏ costs k of a float's 16 digits, so these leave 6 for a step and 9 for a standard error.
 STEP_CONDITION, ERROR_CONDITION = 1e10, 1e7
-# Negative eigenvalues smaller than this come from a not quite zero gradient on a curved ridge.
+# A negative eigenvalue counts as a way down only beyond this fraction of the largest (or of 1, if
+# that is more). Smaller ones come from a not quite zero gradient on a curved ridge.
 NEGATIVE = 1e-7
 
 
 @dataclass(frozen=True)
 class Spectrum:
-    """Eigenvalues of a curvature over the free coordinates, each divided by its scale."""
+    """The decomposition D⁻¹HD⁻¹ = V Λ Vᵀ of a curvature H over the free coordinates.
+
+    D is the diagonal matrix of ``scale``, V is ``vectors`` and Λ holds ``values``. Eigenvalues up
+    to ``floor`` cannot be told from zero.
+    """
 
     values: Array
     # One column for each eigenvalue, with a row for every coordinate; zero where it is not free.
@@ -44,10 +51,11 @@ class Spectrum:
 
     @property
     def whitening(self) -> Array:
-        """Firm directions of unit curvature; times its transpose, a generalised inverse."""
+        """W = D⁻¹V / √Λ over the firm eigenvalues, so WᵀHW = I and WWᵀ is a generalised inverse."""
         return np.asarray(self.directions[:, self.firm] / np.sqrt(self.values[self.firm]))
 
     def components(self, gradient: Array) -> Array:
+        """The slope along each of ``directions``: VᵀD⁻¹g for the gradient g."""
         return np.asarray((gradient / self.scale) @ self.vectors)
 
 
@@ -134,8 +142,9 @@ class Curvature:
 class Rebased(Curvature):
     """``frame.T @ inner @ frame``, where ``inner`` is well conditioned and of any sign.
 
-    The frame takes up the near-dependence of the coordinates, as of the coefficients of a year
-    and its square. This keeps the digits of a root, which an indefinite matrix does not have.
+    The ill-conditioning, such as that between the coefficients of a year and its square, is all in
+    the frame. Products taken through the frame are as accurate as those through a root RᵀR, but
+    this form can also hold a matrix with negative eigenvalues, which has no root.
     """
 
     def __init__(self, inner: Array, frame: Array) -> None:
@@ -157,6 +166,8 @@ class Rebased(Curvature):
         if not free.any() or plain.values[0] < -NEGATIVE * max(1.0, plain.values[-1]):
             # At a saddle, the way down matters more than the small eigenvalues.
             return plain
+        # With frame = QT and Qᵀ inner Q = V Λ Vᵀ, the matrix is TᵀV Λ VᵀT. Any negative eigenvalue
+        # is negligible here, so √|Λ| VᵀT serves as a root.
         orthonormal, triangle = np.linalg.qr(self._frame[:, free])
         values, vectors = np.linalg.eigh(orthonormal.T @ self._inner @ orthonormal)
         root = np.zeros((len(values), len(free)))
@@ -177,14 +188,19 @@ def refined(
         return curvature
     used = curvature.norms > 0
     spectrum = curvature.spectrum(used)
+    # 1e-300 avoids dividing by zero if all the eigenvalues are zero.
     sizes = np.abs(spectrum.values) / np.abs(spectrum.values).max(initial=1e-300)
     if sizes.min(initial=1) > 1 / condition or curvature.matrix[~used].any():
         return curvature
     weak = sizes < 1 / ERROR_CONDITION
+    # In the basis B of eigenvectors divided by √|λ|, BᵀHB should be diagonal with entries ±1. The
+    # rows and columns of the weak eigenvalues are replaced by what ``product`` gives.
     lengths = np.sqrt(np.maximum(np.abs(spectrum.values), spectrum.floor))
     basis = spectrum.directions / lengths
     inner, columns = np.diag(np.sign(spectrum.values)), basis.T @ product(basis[:, weak])
     inner[:, weak], inner[weak] = columns, columns.T
+    # The basis has magnified eigenvalues at the matrix's floor to 1, so an entry below this ratio
+    # is below the root's floor too. Those directions have no curvature to recover.
     flat = np.abs(columns[weak]).max() < _ROOT_FLOOR / _MATRIX_FLOOR
     if flat or not np.isfinite(inner).all():
         return curvature
@@ -192,6 +208,7 @@ def refined(
 
 
 def _svd(matrix: Array) -> tuple[Array, Array]:
+    """The singular values, and a square matrix of right singular vectors as rows."""
     full = matrix.shape[0] < matrix.shape[1]
     try:
         return np.linalg.svd(matrix, full_matrices=full)[1:]

@@ -6,8 +6,11 @@ from pm_mle.core.arrays import Array
 from pm_mle.solver.curvature import Curvature
 from pm_mle.solver.objective import Box, Objective, Quadratic
 
-# The step, as a fraction of the distance over which the value changes by one unit.
+# The step of a difference, as a fraction of √unit. Along a direction of unit curvature, that is
+# roughly the distance over which the value changes by one unit.
 _STEP = 1e-5
+# A Hessian is symmetric, so any asymmetry is error of the differences. The whitened Hessian is of
+# order one, which makes this an error of about 1%.
 _MAX_ASYMMETRY = 1e-2
 
 
@@ -20,11 +23,16 @@ def whitened_hessian(
     *,
     central: bool = False,
 ) -> Array | None:
-    """Difference the gradient along directions of about unit curvature, so units cannot matter.
+    """BᵀHB for the Hessian H and the columns B of ``basis``, by differences of the gradient g.
 
-    The result is None where the differences cannot be trusted: amid rounding error, or where the
-    objective is far from smooth.
+    For a column b and a step h, BᵀHb ≈ Bᵀ(g(x + hb) - g(x)) / h, or with ``central`` Bᵀ(g(x + hb) -
+    g(x - hb)) / 2h. The columns should have about unit curvature, so that one step suits them all,
+    whatever the units of the coordinates.
+
+    The result is None where the differences cannot be trusted: amid rounding error, where a step
+    leaves the box, or where the objective is far from smooth.
     """
+    # A step of 1e5 blurs keeps the rounding error of a difference to about 1e-5 of its size.
     step = max(_STEP * np.sqrt(local.unit), 1e5 * local.blur(point))
     if not basis.size or not 0 < step**2 <= local.unit:
         return None
@@ -35,6 +43,7 @@ def whitened_hessian(
         if (box.clip(moved) != moved)[moves].any():
             return np.full(basis.shape[1], np.nan)
         value, gradient = objective.gradient(moved)
+        # 0 * value is NaN where the value is not finite, which fails the test of symmetry below.
         return np.asarray(gradient[moves] @ basis[moves] + 0 * value)
 
     here = local.gradient[moves] @ basis[moves]
@@ -55,6 +64,8 @@ def full_curvature(
     spectrum = local.curvature.spectrum(inside)
     if (whitened := whitened_hessian(objective, box, point, local, spectrum.whitening)) is None:
         return None
+    # With BᵀHB = V Λ Vᵀ and U the left inverse of B, H = RᵀΛR for the rows R = VᵀU. If every
+    # eigenvalue is positive, √Λ R is a root of H, which keeps more digits.
     values, vectors = np.linalg.eigh(whitened)
     firm = spectrum.firm
     unwhitening = (spectrum.vectors[:, firm] * np.sqrt(spectrum.values[firm])).T * spectrum.scale

@@ -1,4 +1,4 @@
-"""What the solver asks of a function, and what it answers."""
+"""The interface between the solver and the function that it minimises."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,14 +13,15 @@ from pm_mle.solver.curvature import Curvature
 
 @dataclass(frozen=True)
 class Quadratic:
-    """A function near one point."""
+    """The expansion f(x + s) ≈ value + gᵀs + sᵀHs / 2, with gradient g and curvature H at x."""
 
     value: float
     gradient: Array
     curvature: Curvature
     # The number of terms in the sum that the value is.
     terms: int
-    # The size of a change in value that matters. Tolerances are fractions of it.
+    # The size of a change in value that matters: 1 for a negative log-likelihood, and the residual
+    # variance for half a sum of squares. Tolerances are fractions of it.
     unit: float = 1.0
     # For a sum of squares, the norm of the rounding error in the residuals.
     rounding: float = 0.0
@@ -40,13 +41,24 @@ class Quadratic:
         )
 
     def blur(self, point: Array) -> float:
-        """The distance, in the curvature's metric, that floating point cannot resolve."""
+        """The distance that floating point cannot resolve, with a step s measured as √(sᵀHs).
+
+        Rounding moves each coordinate by up to ε|xᵢ|, which adds up to at most ε Σ √Hᵢᵢ |xᵢ|. The
+        rounding error of the residuals comes on top.
+        """
         blur = self.rounding + EPS * (self.curvature.norms @ np.abs(point))
-        # Terms that cancel to half their digits are a wild point, not a limit of precision.
+        # 1e8 is about 1/√ε. A blur that far above the residuals' rounding means that terms cancel
+        # to half their digits, which marks a bad point and must not loosen the tolerances. Without
+        # residuals, the cap of 1e100 only keeps the square of the blur finite.
         return float(min(blur, 1e8 * self.rounding or 1e100))
 
     def noise(self, point: Array) -> float:
-        """The rounding error of the value."""
+        """The rounding error of the value.
+
+        For half a sum of squares, the residuals r have the norm √(terms × unit), and an error δ in
+        them changes the value by at most δ|r| + δ²/2. Here δ is the blur. Storing the value adds
+        ε|value|, and the factor 4 is a margin.
+        """
         blur, size = self.blur(point), float(np.sqrt(self.terms * self.unit))
         return 4 * (EPS * abs(self.value) + blur * (size + blur)) + self.roughness
 
@@ -92,6 +104,7 @@ class Box:
         return np.asarray(outward | ~self.movable)
 
     def pin(self, which: Array, point: Array) -> "Box":
+        """The same box, with some coordinates held at their values in ``point``."""
         return Box(np.where(which, point, self.lower), np.where(which, point, self.upper))
 
 

@@ -1,5 +1,12 @@
 """The trust-region iteration.
 
+Each step s minimises the quadratic model gᵀs + sᵀHs / 2 subject to |Ds| ≤ radius, where g is the
+gradient, H the curvature and D a scale for each coordinate. The radius grows or shrinks with the
+ratio of the actual decrease to the predicted one.
+
+Progress is measured by the decrement gᵀH⁻¹g, the squared distance to the model's minimum. For a
+negative log-likelihood, √(decrement / unit) is that distance in standard errors.
+
 On a sum of squares this is Levenberg-Marquardt with Moré's (1978) scaling and a second-order
 correction of poor steps, as in Transtrum and Sethna's (2012) geodesic acceleration.
 """
@@ -14,15 +21,20 @@ from pm_mle.solver.differences import full_curvature
 from pm_mle.solver.objective import Box, Objective, Quadratic, Solution, Status
 from pm_mle.solver.subproblem import Subproblem
 
-# Squared distances to the minimum, in the curvature's metric and as fractions of the unit.
+# The next four are decrements, as fractions of the unit. The search has converged below this times
+# the number of terms n, which is 1e-9 √n standard errors from the minimum.
 _TOLERANCE_PER_TERM = 1e-18
-# Nearer than this, values are too noisy to judge a step, and the distance itself judges it.
+# Within 0.001 standard errors, a step is judged by whether it lowers the decrement, since its
+# change in value may be lost in rounding error.
 _ENDGAME = 1e-6
-# Near enough to count as converged when rounding error prevents further progress.
+# If no step helps, the search still counts as converged within 1e-4 standard errors, or within 0.01
+# if the caller gave a tolerance.
 _ACCEPTABLE, _LOOSELY_ACCEPTABLE = 1e-8, 1e-4
-# A remembered scale larger than this many times the present one would look like a flat direction.
+# A remembered scale may be at most this many times the present one. Scaled curvature falls with the
+# square of that ratio, so a much larger one would make the coordinate look flat.
 _MEMORY = 1e4
-# Differencing the Hessian costs one gradient for each coordinate.
+# Differencing the Hessian costs one gradient for each coordinate, so it is not done beyond this
+# many.
 _MAX_DIFFERENCED = 60
 
 
@@ -99,6 +111,8 @@ class _Search:
             if iteration == max_iter:
                 return Solution(self.point, self.own, Status.ITERATION_LIMIT, iteration)
             if not (self._polish(decrement) or self._descend(decrement)):
+                # If the true Hessian more than doubles the decrement, the approximate curvature was
+                # misleading. Try again with the Hessian and a new radius.
                 if self.local is self.own and self._sharpen() > 2 * decrement:
                     self.radius = np.nan
                     continue
@@ -119,25 +133,37 @@ class _Search:
         return decrement <= self._wanted()
 
     def _crawling(self, decrement: float, previous: float) -> bool:
-        """Whether, near the minimum, the present rate would cost more than the Hessian does."""
+        """Whether convergence is so slow that differencing the Hessian would be cheaper.
+
+        Once the decrement is below one unit, its last rate of decrease is extrapolated over 2 + n/2
+        steps, which stand for the cost of the n gradients that the Hessian takes.
+        """
         if not decrement < self.local.unit or np.isinf(previous):
             return False
         steps = 2 + self.box.movable.sum() // 2
         return bool(decrement * min(np.divide(decrement, previous), 1) ** steps > self._wanted())
 
     def _acceptable(self) -> float:
+        """The largest decrement that counts as converged when no step lowers the value.
+
+        It allows for a distance of 8 blurs, since the point cannot be placed closer than about one.
+        """
         acceptable = _LOOSELY_ACCEPTABLE if self.tolerance else _ACCEPTABLE
         # Terms that cancel in the value do so in the gradient too, by about as much per error.
         rough = self.roughness**2 / self.local.unit
         return acceptable * self.local.unit + (8 * self.local.blur(self.point)) ** 2 + rough
 
     def _own_scale(self) -> Array:
-        # Where the curvature has underflowed, the slope still tells a coordinate's size.
+        """Each coordinate's scale at this point: √|Hᵢᵢ|, or a bound from the slope if larger."""
         local = self.local
+        # For half a sum of squares, |gᵢ| ≤ √Hᵢᵢ √(2 value). So |gᵢ| / reach still gives a scale
+        # where the curvature has underflowed, and a quarter of it stays below a sound curvature's.
+        # 1e-300 avoids dividing by zero.
         reach = np.sqrt(2 * max(abs(local.value), local.terms * local.unit, 1e-300))
         return np.asarray(np.maximum(local.curvature.norms, np.abs(local.gradient) / reach / 4))
 
     def _free(self) -> Array:
+        """Which coordinates can move downhill without leaving the box."""
         return ~self.box.blocks(self.point, -self.local.gradient)
 
     def _newton(self) -> Subproblem:
@@ -145,7 +171,10 @@ class _Search:
         return Subproblem.of(self.local, spectrum)
 
     def _sharpen(self) -> float:
-        """Swap an approximate curvature for the Hessian, which is faster and shows saddles."""
+        """Replace an approximate curvature by the differenced Hessian, and return the decrement.
+
+        The Hessian makes the last steps converge faster, and its negative eigenvalues show saddles.
+        """
         if not self.local.exact and self.box.movable.sum() <= _MAX_DIFFERENCED:
             curvature = full_curvature(self.objective, self.box, self.point, self.own)
             usable = curvature if curvature and curvature.finite else self.own.curvature
@@ -161,6 +190,8 @@ class _Search:
         # The last step is too small to alter the curvature, and doubles the correct digits.
         # Where the objective levels off it is not small, and is left out.
         point = self._newton_point()
+        # It is small if no coordinate moves by over 1e-4 of its size. A coordinate near zero fails
+        # that, so 1e-4 of √unit on each scale also passes, provided that the value does not rise.
         small = np.abs(point - self.point) <= 1e-4 * np.abs(self.point)
         tiny = np.abs(point - self.point) * self._own_scale() <= 1e-4 * np.sqrt(self.local.unit)
         if not (small.all() or (tiny.all() and self._no_worse(point))):
@@ -171,7 +202,11 @@ class _Search:
         return self.objective.value(point) <= self.local.value + self.local.noise(self.point)
 
     def _polish(self, decrement: float) -> bool:
-        """Near the minimum, take the Newton step if it shortens the next one."""
+        """Near the minimum, take the Newton step if it lowers the decrement by a fifth or more.
+
+        This applies within `_ENDGAME`, or where the decrement is within ten times the value's
+        rounding error. The value may rise by that error, plus a negligible 1e-10 units.
+        """
         noise = self.local.noise(self.point)
         if not decrement <= _ENDGAME * self.local.unit + 10 * noise:
             return False
@@ -186,11 +221,13 @@ class _Search:
         return False
 
     def _expand(self, point: Array) -> Quadratic:
+        """The objective's expansion at a trial point, which may have landed on a bound."""
         local = self._quadratic(point)
         landed = ~self.box.inside(point) & (point != self.point)
         if local.finite or not (np.isfinite(local.value) and landed.any()):
             return local
-        # A finite value with an infinite slope, as √x has at 0: take the slope just inside.
+        # A finite value with an infinite slope, as √x has at 0: take the slope just inside, 1e-12
+        # of the way back. It is used only if it also leads out of the box.
         inside = self.objective.quadratic(
             np.where(landed, point + 1e-12 * (self.point - point), point)
         )
@@ -207,33 +244,44 @@ class _Search:
         self.scale = own_scale if self.objective.convex else np.maximum(memory, own_scale)
         if np.isnan(self.radius):
             self.radius = self._first_radius(decrement)
+        # Each failure divides the radius by 3 or more, so 100 of them shrink it by over 1e47.
         for _ in range(100):
             step, damping, problem = self._step()
             point = self._project(step)
             predicted = self._predicted(point)
+            # Stop once the predicted decrease is too small to show in the value. An undamped step
+            # is tried even if that decrease is far below the noise.
             if not predicted > EPS * abs(local.value) or (predicted < noise / 100 and damping):
                 break
             trial = self._try(point, eager=self.newton_worked and not damping)
             if not np.isfinite(trial.value) and (point != self.point + step).any():
                 trial = self._try(self._short_of_bounds(step))
                 predicted = self._predicted(trial.point)
+            # A step that gains under 75% of the prediction may have left a curved valley. A Newton
+            # step that gains over 110%, well clear of the noise, may have been too short.
             if local.value - trial.value < 0.75 * predicted:
                 trial = self._corrected(trial, problem, damping)
             elif local.value - trial.value > 1.1 * predicted + 100 * noise and not damping:
                 trial = self._extended(trial)
             ratio = (local.value - trial.value) / predicted if predicted > 0 else -np.inf
             length = float(np.linalg.norm(self.scale * step)) or self.radius
+            # Accept nearly any decrease. The radius becomes half the step if the model was poor
+            # (ratio below 0.25), and allows twice the step if it was good (above 0.7) or undamped.
             if ratio > 1e-4 and (reached := trial.local or self._expand(trial.point)).finite:
                 if ratio < 0.25:
                     self.radius = length / 2
                 elif damping and abs(ratio - 1) < 0.01 and isinstance(local.curvature, Rebased):
-                    # The minimum of a narrow, straight valley is many orders of magnitude away.
+                    # The model is right to 1% in an ill-conditioned valley, whose minimum may be
+                    # orders of magnitude away. Doubling would take many steps to get there.
                     self.radius = max(self.radius, 30 * length)
                 elif ratio > 0.7 or not damping:
                     self.radius = max(self.radius, 2 * length) if damping else 2 * length
+                # After a Newton step within 10% of its prediction, the next will probably be
+                # accepted, so its derivatives are computed together with its value.
                 self.newton_worked = not damping and 0.9 < ratio < 1.1
                 self.point, self.own, self.local = trial.point, reached, reached
                 return True
+            # Shrink faster if the step left the region where the function is defined.
             self.radius = min(self.radius, length) / (3 if np.isfinite(trial.value) else 8)
             self.newton_worked = False
         if (self.scale > 2 * own_scale).any() and decrement > self._acceptable():
@@ -243,6 +291,11 @@ class _Search:
         return False
 
     def _first_radius(self, decrement: float) -> float:
+        """The scaled length of the point or, if that is zero, √(terms × unit).
+
+        A convex objective gets no limit, unless the Newton step predicts an implausible decrease:
+        decrement / 2 above twice the larger of |value| and the number of terms.
+        """
         local = self.local
         if self.objective.convex and decrement <= 4 * max(abs(local.value), local.terms):
             return np.inf
@@ -279,9 +332,11 @@ class _Search:
         return max(clipped, stopped, key=self._predicted)
 
     def _short_of_bounds(self, step: Array) -> Array:
+        """The step, cut to 90% of the way to the first bound, for a function undefined on it."""
         return self.box.clip(self.point + min(1.0, 0.9 * self._room(step).min()) * step)
 
     def _predicted(self, point: Array) -> float:
+        """The decrease that the quadratic model predicts: -(gᵀs + sᵀHs / 2) for the step s."""
         step = point - self.point
         return float(-self.local.gradient @ step - self.local.curvature.along(step) / 2)
 
@@ -292,7 +347,12 @@ class _Search:
         return _Trial(point, value if np.isfinite(value) else np.inf, local)
 
     def _corrected(self, trial: _Trial, problem: Subproblem, damping: float) -> _Trial:
-        """Bend a disappointing step to follow a curved valley."""
+        """Correct a step that gained less than predicted, so that it follows a curved valley.
+
+        The correction is -(H + μD²)⁻¹b, where μ is the damping and b the gradient due to the terms'
+        nonlinearity along the step. As a second-order term, it is trusted only if it is under half
+        as long as the step.
+        """
         if self.local.bend is None or not np.isfinite(trial.value):
             return trial
         step = trial.point - self.point
@@ -302,7 +362,10 @@ class _Search:
         return min(trial, self._try(self.box.clip(trial.point + correction)), key=lambda t: t.value)
 
     def _extended(self, trial: _Trial) -> _Trial:
-        """Lengthen a step that did better than predicted, as steps down an exponential do."""
+        """Lengthen a step that did better than predicted, as steps down an exponential do.
+
+        The step is doubled up to 6 times, as long as each doubling gains more than one unit.
+        """
         for _ in range(6):
             point = 2 * trial.point - self.point
             if (self.box.clip(point) != point).any():

@@ -22,14 +22,23 @@ from pm_mle.solver import minimize
 
 # With more parameters than this, none are profiled unasked.
 MAX_PROFILED = 30
+# A curve spans the interval at this level at least, so that it extends past the usual 95% or 99%.
 _CURVE_PROB = 0.995
+# The points of a curve on each side of the estimate.
 _CURVE_POINTS = 15
+# Checking one interval against the others takes a walk for every parameter, so it is done only up
+# to this many.
 _MAX_CROSS_CHECKED = 12
 _NOTHING, _FAILED = End(np.nan, Side.NONE), End(np.nan, Side.FAILED)
 
 
 def threshold(estimate: Estimate, ci_prob: float) -> float:
-    """The drop in log-likelihood at the ends of an interval."""
+    """The drop in log-likelihood at the ends of an interval.
+
+    It is z² / 2 for the normal critical value z. If σ is estimated from the residuals of n rows,
+    the drop is (n / 2) log(RSS / lowest RSS), and the t test rejects where that ratio reaches 1 +
+    t² / df. So (n / 2) log(1 + t² / df) gives a linear model its exact t interval.
+    """
     squared = quantile(estimate, ci_prob) ** 2
     if estimate.residual is None:
         return squared / 2
@@ -66,6 +75,7 @@ class Profiler:
         self._walks: dict[tuple[int, float], tuple[End, End]] = {}
 
     def _only_sigma(self, index: int) -> bool:
+        """Whether a value depends on the residual σ alone, whose interval needs no walk."""
         scale, gradient = self.estimate.target.one_scale, self.gradients[index]
         return bool(
             scale
@@ -75,9 +85,14 @@ class Profiler:
 
     @cached_property
     def _moderate_point(self) -> Array:
-        """A point almost as good as the limit of a runaway, and near enough to walk back from."""
+        """Where to start a walk if the estimate runs off to infinity.
+
+        The point's likelihood is almost that of the limit, but its coordinates are small enough to
+        walk back from.
+        """
         estimate, target = self.estimate, self.estimate.target
         if estimate.optimum.separation is not None:
+            # The loose tolerance stops the solver once under about 1e-3 is left to gain.
             origin = np.zeros_like(estimate.point)
             point = minimize(target.objective, origin, target.box, 200, tolerance=1e-3).point
         else:
@@ -85,7 +100,10 @@ class Profiler:
         return np.where(target.box.movable, point, estimate.point)
 
     def _ground(self, index: int) -> tuple[Target, Array, float, float]:
-        """What to minimise for one value, from where, its lowest value, and its unit."""
+        """The target for one value's profile, its start, its lowest value and its unit.
+
+        The unit is the change in the objective that equals 1 in log-likelihood.
+        """
         estimate, optimum = self.estimate, self.estimate.optimum
         target, point, lowest, unit = (
             estimate.target,
@@ -124,8 +142,11 @@ class Profiler:
             float(self.function(point)[index]),
             self.gradients[index] @ estimate.model_spread,
         )
+        # With the covariance C = SSᵀ and the value's gradient a, the standard error is |Sᵀa|, and
+        # the point moves by Ca / (aᵀCa) for each unit of the value.
         scale, tangent = float(np.linalg.norm(along)), np.zeros_like(point)
         if not (self.determined[index] and 0 < scale < np.inf):
+            # With no standard error, 5% of the value, of its start or of 1 sizes the first step.
             scale = 0.05 * (
                 abs(value) or abs(float(self.function(coordinates.start)[index])) or 1.0
             )
@@ -180,7 +201,10 @@ class Profiler:
         return (_FAILED, _FAILED) if low.value > centre or high.value < centre else (low, high)
 
     def _parameter_ends(self, ci_prob: float) -> list[End]:
-        """Where every parameter's interval ends, if that is cheap. They check each other."""
+        """The ends of every parameter's interval, if they are cheap to find.
+
+        The point at each end is within the threshold, so every other interval has to cover it.
+        """
         target = self.estimate.target
         if target.width > _MAX_CROSS_CHECKED or target.iteration_cost > MAX_SEARCHED_COST:
             return []
@@ -279,6 +303,8 @@ class Profiler:
         )
         points = [(centre, 0.0)] if self.determined[index] else []
         for direction, end in ((-1, low), (1, high)):
+            # An infinite side is drawn to three times the reach of the finite one, or to half of it
+            # if the value has no estimate.
             last = (
                 end.value
                 if np.isfinite(end.value)

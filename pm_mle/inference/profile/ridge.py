@@ -1,4 +1,13 @@
-"""The highest likelihood at each value of one quantity."""
+"""The profile likelihood: the highest likelihood at each value of one quantity.
+
+The "ridge" is the path of the points that attain it, and a "station" is one of them. At a value v
+of the quantity q::
+
+    drop(v) = max loglik - max {loglik(x) : q(x) = v}
+
+A coordinate is held at v by equal bounds. Any other quantity is drawn to v by a quadratic penalty,
+called a spring. Where the inner maximum is not unique, each local one traces a "branch".
+"""
 
 from dataclasses import dataclass, replace
 
@@ -14,12 +23,18 @@ from pm_mle.likelihoods.penalties import Penalised, Spring
 from pm_mle.likelihoods.predictors import Differentiable
 from pm_mle.solver import Solution, Status, minimize
 
+# The solver's iterations at one station: for a trial that can be repeated with a shorter step, and
+# for a full solve.
 FEW_ITERATIONS, INNER_ITERATIONS = 8, 150
 # A rise in log-likelihood that rounding error does not explain.
 _BETTER = 1e-4
+# How many springs, each with a tenth of the last one's give, are tried before the quantity is taken
+# to be unable to reach a value.
 _STIFFENINGS = 5
+# How many starting points are proposed in a search for another branch. The best two are used.
 _SCREENED = 24
-# In the units of Target.iteration_cost.
+# No other branches are sought if an iteration costs more than this. The unit is that of
+# Target.iteration_cost, about a second.
 MAX_SEARCHED_COST = 0.02
 
 
@@ -64,6 +79,10 @@ class Ridge:
     alternatives: tuple[Array, ...]
 
     def _drop(self, value: float) -> float:
+        """The drop in log-likelihood at a value of the objective.
+
+        With σ re-estimated from n rows, it is (n / 2) log(value / lowest).
+        """
         return (
             self.target.gap(value, self.lowest)
             if self.concentrated
@@ -79,6 +98,7 @@ class Ridge:
         self, value: float, near: Station, tolerance: float, limit: int = INNER_ITERATIONS
     ) -> tuple[Station, bool] | None:
         """The station at a value, or as near as it can be had, and whether the solver converged."""
+        # Start from the linear prediction along the ridge, and failing that from the last point.
         starts = [near.point + near.tangent * (value - near.value), near.point]
         if isinstance(self.quantity, int):
             held = np.arange(len(near.point)) == self.quantity
@@ -99,8 +119,17 @@ class Ridge:
         tolerance: float,
         limit: int,
     ) -> tuple[Station, bool] | None:
-        """Whatever value a spring lets the quantity settle at, the result lies on the profile."""
+        """The station near a value of a quantity q that is not a coordinate.
+
+        It minimises drop + (q - goal)² / (2 give²). The penalty depends on the point only through
+        q, so the result is on the profile even if q misses the value. The minimum is at q = goal -
+        give² × slope, which tells how far past the value to put the goal.
+        """
         step = np.abs(value - near.value)
+        # The width is the change in q that raises the root of the deviance by 1: a local standard
+        # error. A give of 3% of it makes the spring about 1,000 times as stiff as the profile. The
+        # give follows the step instead if that is longer, but is at most 3% of the distance from
+        # the estimate, for which a tenth of the scale is the least that is counted.
         width = near.root / abs(near.slope) if near.root and near.slope else np.inf
         give = 0.03 * np.minimum(
             max(abs(value - self.base.value), 0.1 * self.scale), max(width, step)
@@ -114,6 +143,7 @@ class Ridge:
             if (solution := _solve(target, starts, tolerance, limit)) is None:
                 return None
             station = self._sprung(target, spring, solution)
+            # A miss of under a fifth of the step will do, since the station records its own value.
             if abs(station.value - value) < 0.2 * step or not solution.converged:
                 return station, solution.converged
             give, starts = give / 10, [solution.point]
@@ -122,17 +152,24 @@ class Ridge:
     def _station(
         self, value: float, loss: float, slope: float, point: Array, tangent: Array
     ) -> Station:
+        # With σ re-estimated, the drop (n / 2) log(loss / lowest) has the derivative n / (2 loss).
         unit = 2 * loss / self.target.problem.observations.count if self.concentrated else self.unit
         return Station(
             value, self._drop(loss), slope / unit, point, np.nan_to_num(tangent, posinf=0, neginf=0)
         )
 
     def _pinned(self, target: Target, solution: Solution) -> Station:
+        """The station for a solution with the coordinate held.
+
+        The other coordinates f stay at their optimum if they move by -H_ff⁻¹ H_fq for each unit of
+        the held one, q. That is the tangent, and the profile's slope is the gradient along it.
+        """
         point, local, curvature = solution.point, solution.local, solution.local.curvature
         whitening = curvature.spectrum(target.box.inside(point)).whitening
         own = (np.arange(len(point)) == self.quantity) * 1.0
         tangent = own - whitening @ curvature.between(whitening, own)
-        # What the solver left undone shows in the gradient, and is taken off the value.
+        # One more Newton step would gain gᵀH⁻¹g / 2. Taking that off the value corrects for the
+        # solver's loose tolerance.
         undone = (
             np.square(local.gradient @ whitening).sum() / 2
             if solution.converged and not local.cornered
@@ -148,6 +185,11 @@ class Ridge:
         )
 
     def _sprung(self, target: Target, spring: Spring, solution: Solution) -> Station:
+        """The station for a solution with a spring, whose penalty is left out of the value.
+
+        With a the quantity's gradient, the tangent H⁻¹a / (aᵀH⁻¹a) is the move that changes the
+        quantity by 1 at the least cost in the objective.
+        """
         point, local = solution.point, solution.local
         whitening = local.curvature.spectrum(target.box.inside(point)).whitening
         normal = spring.normal(point) @ whitening
@@ -180,6 +222,8 @@ class Ridge:
         )
         found = []
         for start in (*self.alternatives, *(point for _, point in screened[:2])):
+            # A short, loose solve screens each start. Only one that beats the station by 1e-3,
+            # which is well above what that tolerance leaves undone, is solved in full.
             rough = minimize(target.objective, start, target.box, 20, tolerance=1e-4)
             if self._drop(rough.value) < station.drop - 1e-3:
                 near = replace(
@@ -189,7 +233,11 @@ class Ridge:
         return min((pair[0] for pair in found if pair), key=lambda each: each.drop, default=None)
 
     def better(self, station: Station, direction: int) -> Station | None:
-        """A higher maximum, if the station is on one's slopes: it is above, or climbing again."""
+        """A higher maximum than the fit's, if a free minimisation from the station finds one.
+
+        It is sought only if the station's likelihood is above the fit's, or rises on the way
+        outwards. A convex objective has no other maximum.
+        """
         climbing = direction * station.slope * abs(station.value - self.base.value) < -_BETTER
         if self.target.objective.convex or not (climbing or station.drop < -_BETTER):
             return None

@@ -1,4 +1,12 @@
-"""Walks along a profile to where it crosses a threshold, or to the reason why it never does."""
+"""Finds one end of a profile interval, or the reason why there is none.
+
+The end is where the drop in log-likelihood equals a threshold. The root of the deviance, r = √(2
+drop), is linear in the quantity if the log-likelihood is a parabola, and so suits Newton's method.
+Since dr/dv = slope / r, the step to the goal √(2 threshold) is (goal - r) r / slope.
+
+The walk goes outwards until a station lies beyond the threshold, and then narrows the bracket. A
+step that fails, or gives a station that cannot be trusted, is a "setback" and is halved.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -9,15 +17,19 @@ import numpy as np
 from pm_mle.core.arrays import Array
 from pm_mle.inference.profile.ridge import FEW_ITERATIONS, INNER_ITERATIONS, Ridge, Station
 
-# On the scale of the root of the deviance. A last Newton step squares what is left.
+# How near r must come to its goal. A last Newton step about squares the error that is left.
 _CLOSE = 3e-4
+# Limits on the work for one end: the stations of a walk, and the moves to a higher branch.
 _MAX_STATIONS, _MAX_BRANCHES = 120, 3
-# A root of the deviance this far above its forecast is tried again with a shorter step.
+# A station beyond the threshold whose r exceeds its linear forecast by _SURPRISE may be on a worse
+# branch, and counts as a setback. After _MAX_SETBACKS, such a station is believed. After more than
+# _MAX_REFUSALS setbacks on a level profile, the walk stops.
 _SURPRISE, _MAX_SETBACKS, _MAX_REFUSALS = 0.5, 25, 6
 # A profile that arrives within these multiples of a parabola's slope counts as plain.
 _PARABOLIC = (1 / 3, 3)
-# After this many tenfold steps on the level, the profile is taken never to fall again. It takes
-# two more if it has not fallen at all, since a runaway's walk starts far out on its level.
+# After this many long steps over which the profile stays level, it is taken never to fall again. It
+# takes two more if it has not fallen at all, since the walk for an estimate that runs off to
+# infinity starts far out, where the profile is level anyway.
 _LEVEL_STEPS = 2
 
 
@@ -52,10 +64,13 @@ class Walk:
         # The furthest station inside the interval, the nearest beyond it, and the next start.
         self.inner = self.near = ridge.base
         self.outer: Station | None = None
+        # The first guess is the end of the Wald interval, if the scale is a standard error.
         self.guess = ridge.base.value + direction * self.goal * ridge.scale
+        # The longest step allowed, and the solver's tolerance, which tightens near the end.
         self.stride, self.tolerance = np.inf, 1e-3
         self.level = self.setbacks = self.refusals = 0
-        # Whether the profile has fallen and levelled off. Past that, overflow looks like a wall.
+        # Whether the profile has fallen and levelled off. Far along such a level, a failed step may
+        # be due to overflow and not to a real fall in the likelihood.
         self.plateau = False
 
     def beyond(self, end: End, known: Iterable[Array], *, search: bool) -> End:
@@ -78,6 +93,8 @@ class Walk:
             rival = (
                 ridge.other_branch(end.station) if end.side is Side.SOLVED and end.station else None
             )
+            # Another branch matters only if it is inside the threshold by ten times the accuracy to
+            # which the end was solved.
             if rival is None or rival.root > self.goal - 10 * (_CLOSE + ridge.noise):
                 break
             end = self._resume(rival)
@@ -92,7 +109,8 @@ class Walk:
             if self.direction * (self.inner.value - self.limit) >= 0:
                 return End(self.limit, Side.BOUND, self.inner)
             self.guess = (min if self.direction > 0 else max)(self.guess, self.limit)
-            # A long step that needs many iterations has probably left the ridge.
+            # A long step that needs many iterations has probably left the ridge, so it gets few.
+            # After three setbacks, or near the end, where the tolerance is tight, it gets them all.
             hasty = (
                 self.setbacks < 3
                 and self.tolerance > 1e-6
@@ -107,6 +125,7 @@ class Walk:
                     self.setbacks + 1,
                 )
                 self.refusals += self.plateau
+                # Halving further is pointless once the step is a negligible share of the distance.
                 if self.refusals > _MAX_REFUSALS or self.stride < 1e-10 * (
                     self.ridge.scale + self._distance(self.near)
                 ):
@@ -129,6 +148,7 @@ class Walk:
             return True
         if not converged or self.ridge.target.objective.convex or self.setbacks > _MAX_SETBACKS:
             return converged
+        # dr/dv at the last station. At the estimate it is 0/0, and a parabola's is used.
         rate = near.slope / near.root if near.root > 0 else self.direction / self.ridge.scale
         return bool(station.root < near.root + rate * step + _SURPRISE)
 
@@ -140,15 +160,19 @@ class Walk:
         if self.direction * station.slope > 0 and station.root > 0:
             step = miss * station.root / station.slope
         arrived = abs(miss) < _CLOSE + self.ridge.noise and converged
+        # An end is accepted only from a station that was solved to a tight tolerance.
         if arrived and self.tolerance < 1e-5:
             distance = self._distance(station)
-            # How much steeper or gentler than a parabola the profile arrives.
+            # On a parabola, slope × distance = 2 drop, so this ratio is 1.
             bend = abs(station.slope) * distance / (2 * self.threshold)
+            # A last step of over 1% of the distance means a nearly level profile, and is left out.
             value = station.value + (step if abs(step) < 0.01 * distance else 0)
             return End(value, Side.SOLVED, station, _PARABOLIC[0] < bend < _PARABOLIC[1])
         if miss > 0 and station.blocked and self.outer is None:
             return End(station.value, Side.BOUND, station)
-        # Any tighter, and a nuisance parameter that runs away would be chased into rounding error.
+        # The tolerance is a squared distance, so 1e-3 miss² solves the next station to about 3% of
+        # the present miss. Below 1e-7, a nuisance parameter that runs off to infinity would be
+        # chased into rounding error; a convex objective may go to 1e-12.
         tightest = 1e-12 if self.ridge.target.objective.convex else 1e-7
         self.tolerance, self.stride = (
             float(np.clip(1e-3 * miss**2, tightest, 1e-3)),
@@ -169,9 +193,12 @@ class Walk:
         )
 
     def _narrow(self, outer: Station, newton: float) -> End | None:
+        """Guess inside the bracket: Newton's value if it lies there, and otherwise the middle."""
         low, high = sorted((self.inner.value, outer.value))
         if high - low <= 1e-9 * self._distance(outer) + 4 * np.spacing(abs(high)):
-            # A jump is an end only if nothing else could have been optimised better.
+            # The bracket has closed to 9 digits, or to a few floats, so the profile jumps here.
+            # That is an end only if no other parameter is free, which might have been optimised
+            # better.
             sure = self.ridge.target.width == 1
             return End(
                 self.inner.value if sure else np.nan,
@@ -183,16 +210,23 @@ class Walk:
         return None
 
     def _march(self, station: Station, step: float) -> End | None:
+        """Step outwards while no station is beyond the threshold, unless the profile is level."""
         distance, remaining = self._distance(station), self.threshold - station.drop
+        # The profile is level if, at this slope, the threshold is over 1,000 times the distance
+        # away, and the last step changed the drop by under 1% of what remains.
         flat = (
             abs(station.slope) * distance < 1e-3 * remaining
             and abs(station.drop - self.near.drop) < 1e-2 * remaining
         )
+        # Only a step that more than triples the distance counts as a long one.
         self.level = self.level + (distance > 3 * self._distance(self.near)) if flat else 0
+        # A drop of more than 0.01 counts as having fallen.
         self.plateau = flat and station.drop > 1e-2
         levelled = self.level >= _LEVEL_STEPS + (0 if station.drop > 1e-2 else 2)
+        # At 1e15 times the scale, a change of one scale is about the last digit of the value.
         if np.isinf(self.limit) and (levelled or distance > 1e15 * self.ridge.scale):
             return End(self.limit, Side.INFINITE, station)
+        # The distance grows at most tenfold in a step on the level, and 2.5-fold otherwise.
         length = min(abs(step), (9 if flat else 1.5) * distance, self.stride)
         self.guess, self.near = (
             self.limit if levelled else station.value + self.direction * length,
@@ -201,7 +235,12 @@ class Walk:
         return None
 
     def _stuck(self) -> End:
-        """No step is short enough to take: the walk is at a cliff, or on a level that overflows."""
+        """The end for a walk that has run out of stations, or whose shortest steps still fail.
+
+        On a level profile, the failure is put down to overflow, and the end is the quantity's
+        limit. Within 1e-8 scales of that limit, the end is the limit too. With no other parameter
+        free, the likelihood itself ends at the last station. Anything else has failed.
+        """
         inner = self.inner
         if self.outer is None and (self.level or self.plateau):
             derived = not isinstance(self.ridge.quantity, int) and np.isinf(self.limit)

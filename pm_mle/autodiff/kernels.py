@@ -109,14 +109,14 @@ def _elementwise(node: Apply) -> Kernel | None:
     return lambda *operands: function(*map(np.asarray, operands, dtypes))
 
 
-def _folded(pair: Kernel, *operands: Array) -> Array:
+def _folded(pair: Kernel, *operands: Array | np.generic) -> Array | np.generic:
     return reduce(pair, operands)
 
 
-def _without_overflow(function: Kernel, *operands: Array) -> Array:
+def _without_overflow(function: Kernel, *operands: Array | np.generic) -> Array | np.generic:
     """A product or a power of integers, which would silently wrap around past 64 bits."""
     size = np.abs(function(*(np.asarray(x, dtype=float) for x in operands))).max(initial=0)
-    result: Array = function(*operands)
+    result: Array | np.generic = function(*operands)
     if size >= 2.0**63 and result.dtype.kind != "f":
         raise ModelError(
             f"A product or a power of integers reaches {size:.3g}, which overflows 64 bits. "

@@ -181,7 +181,9 @@ _FIXED_RULES: dict[type, Rule] = {
 }
 
 
-def _elementwise(step: Step, operands: list[Any], output: Array, absorbing: bool) -> Rule:
+def _elementwise(
+    step: Step, operands: list[Any], output: Array | np.generic, absorbing: bool
+) -> Rule:
     op = step.node.op.scalar_op
     if isinstance(op, ps.Switch):
         return lambda tangents: (

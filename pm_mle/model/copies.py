@@ -19,7 +19,7 @@ from pymc.model.fgraph import (
 )
 from pymc.pytensorf import toposort_replace
 from pytensor.compile import SharedVariable
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.xtensor import as_xtensor
 
@@ -44,6 +44,9 @@ from pm_mle.model.parameters.transforms import (
 from pm_mle.model.problem import Problem
 from pm_mle.model.reading import read_problem
 from pm_mle.model.roles import PotentialRoles, parents, shallow_copy
+
+# The copy of each variable and node of a model.
+type _Copies = dict[Variable | Apply, Variable | Apply]
 
 
 def with_flat_priors(
@@ -82,7 +85,7 @@ def with_flat_priors(
         d for d in roles.model.deterministics if set(parents(roles.model, [d])) & set(unused)
     ]
 
-    def edit(fgraph: FunctionGraph, copies: dict[Variable, Variable]) -> None:
+    def edit(fgraph: FunctionGraph, copies: _Copies) -> None:
         flats = [
             (copies[rv], _flattened(problem, rv, copies[rv], starts[rv.name]))
             for rv in roles.parameters
@@ -171,7 +174,7 @@ def as_fitted(problem: Problem) -> pm.Model:
     """A copy of the model with the problem's data in it, and its fixed values held."""
     coordinates = problem.coordinates
 
-    def edit(fgraph: FunctionGraph, copies: dict[Variable, Variable]) -> None:
+    def edit(fgraph: FunctionGraph, copies: _Copies) -> None:
         changes, added = [], []
         for rv in problem.roles.parameters:
             span, copy = problem.parameters.spans[rv.name], copies[rv]
@@ -210,9 +213,7 @@ def as_fitted(problem: Problem) -> pm.Model:
     return model
 
 
-def _edited(
-    problem: Problem, edit: Callable[[FunctionGraph, dict[Variable, Variable]], None]
-) -> pm.Model:
+def _edited(problem: Problem, edit: Callable[[FunctionGraph, _Copies], None]) -> pm.Model:
     source = shallow_copy(problem.roles.model)
     source.rvs_to_initial_values = dict.fromkeys(source.free_RVs)
     fgraph, copies = fgraph_from_model(source)

@@ -9,7 +9,7 @@ from pm_mle.core.findings import Finding, FitWarning
 if TYPE_CHECKING:
     from pm_mle.bayes.comparison import compare_posterior
     from pm_mle.bayes.sampling import sample
-    from pm_mle.builders import bernoulli, gaussian
+    from pm_mle.builders import bernoulli, gaussian, regression
     from pm_mle.comparing import compare_fits, lr_test, score_test
     from pm_mle.fitting import fit
     from pm_mle.inference.bootstrap.result import Bootstrap
@@ -43,6 +43,7 @@ __all__ = [
     "plot_fit",
     "plot_pair",
     "plot_profile",
+    "regression",
     "report",
     "sample",
     "save",
@@ -60,6 +61,7 @@ _HOMES = {
     "compare_posterior": "bayes.comparison",
     "fit": "fitting",
     "gaussian": "builders",
+    "regression": "builders",
     "lr_test": "comparing",
     "load": "storage",
     "save": "storage",

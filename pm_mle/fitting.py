@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import pymc as pm
+from numpy.typing import ArrayLike
 
 from pm_mle.core.errors import checked_seed, require_count
 from pm_mle.core.executors import require_executor
@@ -16,10 +17,12 @@ from pm_mle.distributed.reading import read_partitioned
 from pm_mle.estimation.diagnosis.checks import find
 from pm_mle.estimation.estimate import estimate
 from pm_mle.estimation.target import Target, make_target
-from pm_mle.inference.covariance.choice import check_request, single_cluster, with_covariance
+from pm_mle.inference.covariance.choice import check_request, with_covariance
+from pm_mle.inference.covariance.sandwich import single_cluster
 from pm_mle.inference.influence.influential import influential_rows
 from pm_mle.model.reading import read_problem
 from pm_mle.model.stand_in import is_stand_in
+from pm_mle.model.weights import Weighting
 from pm_mle.result import Fit
 
 
@@ -33,6 +36,8 @@ def fit(
     latent: Iterable[str] | None = None,
     quadrature_points: int = 1,
     penalty: str | Iterable[str] | None = None,
+    freq_weights: str | ArrayLike | None = None,
+    sampling_weights: str | ArrayLike | None = None,
     cov_type: str | None = None,
     clusters: Any = None,
     starts: int | None = None,
@@ -67,6 +72,12 @@ def fit(
         one scalar effect in each group. A linear Gaussian model is exact without.
     penalty
         ``"firth"``, ``"prior"`` for the MAP, or the names of the variables whose priors are kept.
+    freq_weights
+        A column's name, or a whole number for each row: how many observations it stands for. The
+        fit is that of the table with its rows repeated.
+    sampling_weights
+        A column's name, or a number for each row: the inverse of its chance of being in the
+        sample. They imply a sandwich covariance, and only their ratios matter.
     cov_type
         The covariance behind the standard errors: ``"expected"`` or ``"observed"`` information,
         a sandwich from ``"hc0"`` to ``"hc3"``, or ``"cluster"``. The default is the expected
@@ -116,17 +127,23 @@ def fit(
         "penalty": penalty,
         "max_iter": max_iter,
     }
-    target = pose(model, data, posed)
+    weighting = Weighting.of(freq_weights, sampling_weights)
+    target = pose(model, data, posed, weighting)
     found = estimate(
         target, starts, checked_seed(random_seed), executor=executor, progressbar=progressbar
     )
     target.problem.require_in_support(found.point)
     found = with_covariance(found, cov_type, clusters)
-    far_rows = influential_rows(found, partial(pose, model, options=posed))
+    far_rows = influential_rows(found, partial(pose, model, options=posed, weighting=weighting))
     findings = gravest_first(*find(found), *far_rows, *single_cluster(found))
     warn(*(finding for finding in findings if finding.kind is not Kind.ROWS_DROPPED))
     options = plain_options(
-        data, clusters, **posed, cov_type=cov_type, starts=starts, random_seed=random_seed
+        data,
+        {"clusters": clusters, "freq_weights": freq_weights, "sampling_weights": sampling_weights},
+        **posed,
+        cov_type=cov_type,
+        starts=starts,
+        random_seed=random_seed,
     )
     return Fit(found, findings, options)
 
@@ -137,9 +154,11 @@ def reading_arguments(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: options[name] for name in names}
 
 
-def pose(model: pm.Model | None, data: Any, options: Mapping[str, Any]) -> Target:
+def pose(
+    model: pm.Model | None, data: Any, options: Mapping[str, Any], weighting: Weighting | None
+) -> Target:
     """What `fit` maximises, given its arguments."""
-    arguments = reading_arguments(options)
+    arguments: dict[str, Any] = reading_arguments(options) | {"weighting": weighting}
     if is_dask_frame(data) or (data is None and is_stand_in(model)):
         problem = read_partitioned(model, data, **arguments)
     else:

@@ -26,7 +26,8 @@ from pm_mle.inference import criteria, wald
 from pm_mle.inference.approximation import Fitted, approximate, coefficients, covariance_root
 from pm_mle.inference.bootstrap.resampling import simulate
 from pm_mle.inference.bootstrap.result import Bootstrap, bootstrap
-from pm_mle.inference.covariance.choice import single_cluster, with_covariance
+from pm_mle.inference.covariance.choice import with_covariance
+from pm_mle.inference.covariance.sandwich import single_cluster
 from pm_mle.inference.hypotheses import tests as hypotheses
 from pm_mle.inference.hypotheses.goodness import goodness_of_fit
 from pm_mle.inference.influence.leverage import influence
@@ -372,8 +373,9 @@ class Fit:
         scale: str = "response",
         interval: str | None = None,
         ci_prob: float = 0.95,
+        quantile: float | None = None,
     ) -> pd.DataFrame:
-        """Predict the mean of each row: μ, or the probability of a success.
+        """Predict each row's mean before any censoring, or the probability of each outcome.
 
         Parameters
         ----------
@@ -386,14 +388,18 @@ class Fit:
             ``"confidence"`` for the mean, or ``"prediction"`` for a new observation.
         ci_prob
             The level of the interval.
+        quantile
+            Predict this quantile of the response in the place of its mean, as 0.5 does the median.
 
         Returns
         -------
         pandas.DataFrame
             The mean's ``estimate`` and ``std_error``, and any interval's ``conf_low`` and
             ``conf_high``. They are NaN where a value is missing or the fit does not determine them.
+            A response with levels has a column of probabilities for each. With an interval, each of
+            those four names holds such a table.
         """
-        return prediction.predict(self._estimate, data, scale, interval, ci_prob)
+        return prediction.predict(self._estimate, data, scale, interval, ci_prob, quantile)
 
     def simulate(self, draws: int = 1, *, random_seed: int | None = None) -> pd.DataFrame:
         """Draw new responses for the fitted rows, with a column for each draw."""

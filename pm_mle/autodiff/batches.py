@@ -68,6 +68,13 @@ def at_points(function: Function, points: Array) -> list[Array]:
     )
 
 
+def at_rows(function: Function, points: Array) -> Array:
+    """A function's one output, flattened, at each row of ``points``."""
+    (values,), (shape,) = at_points(function, points), function.shapes
+    values = values.reshape(len(points), *[1] * (len(shape) + 1 - values.ndim), *values.shape[1:])
+    return np.broadcast_to(values, (len(points), *shape)).reshape(len(points), -1)
+
+
 def _run(program: Program, inputs: list[Array]) -> list[Any]:
     if len(inputs[0]) == 1:
         return program(*(values[0, ...] for values in inputs))

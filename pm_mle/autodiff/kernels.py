@@ -109,6 +109,11 @@ def _elementwise(node: Apply) -> Kernel | None:
     return lambda *operands: function(*map(np.asarray, operands, dtypes))
 
 
+def is_vectorised(node: Apply) -> bool:
+    """Whether an operation is a NumPy function that takes any shapes that broadcast."""
+    return isinstance(node.op, Elemwise) and _elementwise(node) is not None
+
+
 def _folded(pair: Kernel, *operands: Array | np.generic) -> Array | np.generic:
     return reduce(pair, operands)
 

@@ -21,7 +21,7 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.memo import Memo
 
 # Beyond this, each row's log density has a rounding error of more than 1e-4.
-_MAX_LOG_GAMMA = 5e11
+MAX_LOG_GAMMA = 5e11
 
 
 class LogDensity:
@@ -102,7 +102,7 @@ class LogDensity:
         """The density; NaN where it is rounding error, as Student's t is at ν = 1e16."""
         return (
             float(function.parts(point)[0][0])
-            if function.largest_log_gamma(point) < _MAX_LOG_GAMMA
+            if function.largest_log_gamma(point) < MAX_LOG_GAMMA
             else np.nan
         )
 

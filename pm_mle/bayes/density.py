@@ -7,18 +7,20 @@ import numpy as np
 from pytensor.graph.traversal import ancestors
 from pytensor.scalar.math import GammaLn
 
-from pm_mle.autodiff.batches import at_points
+from pm_mle.autodiff.batches import at_points, at_rows
 from pm_mle.autodiff.functions import Function
 from pm_mle.autodiff.kernels import scalar_op
 from pm_mle.core.arrays import EPS, Array, in_threads, single_threaded_blas
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.likelihoods.families import Binomial, Squares
+from pm_mle.families.terms import Order
 from pm_mle.likelihoods.general import General
 from pm_mle.likelihoods.marginal import Marginal
 from pm_mle.likelihoods.penalties import Penalised
-from pm_mle.likelihoods.predictors import Linear
+from pm_mle.likelihoods.predictors import Differentiable, Linear, Shared
 from pm_mle.likelihoods.regression import Regression
+from pm_mle.likelihoods.rows import InMemory, Summed
 from pm_mle.model.observations import Observations, OneScale
+from pm_mle.model.predictors import Nonlinear
 
 type Losses = Callable[[Array], Array]
 
@@ -67,28 +69,30 @@ def _negated(function: Function, points: Array) -> Array:
 
 def linear_squares(observations: Observations) -> Regression | None:
     """The linear least-squares problem that the likelihood is, apart from any one σ."""
-    regression = (
-        observations.one_scale.squares if observations.one_scale else observations.regression
-    )
-    linear = regression is not None and regression.convex and isinstance(regression.family, Squares)
-    return regression if linear else None
+    squares = observations.squares
+    return squares if squares is not None and squares.convex else None
 
 
 def _likelihood_losses(observations: Observations, centre: Array) -> Losses:
-    regression, scale = observations.regression, observations.one_scale
-    if isinstance(marginal := observations.likelihood, Marginal):
-        return single_threaded_blas()(lambda points: np.array([*map(marginal.value, points)]))
-    if regression is None:
+    likelihood, scale = observations.likelihood, observations.one_scale
+    if isinstance(likelihood, Marginal):
+        return single_threaded_blas()(lambda points: np.array([*map(likelihood.value, points)]))
+    if isinstance(likelihood, Summed):
+        assert isinstance(likelihood.parts, InMemory)
+        each = likelihood.fold(_of_regression, list)
+        return lambda points: np.asarray(sum(losses(points) for losses in each))
+    if not isinstance(likelihood, Regression):
         return _general(observations.functions[0], observations.count)
     if (squares := linear_squares(observations)) is not None:
         parabola = _parabola(squares, centre)
-        return parabola if scale is None else partial(_with_scale, parabola, scale, regression)
-    family, linear = regression.family, regression.linear
-    single = isinstance(family, Binomial) and family.trials is None and family.link.name == "logit"
-    if linear is not None and single:
-        return _logistic(linear, family.response)
-    by_rows = partial(_by_rows, regression, observations.functions)
-    return lambda points: _in_parts(by_rows, points, regression.rows)
+        return parabola if scale is None else partial(_with_scale, parabola, scale, likelihood)
+    return _of_regression(likelihood)
+
+
+def _of_regression(regression: Regression) -> Losses:
+    if regression.linear is not None and (signs := regression.family.logistic_signs) is not None:
+        return _logistic(regression.linear, signs)
+    return lambda points: _in_parts(partial(_by_rows, regression), points, regression.rows)
 
 
 def _general(function: Function, rows: int) -> Losses:
@@ -125,20 +129,28 @@ def _in_parts(work: Losses, points: Array, cells: int) -> Array:
 def _with_scale(squares: Losses, scale: OneScale, whole: Regression, points: Array) -> Array:
     factors = scale.ratio * _in_parts(partial(_first, scale.sigma), points, scale.sigma.work)
     weighting = scale.squares.constant - whole.constant
-    return np.asarray(squares(points) / factors**2 + whole.rows * np.log(factors) + weighting)
+    return np.asarray(squares(points) / factors**2 + whole.count * np.log(factors) + weighting)
 
 
 def _first(function: Function, points: Array) -> Array:
     return at_points(function, points)[0].reshape(len(points), -1)[:, 0].copy()
 
 
-def _by_rows(regression: Regression, functions: list[Function], points: Array) -> Array:
-    count = len(points)
-    predictors = [
-        np.broadcast_to(at_points(f, points)[0], (count, *f.shapes[0])).reshape(count, -1)
-        for f in functions[: len(regression.predictors)]
-    ]
-    return np.asarray(regression.family.terms(predictors, slice(None)).losses.sum(axis=1))
+def _at(predictor: Differentiable, points: Array) -> Array:
+    """A predictor's rows at each point."""
+    if isinstance(predictor, Shared):
+        return _at(predictor.single, points)
+    if isinstance(predictor, Nonlinear):
+        return at_rows(predictor.function, points)
+    assert isinstance(predictor, Linear)
+    design, own = predictor.design, points[:, predictor.columns]
+    values = (design @ own.T).T if predictor.is_sparse else own @ design.T
+    return np.asarray(values if predictor.offset is None else values + predictor.offset)
+
+
+def _by_rows(regression: Regression, points: Array) -> Array:
+    predictors = [_at(predictor, points) for predictor in regression.predictors]
+    return np.asarray(regression.family.terms(predictors, Order.VALUE).losses.sum(axis=1))
 
 
 def _parabola(squares: Regression, centre: Array) -> Losses:
@@ -154,10 +166,10 @@ def _parabola(squares: Regression, centre: Array) -> Losses:
     return losses
 
 
-def _logistic(linear: Linear, response: Array) -> Losses:
+def _logistic(linear: Linear, sides: Array) -> Losses:
     """Sum log(1 + exp(∓η)) as the log of a product, which spares all but one logarithm a tile."""
-    offset = np.zeros(len(response)) if linear.offset is None else linear.offset
-    signs = (1 - 2 * response)[:, None]
+    offset = np.zeros(len(sides)) if linear.offset is None else linear.offset
+    signs = -sides[:, None]
 
     def over(coefficients: list[Array], rows: slice) -> Array:
         design = np.column_stack([np.asarray(linear.design[rows]), offset[rows]]) * signs[rows]
@@ -175,7 +187,7 @@ def _logistic(linear: Linear, response: Array) -> Losses:
     def losses(points: Array) -> Array:
         columns = np.vstack([points[:, linear.columns].T, np.ones(len(points))])
         tiles = [columns[:, first : first + _TILE].copy() for first in range(0, len(points), _TILE)]
-        blocks = [slice(first, first + _TILE) for first in range(0, len(response), _TILE)]
+        blocks = [slice(first, first + _TILE) for first in range(0, len(sides), _TILE)]
         return np.asarray(sum(in_threads(partial(over, tiles), blocks)))
 
     return losses

@@ -13,8 +13,7 @@ from pm_mle.core.errors import ModelError
 from pm_mle.estimation.attempt import attempt, best_of
 from pm_mle.estimation.estimate import Estimate, estimate
 from pm_mle.estimation.starts.points import Restarts
-from pm_mle.estimation.starts.wide import WIDE
-from pm_mle.estimation.target import make_target
+from pm_mle.estimation.target import WIDE, make_target
 from pm_mle.model.parameters.initial import prior_draw
 from pm_mle.model.problem import Problem
 from pm_mle.solver import Solution, minimize

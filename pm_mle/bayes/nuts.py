@@ -8,13 +8,11 @@ import pymc as pm
 import xarray as xr
 from nutpie.compiled_pyfunc import from_pyfunc
 
-from pm_mle.autodiff.analysis.structure import has_corners
 from pm_mle.bayes.draws import divergences
 from pm_mle.bayes.regions import Regions
 from pm_mle.bayes.unbounded import Peak, Unbounded
 from pm_mle.core.arrays import Array, cores, single_threaded_blas
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.likelihoods.predictors import Linear
 from pm_mle.model.parameters.flat_prior import flat_elements
 
 # With fewer cells in the design, Python's share of a gradient costs more than compiling does.
@@ -35,9 +33,9 @@ def gains_by_whitening(regions: Regions) -> bool:
     if target.obstacle or not (regions.peaks and target.mode.optimum.regular):
         return False
     regression = target.problem.observations.regression
-    if regression is None or not isinstance(first := regression.predictors[0], Linear):
+    if regression is None or not (regression.has_linear_f and regression.family.log_concave):
         return False
-    return bool(first.design.size >= _LARGE)
+    return bool(regression.rows * len(regression.location_columns) >= _LARGE)
 
 
 def whitened_nuts(
@@ -118,7 +116,7 @@ def _may_be_level(mode: Estimate) -> bool:
     """Whether a flat prior meets a likelihood that has corners, or a direction with no slope."""
     problem = mode.problem
     flat = any(flat_elements(rv, problem.starts[rv].size).any() for rv in problem.roles.parameters)
-    cornered = any(has_corners(function.program) for function in problem.observations.functions)
+    cornered = problem.observations.has_corners
     return flat and (cornered or (mode.optimum.trouble is None and not mode.optimum.regular))
 
 

@@ -13,7 +13,6 @@ from pm_mle.estimation.diagnosis.checks import find
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.profile.profiler import MAX_PROFILED, Profiler
 from pm_mle.inference.profile.walk import Side
-from pm_mle.likelihoods.predictors import Linear
 from pm_mle.model.parameters.flat_prior import flat_elements
 from pm_mle.model.parameters.transforms import narrows_support
 from pm_mle.model.problem import Problem
@@ -113,10 +112,10 @@ def _by_tails(mode: Estimate, endless: Array) -> dict[str, str]:
 
 
 def _linear(mode: Estimate) -> Array:
-    """The coordinates of a linear predictor of Gaussian or binomial rows."""
+    """The coordinates of a linear f."""
     regression, chosen = mode.problem.row_model.regression, np.zeros(len(mode.point), dtype=bool)
-    if regression is not None and isinstance(regression.predictors[0], Linear):
-        chosen[regression.predictors[0].columns] = True
+    if regression is not None and regression.has_linear_f:
+        chosen[regression.location_columns] = True
     return chosen
 
 

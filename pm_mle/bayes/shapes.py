@@ -79,9 +79,9 @@ def _in_conflict(mode: Estimate) -> bool:
 
 
 def is_linear(problem: Problem) -> bool:
-    """Whether the rows are Gaussian or binomial, with a linear predictor."""
-    observations = problem.observations
-    return observations.regression is not None and observations.functions[0].is_affine
+    """Whether f is linear, and the likelihood log-concave in it."""
+    regression = problem.observations.regression
+    return regression is not None and regression.family.log_concave and regression.has_linear_f
 
 
 def may_have_several_modes(mode: Estimate) -> bool:

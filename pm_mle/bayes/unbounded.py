@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from pm_mle.autodiff.analysis.structure import has_corners
 from pm_mle.autodiff.batches import at_points, has_loops
 from pm_mle.autodiff.functions import Function
 from pm_mle.autodiff.log_density import LogDensity
@@ -17,7 +16,8 @@ from pm_mle.core.arrays import Array, single_threaded_blas
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.latent import marginal_of
 from pm_mle.likelihoods.general import General
-from pm_mle.likelihoods.penalties import Likelihood, Penalised
+from pm_mle.likelihoods.penalties import Penalised
+from pm_mle.likelihoods.protocol import Likelihood
 from pm_mle.model.problem import Problem
 from pm_mle.solver import Box, Curvature, Objective, Quadratic, Status, minimize
 
@@ -223,7 +223,7 @@ class Unbounded:
 
     @cached_property
     def _has_corners(self) -> bool:
-        return any(has_corners(f.program) for f in self.problem.observations.functions)
+        return self.problem.observations.has_corners
 
     def has_valley(self, one: Peak, other: Peak, *, natural: bool = False) -> bool:
         """Whether the density, here or on the natural scale, dips between two peaks."""

@@ -2,25 +2,28 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
+import pymc as pm
 import pytensor.scalar as ps
+import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import applys_between
+from pytensor.tensor import TensorVariable
 
 from pm_mle.autodiff.kernels import scalar_op
 from pm_mle.autodiff.program import Program, evaluate
 from pm_mle.builders.formula.arithmetic import CONSTANTS, to_graph
 from pm_mle.builders.formula.design import Design
 from pm_mle.builders.formula.formula_text import linear_terms, without_offsets
+from pm_mle.builders.formula.packing import Moments
 from pm_mle.builders.formula.syntax import parse, value_names
 from pm_mle.builders.groups.effects import RandomEffects
 from pm_mle.builders.groups.terms import split_group_terms
-from pm_mle.builders.priors import Priors, declare_parameter
+from pm_mle.builders.priors import Priors, Typical, declare_parameter, weak_reach
 from pm_mle.builders.recipe import TableRecipe
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, DataError, FormulaError, listing, suggestion
@@ -39,12 +42,22 @@ _TENSOR_ADVICE = (
 class Mean(Protocol):
     """A predictor whose data the recipe already knows."""
 
-    def declare(self, model: Any, priors: Priors, centre: float, spread: float) -> Any:
-        """Declare the parameters and return the predictor. Weak priors use its typical size."""
+    def declare(
+        self, model: pm.Model, priors: Priors, typical: Typical, levels: Sequence[str] = ("",)
+    ) -> list[TensorVariable]:
+        """Declare the parameters, once for each of some levels, and return the predictors."""
+
+    @property
+    def reach(self) -> float:
+        """How far from zero weak priors let it lie, if it has no intercept."""
+
+
+def _at_level(name: str, level: str) -> str:
+    return f"{name}[{level}]" if level else name
 
 
 class LinearMean:
-    """A design matrix times one vector of coefficients."""
+    """A design matrix times one vector of coefficients, for f or for an auxiliary parameter."""
 
     def __init__(
         self,
@@ -54,24 +67,30 @@ class LinearMean:
         exclude: list[str],
         totals: Sequence[str] = (),
         *,
-        of_sigma: bool = False,
+        auxiliary: tuple[str, str] | None = None,
+        intercept: bool = True,
     ) -> None:
-        prefix = "sigma_" if of_sigma else ""
-        text, terms = (text, []) if of_sigma else split_group_terms(text)
+        """``auxiliary`` has that parameter's name and the name of its coefficients.
+
+        Without ``intercept``, factors are coded as if there were one, and it is left out.
+        """
+        prefix, name = (f"{auxiliary[0]}_", auxiliary[1]) if auxiliary else ("", "beta")
+        text, terms = (text, []) if auxiliary else split_group_terms(text)
         groupings = dict.fromkeys(term.columns for term in terms)
         # A dot stands for the other columns, which the groups and the totals are not among.
         spoken_for = [*totals, *(name for columns in groupings for name in columns)]
         formula = linear_terms(text, table, exclude, recipe.origin, spoken_for)
         # The arithmetic in each offset() of the mean's formula.
         self.offsets: list[str] = []
-        if not of_sigma:
+        if not auxiliary:
             formula, self.offsets = without_offsets(formula)
+        if not intercept:
+            formula = replace(formula, intercept=True)
         self._design = Design(formula, recipe.origin, recipe.has_known_errors)
-        self._bare = not of_sigma
-        self._name = recipe.name("log_sigma" if of_sigma else "beta")
-        self._dim = recipe.name(f"{prefix}term")
-        self._data = recipe.add(f"{prefix}design", self._design, for_mean=not of_sigma)
-        if not of_sigma:
+        self._recipe, self._is_f, self._skipped = recipe, not auxiliary, int(not intercept)
+        self._name, self._dim = recipe.name(name), recipe.name(f"{prefix}term")
+        self._data = recipe.add(f"{prefix}design", self._design, for_mean=self._is_f)
+        if self._is_f:
             recipe.coefficients = self._name
         self._groups = [
             RandomEffects(
@@ -80,17 +99,40 @@ class LinearMean:
             for columns in groupings
         ]
 
-    def declare(self, model: Any, priors: Priors, centre: float, spread: float) -> Any:
-        design = model[self._data]
-        moments = partial(self._design.moments, design.get_value(borrow=True))
-        terms = self._design.terms
-        beta = priors.coefficients(
-            self._name, self._dim, terms, moments, centre, spread, bare=self._bare
+    def _moments(self) -> Moments:
+        whole = self._design.moments(self._recipe.rows.arrays[self._data])
+        return Moments(*(each[self._skipped :] for each in whole))
+
+    @property
+    def reach(self) -> float:
+        return weak_reach(self._moments())
+
+    def declare(
+        self, model: pm.Model, priors: Priors, typical: Typical, levels: Sequence[str] = ("",)
+    ) -> list[TensorVariable]:
+        design, skipped, terms = (
+            model[self._data],
+            self._skipped,
+            self._design.terms[self._skipped :],
         )
-        return sum(
-            (each.declare(model, priors, spread) for each in self._groups),
-            self._design.product(design, beta),
-        )
+        firsts = len(terms) * np.arange(len(levels))
+        if self._is_f and (skipped or levels[0]):
+            self._recipe.places = [()] * skipped + [tuple(firsts + k) for k in range(len(terms))]
+        products = [pt.zeros_like(design[:, 0])] * len(levels)
+        if terms:
+            labels = [_at_level(term, level) for level in levels for term in terms]
+            beta = priors.coefficients(
+                self._name, self._dim, labels, self._moments, typical, len(levels), bare=self._is_f
+            )
+            parts = [beta[first : first + len(terms)] for first in firsts] if levels[1:] else [beta]
+            products = [self._design.product(design, part, skipped) for part in parts]
+        return [
+            sum(
+                (each.declare(model, priors, typical.spread, level) for each in self._groups),
+                product,
+            )
+            for level, product in zip(levels, products, strict=True)
+        ]
 
 
 @dataclass
@@ -137,9 +179,22 @@ class _NonlinearMean:
             name: recipe.add(name, piece, for_mean=True) for name, piece in self._arguments.items()
         }
 
-    def _tensors(self, model: Any) -> dict[str, Any]:
-        parameters = {name: declare_parameter(name, given) for name, given in self._params.items()}
-        return parameters | {column: model[name] for column, name in self._data.items()}
+    reach = 0.0
+
+    def declare(
+        self, model: pm.Model, priors: Priors, typical: Typical, levels: Sequence[str] = ("",)
+    ) -> list[TensorVariable]:
+        columns, graphs = {column: model[name] for column, name in self._data.items()}, []
+        for level in levels:
+            names = {name: _at_level(name, level).replace("/", "_") for name in self._params}
+            own = {
+                name: declare_parameter(names[name], given) for name, given in self._params.items()
+            }
+            graphs.append(self._graph(model, own | columns))
+        return graphs
+
+    def _graph(self, model: pm.Model, tensors: dict[str, TensorVariable]) -> TensorVariable:
+        raise NotImplementedError
 
 
 class ArithmeticMean(_NonlinearMean):
@@ -153,8 +208,7 @@ class ArithmeticMean(_NonlinearMean):
         names = [name for name in value_names(self._tree) if name in known or name not in CONSTANTS]
         super().__init__(names, params, table, recipe, vectors_only=True)
 
-    def declare(self, model: Any, priors: Priors, centre: float, spread: float) -> Any:
-        tensors = self._tensors(model)
+    def _graph(self, model: pm.Model, tensors: dict[str, TensorVariable]) -> TensorVariable:
         if arrays := [name for name in self._params if tensors[name].ndim]:
             raise ArgumentError(
                 f"A formula's parameters are scalars, unlike {listing(arrays)}. Use a callable."
@@ -184,8 +238,7 @@ class CallableMean(_NonlinearMean):
             names += [name for name in params if name not in names]
         super().__init__(names, params, table, recipe, vectors_only=False)
 
-    def declare(self, model: Any, priors: Priors, centre: float, spread: float) -> Any:
-        tensors = self._tensors(model)
+    def _graph(self, model: pm.Model, tensors: dict[str, TensorVariable]) -> TensorVariable:
         try:
             result = self._traced(tensors)
         except Exception as error:

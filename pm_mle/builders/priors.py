@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from pymc.distributions.shape_utils import change_dist_size, rv_size_is_none
+from pymc.distributions.transforms import ordered
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RNGConsumerOp
@@ -23,6 +24,17 @@ from pm_mle.model.parameters.transforms import default_steps, is_interval, limit
 # A weak prior lets one standard deviation of a column move the predictor by about this many of
 # its own, as in Gelman, Hill and Vehtari's (2020) defaults.
 _WEAK_WIDTH = 2.5
+# A weak prior on a shape leaves it free within a factor of about fifty.
+_WEAK_LOG_WIDTH = 2.0
+
+
+class Typical(NamedTuple):
+    """The usual size of a predictor, for weak priors and for starts."""
+
+    centre: float
+    spread: float
+    # Whether zero is out of its range.
+    from_centre: bool = False
 
 
 class Priors:
@@ -53,23 +65,61 @@ class Priors:
             return register(name, prior)
         return pm.Exponential(name, scale=typical) if self._weak else pm.HalfFlat(name)
 
+    def shape(self, name: str, typical: float) -> Any:
+        """Declare a positive parameter that has no units."""
+        if (prior := self._take(name)) is not None:
+            return register(name, prior)
+        return (
+            pm.LogNormal(name, np.log(typical), _WEAK_LOG_WIDTH)
+            if self._weak
+            else pm.HalfFlat(name)
+        )
+
+    def probability(self, name: str) -> Any:
+        """Declare a probability. A flat prior on it is proper, so it is weak too."""
+        prior = self._take(name)
+        return pm.Uniform(name) if prior is None else register(name, prior)
+
+    def thresholds(
+        self, name: str, dim: str, labels: Sequence[str], start: Array, reach: Callable[[], float]
+    ) -> Any:
+        """Declare an increasing vector, which f may move by about ``reach``."""
+        pm.modelcontext(None).add_coord(dim, labels)
+        if (prior := self._take(name)) is not None:
+            # The default start of equal elements would have no density under the transform.
+            return pm.modelcontext(None).register_rv(
+                change_dist_size(prior, len(labels)),
+                name,
+                dims=dim,
+                transform=ordered,
+                initval=start,
+            )
+        own = {"dims": dim, "shape": len(labels), "default_transform": ordered}
+        if self._weak:
+            return pm.Normal(name, start, np.hypot(_WEAK_WIDTH, reach()), **own)
+        return FlatPrior(name, start, **own)
+
     def coefficients(
         self,
         name: str,
         dim: str,
         terms: Sequence[str],
         columns: Callable[[], Moments],
-        centre: float,
-        spread: float,
+        typical: Typical,
+        copies: int,
         *,
         bare: bool,
     ) -> Any:
-        """Declare a vector of coefficients for a predictor with a typical centre and spread."""
+        """Declare a vector of coefficients, which has some copies of a design's columns."""
+        centre, spread, from_centre = typical
         pm.modelcontext(None).add_coord(dim, terms)
         if self._weak:
-            return pm.Normal(name, *_weak(columns(), centre, spread), dims=dim, shape=len(terms))
+            own = np.tile(_weak(columns(), centre, spread), copies)
+            return pm.Normal(name, *own, dims=dim, shape=len(terms))
         labels = [[term] * bare + [f"{name}[{term}]"] for term in terms]
         priors = [self._take(*each) for each in labels]
+        if from_centre and terms[0] == "Intercept" and priors[0] is None:
+            priors[0] = FlatPrior.dist(centre)
         return _vector(name, dim, priors, pm.Flat)
 
     def group_scales(
@@ -100,7 +150,7 @@ class Priors:
         for label in self._named:
             raise ArgumentError(
                 f"priors names {label!r}, which is not a linear formula's parameter or an "
-                f"estimated σ. {suggestion(label, self._offered)}"
+                f"estimated σ or other auxiliary parameter. {suggestion(label, self._offered)}"
             )
 
 
@@ -110,6 +160,11 @@ def _vector(name: str, dim: str, priors: list[Any], default: Any, *arguments: fl
         # With a shape, PyTensor need not work one out from the dimension, which is slow.
         return default(name, *arguments, dims=dim, shape=len(priors))
     return _mixed(name, dim, [default.dist(*arguments) if p is None else p for p in priors])
+
+
+def weak_reach(columns: Moments) -> float:
+    """How far from zero a predictor with no intercept may lie, under weak priors."""
+    return float(np.linalg.norm(_weak(columns, 0, 1)[1] * columns.means))
 
 
 def _weak(columns: Moments, centre: float, spread: float) -> tuple[Array, Array]:

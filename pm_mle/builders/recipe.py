@@ -38,6 +38,10 @@ class TableRecipe:
         self.parameters: tuple[str, ...] = ()
         self.latent: tuple[str, ...] = ()
         self.variables: frozenset[str] = frozenset()
+        self.levels: tuple[Any, ...] = ()
+        self.link: str | None = None
+        # For each column of f's design, the places of its coefficients, unless that is its own.
+        self.places: list[tuple[int, ...]] | None = None
         self._taken = set(reserved)
         self._pieces: dict[str, Piece | Grouping] = {}
         self._of_mean: list[Any] = []
@@ -61,11 +65,27 @@ class TableRecipe:
     @property
     def terms(self) -> dict[str, Term]:
         designs = (piece for piece in self._of_mean if isinstance(piece, Design))
-        return next((design.structure for design in designs), {})
+        terms = next((design.structure for design in designs), {})
+        if (places := self.places) is None:
+            return terms
+        return {
+            name: replace(term, places=tuple(p for column in term.places for p in places[column]))
+            for name, term in terms.items()
+        }
 
     @property
     def covariates(self) -> dict[str, bool]:
         return {name: piece.uses_levels(name) for piece in self._of_mean for name in piece.columns}
+
+    def covariates_of(self, containers: Collection[str]) -> dict[str, bool]:
+        others = (
+            p for name, p in self._pieces.items() if name in containers and isinstance(p, Design)
+        )
+        return self.covariates | {
+            name: piece.uses_levels(name) or self.covariates.get(name, False)
+            for piece in others
+            for name in piece.columns
+        }
 
     @property
     def pieces(self) -> list[Piece | Grouping]:

@@ -6,6 +6,8 @@ from itertools import accumulate
 from pm_mle.core.errors import ArgumentError, DataError, FormulaError, require_count
 
 MAX_COEFFICIENTS = 10_000
+# Of a response. Each row has a curvature for each pair of them.
+MAX_LEVELS = 50
 MAX_DESIGN_CELLS = 2_000_000_000
 MAX_FORMULA_LENGTH = 100_000
 MAX_NESTING = 50

@@ -11,11 +11,11 @@ type Options = dict[str, Any]
 GIVEN = True
 
 
-def plain_options(data: Any, clusters: Any, **others: Any) -> Options:
+def plain_options(data: Any, by_row: dict[str, Any], **others: Any) -> Options:
     """Arguments that ``fit`` has accepted, as text, numbers, lists and dicts."""
     return {
         "data": None if data is None else GIVEN,
-        "clusters": clusters if clusters is None or isinstance(clusters, str) else GIVEN,
+        **{name: v if v is None or isinstance(v, str) else GIVEN for name, v in by_row.items()},
         **{name: plain(value) for name, value in others.items()},
     }
 

@@ -107,6 +107,14 @@ class Recipe(Protocol):
         """Its standardised random effects."""
 
     @property
+    def levels(self) -> tuple[Any, ...]:
+        """The levels of the response, if it has some."""
+
+    @property
+    def link(self) -> str | None:
+        """The link that f was given."""
+
+    @property
     def variables(self) -> frozenset[str]:
         """The names of all that the builder put in the model."""
 
@@ -117,6 +125,9 @@ class Recipe(Protocol):
     @property
     def covariates(self) -> dict[str, bool]:
         """The columns that f uses, each with whether it is used as levels."""
+
+    def covariates_of(self, containers: Collection[str]) -> dict[str, bool]:
+        """The same, with those of any auxiliary formula whose design is among some containers."""
 
     def require_listed_terms(self) -> None:
         """Raise if the formula has a term that would not be rebuilt from a file."""

@@ -52,6 +52,10 @@ class Tally:
     lightest: float = np.inf
     heaviest: float = 0.0
     successes: float = 0.0
+    # The observed scalars, each as often as its frequency or sampling weight says, and of those
+    # weights.
+    weighted_count: float = 0.0
+    weights: Digest = (0, 0)
     # The least and the greatest value of each numeric column.
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
 
@@ -67,7 +71,16 @@ def total(tallies: Sequence[Tally]) -> Tally:
     def each(name: str) -> list[Any]:
         return [getattr(tally, name) for tally in tallies]
 
-    sums = ("rows", "dropped", "terms", "constant", "squared_rounding", "weight", "successes")
+    sums = (
+        "rows",
+        "dropped",
+        "terms",
+        "constant",
+        "squared_rounding",
+        "weight",
+        "successes",
+        "weighted_count",
+    )
     names = dict.fromkeys(name for responses in each("responses") for name in responses)
     ranges: dict[str, tuple[float, float]] = {}
     for name, (low, high) in (item for found in each("ranges") for item in found.items()):
@@ -80,6 +93,7 @@ def total(tallies: Sequence[Tally]) -> Tally:
         kept=_joined(each("kept")),
         responses={n: _joined([r[n] for r in each("responses") if r]) for n in names},
         trials=_joined(each("trials")),
+        weights=_joined(each("weights")),
         lightest=min(each("lightest"), default=np.inf),
         heaviest=max(each("heaviest"), default=0.0),
     )

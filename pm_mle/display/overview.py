@@ -9,11 +9,11 @@ from pm_mle.core.findings import Finding
 from pm_mle.core.text import digits_for
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.approximation import Fitted
-from pm_mle.inference.criteria import aic, bic, loss, observation_count
+from pm_mle.inference.covariance.sandwich import SURVEY
+from pm_mle.inference.criteria import aic, bic, loss, loss_rows, observation_count
 from pm_mle.inference.latent import marginal_of
 from pm_mle.inference.quantities import read_quantity
 from pm_mle.inference.wald import wald_table
-from pm_mle.likelihoods.families import Binomial, Squares
 
 MAX_ROWS = 60
 _LOCATIONS = {"estimate", "conf_low", "conf_high", "mle", "map", "mean", "cred_low", "cred_high"}
@@ -84,6 +84,7 @@ def overview(estimate: Estimate, findings: tuple[Finding, ...]) -> Overview:
     table = estimates_table(estimate)
     notes = [
         *_about_rows(estimate),
+        *_about_responses(estimate),
         *_assumptions(estimate),
     ]
     if (count := len(estimate.values)) > MAX_ROWS:
@@ -96,9 +97,7 @@ def estimates_table(fitted: Fitted) -> pd.DataFrame:
 
 
 def _statistics(estimate: Estimate) -> dict[str, str]:
-    count, observations = observation_count(estimate), estimate.on_sample.problem.observations
-    family = observations.regression.family if observations.regression else None
-    squares = observations.one_scale.squares.family if observations.one_scale else family
+    count, partitioning = observation_count(estimate), estimate.problem.partitioning
     statistics = {
         "observations": "-" if np.isnan(count) else f"{count:,}",
         "parameters": f"{estimate.rank:,}",
@@ -106,13 +105,11 @@ def _statistics(estimate: Estimate) -> dict[str, str]:
         "AIC": number(aic(estimate), 7),
         "BIC": number(bic(estimate), 7),
     }
-    if isinstance(squares, Squares):
-        weighted = squares.precision is not None and np.ptp(squares.precision) > 0
-        if (partitioning := estimate.problem.partitioning) is not None:
-            weighted = partitioning.tally.lightest < partitioning.tally.heaviest
-        statistics[f"{'weighted ' * bool(weighted)}mean squared error"] = number(loss(estimate))
-    elif isinstance(family, Binomial):
-        statistics["mean cross-entropy"] = number(loss(estimate))
+    if (rows := loss_rows(estimate)) is not None and (sizes := rows.family.sizes) is not None:
+        tally = partitioning and partitioning.tally
+        unequal = tally.lightest < tally.heaviest if tally else sizes.min() < sizes.max()
+        weighted = "weighted " * bool(unequal and rows.least_squares)
+        statistics[weighted + rows.family.loss_name] = number(loss(estimate))
     if (residual := estimate.residual) is not None and residual.df > 0 and estimate.information:
         statistics["residual standard error"] = (
             f"{number(_residual_error(estimate))} on {residual.df:,} df"
@@ -152,10 +149,27 @@ def _about_rows(estimate: Estimate) -> list[str]:
 
 
 def _successes(estimate: Estimate) -> list[str]:
-    regression = estimate.problem.row_model.regression
-    if regression is None or not isinstance(family := regression.family, Binomial):
+    family = estimate.problem.at_hand.row_model.family
+    if family is None or family.counts is None or estimate.problem.partitioning:
         return []
-    return [f"Successes: {family.response.sum():,.0f} in {family.counts.sum():,.0f} trials"]
+    successes, trials = family.total(family.response), family.total(family.counts)
+    return [f"Successes: {successes:,.0f} in {trials:,.0f} trials"]
+
+
+def _about_responses(estimate: Estimate) -> list[str]:
+    """What censoring and weights make of the rows."""
+    problem, notes = estimate.problem, []
+    family, weights = problem.at_hand.row_model.family, problem.observations.weights
+    if family is not None and family.is_censored and not problem.partitioning:
+        for name, side in (("left", -1), ("right", 1)):
+            if count := int((family.censoring == side).sum()):
+                notes.append(f"Censored on the {name}: {count:,} of {len(family.response):,} rows")
+    if weights is not None and weights.are_frequencies:
+        counts = problem.observations.count, problem.observations.weighted_count
+        notes.append("Frequency weights: {:,} rows stand for {:,} observations".format(*counts))
+    elif weights is not None:
+        notes.append("Sampling weights: the log-likelihood is weighted, so there is no AIC or BIC")
+    return notes
 
 
 def _assumptions(estimate: Estimate) -> list[str]:
@@ -205,7 +219,9 @@ def _integration(estimate: Estimate) -> list[str]:
 
 
 def _source(estimate: Estimate) -> str:
-    covariance, regression = estimate.covariance, estimate.on_sample.problem.observations.regression
+    covariance, scoring = estimate.covariance, estimate.problem.at_hand.observations.scoring
+    if covariance is not None and covariance.kind == SURVEY:
+        return "the sandwich of a weighted sample"
     if covariance is not None and covariance.kind == "cluster":
         return f"a sandwich over {covariance.df + 1:,.0f} clusters"
     if covariance is not None:
@@ -214,9 +230,9 @@ def _source(estimate: Estimate) -> str:
             if covariance.robust
             else f"the {covariance.kind} information"
         )
-    if estimate.optimum.solution.local.cornered and not regression:
+    if estimate.optimum.solution.local.cornered and not scoring:
         return "the rows' scores, since the maximum is on a corner"
-    return f"the {'expected' if regression else 'observed'} information"
+    return f"the {'expected' if scoring else 'observed'} information"
 
 
 def _reference(estimate: Estimate) -> str:

@@ -13,8 +13,10 @@ from pm_mle.core.partitions import needs_all_rows, with_row_labels
 from pm_mle.core.tally import Tally
 from pm_mle.distributed.independence import require_sum_over_rows
 from pm_mle.distributed.shards import Blueprint, Shards, packed
-from pm_mle.distributed.subsample import survey
-from pm_mle.likelihoods.partitioned import Partitioned, WithScale
+from pm_mle.distributed.subsample import projected, survey
+from pm_mle.likelihoods.one_scale import WithScale
+from pm_mle.likelihoods.regression import Regression
+from pm_mle.likelihoods.rows import Summed
 from pm_mle.model.binding import (
     columns_read,
     index_containers,
@@ -24,9 +26,10 @@ from pm_mle.model.binding import (
 from pm_mle.model.observations import Observations, OneScale
 from pm_mle.model.problem import Partitioning, Problem
 from pm_mle.model.reading import Template, is_current, own_data, read_template
-from pm_mle.model.roles import read_roles
+from pm_mle.model.roles import Roles, read_roles
 from pm_mle.model.scale_factor import LogFactor
 from pm_mle.model.stand_in import unguarded
+from pm_mle.model.weights import Weighting
 
 
 def read_partitioned(model: Any, frame: Any, **arguments: Any) -> Problem:
@@ -40,6 +43,7 @@ def read_partitioned(model: Any, frame: Any, **arguments: Any) -> Problem:
                 "changed since. Build it again, and pass any other rows as data=."
             )
         frame, columns, table = roles.recipe.frame, roles.recipe.columns, roles.recipe.rows.source
+        levels = _levels(roles)
     else:
         columns = columns_read(roles, own, list(frame.columns))
         if not columns:
@@ -47,11 +51,13 @@ def read_partitioned(model: Any, frame: Any, **arguments: Any) -> Problem:
                 "The model has no pm.Data for the columns of a Dask frame to replace. Wrap each "
                 "array that has a value for every row in pm.Data, named after its column."
             )
-        # An index decides which parameters the rows use, so the sample needs each of its values.
-        levels = index_containers(roles, likelihood_graphs(roles))
-        if roles.recipe is not None:
-            levels = {name for name, as_levels in roles.recipe.covariates.items() if as_levels}
-        table = survey(frame, columns, levels)
+        levels, table = _levels(roles), None
+    others: tuple[str, ...] = ()
+    if (weighting := arguments.get("weighting")) is not None:
+        arguments["weighting"] = _over_the_frame(weighting, frame, columns)
+        others, table = (weighting.source,) * (weighting.source not in columns), None
+    if table is None:
+        table = survey(frame, [*columns, *others], levels)
     try:
         sample, template = read_template(model, table, **arguments)
     except DataError as error:
@@ -70,13 +76,40 @@ def read_partitioned(model: Any, frame: Any, **arguments: Any) -> Problem:
     require_sum_over_rows(sample)
     source = packed(template, _own_rows(template))
     size, scale = len(sample.coordinates.start), sample.observations.one_scale
-    shards = Shards(frame, Blueprint(source, tuple(columns), size, _reference(sample, scale)))
+    shards = Shards(
+        frame, Blueprint(source, tuple(columns), size, _reference(sample, scale), others)
+    )
     tally = shards.tally()
-    if scale and scale.squares.family.precision is None and tally.lightest < tally.heaviest:  # type: ignore[union-attr]
+    if (
+        scale
+        and not np.ptp(np.asarray(scale.squares.family.sizes))
+        and tally.lightest < tally.heaviest
+    ):
         scale = weighted(sample)
-        shards = Shards(frame, Blueprint(source, tuple(columns), size, _reference(sample, scale)))
+        shards = Shards(
+            frame, Blueprint(source, tuple(columns), size, _reference(sample, scale), others)
+        )
         tally = shards.tally()
     return partitioned(Partitioning(sample, shards, tally, template), scale)
+
+
+def _levels(roles: Roles) -> set[str]:
+    """The columns that decide which parameters the rows use, so that a sample needs each value."""
+    if (recipe := roles.recipe) is None:
+        return index_containers(roles, likelihood_graphs(roles))
+    return {name for name, as_levels in recipe.covariates.items() if as_levels}
+
+
+def _over_the_frame(weighting: Weighting, frame: Any, columns: list[str]) -> Weighting:
+    """Weights that are read from each partition, and scaled by their mean in all."""
+    if not isinstance(name := weighting.source, str):
+        raise ArgumentError(f"With a Dask frame, {weighting.kind} must name one of its columns.")
+    column = projected(frame, [*columns, name]).dropna()[name]
+    if column.dtype.kind not in "fiub":
+        raise DataError(f"{weighting.kind} ({name!r}) must be numbers, not {column.dtype}.")
+    if not (mean := float(column[column > 0].astype(float).mean().compute())) > 0:
+        raise DataError(f"{weighting.kind} are all zero, so there is nothing to fit.")
+    return replace(weighting, mean=mean)
 
 
 def _unit_point(sample: Problem, scale: OneScale) -> Array:
@@ -140,6 +173,11 @@ class _Counted(Observations):
     """Observations of which only the number is at hand. The functions are those of a sample."""
 
     scalars: int = 0
+    weighted_scalars: int = 0
+
+    @property
+    def weighted_count(self) -> int:
+        return self.weighted_scalars
 
     @property
     def count(self) -> int:
@@ -150,9 +188,15 @@ def partitioned(partitioning: Partitioning, scale: OneScale | None) -> Problem:
     """The problem of all the rows."""
     sample, tally = partitioning.sample, partitioning.tally
     few = sample.observations
-    specimen: Any = scale.squares if scale else few.likelihood
-    whole: Any = Partitioned(
-        partitioning.shards, specimen, tally.terms, tally.constant, tally.squared_rounding**0.5
+    part: Any = scale.squares if scale else few.likelihood
+    counted = tally.count if few.weights is None else round(tally.weighted_count)
+    whole: Any = Summed(
+        partitioning.shards,
+        part if isinstance(part, Regression) else None,
+        tally.terms,
+        tally.terms if few.weights is None else tally.weighted_count,
+        tally.constant,
+        tally.squared_rounding**0.5,
     )
     description = few.description
     if scale is not None:
@@ -162,7 +206,14 @@ def partitioned(partitioning: Partitioning, scale: OneScale | None) -> Problem:
             description = description.removesuffix(", weighted") + ", weighted"
     responses: Any = _Withheld(few.responses, list(few.responses), listed=True)
     observations = _Counted(
-        whole, responses, description, few.functions, scale, scalars=tally.count
+        whole,
+        responses,
+        description,
+        few.functions,
+        scale,
+        weights=few.weights,
+        scalars=tally.count,
+        weighted_scalars=counted,
     )
     data = _Withheld(sample.data, _replaced(partitioning.template, sample.data), listed=False)
     coordinates = replace(sample.coordinates, data=data)

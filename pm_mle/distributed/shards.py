@@ -19,15 +19,15 @@ from pm_mle.core.partitions import Resident, is_dask_frame, over_partitions, wit
 from pm_mle.core.recipe import Rows
 from pm_mle.core.tally import Tally, digest, total
 from pm_mle.distributed.subsample import projected, survey
-from pm_mle.likelihoods.families import Binomial, Squares
-from pm_mle.likelihoods.partitioned import Part, added
+from pm_mle.families.squares import Squares
+from pm_mle.likelihoods.protocol import Combine, Part
 from pm_mle.likelihoods.regression import Regression
+from pm_mle.likelihoods.rows import added
 from pm_mle.model.observations import Observations
 from pm_mle.model.problem import Problem
 from pm_mle.model.reading import Template
+from pm_mle.model.weights import Weights
 from pm_mle.tables.table import Table
-
-type Combine = Callable[[Sequence[Any]], Any]
 
 # A partition is worked through in runs of this size, which bounds the memory that a pass takes.
 _RUN_CELLS = 4_000_000
@@ -74,9 +74,15 @@ class Blueprint:
     coordinates: int
     # If there is one σ, a point and σ's factor there, which put all rows' weights on one scale.
     reference: tuple[Array, float] | None
+    # Columns that the model does not read, such as that of the weights.
+    others: tuple[str, ...] = ()
 
-    def problem(self, rows: Rows) -> Problem:
-        return _unpacked(self.template).on(rows)
+    @property
+    def read(self) -> tuple[str, ...]:
+        return *self.columns, *self.others
+
+    def problem(self, rows: Rows, weights: Weights | None = None) -> Problem:
+        return _unpacked(self.template).on(rows, weights)
 
     def part(self, observations: Observations) -> Part:
         """The likelihood; with one σ, the sum of squares."""
@@ -88,6 +94,7 @@ class Blueprint:
                 likelihood.family.response,
                 None if (precision == 1).all() else precision,
                 up_to_factor=True,
+                weights=likelihood.weights,
             )
             return Regression(family, likelihood.predictors[:1], likelihood.size)
         found: Part = likelihood
@@ -123,7 +130,9 @@ class Blueprint:
             rows = _unpacked(self.template).read(piece)
         observations = self.problem(rows).observations
         part = self.part(observations)
-        return _Run(piece, rows, part, _with_likelihood(tally, observations, part))
+        return _Run(
+            piece, rows, part, _with_likelihood(tally, observations, part), observations.weights
+        )
 
 
 @dataclass(frozen=True)
@@ -133,28 +142,36 @@ class _Run:
     # None if no row is complete.
     part: Part | None
     tally: Tally
+    weights: Weights | None = None
 
 
 def _with_likelihood(tally: Tally, observations: Observations, part: Part) -> Tally:
     responses = {name: digest(values) for name, values in observations.responses.items()}
     tally = replace(tally, responses=responses, terms=part.rows, constant=part.constant)
-    family = getattr(part, "family", None)
-    if isinstance(family, Binomial):
-        weights = family.counts
-        tally = replace(tally, trials=digest(weights), successes=float(family.response.sum()))
-    elif isinstance(family, Squares):
-        weights = np.ones(part.rows) if family.precision is None else family.precision
-        tally = replace(tally, squared_rounding=family.rounding**2)
-    else:
+    if (weights := observations.weights) is not None:
+        count = observations.count * float(weights.values.mean())
+        own = digest(weights.values) if weights.are_frequencies else (0, 0)
+        tally = replace(tally, weighted_count=count, weights=own)
+    if not isinstance(part, Regression) or (sizes := part.family.sizes) is None:
         return tally
-    lightest, heaviest = float(weights.min()), float(weights.max())
-    return replace(tally, weight=float(weights.sum()), lightest=lightest, heaviest=heaviest)
+    family = part.family
+    if family.counts is not None:
+        tally = replace(
+            tally, trials=digest(family.counts), successes=family.total(family.response)
+        )
+    return replace(
+        tally,
+        squared_rounding=family.rounding**2,
+        weight=family.total(sizes),
+        lightest=float(sizes.min()),
+        heaviest=float(sizes.max()),
+    )
 
 
-def _kept(run: _Run) -> tuple[Tally, Part | Rows | None]:
-    if run.part is None or run.part.convex:
+def _kept(run: _Run) -> tuple[Tally, Part | tuple[Rows, Weights | None] | None]:
+    if run.part is None or (isinstance(run.part, Regression) and run.part.affine):
         return run.tally, run.part
-    return run.tally, Rows(run.rows.arrays, None, np.ones(0, dtype=bool))
+    return run.tally, (Rows(run.rows.arrays, None, np.ones(0, dtype=bool)), run.weights)
 
 
 class Shard:
@@ -169,7 +186,7 @@ class Shard:
         self._blueprint, self.tally = blueprint, total([tally for tally, _ in found])
         self._held = [held for _, held in found if held is not None]
         buffers: list[pickle.PickleBuffer] = []
-        rest = pickle.dumps(self._held, protocol=5, buffer_callback=buffers.append)
+        rest = cloudpickle.dumps(self._held, protocol=5, buffer_callback=buffers.append)
         self._bytes = len(rest) + sum(memoryview(buffer).nbytes for buffer in buffers)
 
     def __sizeof__(self) -> int:
@@ -179,8 +196,8 @@ class Shard:
         blueprint = self._blueprint
         for held in self._held:
             yield (
-                blueprint.part(blueprint.problem(held).observations)
-                if isinstance(held, Rows)
+                blueprint.part(blueprint.problem(*held).observations)
+                if isinstance(held, tuple)
                 else held
             )
 
@@ -221,17 +238,17 @@ def _check(blueprint: Blueprint, work: Any, partition: Any, place: int) -> Error
 
 
 class Shards:
-    """The shards of a frame. Implements `pm_mle.likelihoods.partitioned.Parts`."""
+    """The shards of a frame. Implements `pm_mle.likelihoods.rows.Parts`."""
 
     def __init__(self, frame: Any, blueprint: Blueprint) -> None:
         # A shallow copy, since assigning a column changes a Dask frame in place.
         self._frame, self._blueprint = frame.copy(), blueprint
-        self.resident = Resident(projected(frame, blueprint.columns), partial(Shard, blueprint))
+        self.resident = Resident(projected(frame, blueprint.read), partial(Shard, blueprint))
 
     @property
     def frame(self) -> Any:
         """The model's columns of the frame, in the rows that have them all."""
-        return projected(self._frame, self._blueprint.columns).dropna()
+        return projected(self._frame, self._blueprint.read).dropna()
 
     def tally(self) -> Tally:
         whole = total(self.resident.map(_tally))
@@ -243,16 +260,16 @@ class Shards:
 
     def sample(self, others: Sequence[str]) -> Any:
         """A few rows of the model's columns and some others, for which the frame is read again."""
-        return survey(self._frame, [*self._blueprint.columns, *others], ())
+        return survey(self._frame, [*self._blueprint.read, *others], ())
 
     def check(self, work: Callable[[Problem], None]) -> None:
         """Read the frame again, and raise the first error that ``work`` finds in its rows."""
-        frame = projected(self._frame, self._blueprint.columns)
+        frame = projected(self._frame, self._blueprint.read)
         for error in filter(None, over_partitions(frame, partial(_check, self._blueprint, work))):
             raise error
 
     def fold_labelled(self, column: str, work: Callable[[Any, Any], Any], combine: Combine) -> Any:
         """Like `fold`, but ``work`` also gets a column of the frame, which is read again."""
-        frame = projected(self._frame, [*self._blueprint.columns, column])
+        frame = projected(self._frame, [*self._blueprint.read, column])
         task = partial(_fold_labelled, self._blueprint, column, work, combine)
         return _combined(over_partitions(frame, task), combine)

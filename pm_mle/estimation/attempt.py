@@ -15,9 +15,9 @@ from pm_mle.estimation.diagnosis.runaway import exploding
 from pm_mle.estimation.diagnosis.singular import solve_with_groups
 from pm_mle.estimation.information import examine
 from pm_mle.estimation.optimum import Optimum
-from pm_mle.estimation.starts.subsample import confirmed_by_pilot, pilot_target
-from pm_mle.estimation.starts.wide import WIDE, propose, untie
-from pm_mle.estimation.target import Target
+from pm_mle.estimation.starts.subsample import confirmed_by_subsample, subsample_target
+from pm_mle.estimation.starts.wide import propose, untie
+from pm_mle.estimation.target import WIDE, Target
 from pm_mle.solver import Curvature, Quadratic, Solution, Status, minimize, round_corners
 
 # For all that follows a failed first attempt, in the units of Target.iteration_cost.
@@ -28,19 +28,23 @@ NOISY = 1e-2
 _SAME = 1e-5
 # A maximum that rounding error hides is a few Newton steps away. A runaway is not.
 _ROUGH_STEPS = 8
+# Below this many cells in the design, one more pass over it costs nothing that is noticed.
+_SMALL_CELLS = 100_000
 
 
 def attempt(target: Target, start: Array, rng: np.random.Generator, limit: int = 10**9) -> Optimum:
     """Solve from a start, and see what kind of place that leads to."""
     first = start
-    if target.width <= WIDE and (part := pilot_target(target)) is not None:
-        pilot = attempt(part, start, rng, limit)
-        if (optimum := confirmed_by_pilot(target, pilot)) is not None:
+    if not target.is_wide and (part := subsample_target(target)) is not None:
+        proposal = attempt(part, start, rng, limit)
+        if (optimum := confirmed_by_subsample(target, proposal)) is not None:
             return optimum
         start = (
-            min(start, pilot.solution.point, key=target.objective.value) if pilot.regular else start
+            min(start, proposal.solution.point, key=target.objective.value)
+            if proposal.regular
+            else start
         )
-    if target.width > WIDE and np.isfinite(target.objective.value(start)):
+    if target.is_wide and np.isfinite(target.objective.value(start)):
         start, iterations, settled = propose(target, untie(target, start, rng))
         if not settled and target.iteration_cost * target.iterations > RECOVERY_BUDGET:
             value, gradient = target.objective.gradient(start)
@@ -67,11 +71,7 @@ def attempt(target: Target, start: Array, rng: np.random.Generator, limit: int =
     if not solution.converged:
         return Optimum(solution, None, Kind.NOT_CONVERGED)
     optimum = examined(target, off_idle_bounds(target, solution))
-    if (
-        solution.local.cornered
-        and not optimum.regular
-        and target.problem.observations.regression is None
-    ):
+    if solution.local.cornered and not optimum.regular and not target.problem.observations.scoring:
         # Neither the Hessian nor the scores describe this place, so it may be a cliff's edge.
         return Optimum(replace(solution, status=Status.STALLED), None, Kind.NOT_CONVERGED)
     return optimum
@@ -80,8 +80,9 @@ def attempt(target: Target, start: Array, rng: np.random.Generator, limit: int =
 def _with_roughness(target: Target, solution: Solution) -> Solution:
     """Measure the value's rounding error, which a difference of huge log-gammas makes large."""
     point, local = solution.point, solution.local
-    hierarchy = target.problem.hierarchy
-    if target.regression is not None or (hierarchy and hierarchy.pooled.regression):
+    problem = target.problem
+    rows = problem.row_model.regression if problem.hierarchy else target.regression
+    if rows is not None and rows.scoring:
         return solution
     nudges = 1e-12 * np.random.default_rng(0).normal(size=(8, len(point)))
     values = [target.objective.value(target.box.clip(point * (1 + nudge))) for nudge in nudges]
@@ -106,10 +107,19 @@ def past_stall(target: Target, solution: Solution, limit: int) -> Solution:
 
 def examined(target: Target, solution: Solution) -> Optimum:
     """A solution with its information."""
+    whole, local = target.regression, solution.local
     with np.errstate(all="ignore"):
+        small = whole and whole.affine and whole.rows * whole.size < _SMALL_CELLS
+        plain = not (local.cornered or local.roughness or local.rounding)
+        # The solver's last step moves the ninth digit of the curvature.
+        if small and plain and (again := target.objective.quadratic(solution.point)).finite:
+            solution = replace(solution, local=again)
         curvature = target.objective.information(solution.point, solution.local)
     curvature = curvature if curvature.finite else solution.local.curvature
-    return Optimum(solution, examine(target.objective, target.box, solution, curvature))
+    few = target.structure
+    # Where f is linear and not separated, only the other coordinates can lie on a plateau.
+    sound = few.location_columns if few and few.has_linear_f and few.family.smooth else None
+    return Optimum(solution, examine(target.objective, target.box, solution, curvature, sound))
 
 
 def is_exact(optimum: Optimum) -> bool:

@@ -3,7 +3,7 @@
 import pickle
 from concurrent.futures import Executor
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import cloudpickle
 import numpy as np
@@ -14,11 +14,10 @@ from pm_mle.estimation.diagnosis.unusable import refuse_edge_values, unusable_st
 from pm_mle.estimation.information import Information
 from pm_mle.estimation.linear import solve_linear
 from pm_mle.estimation.optimum import Optimum
-from pm_mle.estimation.partitioned import solve_partitioned
 from pm_mle.estimation.scale import collapsed_limit, with_factor
 from pm_mle.estimation.search import search
+from pm_mle.estimation.separation.limit import separated_limit
 from pm_mle.estimation.target import Target
-from pm_mle.likelihoods.partitioned import Partitioned
 from pm_mle.model.problem import Problem
 from pm_mle.model.scale_factor import LogFactor
 from pm_mle.solver import Status
@@ -117,7 +116,7 @@ class Estimate:
             here, there = (
                 LogFactor(scale).jacobian(p)[0, 0] for p in (self.point, self.unbiased_point)
             )
-            fewer = 1.0 if self.robust else np.sqrt(scale.squares.rows / self.residual.df)
+            fewer = 1.0 if self.robust else np.sqrt(scale.squares.count / self.residual.df)
             stretch[scale.coordinate] = fewer * here / there
         return stretch
 
@@ -142,14 +141,6 @@ class Estimate:
         return determined if limits is None else determined & ~np.isinf(limits)
 
     @property
-    def separated_columns(self) -> Array:
-        """The coordinates that a separation is written in."""
-        separation = self.optimum.separation
-        if separation is not None and len(separation.basis) == len(self.point):
-            return np.arange(len(self.point))
-        return self.problem.observations.functions[0].columns
-
-    @property
     def on_sample(self) -> "Estimate":
         """The estimate with rows that are at hand, for what needs the model's graphs and no row."""
         return (
@@ -165,7 +156,7 @@ class Estimate:
         limits, separation = self.optimum.limits, self.optimum.separation
         if separation is not None:
             values[~self.determined] = separation.limits(
-                self.gradients[~self.determined][:, self.separated_columns]
+                self.gradients[~self.determined][:, separation.columns]
             )
             values[~self.determined & (values == 0)] = np.nan
         return values if limits is None else np.where(np.isnan(limits), values, limits)
@@ -187,7 +178,7 @@ class Estimate:
         # The information about log σ is 2n, and σ is orthogonal to the mean.
         own = np.zeros((len(self.point), 1))
         own[scale.coordinate] = 1 / (
-            np.sqrt(2 * scale.squares.rows) * LogFactor(scale).jacobian(self.point)[0, 0]
+            np.sqrt(2 * scale.squares.count) * LogFactor(scale).jacobian(self.point)[0, 0]
         )
         return np.hstack([spread, own])
 
@@ -237,15 +228,17 @@ def estimate(
     progressbar: bool = False,
 ) -> Estimate:
     """Maximise a target."""
-    regression = target.regression
+    few = target.structure
     with np.errstate(all="ignore"):
-        if regression is not None and regression.convex:
-            optimum = solve_linear(target, regression)
-        elif isinstance(target.objective, Partitioned) and target.objective.convex:
-            optimum = solve_partitioned(target, target.objective)
+        if few is not None and few.convex:
+            optimum = solve_linear(target)
         else:
             rng = np.random.default_rng(random_seed)
-            optimum = search(target, starts, rng, executor=executor, progressbar=progressbar)
+            find = partial(
+                search, starts=starts, rng=rng, executor=executor, progressbar=progressbar
+            )
+            limit = separated_limit(target, find) if few and few.has_linear_f else None
+            optimum = limit or find(target)
         if optimum.solution.status is Status.INVALID_START:
             raise unusable_start(target)
         if optimum.information is None:
@@ -266,9 +259,9 @@ def complete(target: Target, optimum: Optimum) -> Estimate:
 def _with_sigma(target: Target, optimum: Optimum) -> Estimate:
     scale, solution, coordinates = target.one_scale, optimum.solution, target.problem.coordinates
     assert scale is not None
-    rows, box = scale.squares.rows, coordinates.box
+    rows, box = scale.squares.count, coordinates.box
     squares = 2 * solution.value
-    df = rows - _rank(target, optimum)
+    df = round(rows) - _rank(target, optimum)
     exact = np.sqrt(squares) <= 8 * solution.local.blur(solution.point) and optimum.trouble is None
     wanted = np.sqrt(scale.squares.unit(solution.value))
     point = with_factor(scale, box, solution.point, max(wanted, 1e-100))

@@ -59,9 +59,16 @@ def _slack_bounds(box: Box, solution: Solution) -> Array:
 
 
 def examine(
-    objective: Objective, box: Box, solution: Solution, curvature: Curvature
+    objective: Objective,
+    box: Box,
+    solution: Solution,
+    curvature: Curvature,
+    sound: Array | None = None,
 ) -> Information:
-    """Split a curvature. Unless the objective is convex, check it against its values."""
+    """Split a curvature. Unless the objective is convex, check it against its values.
+
+    ``sound`` lists coordinates that need no such check.
+    """
     free = box.inside(solution.point)
     # On a ridge, the solver may have come to rest on a bound only by chance.
     if (slack := _slack_bounds(box, solution) & (curvature.norms > 0)).any():
@@ -70,7 +77,13 @@ def examine(
     bound = box.movable & ~free
     spectrum = curvature.spectrum(free)
     firm, idle = spectrum.firm, np.zeros_like(free)
-    if not objective.convex and not _confirmed(objective, box, solution, spectrum.whitening).all():
+    probes = spectrum.whitening
+    if sound is not None and not objective.convex:
+        # For each other coordinate, the direction in which its own profile sets out.
+        rows = np.delete(probes, sound, axis=0)
+        rows = rows[rows.any(axis=1)]
+        probes = probes @ (rows / np.linalg.norm(rows, axis=1, keepdims=True)).T
+    if not objective.convex and not _confirmed(objective, box, solution, probes).all():
         # A coordinate whose influence has faded spoils every direction that it has a part in.
         active = free & (curvature.norms > 0)
         alone = np.eye(len(free))[:, active] / curvature.norms[active]

@@ -4,8 +4,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from pm_mle.core.arrays import Array
-from pm_mle.likelihoods.families import Squares
-from pm_mle.likelihoods.regression import Regression
+from pm_mle.likelihoods.regression import matching
 from pm_mle.model.observations import OneScale
 from pm_mle.model.scale_factor import LogFactor
 from pm_mle.solver import Box, minimize
@@ -20,7 +19,7 @@ def with_factor(scale: OneScale, box: Box, point: Array, factor: float) -> Array
     guesses = [np.where(own, guess, point) for guess in guesses]
     if scale.factor(guesses[0]) == factor:
         return guesses[0]
-    match = Regression(Squares(np.log([factor]), None), [LogFactor(scale)], len(point))
+    match = matching(np.log([factor]), LogFactor(scale), len(point))
     with np.errstate(all="ignore"):
         start = min(guesses, key=lambda g: (not box.inside(g)[own].all(), match.value(g)))
     found = minimize(match, start, box.pin(~own, point), 1000).point

@@ -20,10 +20,9 @@ from pm_mle.estimation.attempt import (
 from pm_mle.estimation.diagnosis.irregular import diagnose
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.starts.points import Restarts, first_start
-from pm_mle.estimation.starts.wide import WIDE
-from pm_mle.estimation.target import Target
-from pm_mle.likelihoods.families import Squares
-from pm_mle.likelihoods.penalties import Likelihood, Penalised
+from pm_mle.estimation.target import WIDE, Target
+from pm_mle.likelihoods.penalties import Penalised
+from pm_mle.likelihoods.protocol import Likelihood
 from pm_mle.likelihoods.regression import Regression
 from pm_mle.solver import Solution, Status
 
@@ -109,10 +108,15 @@ def _first(target: Target, rng: np.random.Generator) -> Array:
     if target.warm is not None:
         return target.start
     if target.problem.partitioning is None:
-        return first_start(target) if target.width <= WIDE else target.start
-    proposal = search(target.proposer, None, rng, progressbar=False)
+        return target.start if target.is_wide else first_start(target)
+    few = (
+        target.proposer
+        if target.structure is None
+        else replace(target.proposer, objective=target.structure)
+    )
+    proposal = search(few, None, rng, progressbar=False)
     if proposal.trouble is not None:
-        return _first(target.proposer, rng)
+        return _first(few, rng)
     return min(proposal.solution.point, target.start, key=target.objective.value)
 
 
@@ -132,13 +136,15 @@ def _afresh(objective: Likelihood) -> Likelihood:
 
 def _explains_little(target: Target, solution: Solution) -> bool:
     """Whether a curve fits little better than a constant, as a wave of the wrong period does."""
-    family = target.regression.family if target.regression else None
-    if not isinstance(family, Squares) or target.width > WIDE:
+    squares = target.regression
+    if squares is None or not squares.least_squares or target.width > WIDE:
         return False
-    excess = family.response - np.average(family.response, weights=family.precision)
-    constant = np.square(excess).sum() if family.precision is None else excess**2 @ family.precision
-    gain = len(excess) / 2 * np.log(constant / max(2 * solution.value, 1e-300))
-    return bool(gain < min(_CLOSE_RIVAL + target.width, len(excess) / 2 * np.log(2)))
+    family, sizes = squares.family, squares.family.sizes
+    assert sizes is not None
+    excess = family.response - family.total(sizes * family.response) / family.total(sizes)
+    constant = family.total(sizes * excess**2)
+    gain = squares.count / 2 * np.log(constant / max(2 * solution.value, 1e-300))
+    return bool(gain < min(_CLOSE_RIVAL + target.width, squares.count / 2 * np.log(2)))
 
 
 def _recover(target: Target, first: Optimum, rng: np.random.Generator) -> list[Optimum]:

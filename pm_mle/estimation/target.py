@@ -6,16 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from pm_mle.autodiff.analysis.structure import has_corners
 from pm_mle.autodiff.log_density import LogDensity
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, ModelError, listing, suggestion
-from pm_mle.likelihoods.families import Binomial, Squares
 from pm_mle.likelihoods.general import General
 from pm_mle.likelihoods.marginal import Marginal
-from pm_mle.likelihoods.partitioned import Partitioned
-from pm_mle.likelihoods.penalties import Jeffreys, Likelihood, Penalised
-from pm_mle.likelihoods.regression import Regression
+from pm_mle.likelihoods.penalties import Jeffreys, Penalised
+from pm_mle.likelihoods.protocol import Likelihood
+from pm_mle.likelihoods.regression import Regression, matching
+from pm_mle.likelihoods.rows import Summed
 from pm_mle.model.densities import log_densities
 from pm_mle.model.observations import Observations, OneScale
 from pm_mle.model.parameters.flat_prior import is_flat
@@ -30,6 +29,8 @@ MAX_ITERATIONS = 1000
 _ATTEMPT_BUDGET = 3.0
 # Models with no more coordinates than this get a full attempt however many rows they have.
 _NARROW = 60
+# With more than this, a decomposition of the curvature costs more than many gradients.
+WIDE = 200
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,17 @@ class Target:
         """The objective, if it is an unpenalised regression."""
         return self.objective if isinstance(self.objective, Regression) else None
 
+    @property
+    def structure(self) -> Regression | None:
+        """The same, or for rows in partitions that of a subsample, which shows what kind it is."""
+        found: Regression | None = getattr(self.objective, "subsample", None)
+        return found
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it has too many coordinates for many exact iterations, as a network has."""
+        return self.width > WIDE and not (self.structure and self.structure.has_linear_f)
+
     @cached_property
     def proposer(self) -> "Target":
         """The target that proposes starts: this one, or for partitioned rows that of a sample."""
@@ -80,9 +92,8 @@ class Target:
     @cached_property
     def has_corners(self) -> bool:
         """Whether the objective may have corners; a penalty may hide some."""
-        functions = self.problem.observations.functions
-        return isinstance(self.objective, Penalised) or any(
-            has_corners(f.program) for f in functions
+        return (
+            isinstance(self.objective, Penalised) or self.problem.at_hand.observations.has_corners
         )
 
     @cached_property
@@ -123,9 +134,9 @@ class Target:
     def gap(self, worse: float, better: float) -> float:
         """The difference in log-likelihood between two values of the objective."""
         objective = self.objective
-        if self.one_scale is not None and isinstance(objective, Regression | Partitioned):
-            floor = objective.unit(0.0) * objective.rows
-            return float(objective.rows / 2 * np.log(max(worse, floor) / max(better, floor)))
+        if self.one_scale is not None and isinstance(objective, Regression | Summed):
+            floor = objective.unit(0.0) * objective.count
+            return float(objective.count / 2 * np.log(max(worse, floor) / max(better, floor)))
         return worse - better
 
 
@@ -162,21 +173,24 @@ def retarget(target: Target, observations: Observations, warm: Array) -> Target:
     return replace(target, problem=problem, objective=objective, one_scale=scale, warm=warm)
 
 
+def takes_firth(regression: Regression) -> bool:
+    """Whether it is a linear regression of proportions, with a link that has no edge."""
+    family = regression.family
+    return bool(regression.linear and family.counts is not None and np.isinf(family.domain).all())
+
+
 def _firth(problem: Problem) -> Jeffreys:
     problem.require_rows_in_memory("Firth's penalty")
     regression = problem.observations.regression
-    family = regression.family if regression else None
-    if (
-        not (regression and regression.linear and isinstance(family, Binomial))
-        or family.link.has_edge
-    ):
+    if regression is None or not takes_firth(regression):
         raise ArgumentError(
             'penalty="firth" is for Bernoulli and binomial models with a linear predictor and a '
             'logit, probit or cloglog link. For other models, use penalty="prior" with proper '
             "priors."
         )
     size = regression.size
-    design = Regression(Squares(family.response, None), regression.predictors, size)
+    design = matching(regression.family.response, regression.predictors[0], size)
+    design = design if regression.weights is None else design.weighted(regression.weights)
     spectrum = design.quadratic(np.zeros(size)).curvature.spectrum(np.ones(size, dtype=bool))
     return Jeffreys(regression, spectrum.whitening)
 

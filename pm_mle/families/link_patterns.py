@@ -1,33 +1,43 @@
 """Recognises the link in the graph of a probability, however it was spelt."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pymc.math import invprobit
 from pytensor.compile.ops import TypeCastingOp
+from pytensor.tensor import TensorVariable
 from pytensor.tensor.shape import SpecifyShape
 
 from pm_mle.autodiff.expressions import literal
 from pm_mle.autodiff.kernels import scalar_op
 from pm_mle.autodiff.program import REARRANGING
 
+INVERSE_LINKS: dict[str, Callable[[TensorVariable], TensorVariable]] = {
+    "logit": pt.sigmoid,
+    "probit": invprobit,
+    "cloglog": lambda eta: -pt.expm1(-pt.exp(eta)),
+    "log": pt.exp,
+    "identity": lambda eta: eta,
+}
 _WRAPPERS = (TypeCastingOp, SpecifyShape)
 
 
-def _unwrapped(variable: Any) -> Any:
+def _unwrapped(variable: TensorVariable) -> TensorVariable:
     while variable.owner and isinstance(variable.owner.op, _WRAPPERS):
         variable = variable.owner.inputs[0]
     return variable
 
 
-def _operation(variable: Any) -> tuple[Any, list[Any]]:
+def _operation(variable: TensorVariable) -> tuple[object, list[TensorVariable]]:
     node = _unwrapped(variable).owner
     return (
         (scalar_op(node.op), [_unwrapped(source) for source in node.inputs]) if node else (None, [])
     )
 
 
-def _peeled(variable: Any) -> tuple[float, float, Any]:
+def _peeled(variable: TensorVariable) -> tuple[float, float, TensorVariable]:
     """``shift``, ``factor`` and ``core`` such that the variable is ``shift + factor * core``."""
     op, operands = _operation(variable)
     if isinstance(op, ps.Neg):
@@ -51,14 +61,14 @@ def _peeled(variable: Any) -> tuple[float, float, Any]:
     return 0.0, 1.0, _unwrapped(variable)
 
 
-def _exponent(variable: Any, shift: float, factor: float) -> Any:
+def _exponent(variable: TensorVariable, shift: float, factor: float) -> TensorVariable | None:
     """``u``, if the variable is ``shift + factor * exp(u)``."""
     *numbers, core = _peeled(variable)
     op, operands = _operation(core)
     return operands[0] if isinstance(op, ps.Exp) and numbers == [shift, factor] else None
 
 
-def _logit_of(core: Any) -> Any:
+def _logit_of(core: TensorVariable) -> TensorVariable | None:
     op, operands = _operation(core)
     if isinstance(op, ps.Sigmoid):
         return operands[0]
@@ -72,7 +82,7 @@ def _logit_of(core: Any) -> Any:
     return below if _exponent(operands[0], 0, 1) is below else None
 
 
-def _match(probability: Any) -> tuple[str, Any] | None:
+def _match(probability: TensorVariable) -> tuple[str, TensorVariable] | None:
     shift, factor, core = _peeled(probability)
     op, operands = _operation(core)
     line = (shift, factor)
@@ -90,8 +100,8 @@ def _match(probability: Any) -> tuple[str, Any] | None:
     return ("log", operands[0]) if isinstance(op, ps.Exp) and line == (0, 1) else None
 
 
-def split_link(probability: Any) -> tuple[str, Any]:
-    """The link's name and the predictor. Anything unrecognised is its own predictor."""
+def split_link(probability: TensorVariable) -> tuple[str, TensorVariable]:
+    """The link's name and the predictor. TensorVariablething unrecognised is its own predictor."""
     node = probability.owner
     if node and isinstance(node.op, (*REARRANGING, *_WRAPPERS)) and len(node.outputs) == 1:
         link, eta = split_link(node.inputs[0])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from pm_mle.core.arrays import Array
+from pm_mle.core.arrays import EPS, Array
 
 # A negative log probability, with its first and second derivatives in the predictor.
 type Loss = tuple[Array, Array, Array]
@@ -37,6 +37,12 @@ class Link:
         loss, slope, _ = self.success(eta)
         return np.asarray(np.where(np.isinf(eta), 0, -slope * np.exp(-loss)))
 
+    def information(self, eta: Array) -> Array:
+        """The expected information of one trial about its predictor: p′² / p(1 - p)."""
+        product = -self.success(eta)[1] * self.failure(eta)[1]
+        # At an edge it is infinite. The cap lets a row that no parameter moves count for nothing.
+        return np.minimum(np.nan_to_num(np.abs(product), nan=0.0), 1 / EPS)
+
     @property
     def has_edge(self) -> bool:
         """Whether a finite predictor can leave the range of probabilities."""
@@ -64,8 +70,8 @@ def _logit_success(eta: Array) -> Loss:
 
 def _probit_success(eta: Array) -> Loss:
     hazard = np.sqrt(2 / np.pi) / special.erfcx(-eta / np.sqrt(2))
-    bend = np.where(eta < -1e4, 1.0, hazard * (hazard + eta))
-    return -special.log_ndtr(eta), -hazard, bend
+    curvature = np.where(eta < -1e4, 1.0, hazard * (hazard + eta))
+    return -special.log_ndtr(eta), -hazard, curvature
 
 
 def _mirrored(loss: Loss) -> Loss:
@@ -80,7 +86,7 @@ def _probit_failure(eta: Array) -> Loss:
     return _mirrored(_probit_success(-eta))
 
 
-def _log1mexp(x: Array) -> Array:
+def log1mexp(x: Array) -> Array:
     """log(1 - exp(-x)), switching formulas where Mächler (2012) does."""
     return np.where(x > np.log(2), np.log1p(-np.exp(-x)), np.log(-np.expm1(-x)))
 
@@ -96,7 +102,7 @@ def _cloglog_inverse(probability: Array) -> Array:
 def _cloglog_success(eta: Array) -> Loss:
     rate = np.exp(np.minimum(eta, 700))
     hazard = 1 / special.exprel(rate)
-    loss = np.where(eta < -37, -eta, -_log1mexp(rate))
+    loss = np.where(eta < -37, -eta, -log1mexp(rate))
     return loss, -hazard, hazard * np.where(rate < 1e-6, rate / 2, hazard + rate - 1)
 
 
@@ -111,7 +117,7 @@ def _log_success(eta: Array) -> Loss:
 
 def _log_failure(eta: Array) -> Loss:
     odds = 1 / np.expm1(-eta)
-    return np.where(eta >= 0, np.inf, -_log1mexp(-eta)), odds, odds * (1 + odds)
+    return np.where(eta >= 0, np.inf, -log1mexp(-eta)), odds, odds * (1 + odds)
 
 
 def _identity_success(eta: Array) -> Loss:

@@ -8,18 +8,21 @@ import numpy as np
 from pm_mle.core.errors import ArgumentError, listing
 from pm_mle.core.findings import Kind
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.likelihoods.families import Binomial, Squares
-from pm_mle.model.problem import Partitioning
+from pm_mle.likelihoods.regression import Regression
 
 
 def observation_count(estimate: Estimate) -> float:
     """Observed scalars; NaN if a Potential adds an unknown number more."""
     problem = estimate.problem
-    return np.nan if problem.roles.likelihood_potentials else problem.observations.count
+    return np.nan if problem.roles.likelihood_potentials else problem.observations.weighted_count
 
 
 def _criterion(estimate: Estimate, per_parameter: float) -> float:
     """-2 log L plus a cost for each parameter; NaN unless L is the likelihood's finite supremum."""
+    weights = estimate.problem.observations.weights
+    if weights is not None and not weights.are_frequencies:
+        # A sum with sampling weights is not the likelihood of any data.
+        return np.nan
     if estimate.target.penalty or estimate.optimum.trouble in (Kind.UNBOUNDED, Kind.NOT_CONVERGED):
         return np.nan
     return float(-2 * estimate.loglik + per_parameter * estimate.rank)
@@ -39,35 +42,30 @@ def corrected_aic(estimate: Estimate) -> float:
     return _criterion(estimate, 2 * count / spare) if spare > 0 else np.nan
 
 
+def loss_rows(estimate: Estimate) -> Regression | None:
+    """The rows at hand, if their family has a loss of its own."""
+    observations = estimate.problem.at_hand.observations
+    rows = observations.squares or observations.regression
+    return rows if rows and rows.family.loss_name else None
+
+
 def loss(estimate: Estimate) -> float:
     """The mean squared error, the mean cross-entropy, or else the mean negative log-likelihood."""
-    if estimate.problem.partitioning is not None:
-        return _partitioned_loss(estimate, estimate.problem.partitioning)
-    observations = estimate.problem.observations
-    regression = (
-        observations.one_scale.squares if observations.one_scale else observations.regression
-    )
-    family = regression.family if regression else None
-    if regression is not None and isinstance(family, Squares):
-        weight = regression.rows if family.precision is None else family.precision.sum()
-        return float(2 * regression.value(estimate.point) / weight)
-    if isinstance(family, Binomial):
-        return float((0.0 - estimate.loglik - family.constant) / family.counts.sum())
-    return -estimate.loglik / observation_count(estimate)
-
-
-def _partitioned_loss(estimate: Estimate, partitioning: Partitioning) -> float:
-    """From what the fit has found, so that it needs no pass over the rows."""
-    tally, scale = partitioning.tally, estimate.problem.observations.one_scale
-    if not tally.weight:
+    problem, rows = estimate.problem, loss_rows(estimate)
+    if rows is None or (sizes := rows.family.sizes) is None:
         return -estimate.loglik / observation_count(estimate)
-    value = 0.0 - estimate.loglik - tally.constant
-    if estimate.target.one_scale is not None:
+    whole: Any = problem.observations.likelihood
+    size = problem.partitioning.tally.weight if problem.partitioning else rows.family.total(sizes)
+    value, scale = 0.0 - estimate.loglik - whole.constant, problem.observations.one_scale
+    if rows.least_squares and problem.partitioning is None:
+        value = rows.value(estimate.point)
+    elif estimate.target.one_scale is not None:
         value = estimate.optimum.solution.value
     elif scale is not None:
+        # This is from what the fit has found, so that it needs no pass over the rows.
         factor = scale.factor(estimate.point)
-        value = (value - tally.terms * np.log(factor)) * factor**2
-    return float(value / tally.weight * (1 if tally.trials[0] else 2))
+        value = (value - scale.squares.count * np.log(factor)) * factor**2
+    return float(value / size * (2 if rows.least_squares else 1))
 
 
 def loglik_at(estimate: Estimate, values: Mapping[str, Any]) -> float:

@@ -1,5 +1,6 @@
 """What a fit says of its latent variables: their modes, and the spread of functions of them."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -95,6 +96,27 @@ def _conditional_variances(
     return np.asarray(variances.clip(0))
 
 
+def _by_novelty(count: int, size: int, unseen: list[Unseen]) -> Iterator[tuple[Array, Array]]:
+    """Sets of rows, each with the effects that for it are new and not the fitted ones."""
+    kinds = np.zeros(count, dtype=int)
+    for place, each in enumerate(unseen):
+        kinds += np.repeat(each.rows.ravel(), count // each.rows.size) << place
+    for kind in np.unique(kinds):
+        new = np.zeros(size, dtype=bool)
+        for place, each in enumerate(unseen):
+            new |= each.effects & bool(kind >> place & 1)
+        yield kinds == kind, new
+
+
+def at_modes(estimate: Estimate, function: Function, unseen: list[Unseen]) -> Array:
+    """A function of the point and the effects, with those of new groups at zero."""
+    modes = _integral(estimate).effects
+    values = np.empty(sum(int(np.prod(shape)) for shape in function.shapes))
+    for here, new in _by_novelty(len(values), len(modes), unseen):
+        values[here] = function(np.r_[estimate.point, modes * ~new])[here]
+    return values
+
+
 def predicted(estimate: Estimate, function: Function, unseen: list[Unseen]) -> tuple[Array, Array]:
     """A function of the point and the effects, and its errors (Kass and Steffey, 1989).
 
@@ -109,16 +131,9 @@ def predicted(estimate: Estimate, function: Function, unseen: list[Unseen]) -> t
         move[:] = (
             (_integral(estimate, step).effects - _integral(estimate, -step).effects) / 2 / _STEP
         )
-    count = sum(int(np.prod(shape)) for shape in function.shapes)
-    kinds = np.zeros(count, dtype=int)
-    for place, each in enumerate(unseen):
-        kinds += np.repeat(each.rows.ravel(), count // each.rows.size) << place
-    values, errors = np.empty((2, count))
-    for kind in np.unique(kinds):
-        new = np.zeros(len(modes), dtype=bool)
-        for place, each in enumerate(unseen):
-            new |= each.effects & bool(kind >> place & 1)
-        both, here = np.r_[estimate.point, modes * ~new], kinds == kind
+    values, errors = np.empty((2, sum(int(np.prod(shape)) for shape in function.shapes)))
+    for here, new in _by_novelty(len(values), len(modes), unseen):
+        both = np.r_[estimate.point, modes * ~new]
         changes = function.jacobian(both, np.vstack([directions, moves * ~new[:, None]]))
         own, idle = (np.square(c).sum(axis=1) for c in np.hsplit(changes, [spread.shape[1]]))
         own += _conditional_variances(estimate, function, both, new)

@@ -1,19 +1,52 @@
-"""Expectations over each row's distribution, on the general path."""
+"""Expectations over each row's distribution, and the scores of other responses."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.model.laws import Responses
+from pm_mle.inference.prediction.linked import fitted_family
+from pm_mle.model.laws import Responses, tanh_sinh, too_many_outcomes
 
 # Values of the responses, each with a weight for each row.
 type Outcomes = Iterator[tuple[Responses, Array]]
 
 _DRAWS = 400
+# The chance that a sum over a discrete response leaves out in each tail.
+_LEFT_OUT = 1e-12
+
+
+def outcomes(estimate: Estimate, name: str) -> Iterator[tuple[Array, Array]]:
+    """Values of a variable and their weights, which sum to an expectation for each row."""
+    fitted = fitted_family(estimate)
+    if fitted is None or fitted[0].is_censored:
+        yield from estimate.problem.laws.outcomes(name, estimate.point)
+        return
+    family, predictors = fitted
+    law, rows = family.law(predictors), len(family.response)
+    if not family.discrete:
+        yield from ((law.ppf(level), np.full(rows, weight)) for level, weight in tanh_sinh())
+        return
+    low, high = law.ppf(_LEFT_OUT), law.ppf(1 - _LEFT_OUT)
+    too_many_outcomes(name, count := int(np.nanmax(high - low)) + 1)
+    below = law.cdf(low - 1)
+    for step in range(count):
+        values = np.minimum(low + step, high)
+        yield values, (reached := law.cdf(values)) - below
+        below = reached
+
+
+def scores_of(estimate: Estimate, responses: Responses, directions: Array) -> Array:
+    """Each row's score along some directions, had it had other responses and counted once."""
+    if (regression := estimate.problem.observations.regression) is None:
+        return estimate.problem.laws.terms(responses).jacobian(estimate.point, directions)
+    (values,) = responses.values()
+    family = replace(regression.family, response=np.ravel(values).astype(float), weights=None)
+    return replace(regression, family=family).scores(estimate.point, directions)
 
 
 def expectation(estimate: Estimate, total: Callable[[Outcomes], Array]) -> Array:
@@ -26,19 +59,21 @@ def expectation(estimate: Estimate, total: Callable[[Outcomes], Array]) -> Array
     if len(laws.responses) == 1:
         (name,) = laws.responses
         with suppress(ModelError):
-            return total(({name: values}, mass) for values, mass in laws.outcomes(name, point))
+            return total(({name: values}, mass) for values, mass in outcomes(estimate, name))
     rng, weight = np.random.default_rng(0), np.full(1, 1 / _DRAWS)
     return total((laws.draw(point, rng), weight) for _ in range(_DRAWS))
 
 
 def variances(estimate: Estimate, means: Array) -> Array:
     """The variance of each row of the one observed variable."""
+    if (fitted := fitted_family(estimate)) is not None:
+        return fitted[0].excess(fitted[1])[1]
 
-    def total(outcomes: Outcomes) -> Array:
+    def total(found: Outcomes) -> Array:
         return np.asarray(
             sum(
                 weights * np.nan_to_num(values - means, posinf=0, neginf=0) ** 2
-                for responses, weights in outcomes
+                for responses, weights in found
                 for values in responses.values()
             )
         )
@@ -52,14 +87,13 @@ def exponential_family_variances(
     """The variances of a generalised linear model's rows; None for any other model.
 
     ``slopes`` are the means' derivatives along directions that hold any dispersion. In such a
-    model, and in no other, the score of a row is linear in its response:
-    (y - μ) μ' / V.
+    model, and in no other, the score of a row is linear in its response: (y - μ) μ' / V.
     """
     laws = estimate.problem.laws
     ((name, observed),) = laws.responses.items()
     steps = np.ones(observed.size) if laws.is_discrete(name) else np.abs(observed.ravel()) / 4
     scores = [
-        laws.terms({name: observed.ravel() + count * steps}).jacobian(estimate.point, directions)
+        scores_of(estimate, {name: observed.ravel() + count * steps}, directions)
         for count in range(3)
     ]
     first, second = np.diff(scores, axis=0)

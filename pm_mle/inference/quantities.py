@@ -174,7 +174,7 @@ def _limits(estimate: Estimate, function: Function, gradients: Array, labels: Ar
     coordinates, separation = estimate.problem.coordinates, estimate.optimum.separation
     require_runaway(estimate.optimum.trouble, labels)
     if separation is not None and function.is_affine:
-        return separation.limits(gradients[:, estimate.separated_columns])
+        return separation.limits(gradients[:, separation.columns])
     return function(coordinates.point_at(estimate.values))
 
 

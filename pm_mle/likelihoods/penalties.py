@@ -1,25 +1,14 @@
 """Terms added to a likelihood: priors, Firth's penalty, and pulls towards a point or a value."""
 
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import numpy as np
 
 from pm_mle.core.arrays import Array, map_blocks, widened
-from pm_mle.likelihoods.families import Binomial
 from pm_mle.likelihoods.predictors import Differentiable
+from pm_mle.likelihoods.protocol import Likelihood
 from pm_mle.likelihoods.regression import Regression
-from pm_mle.solver import Curvature, Objective, Quadratic
-
-
-class Likelihood(Objective, Protocol):
-    """An objective that is a negative log-likelihood, less ``constant``."""
-
-    @property
-    def constant(self) -> float: ...
-
-    def information(self, point: Array, local: Quadratic) -> Curvature:
-        """The curvature that standard errors come from, given the solver's last expansion."""
+from pm_mle.solver import Curvature, Quadratic
 
 
 @dataclass(frozen=True)
@@ -142,13 +131,15 @@ class Jeffreys(_Penalty):
 
     def gradient(self, point: Array) -> tuple[float, Array]:
         family, linear = self.regression.family, self.regression.linear
-        assert isinstance(family, Binomial)
+        link, trials = family.link, family.counts
+        assert link is not None
+        assert trials is not None
         assert linear is not None
         basis = self.basis[linear.columns]
         eta = linear(point)
-        (_, up, up_bend), (_, down, down_bend) = family.link.success(eta), family.link.failure(eta)
-        weight = family.counts * family.information(eta)
-        log_weight_slope = np.where(weight > 0, up_bend / up + down_bend / down, 0)
+        (_, up, up_curvature), (_, down, down_curvature) = link.success(eta), link.failure(eta)
+        weight = trials * link.information(eta) * (1 if family.weights is None else family.weights)
+        log_weight_slope = np.where(weight > 0, up_curvature / up + down_curvature / down, 0)
 
         def whitened(rows: slice, directions: Array) -> Array:
             return np.asarray(linear.design[rows] @ directions * np.sqrt(weight[rows])[:, None])

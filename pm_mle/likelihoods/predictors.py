@@ -8,9 +8,16 @@ import numpy as np
 from pm_mle.core.arrays import Array, map_blocks
 from pm_mle.likelihoods.factored import Factored
 
+# A smaller product is over before threads would have started.
+_THREADED_CELLS = 100_000
+
 
 class Differentiable(Protocol):
-    """A vector-valued function of the solver's point."""
+    """A vector-valued function of the solver's point.
+
+    As a predictor that is not affine, it needs ``hessian(point, weights, directions)`` too: that of
+    ``weights @ self``, or its product with some directions. Only Fisher scoring does without.
+    """
 
     @property
     def columns(self) -> Array:
@@ -38,14 +45,17 @@ class Linear:
     def is_sparse(self) -> bool:
         return isinstance(self.design, Factored)
 
-    def block(self, point: Array, rows: slice) -> Array:
+    def block(self, point: Array, rows: slice | None = None) -> Array:
+        """The values of some rows, or of all, in one product."""
+        if rows is None:
+            values = self.design @ point[self.columns]
+            return np.asarray(values if self.offset is None else values + self.offset)
         values = self.design[rows] @ point[self.columns]
         return np.asarray(values if self.offset is None else values + self.offset[rows])
 
     def __call__(self, point: Array) -> Array:
-        if self.is_sparse:
-            values = self.design @ point[self.columns]
-            return np.asarray(values if self.offset is None else values + self.offset)
+        if self.is_sparse or self.design.size < _THREADED_CELLS:
+            return self.block(point)
         return np.concatenate(map_blocks(lambda rows: self.block(point, rows), *self.design.shape))
 
     def jacobian(self, point: Array) -> Array:
@@ -75,6 +85,41 @@ class Linear:
 
 
 @dataclass(frozen=True)
+class Shared:
+    """One value for all rows, such as a shape parameter. Its Jacobian has one row."""
+
+    single: Differentiable
+    # A value for each row, which only a limit has.
+    offset: Array | None = None
+
+    @property
+    def columns(self) -> Array:
+        return self.single.columns
+
+    def __call__(self, point: Array) -> Array:
+        return self.single(point) if self.offset is None else self.single(point) + self.offset
+
+    def jacobian(self, point: Array) -> Array:
+        return self.single.jacobian(point)
+
+    def pullback(self, point: Array, weights: Array) -> Array:
+        return np.asarray(weights.sum() * self.jacobian(point)[0])
+
+    def hessian(self, point: Array, weights: Array, directions: Array | None) -> Array:
+        single: Any = self.single
+        return np.asarray(single.hessian(point, weights.sum(keepdims=True), directions))
+
+    def on_rows(self, rows: Array | slice) -> Self:
+        return self if self.offset is None else replace(self, offset=self.offset[rows])
+
+    take = on_rows
+
+
+def is_affine(predictor: Differentiable) -> bool:
+    return isinstance(predictor.single if isinstance(predictor, Shared) else predictor, Linear)
+
+
+@dataclass(frozen=True)
 class Selection:
     """Some of a predictor's rows, which may repeat."""
 
@@ -91,6 +136,13 @@ class Selection:
     def jacobian(self, point: Array) -> Array:
         return self.whole.jacobian(point)[self.rows]
 
-    def pullback(self, point: Array, weights: Array) -> Array:
+    def _spread(self, point: Array, weights: Array) -> Array:
         count = len(self.whole(point))
-        return self.whole.pullback(point, np.bincount(np.arange(count)[self.rows], weights, count))
+        return np.bincount(np.arange(count)[self.rows], weights, count)
+
+    def pullback(self, point: Array, weights: Array) -> Array:
+        return self.whole.pullback(point, self._spread(point, weights))
+
+    def hessian(self, point: Array, weights: Array, directions: Array | None) -> Array:
+        whole: Any = self.whole
+        return np.asarray(whole.hessian(point, self._spread(point, weights), directions))

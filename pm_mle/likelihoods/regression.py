@@ -1,16 +1,29 @@
-"""The regression path: a family applied to predictors."""
+"""The regression path: a family applied to predictors.
+
+With predictors η_j(θ) and their Jacobians J_j, the loss ℓ = Σ_i ℓ_i(η_1, …, η_k) has
+
+    gradient   Σ_j J_jᵀ s_j,                                   where s_j = ∂ℓ_i/∂η_j;
+    Hessian    Σ_jm J_jᵀ W_jm J_m + Σ_j Σ_i s_ij ∇²η_ij,       where W_jm = ∂²ℓ_i/∂η_j∂η_m.
+
+Fisher scoring takes the expected W and leaves out the last sum, as Gauss-Newton does.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pm_mle.core.arrays import Array, in_threads, map_blocks, row_blocks, widened
-from pm_mle.likelihoods.factored import Factored
-from pm_mle.likelihoods.families import Binomial, Family, Squares
-from pm_mle.likelihoods.predictors import Differentiable, Linear, Selection
+from pm_mle.core.arrays import Array, in_threads, row_blocks, widened
+from pm_mle.families.base import Family
+from pm_mle.families.squares import Squares
+from pm_mle.families.terms import Order, Terms
+from pm_mle.likelihoods import products
+from pm_mle.likelihoods.predictors import Differentiable, Linear, Selection, Shared, is_affine
+from pm_mle.likelihoods.protocol import Combine
+from pm_mle.likelihoods.rows import InMemory, added, defined, score_root, squares_unit
 from pm_mle.solver import ERROR_CONDITION, Curvature, Quadratic, refined
 
 # Up to this many cells in the Jacobian, QR costs too little to be worth avoiding.
@@ -23,15 +36,15 @@ _MAX_FORWARD_WIDTH = 60
 _SPARSE_PARTS = 4
 
 
-# One block's loss and, for each predictor, its gradient and its piece of the curvature.
-type _Block = tuple[float, list[Array], list[Array]]
+class _Indivisible(Exception):
+    """A predictor's rows cannot be worked out apart."""
 
 
 class _Sums(NamedTuple):
     loss: float
     gradient: Array
-    # The blocks' cross-products, or their triangular factors; one list for each predictor.
-    pieces: list[list[Array]]
+    # The curvature, or the rows of a root of it.
+    curvature: Array
 
 
 @dataclass(eq=False)
@@ -41,28 +54,73 @@ class Regression:
     family: Family
     predictors: Sequence[Differentiable]
     size: int
+    # Asks for the Hessian even of a family that is fitted by scoring, as a sum with others needs.
+    observed: bool = False
 
     def __post_init__(self) -> None:
         self._constant_curvature: Curvature | None = None
-        width = sum(len(predictor.columns) for predictor in self.predictors)
+        # The predictors that the point moves.
+        self._moving = [j for j, p in enumerate(self.predictors) if len(p.columns)]
+        self._width = sum(len(predictor.columns) for predictor in self.predictors)
         self._sparse = any(isinstance(p, Linear) and p.is_sparse for p in self.predictors)
-        self._use_qr = self.rows * width <= _ALWAYS_QR_CELLS and not self._sparse
-        self._width = width
+        self.scoring = self.family.scoring and not self.observed
+        self.affine = all(map(is_affine, self.predictors))
+        locations = max(self._moving, default=0) < self.family.locations
+        self.convex = self.affine and self.family.log_concave and locations
+        # Whether the curvature is a sum of squares, whose root QR can find.
+        self.is_rooted = self.scoring or (self.convex and len(self._moving) == 1)
+        small = self.rows * self._width <= _ALWAYS_QR_CELLS
+        self._use_qr = self.is_rooted and small and not self._sparse
 
     @property
     def rows(self) -> int:
         return len(self.family.response)
 
-    @property
-    def linear(self) -> Linear | None:
-        """The predictor, if there is just one and it is linear."""
-        first = self.predictors[0]
-        return first if len(self.predictors) == 1 and isinstance(first, Linear) else None
+    @cached_property
+    def count(self) -> float:
+        """The rows, each as often as it counts."""
+        return self.rows if self.weights is None else float(self.weights.sum())
 
     @property
-    def convex(self) -> bool:
-        # Every link's probability and its complement are log-concave.
-        return self.linear is not None
+    def weights(self) -> Array | None:
+        return self.family.weights
+
+    @property
+    def subsample(self) -> "Regression":
+        """As in `Summed`. All of these rows are at hand."""
+        return self
+
+    def fold(self, work: Callable[["Regression"], Any], combine: Combine = added) -> Any:
+        return work(self)
+
+    @property
+    def linear(self) -> Linear | None:
+        """The design of f, if f is linear and nothing else is estimated."""
+        first = self.predictors[0]
+        return first if self._moving in ([], [0]) and isinstance(first, Linear) else None
+
+    @property
+    def is_sparse(self) -> bool:
+        return self._sparse
+
+    @property
+    def has_linear_f(self) -> bool:
+        """Whether f is linear in coordinates that nothing else depends on."""
+        count = self.family.locations
+        own, others = self.predictors[:count], self.predictors[count:]
+        apart = not any(np.isin(p.columns, self.location_columns).any() for p in others)
+        return bool(count) and all(map(is_affine, own)) and apart
+
+    @cached_property
+    def location_columns(self) -> Array:
+        """The coordinates that f depends on."""
+        own = self.predictors[: self.family.locations]
+        return np.unique(np.concatenate([np.zeros(0, dtype=int), *(p.columns for p in own)]))
+
+    @property
+    def least_squares(self) -> bool:
+        """Whether the loss is half a sum of squares, with no σ in it."""
+        return self.family.least_squares and len(self.predictors) == 1
 
     @property
     def constant(self) -> float:
@@ -70,210 +128,322 @@ class Regression:
 
     def unit(self, value: float) -> float:
         """The change in the loss that matters: the residual variance, or one log-likelihood."""
-        if isinstance(self.family, Squares):
-            return max(2 * value, self.family.rounding**2, 1e-290) / self.rows
-        return 1.0
+        return squares_unit(value, self.family.rounding, self.count) if self.least_squares else 1.0
+
+    def values(self, point: Array) -> list[Array]:
+        return [predictor(point) for predictor in self.predictors]
+
+    def terms(self, point: Array, order: Order = Order.OBSERVED) -> Terms:
+        return self.family.terms(self.values(point), order)
+
+    # Other rows, responses and weights.
+
+    def given(self, response: Array) -> "Regression":
+        return replace(self, family=replace(self.family, response=response))
+
+    def weighted(self, factors: Array) -> "Regression":
+        return replace(self, family=self.family.weighted(factors))
 
     def take(self, rows: Array | slice) -> "Regression":
         """The same regression on some of the rows, which may repeat."""
-        predictors = [
-            p.take(rows) if isinstance(p, Linear) else Selection(p, rows) for p in self.predictors
-        ]
-        return replace(self, family=self.family.take(rows), predictors=predictors)
+        return self._with(
+            rows, lambda p: p.take(rows) if isinstance(p, Linear | Shared) else Selection(p, rows)
+        )
 
     def on_rows(self, rows: Array | slice) -> "Regression | None":
         """As `take`, if that spares the work on the other rows; otherwise None."""
-        predictors: list[Any] = [
-            getattr(p, "on_rows", lambda _: None)(rows) for p in self.predictors
-        ]
-        if any(predictor is None for predictor in predictors):
+        try:
+            return self._with(rows, lambda p: _on_rows(p, rows))
+        except _Indivisible:
             return None
-        return replace(self, family=self.family.take(rows), predictors=predictors)
+
+    def _with(self, rows: Array | slice, part: Callable[[Any], Differentiable]) -> "Regression":
+        # Levels that share a design go on sharing it.
+        designs: dict[int, Any] = {}
+
+        def shared(whole: Differentiable) -> Differentiable:
+            if not isinstance(whole, Linear):
+                return part(whole)
+            if id(whole.design) not in designs:
+                designs[id(whole.design)] = part(replace(whole, offset=None)).design  # type: ignore[attr-defined]
+            offset = None if whole.offset is None else whole.offset[rows]
+            return Linear(designs[id(whole.design)], whole.columns, offset)
+
+        return replace(
+            self, family=self.family.take(rows), predictors=[*map(shared, self.predictors)]
+        )
+
+    def at_limit(self, limits: Array) -> "Regression":
+        """The same rows, once the family's forms have gained these limits: 0 or ±inf.
+
+        A row that they make certain then counts for nothing.
+        """
+        certain = ((limits != 0) | np.isnan(self.family.sides())).all(axis=0)
+        predictors = list(self.predictors)
+        for j, shift in enumerate(self.family.limit_offsets(np.where(certain, 0, limits))):
+            if shift.any():
+                whole: Any = predictors[j]
+                predictors[j] = replace(
+                    whole, offset=shift + (0 if whole.offset is None else whole.offset)
+                )
+        return replace(self, family=self.family.weighted(1.0 * ~certain), predictors=predictors)
+
+    # The sums.
 
     @cached_property
-    def _parts(self) -> list["Regression"]:
-        """Blocks of rows with predictors of their own, where those are worked out best that way."""
+    def _parts(self) -> InMemory | None:
+        """Blocks of rows with their own predictors, which fit the cache and share the cores."""
         if self._sparse:
             size = -(-self.rows // _SPARSE_PARTS)
-            blocks = [slice(first, first + size) for first in range(0, self.rows, size)]
-        elif self.convex or len(blocks := row_blocks(self.rows, self._width)) < 3:
-            return []
-        first = self.on_rows(blocks[0])
-        return [first, *filter(None, map(self.on_rows, blocks[1:]))] if first else []
+            blocks = [slice(first, first + size) for first in range(0, self.rows, size or 1)]
+        else:
+            blocks = row_blocks(self.rows, self._width)
+        if len(blocks) < (2 if self.affine else 3) or (first := self.on_rows(blocks[0])) is None:
+            return None
+        return InMemory([first, *filter(None, map(self.on_rows, blocks[1:]))])
 
-    def _over_parts[T](self, work: Callable[["Regression"], T]) -> list[T]:
-        def run(part: Regression) -> T:
-            result = work(part)
-            for predictor in part.predictors:
-                getattr(predictor, "forget", bool)()
-            return result
+    @cached_property
+    def _blocks(self) -> list[tuple[slice, Family]]:
+        """For predictors that cannot be split, the blocks in which the rest of the work is."""
+        blocks = row_blocks(self.rows, self._width)
+        return [(rows, self.family.take(rows)) for rows in blocks] if len(blocks) > 1 else []
 
-        return in_threads(run, self._parts)
+    def forget(self) -> None:
+        for predictor in self.predictors:
+            getattr(predictor, "forget", bool)()
 
     def value(self, point: Array) -> float:
-        return self._sweep(point, sloped=False).loss
+        return self._sweep(point, Order.VALUE).loss
 
     def gradient(self, point: Array) -> tuple[float, Array]:
-        if self._width <= _MAX_FORWARD_WIDTH or self.linear is not None:
-            return self._sweep(point)[:2]
-        values = [predictor(point) for predictor in self.predictors]
-        terms = self.family.terms(values, slice(None))
-        gradient = np.zeros(self.size)
-        for predictor, slope in zip(self.predictors, terms.slopes, strict=True):
+        if self._width <= _MAX_FORWARD_WIDTH or self.affine:
+            return self._sweep(point, Order.SLOPES)[:2]
+        terms, gradient = self.terms(point, Order.SLOPES), np.zeros(self.size)
+        for j in self._moving:
+            predictor, slope = self.predictors[j], np.broadcast_to(terms.slopes[j], self.rows)
             gradient[predictor.columns] += predictor.pullback(point, slope)
-        return float(np.nan_to_num(terms.losses.sum(), nan=np.inf, posinf=np.inf)), gradient
+        return defined(terms.losses.sum()), gradient
 
-    def quadratic(self, point: Array, *, expected: bool = False) -> Quadratic:
+    def quadratic(self, point: Array, *, refine: bool = True, expected: bool = False) -> Quadratic:
+        approximate = self.scoring and not self.convex
         jacobians = None if self._parts else self._jacobians(point)
         if (curvature := self._constant_curvature) is not None:
-            sums = self._sweep(point, jacobians)
+            sums = self._sweep(point, Order.SLOPES, jacobians)
         else:
-            sums, curvature = self._curved_sweep(point, jacobians, expected)
-            if self.convex and isinstance(self.family, Squares):
+            # One predictor's own curvature is not negative, and is the better one to step by.
+            scoring = self.scoring and (expected or len(self.predictors) > 1)
+            order = Order.EXPECTED if scoring else Order.OBSERVED
+            sums, curvature = self._curved_sweep(point, order, jacobians, refine, expected)
+            if self.convex and self.least_squares and refine:
                 self._constant_curvature = curvature
         bend: Callable[[Array], Array] | None = None
-        if not self.convex and jacobians is None:
-            bend = partial(self._bend_of_parts, point)
-        elif not self.convex:
-            bend = partial(self._bend, point, [p(point) for p in self.predictors], jacobians)
+        if approximate:
+            bend = partial(
+                self._bend, point, None if self._parts else self.values(point), jacobians
+            )
         return Quadratic(
             sums.loss,
             sums.gradient,
             curvature,
             terms=self.rows,
-            unit=self.unit(sums.loss),
+            unit=self.unit(sums.loss) if self.scoring else 1.0,
             rounding=self.family.rounding,
-            exact=self.convex,
+            exact=not approximate,
             bend=bend,
         )
 
     def information(self, point: Array, local: Quadratic) -> Curvature:
-        """The expected information, given the expansion that the solver ended with."""
-        differs = isinstance(self.family, Binomial) and self.family.link.name != "logit"
-        if differs or (self._width > _MAX_QR_WIDTH and not self.convex):
-            return self.quadratic(point, expected=True).curvature
-        return local.curvature
+        """The expected information if it is fitted by scoring, and otherwise the observed."""
+        if self.scoring:
+            differs = not self.family.canonical or (self._width > _MAX_QR_WIDTH and not self.convex)
+            return self.quadratic(point, expected=True).curvature if differs else local.curvature
+        if local.cornered:
+            return Curvature(root=score_root(self, point))
+        return refined(local.curvature, partial(self.product, point), ERROR_CONDITION)
 
-    def _jacobians(self, point: Array) -> list[Array]:
-        return [predictor.jacobian(point) for predictor in self.predictors]
+    def _jacobians(self, point: Array) -> dict[int, Array]:
+        return {j: self.predictors[j].jacobian(point) for j in self._moving}
 
     def _curved_sweep(
-        self, point: Array, jacobians: list[Array] | None, expected: bool
+        self,
+        point: Array,
+        order: Order,
+        jacobians: dict[int, Array] | None,
+        refine: bool,
+        final: bool,
     ) -> tuple[_Sums, Curvature]:
-        if not self._use_qr:
-            sums = self._sweep(point, jacobians, curved=True, expected=expected)
-            matrix = np.zeros((self.size, self.size))
-            for predictor, grams in zip(self.predictors, sums.pieces, strict=True):
-                matrix[np.ix_(predictor.columns, predictor.columns)] += sum(grams)
-            curvature = Curvature(matrix)
-            if self._sparse:
-                return sums, refined(curvature, partial(self._product, point, expected))
-            if not curvature.finite or (
-                self._width > _MAX_QR_WIDTH and not self.convex and not expected
-            ):
+        if not (self._use_qr and refine):
+            sums = self._sweep(point, order, jacobians)
+            curvature = Curvature(sums.curvature)
+            if not (refine and curvature.finite):
+                return sums, curvature
+            if self._sparse or not self.is_rooted:
+                return sums, refined(curvature, partial(self.product, point, order=order))
+            if self._width > _MAX_QR_WIDTH and not self.convex and not final:
                 return sums, curvature
             values = curvature.spectrum(curvature.norms > 0).values
             if not len(values) or values[-1] < ERROR_CONDITION * values[0]:
                 return sums, curvature
             self._use_qr = True
-        sums = self._sweep(point, jacobians, curved=True, expected=expected)
-        roots = []
-        for predictor, factors in zip(self.predictors, sums.pieces, strict=True):
-            factor = factors[0] if len(factors) == 1 else _triangle(np.vstack(factors))
-            roots.append(widened(factor, predictor.columns, self.size))
-        return sums, Curvature(root=np.vstack(roots))
-
-    def _product(self, point: Array, expected: bool, directions: Array) -> Array:
-        """The curvature times some directions, as Xᵀ(W(XV)), one direction at a time."""
-        values = [predictor(point) for predictor in self.predictors]
-        weights = self.family.terms(values, slice(None), expected).weights
-        product = np.zeros_like(directions)
-        for predictor, weight in zip(self.predictors, weights, strict=True):
-            jacobian, own = predictor.jacobian(point), predictor.columns
-            for column, direction in zip(product.T, directions.T, strict=True):
-                change = jacobian @ direction[own]
-                column[own] += (change if weight is None else weight * change) @ jacobian
-        return product
+        sums = self._sweep(point, order, jacobians, rooted=True)
+        return sums, Curvature(root=sums.curvature)
 
     def _sweep(
         self,
         point: Array,
-        jacobians: list[Array] | None = None,
+        order: Order,
+        jacobians: dict[int, Array] | None = None,
         *,
-        sloped: bool = True,
-        curved: bool = False,
-        expected: bool = False,
+        rooted: bool = False,
     ) -> _Sums:
         # Extended precision refines an ill-conditioned linear fit to the digits that the data hold.
-        refined = self._use_qr and self._constant_curvature is not None
-        exact_point = point.astype(np.longdouble) if refined else point
-        factorise = (_root if self._use_qr else _gram) if curved else None
+        if self._use_qr and self._constant_curvature is not None:
+            point = point.astype(np.longdouble)
+        if self._parts:
+            found = self._parts.fold(lambda part: part._block_sums(point, order, rooted), list)
+        elif self._blocks and self.scoring:
+            values = self.values(point)
+            slopes = (jacobians or self._jacobians(point)) if order else {}
 
-        def blocks(part: Regression, given: list[Array] | None = None) -> list[_Block]:
-            # A dense linear predictor is worked out block by block, while its rows are cached.
-            sources = [
-                p if isinstance(p, Linear) and not p.is_sparse else p(point)
-                for p in part.predictors
-            ]
-            slopes = (given or part._jacobians(point)) if sloped else []
+            def block(task: tuple[slice, Family]) -> _Sums:
+                rows, family = task
+                own = [v if len(v) == 1 else v[rows] for v in values]
+                pieces = {j: v if len(v) == 1 else v[rows] for j, v in slopes.items()}
+                return self._sums(family.terms(own, order), pieces, order, rooted)
 
-            def block(rows: slice | None) -> _Block:
-                some = slice(None) if rows is None else rows
-                values = [
-                    p.block(exact_point, some) if isinstance(p, Linear) else p[some]
-                    for p in sources
-                ]
-                terms = part.family.terms(values, some, expected)
-                pieces = slopes if rows is None else [jacobian[rows] for jacobian in slopes]
-                return (
-                    terms.losses.sum(),
-                    [slope @ piece for slope, piece in zip(terms.slopes, pieces, strict=False)],
-                    [*map(factorise, pieces, terms.weights)] if factorise else [],
+            found = in_threads(block, self._blocks)
+        else:
+            with np.errstate(all="ignore"):
+                found = [self._block_sums(point, order, rooted, jacobians)]
+        if len(found) == 1:
+            loss, gradient, curvature = found[0]
+        else:
+            losses, gradients, curvatures = zip(*found, strict=True)
+            loss, gradient = sum(losses), sum(gradients)
+            curvature = products.triangle(np.vstack(curvatures)) if rooted else sum(curvatures)
+        return _Sums(defined(loss), gradient, curvature)
+
+    def _block_sums(
+        self, point: Array, order: Order, rooted: bool, jacobians: dict[int, Array] | None = None
+    ) -> _Sums:
+        values = [p.block(point) if isinstance(p, Linear) else p(point) for p in self.predictors]
+        terms = self.family.terms(values, order)
+        jacobians = (jacobians or self._jacobians(point)) if order else {}
+        sums = self._sums(terms, jacobians, order, rooted)
+        if order > Order.SLOPES and not (self.scoring or self.affine) and np.isfinite(sums.loss):
+            own = self._of_predictors(point, terms, None)
+            return sums._replace(curvature=sums.curvature + (own + own.T) / 2)
+        return sums
+
+    def _sums(self, terms: Terms, jacobians: dict[int, Array], order: Order, rooted: bool) -> _Sums:
+        rows, gradient = len(terms.losses), np.zeros(self.size)
+        columns = {j: self.predictors[j].columns for j in jacobians}
+        for j, jacobian in jacobians.items():
+            gradient[columns[j]] += products.summed(terms.slopes[j], jacobian, rows)
+        curvature = np.zeros((self.size * (order > Order.SLOPES and not rooted), self.size))
+        if rooted:
+            roots = ((j, products.root(jacobians[j], terms.weights[j], rows)) for j in jacobians)
+            curvature = np.vstack(
+                [curvature, *(widened(r, columns[j], self.size) for j, r in roots)]
+            )
+        elif order > Order.SLOPES:
+            for j, m in combinations_with_replacement(jacobians, 2):
+                if j != m and (j, m) not in terms.cross:
+                    continue
+                weights = terms.weights[j] if j == m else terms.cross[j, m]
+                block = products.cross_product(jacobians[j], weights, jacobians[m], rows)
+                curvature[columns[j][:, None], columns[m]] += block
+                if j != m:
+                    curvature[columns[m][:, None], columns[j]] += block.T
+        return _Sums(terms.losses.sum(), gradient, curvature)
+
+    def _of_predictors(self, point: Array, terms: Terms, directions: Array | None) -> Array:
+        """Σ_j Σ_i s_ij ∇²η_ij, or its product with some directions."""
+        total = np.zeros((self.size, self.size) if directions is None else directions.shape)
+        for j in self._moving:
+            predictor: Any = self.predictors[j]
+            if not is_affine(predictor):
+                slopes = np.broadcast_to(terms.slopes[j], self.rows)
+                total += predictor.hessian(point, slopes, directions)
+        return total
+
+    def product(self, point: Array, directions: Array, order: Order = Order.OBSERVED) -> Array:
+        """The curvature times some directions, as Jᵀ(W(JV)), one direction at a time."""
+        terms, jacobians = self.terms(point, order), self._jacobians(point)
+        exact = not (self.scoring or self.affine)
+        found = (
+            self._of_predictors(point, terms, directions) if exact else np.zeros_like(directions)
+        )
+        for column, direction in zip(found.T, directions.T, strict=True):
+            changes = {j: v @ direction[self.predictors[j].columns] for j, v in jacobians.items()}
+            for j, jacobian in jacobians.items():
+                slope = added([terms.curvature(j, m) * change for m, change in changes.items()])
+                column[self.predictors[j].columns] += products.summed(slope, jacobian, self.rows)
+        return found
+
+    def _bend(self, point: Array, values: list[Array] | None, jacobians: Any, step: Array) -> Array:
+        """Jᵀ W (η(θ + δ) - η(θ) - Jδ): what a step's nonlinearity adds to the gradient."""
+        if values is None:
+            assert self._parts is not None
+            return np.asarray(
+                self._parts.fold(
+                    lambda p: p._bend(point, p.values(point), p._jacobians(point), step)
                 )
-
-            return map_blocks(block, self.rows, self._width) if part is self else [block(None)]
-
-        found = [b for (b,) in self._over_parts(blocks)] if self._parts else blocks(self, jacobians)
-        losses, gradients, pieces = zip(*found, strict=True)
+            )
+        terms = self.family.terms(values, Order.EXPECTED if len(values) > 1 else Order.OBSERVED)
         gradient = np.zeros(self.size)
-        for predictor, parts in zip(self.predictors, zip(*gradients, strict=True), strict=False):
-            gradient[predictor.columns] += sum(parts)
-        loss = float(sum(losses))
-        by_predictor = [list(parts) for parts in zip(*pieces, strict=True)]
-        return _Sums(np.inf if np.isnan(loss) else loss, gradient, by_predictor)
-
-    def _bend_of_parts(self, point: Array, step: Array) -> Array:
-        def bend(part: Regression) -> Array:
-            values = [predictor(point) for predictor in part.predictors]
-            return part._bend(point, values, part._jacobians(point), step)
-
-        return np.asarray(sum(self._over_parts(bend)))
-
-    def _bend(self, point: Array, values: list[Array], jacobians: Any, step: Array) -> Array:
-        weights = self.family.terms(values, slice(None)).weights
-        gradient = np.zeros(self.size)
-        for predictor, value, jacobian, weight in zip(
-            self.predictors, values, jacobians, weights, strict=True
-        ):
-            departure = predictor(point + step) - value - jacobian @ step[predictor.columns]
-            gradient[predictor.columns] += departure * (1 if weight is None else weight) @ jacobian
+        for j, jacobian in jacobians.items():
+            predictor, weight = self.predictors[j], terms.weights[j]
+            departure = predictor(point + step) - values[j] - jacobian @ step[predictor.columns]
+            slope = departure if weight is None else departure * weight
+            gradient[predictor.columns] += products.summed(slope, jacobian, self.rows)
         return gradient
 
+    # Each row's part in the fit.
 
-def _weighted(matrix: Array, weights: Array | None) -> Array:
-    return matrix if weights is None else matrix * np.sqrt(weights)[:, None]
+    def changes(self, point: Array, directions: Array) -> dict[int, Array]:
+        """How each predictor that moves changes in each row along each direction."""
+        jacobians = self._jacobians(point).items()
+        return {j: v @ directions[self.predictors[j].columns] for j, v in jacobians}
+
+    def scores(self, point: Array, directions: Array) -> Array:
+        slopes, scores = (
+            self.terms(point, Order.SLOPES).slopes,
+            np.zeros((self.rows, directions.shape[1])),
+        )
+        for j, change in self.changes(point, directions).items():
+            scores -= slopes[j][:, None] * change
+        return scores
+
+    def information_shares(self, point: Array, directions: Array) -> Array:
+        """Under scoring, of the expected information about f alone, as in a hat matrix."""
+        terms = self.terms(point, Order.EXPECTED if self.scoring else Order.OBSERVED)
+        changes, shares = self.changes(point, directions), np.zeros(self.rows)
+        moving = [j for j in changes if j == 0 or not self.scoring]
+        for j, m in combinations_with_replacement(moving, 2):
+            shares += (2 - (j == m)) * terms.curvature(j, m) * (changes[j] * changes[m]).sum(axis=1)
+        for j in () if self.scoring else moving:
+            if not is_affine(predictor := self.predictors[j]):
+                shares += terms.slopes[j] * _second_derivatives(predictor, point, directions)
+        return np.nan_to_num(shares)
 
 
-def _gram(matrix: Any, weights: Array | None) -> Array:
-    if isinstance(matrix, Factored):
-        return matrix.gram(weights)
-    weighted = _weighted(matrix, weights)
-    return np.asarray(weighted.T @ weighted)
+def _second_derivatives(predictor: Differentiable, point: Array, directions: Array) -> Array:
+    """Each row's second derivative, summed over some directions of unit curvature."""
+    step, total = 1e-4, np.zeros(1)
+    for direction in directions.T:
+        up, down = (predictor.jacobian(point + s * direction) for s in (step, -step))
+        total = total + (up - down) @ direction[predictor.columns] / (2 * step)
+    return total
 
 
-def _root(matrix: Array, weights: Array | None) -> Array:
-    return _triangle(_weighted(matrix, weights))
+def _on_rows(predictor: Differentiable, rows: Array | slice) -> Differentiable:
+    part: Differentiable | None = getattr(predictor, "on_rows", lambda _: None)(rows)
+    if part is None:
+        raise _Indivisible
+    return part
 
 
-def _triangle(matrix: Array) -> Array:
-    return matrix if len(matrix) <= matrix.shape[1] else np.asarray(np.linalg.qr(matrix, mode="r"))
+def matching(wanted: Array, predictor: Differentiable, size: int) -> Regression:
+    """The least-squares problem of bringing a function near some values."""
+    return Regression(Squares(wanted), [predictor], size)

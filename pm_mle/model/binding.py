@@ -182,3 +182,20 @@ def _like(table: Table, name: str, old: Array, is_index: bool) -> Array:
         valid = whole & (values >= min(old.min(), 0))
         table.require(valid, values, f"Column {name!r} is an index, so it must count from 0")
     return np.array(values, dtype=np.int64 if old.dtype.kind in "iub" and whole.all() else float)
+
+
+def kept_rows_of(roles: Roles, rows: Rows | None) -> Array | None:
+    """Which of the user's rows are fitted, if some may have been left out."""
+    if rows is not None:
+        return rows.kept
+    if len(roles.observed) == 1 and roles.imputed:
+        (rv,) = roles.observed
+        joined = roles.model[rv.name.removesuffix("_observed")]
+        nodes = (source.owner for source in ancestors([joined]) if source.owner)
+        masks = [
+            evaluate([node.inputs[2]])[0]
+            for node in nodes
+            if rv in node.inputs[1:2] and len(node.inputs) == 3
+        ]
+        return next((mask for mask in masks if mask.ndim == 1 and mask.dtype == bool), None)
+    return None

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,21 @@ from pm_mle.model.roles import Roles
 
 type Responses = Mapping[str, Array]
 
-# The tanh-sinh rule on (0, 1), whose nodes crowd towards both tails.
-_NODES = np.arange(-3, 3.01, 0.125)
 _MAX_OUTCOMES = 3000
+
+
+def tanh_sinh() -> Iterator[tuple[float, float]]:
+    """The nodes and weights of the tanh-sinh rule on (0, 1), which crowd towards both tails."""
+    for node in np.arange(-3, 3.01, 0.125):
+        level = special.expit(np.pi * np.sinh(node))
+        yield level, 0.125 * np.pi * np.cosh(node) * level * (1 - level)
+
+
+def too_many_outcomes(name: str, outcomes: int) -> None:
+    if outcomes > _MAX_OUTCOMES:
+        raise ModelError(
+            f"{name!r} has too many likely values to sum over (more than {_MAX_OUTCOMES:,})."
+        )
 
 
 def response_values(
@@ -180,16 +193,15 @@ class Laws:
         if not self.is_discrete(name):
             function = self._tail_function(name, "icdf")
             (at,) = function.inputs.extras
-            for node in _NODES:
-                level = special.expit(np.pi * np.sinh(node))
-                weight = 0.125 * np.pi * np.cosh(node) * level * (1 - level)
+            for level, weight in tanh_sinh():
                 yield (
                     function.given({at: np.full(observed.shape, level)})(point),
                     np.full(observed.size, weight),
                 )
             return
         covered = np.zeros(observed.size)
-        for step in range(_MAX_OUTCOMES):
+        for step in count():
+            too_many_outcomes(name, step + 1)
             values = observed.ravel() + (step + 1) // 2 * (-1) ** step
             mass = np.nan_to_num(
                 np.exp(self.terms({**self.responses, name: values}).parts(point)[index])
@@ -198,6 +210,3 @@ class Laws:
             covered += mass
             if covered.min() > 1 - 1e-11:
                 return
-        raise ModelError(
-            f"{name!r} has too many likely values to sum over (more than {_MAX_OUTCOMES:,})."
-        )

@@ -1,34 +1,44 @@
-"""Chooses between the regression path and the general path, and checks the observed data."""
+"""Matches a model's observed variables to families, and checks the observed data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pytensor
 import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.random.basic import BernoulliRV, BinomialRV, NormalRV
 from pytensor.tensor.random.op import RandomVariable
 
-from pm_mle.autodiff.analysis.structure import is_separable
-from pm_mle.autodiff.expressions import distribution, distribution_name, has_dims, substitute
+from pm_mle.autodiff.analysis.structure import has_corners, is_separable
+from pm_mle.autodiff.expressions import distribution, has_dims, placeholder, substitute
 from pm_mle.autodiff.functions import Function
 from pm_mle.autodiff.log_density import LogDensity
-from pm_mle.autodiff.program import evaluate
+from pm_mle.autodiff.program import Data, Program, evaluate
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import DataError, ModelError
+from pm_mle.core.limits import MAX_LEVELS
 from pm_mle.core.memo import Memo
-from pm_mle.families.link_patterns import split_link
-from pm_mle.families.links import LINKS
-from pm_mle.likelihoods.families import Binomial, Gaussian, Squares
+from pm_mle.families.base import Family, Match
+from pm_mle.families.from_pymc import Derivation, Derived, derive
+from pm_mle.families.patterns import Context
+from pm_mle.families.registry import display_name, match
+from pm_mle.families.squares import Squares
 from pm_mle.likelihoods.general import General
-from pm_mle.likelihoods.penalties import Likelihood
 from pm_mle.likelihoods.predictors import Linear
+from pm_mle.likelihoods.protocol import Likelihood
 from pm_mle.likelihoods.regression import Regression
+from pm_mle.likelihoods.rows import InMemory, Summed
 from pm_mle.model.densities import log_densities
-from pm_mle.model.lookups import dense_predictor, sparse_predictor
 from pm_mle.model.parameters.coordinates import Coordinates
+from pm_mle.model.predictors import Nonlinear, as_predictors
 from pm_mle.model.roles import Roles
+from pm_mle.model.weights import Weights
+
+# Each predictor that is not linear is evaluated and differentiated by itself.
+_MAX_CURVED = 2
 
 
 @dataclass(frozen=True)
@@ -54,57 +64,293 @@ class Observations:
     likelihood: Likelihood
     responses: dict[str, Array]
     description: str
-    # The functions behind the likelihood. On the regression path, the mean's comes first.
+    # The functions behind the likelihood: a regression's predictors, or else the log density.
     functions: list[Function] = field(default_factory=list)
     one_scale: OneScale | None = None
+    # If the one observed variable has a family that was written by hand: how it was recognised,
+    # the family of its rows, and the functions that are that family's predictors.
+    match: Match | None = None
+    family: Family | None = None
+    predictors: list[Function] = field(default_factory=list)
+    weights: Weights | None = None
 
     @property
     def regression(self) -> Regression | None:
         return self.likelihood if isinstance(self.likelihood, Regression) else None
 
     @property
+    def squares(self) -> Regression | None:
+        """The least-squares problem for the mean, if σ is known or is one factor."""
+        regression = self.one_scale.squares if self.one_scale else self.regression
+        return regression if regression and regression.subsample.least_squares else None
+
+    @property
+    def scoring(self) -> bool:
+        """Whether the default covariance is from the expected information."""
+        return self.regression is not None and self.regression.scoring
+
+    @property
+    def has_corners(self) -> bool:
+        """Whether the likelihood may have corners."""
+        parts = getattr(getattr(self.likelihood, "parts", None), "parts", [self.likelihood])
+        rough = any(isinstance(part, Regression) and not part.family.smooth for part in parts)
+        return rough or any(has_corners(function.program) for function in self.functions)
+
+    @property
     def count(self) -> int:
+        """The number of observed scalars in the table."""
         return sum(values.size for values in self.responses.values())
+
+    @property
+    def weighted_count(self) -> int:
+        """The number of observed scalars that the table stands for."""
+        if self.weights is None:
+            return self.count
+        return round(self.count * self.weights.values.mean())
 
 
 def read_observations(
-    roles: Roles, coordinates: Coordinates, starts: Mapping[Any, Array], memo: Memo | None = None
+    roles: Roles,
+    coordinates: Coordinates,
+    starts: Mapping[TensorVariable, Array],
+    weights: Weights | None,
+    memo: Memo | None = None,
+    *,
+    may_derive: bool = True,
 ) -> Observations:
     """The likelihood of the observed variables, by the fastest path that is provably right."""
-    memo = Memo() if memo is None else memo
-    graphs = memo("responses", lambda: [_response_graph(roles, rv) for rv in roles.observed])
+    reader = _Reader(roles, coordinates, starts, weights, Memo() if memo is None else memo)
+    graphs = reader.memo("responses", lambda: [_response_graph(roles, rv) for rv in roles.observed])
     found = zip(roles.observed, evaluate(graphs, coordinates.data), strict=True)
     responses = {rv.name: _checked(rv, values) for rv, values in found}
-    if len(responses) == 1 and not roles.likelihood_potentials:
-        (rv,) = roles.observed
-        if type(distribution(rv)[0]) in (NormalRV, BernoulliRV, BinomialRV):
-            regression = _regression(roles, coordinates, rv, responses[rv.name], memo)
-            if regression is not None:
-                return regression
-    for rv in roles.observed:
-        _require_aligned(roles, coordinates, rv, responses[rv.name].shape)
-    whole = [*roles.observed, *roles.likelihood_potentials]
-    terms = memo("terms", lambda: log_densities(roles, coordinates, starts, whole))
-    rowwise = Function(coordinates.inputs, terms, coordinates.data)
-    for (name, values), shape in zip(responses.items(), rowwise.shapes, strict=False):
-        if np.prod(shape) > values.size:
-            raise _mismatch(name, values.shape, shape)
-    density = LogDensity(coordinates.inputs, terms, coordinates.data, memo)
-    rows = sum(int(np.prod(shape)) for shape in rowwise.shapes)
-    names = [
-        *map(distribution_name, roles.observed),
-        *("Potential" for _ in roles.likelihood_potentials),
-    ]
-    description = " and ".join(dict.fromkeys(names))
+    if roles.likelihood_potentials:
+        return reader.general(responses)
+    each = [reader.variable(rv, responses[rv.name], may_derive) for rv in roles.observed]
+    parts = [own.likelihood for own in each if isinstance(own.likelihood, Regression)]
+    if len(each) == 1:
+        (own,) = each
+        if parts:
+            return own
+        known = {name: getattr(own, name) for name in ("match", "family", "predictors")}
+        return replace(reader.general(responses), description=own.description, **known)
+    if len(parts) < len(each) or not may_derive:
+        return reader.general(responses)
+    # Their curvatures are added, so each has to give its Hessian.
+    summed = InMemory([replace(part, observed=True) for part in parts])
+    rows, count, constant = (
+        sum(getattr(p, n) for p in parts) for n in ("rows", "count", "constant")
+    )
     return Observations(
-        General(density, rows, None if roles.likelihood_potentials else rowwise),
+        Summed(summed, None, rows, count, constant),
         responses,
-        description,
-        [density.function],
+        _joined_names(roles),
+        [function for own in each for function in own.functions],
+        weights=weights,
     )
 
 
-def drawn(roles: Roles, coordinates: Coordinates, rv: Any) -> Any:
+def _joined_names(roles: Roles) -> str:
+    names = [
+        *map(display_name, roles.observed),
+        *("Potential" for _ in roles.likelihood_potentials),
+    ]
+    return " and ".join(dict.fromkeys(names))
+
+
+def context_of(coordinates: Coordinates, others: Mapping[TensorVariable, Array]) -> Context:
+    """What a match may ask about graphs in some coordinates, and in some other inputs."""
+
+    def shape(graph: TensorVariable) -> tuple[int, ...]:
+        examples = coordinates.inputs.examples() | dict(others)
+        program = Program(examples, [graph], coordinates.data, sketch=True)
+        return tuple(program.shapes[program.outputs[0]])
+
+    return Context(coordinates.inputs.variables, shape)
+
+
+def weighted_terms(
+    roles: Roles, terms: list[TensorVariable], weights: Weights, data: Data, memo: Memo
+) -> tuple[list[TensorVariable], Data]:
+    """Log densities times their rows' weights, and the data that hold those."""
+    if roles.likelihood_potentials:
+        raise ModelError(f"{weights.kind} needs rows, and a Potential in the likelihood has none.")
+    held = memo("weights", lambda: pytensor.shared(np.ones(1), shape=(None,)))
+    factors = [pt.shape_padright(held, max(term.ndim - 1, 0)) for term in terms]
+    pairs = zip(factors, terms, strict=True)
+    weighted = memo("weighted", lambda: [pt.switch(w > 0, w * term, 0) for w, term in pairs])
+    return weighted, {**data, held.container: weights.values}
+
+
+@dataclass(frozen=True)
+class _Reader:
+    roles: Roles
+    coordinates: Coordinates
+    starts: Mapping[TensorVariable, Array]
+    weights: Weights | None
+    memo: Memo
+
+    def general(self, responses: dict[str, Array]) -> Observations:
+        """The general path, which needs nothing but a log density."""
+        roles, coordinates, data = self.roles, self.coordinates, self.coordinates.data
+        for rv in roles.observed:
+            _require_aligned(roles, coordinates, rv, responses[rv.name].shape)
+        whole = [*roles.observed, *roles.likelihood_potentials]
+        terms = self.memo("terms", lambda: log_densities(roles, coordinates, self.starts, whole))
+        rowwise, counts = Function(coordinates.inputs, terms, data), None
+        for (name, values), shape in zip(responses.items(), rowwise.shapes, strict=False):
+            if np.prod(shape) > values.size:
+                raise _mismatch(name, values.shape, shape)
+        if self.weights is not None:
+            terms, data = weighted_terms(roles, terms, self.weights, data, self.memo)
+            counts = np.concatenate([*map(self.weights.by_element, responses, rowwise.shapes)])
+        density = LogDensity(coordinates.inputs, terms, data, self.memo)
+        rows = sum(int(np.prod(shape)) for shape in rowwise.shapes)
+        likelihood = General(
+            density, rows, None if roles.likelihood_potentials else rowwise, counts
+        )
+        return Observations(
+            likelihood, responses, _joined_names(roles), [density.function], weights=self.weights
+        )
+
+    def variable(self, rv: TensorVariable, values: Array, may_derive: bool) -> Observations:
+        """One variable's rows. Unless they are a regression, their likelihood is left out."""
+        memo, size = self.memo(f"variable {rv.name}", Memo), len(self.coordinates.start)
+        none: Any = None
+        found = Observations(none, {rv.name: values}, display_name(rv), weights=self.weights)
+        context = context_of(self.coordinates, {})
+        matched = memo("match", lambda: match(drawn(self.roles, self.coordinates, rv), context))
+        if matched is not None and (family := self._family(rv, values, matched)) is not None:
+            functions = [self._function(rv, values, graph) for graph in matched.predictors]
+            found = replace(found, description=matched.description, match=matched, family=family)
+            found = replace(found, functions=functions, predictors=functions)
+            if matched.direct:
+                regression = Regression(
+                    family, as_predictors(functions, memo, first_by_row=True), size
+                )
+                if _has_finite_offsets(rv, regression) and _is_worthwhile(regression):
+                    found = replace(found, likelihood=regression)
+                    return self._by_least_squares(found) if family.least_squares else found
+        if not may_derive or (cut := memo("derived", lambda: self._derive(rv, values))) is None:
+            return found
+        _require_aligned(self.roles, self.coordinates, rv, values.shape)
+        try:
+            functions = [self._function(rv, values, graph) for graph in cut.predictors]
+            (constants := Program({}, cut.data, self.coordinates.data)).require_real_function()
+            data = [_flat(np.asarray(each), values.shape) for each in constants.example_outputs]
+        except (ModelError, ValueError):
+            # The general path names the shapes that do not agree.
+            return found
+        derived = Derived(
+            values.ravel(),
+            data=tuple(data),
+            discrete="float" not in rv.type.dtype,
+            loss=cut.loss,
+            weights=self._weights(rv, values),
+        )
+        predictors = as_predictors(functions, memo("of derived", Memo), first_by_row=False)
+        if not _is_worthwhile(regression := Regression(derived, predictors, size)):
+            return found
+        return replace(found, likelihood=regression, functions=functions)
+
+    def _weights(self, rv: TensorVariable, values: Array) -> Array | None:
+        return None if self.weights is None else self.weights.by_element(rv.name, values.shape)
+
+    def _family(self, rv: TensorVariable, values: Array, matched: Match) -> Family | None:
+        """The family of some responses; None if some are on its edge, but may be possible."""
+        start = self.coordinates.start
+        known = {n: self._function(rv, values, graph)(start) for n, graph in matched.known.items()}
+        family = matched.family(values.ravel(), weights=self._weights(rv, values), **known)
+        for words, holds in family.demands():
+            if not holds.all():
+                # With a known shape, as the 1 that makes a gamma exponential, 0 may be possible.
+                context = context_of(self.coordinates, {})
+                if not (family.discrete or all(map(context.varies, matched.predictors[1:]))):
+                    return None
+                _require(
+                    holds | (family.censoring != 0), family.response, f"{rv.name!r} must {words}"
+                )
+                return None
+        for limits, within in ((family.lower, np.greater_equal), (family.upper, np.less_equal)):
+            if limits is not None:
+                demand = f"{rv.name!r} must lie within its censoring limits"
+                _require(within(family.response, limits), family.response, demand)
+        return family
+
+    def _function(self, rv: TensorVariable, values: Array, graph: TensorVariable) -> Function:
+        """A graph as a function with a value for each of a variable's elements."""
+        made = Function(
+            self.coordinates.inputs, [pt.atleast_Nd(graph, n=values.ndim)], self.coordinates.data
+        )
+        (shape,) = made.shapes
+        pairs = zip(shape[::-1], values.shape[::-1], strict=False)
+        if len(shape) > values.ndim or any(length not in (1, wanted) for length, wanted in pairs):
+            raise _mismatch(rv.name, values.shape, shape)
+        made.shapes = [values.shape]
+        return made
+
+    def _derive(self, rv: TensorVariable, values: Array) -> Derivation | None:
+        value, roles = placeholder(rv), self.roles
+        responses = roles.observations | {rv: value}
+        (density,) = log_densities(roles, self.coordinates, self.starts, [rv], responses)
+        example = values if "float" in value.dtype else values.astype(np.int64)
+        return derive(density, value, context_of(self.coordinates, {value: example}))
+
+    def _by_least_squares(self, found: Observations) -> Observations:
+        """For Gaussian rows, a sum of squares if σ is known, or known but for one factor."""
+        (name,), (mean, sigma), whole = found.responses, found.predictors, found.regression
+        assert whole is not None
+        start, demand = self.coordinates.start, f"σ of {name!r} must be positive and finite"
+
+        def squares(precision: Array | None, up_to_factor: bool) -> Regression:
+            family = Squares(whole.family.response, precision, up_to_factor, weights=whole.weights)
+            return Regression(family, whole.predictors[:1], whole.size)
+
+        if not len(sigma.columns):
+            known = sigma(start)
+            _require(np.isfinite(known) & (known > 0), known, demand)
+            likelihood = squares(known**-2.0, False)
+            return replace(found, likelihood=likelihood, description="Gaussian, known σ")
+        coordinate = int(sigma.columns[0])
+        alone = len(sigma.columns) == 1 and coordinate not in mean.columns
+        if not (alone and is_separable(sigma.program)):
+            return replace(found, description="Gaussian, modelled σ")
+        # Any point at which σ is positive shows the rows' relative sizes, which at 1 are weights.
+        for guess in (1.0, start[coordinate], -1.0, 0.5, 2.0):
+            relative = sigma(np.where(np.arange(whole.size) == coordinate, guess, start))
+            if (valid := np.isfinite(relative) & (relative > 0)).all():
+                break
+        _require(valid, relative, demand)
+        precision = None if relative.min() == relative.max() else relative**-2.0
+        ratio = 1.0 if precision is None else 1 / relative[0]
+        return replace(
+            found,
+            description="Gaussian, σ estimated" + ("" if precision is None else ", weighted"),
+            one_scale=OneScale(coordinate, squares(precision, True), sigma, ratio),
+        )
+
+
+def _flat(values: Array, shape: tuple[int, ...]) -> Array:
+    return values.reshape(1) if values.size == 1 else np.broadcast_to(values, shape).reshape(-1)
+
+
+def _is_worthwhile(regression: Regression) -> bool:
+    """False if the general path is faster, as for a network whose outputs share their layers."""
+    curved = sum(isinstance(predictor, Nonlinear) for predictor in regression.predictors)
+    return curved <= _MAX_CURVED and len(regression.predictors) <= MAX_LEVELS
+
+
+def _has_finite_offsets(rv: TensorVariable, regression: Regression) -> bool:
+    """False if the log of a known factor is infinite, as that of an exposure of zero is."""
+    locations = regression.predictors[: regression.family.locations]
+    offsets = [p.offset for p in locations if isinstance(p, Linear) and p.offset is not None]
+    for offset in offsets:
+        # At the origin, an infinite or missing covariate leaves NaN in its row's offset.
+        valid = np.isfinite(offset) | (np.isinf(offset) & (not regression.scoring))
+        _require(valid, offset, f"The covariates of {rv.name!r} must be finite and not missing")
+    return all(np.isfinite(offset).all() for offset in offsets)
+
+
+def drawn(roles: Roles, coordinates: Coordinates, rv: TensorVariable) -> TensorVariable:
     """An observed variable as a plain tensor whose parameters are in the solver's coordinates."""
     others = {other: value for other, value in roles.observations.items() if other is not rv}
     (variable,) = substitute([rv], others | coordinates.naturals)
@@ -120,7 +366,7 @@ def drawn(roles: Roles, coordinates: Coordinates, rv: Any) -> Any:
     return variable
 
 
-def _response_graph(roles: Roles, rv: Any) -> Any:
+def _response_graph(roles: Roles, rv: TensorVariable) -> TensorVariable:
     value = roles.observations[rv]
     # PyMC casts a pm.Data to the variable's type, which would turn 0.5 into 0.
     if value.owner and isinstance(getattr(value.owner.op, "scalar_op", None), ps.Cast):
@@ -128,7 +374,7 @@ def _response_graph(roles: Roles, rv: Any) -> Any:
     return substitute([value], {})[0]
 
 
-def _checked(rv: Any, values: Array) -> Array:
+def _checked(rv: TensorVariable, values: Array) -> Array:
     values = np.asarray(values, dtype=float)
     if not values.size:
         raise DataError(f"{rv.name!r} has no rows, so there is nothing to fit.")
@@ -154,7 +400,7 @@ def _mismatch(name: str, observed: tuple[int, ...], other: tuple[int, ...]) -> M
 
 
 def _require_aligned(
-    roles: Roles, coordinates: Coordinates, rv: Any, shape: tuple[int, ...]
+    roles: Roles, coordinates: Coordinates, rv: TensorVariable, shape: tuple[int, ...]
 ) -> None:
     """Refuse parameters that would broadcast a scalar distribution beyond its observations."""
     op, parameters = distribution(rv)
@@ -164,99 +410,3 @@ def _require_aligned(
         for found in Function(coordinates.inputs, graphs, coordinates.data).shapes:
             if np.prod(np.broadcast_shapes(found, shape)) > np.prod(shape):
                 raise _mismatch(rv.name, shape, found)
-
-
-def _regression(
-    roles: Roles, coordinates: Coordinates, rv: Any, values: Array, memo: Memo
-) -> Observations | None:
-    node = memo("drawn", lambda: drawn(roles, coordinates, rv).owner)
-    if not isinstance(node.op, NormalRV | BernoulliRV | BinomialRV):
-        return None
-    parameters, response, size = (
-        list(node.op.dist_params(node)),
-        values.ravel(),
-        len(coordinates.start),
-    )
-
-    def function(expression: Any) -> Function:
-        made = Function(coordinates.inputs, [expression], coordinates.data)
-        (shape,) = made.shapes
-        if any(
-            length not in (1, wanted) for length, wanted in zip(shape, values.shape, strict=True)
-        ):
-            raise _mismatch(rv.name, values.shape, shape)
-        made.shapes = [values.shape]
-        return made
-
-    def predictor(made: Function) -> Function | Linear:
-        found = sparse_predictor(made) or (dense_predictor(made) if made.is_affine else made)
-        # At the origin, an infinite or missing covariate leaves NaN in its row's offset.
-        if isinstance(found, Linear) and found.offset is not None:
-            _require(
-                np.isfinite(found.offset),
-                found.offset,
-                f"The covariates of {rv.name!r} must be finite and not missing",
-            )
-        return found
-
-    if isinstance(node.op, NormalRV):
-        mean, sigma = map(function, parameters)
-        return _gaussian(rv.name, values, [mean, sigma], predictor(mean), coordinates)
-    trials = None
-    if isinstance(node.op, BinomialRV):
-        counts = function(parameters[0])
-        if len(counts.columns):
-            return None
-        trials = counts(coordinates.start)
-        _require(
-            (response >= 0) & (response <= trials),
-            response,
-            f"{rv.name!r} must lie between 0 and its number of trials",
-        )
-    else:
-        _require((response == 0) | (response == 1), response, f"{rv.name!r} must be 0 or 1")
-    link, eta = memo("link", lambda: split_link(parameters[-1]))
-    mean = function(eta)
-    likelihood = Regression(Binomial(response, trials, LINKS[link]), [predictor(mean)], size)
-    return Observations(
-        likelihood, {rv.name: values}, f"{distribution_name(rv)}, {link} link", [mean]
-    )
-
-
-def _gaussian(
-    name: str,
-    values: Array,
-    functions: list[Function],
-    predictor: Function | Linear,
-    coordinates: Coordinates,
-) -> Observations:
-    mean, sigma = functions
-    response, size = values.ravel(), len(coordinates.start)
-    if not len(sigma.columns):
-        known = sigma(coordinates.start)
-        _require(
-            np.isfinite(known) & (known > 0), known, f"σ of {name!r} must be positive and finite"
-        )
-        likelihood = Regression(Squares(response, known**-2.0), [predictor], size)
-        return Observations(likelihood, {name: values}, "Gaussian, known σ", functions)
-    likelihood = Regression(Gaussian(response), [predictor, sigma], size)
-    coordinate = int(sigma.columns[0])
-    alone = len(sigma.columns) == 1 and coordinate not in mean.columns
-    if not (alone and is_separable(sigma.program)):
-        return Observations(likelihood, {name: values}, "Gaussian, modelled σ", functions)
-    # Any point at which σ is positive shows the rows' relative sizes; at 1 they are the weights.
-    for guess in (1.0, coordinates.start[coordinate], -1.0, 0.5, 2.0):
-        relative = sigma(np.where(np.arange(size) == coordinate, guess, coordinates.start))
-        if (valid := np.isfinite(relative) & (relative > 0)).all():
-            break
-    _require(valid, relative, f"σ of {name!r} must be positive and finite")
-    precision = None if relative.min() == relative.max() else relative**-2.0
-    squares = Regression(Squares(response, precision, up_to_factor=True), [predictor], size)
-    description = "Gaussian, σ estimated" + ("" if precision is None else ", weighted")
-    return Observations(
-        likelihood,
-        {name: values},
-        description,
-        functions,
-        OneScale(coordinate, squares, sigma, 1.0 if precision is None else 1 / relative[0]),
-    )

@@ -1,27 +1,34 @@
 """A model's observed variable as functions of the point, on the fitted rows or on others."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytensor
+import pytensor.tensor as pt
 from pymc.distributions.moments.means import mean
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.exceptions import UndefinedMomentException
-from pytensor.graph.traversal import ancestors, toposort
+from pytensor.graph.traversal import toposort
+from pytensor.tensor import TensorVariable
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
-from pm_mle.autodiff.expressions import distribution, distribution_name
+from pm_mle.autodiff.expressions import distribution
 from pm_mle.autodiff.functions import Function
-from pm_mle.autodiff.program import Data, evaluate
+from pm_mle.autodiff.program import Data, without_compiler
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import DataError, ModelError, listing
 from pm_mle.core.recipe import Rows
+from pm_mle.families.base import Family
+from pm_mle.families.catalogue import COUNTS
+from pm_mle.families.expectation import Expectation, uncensored
 from pm_mle.families.links import LINKS, Link
-from pm_mle.likelihoods.families import Binomial
-from pm_mle.model.binding import reader, with_rows
+from pm_mle.families.registry import display_name
+from pm_mle.model.binding import kept_rows_of, reader, with_rows
 from pm_mle.model.latent.new_groups import Unseen, unseen_groups
 from pm_mle.model.laws import Sampler
 from pm_mle.model.observations import drawn
@@ -30,7 +37,6 @@ from pm_mle.model.problem import Problem
 from pm_mle.model.summaries import outline
 
 _MEAN_LINKS = {"log": LINKS["log"], "logodds": LINKS["logit"], "simplex": LINKS["logit"]}
-_COUNTS = {"poisson", "negative_binomial", "geometric"}
 
 
 @dataclass(frozen=True)
@@ -64,60 +70,82 @@ class Expressions:
 
     @cached_property
     def _variable(self) -> Any:
-        """The variable, with as many rows as the shared ``_count`` says."""
-        variable = drawn(self._problem.roles, self._problem.coordinates, self._rv)
+        """The variable before any censoring, with as many rows as the shared ``_count`` says."""
+        variable = uncensored(drawn(self._problem.roles, self._problem.coordinates, self._rv))
         batch = self._shape[: len(self._shape) - getattr(variable.owner.op, "ndim_supp", 0)]
         try:
             return change_dist_size(variable, (self._count, *batch[1:])) if batch else variable
         except NotImplementedError:
             return variable
 
-    @property
-    def parameters(self) -> list[Any]:
-        """The distribution's parameters."""
-        return distribution(self._variable)[1]
-
     @cached_property
-    def predictor(self) -> Any:
-        """A regression's predictor before its link, or the mean of any other distribution."""
-        if self._problem.observations.regression is not None:
-            return self._problem.observations.functions[0].outputs[0]
-        variable = self._variable
-        try:
-            return mean(variable)
-        except (NotImplementedError, UndefinedMomentException):
-            raise ModelError(
-                f"PyMC has no formula for the mean of {self._rv.name!r} "
-                f"({distribution_name(self._rv)}). Pass a Deterministic to `derived` instead."
-            ) from None
-
-    @property
-    def is_binary(self) -> bool:
-        """Whether this is a Bernoulli or binomial regression, whose predictor precedes its link."""
-        regression = self._problem.observations.regression
-        return regression is not None and isinstance(regression.family, Binomial)
+    def family(self) -> Family:
+        """The variable's family, or one that knows only its mean."""
+        if (family := self._problem.observations.family) is not None:
+            return family
+        rv = uncensored(self._rv)
+        links = (_MEAN_LINKS.get(step.name) for step in default_steps(rv))
+        link = LINKS["log"] if distribution(rv)[0].name in COUNTS else next(links, None)
+        return Expectation(np.zeros(0), link)
 
     @property
     def link(self) -> Link | None:
-        """The link of a binary regression, or the one that keeps another mean in its range."""
-        if (regression := self._problem.observations.regression) is not None:
-            return regression.family.link if isinstance(regression.family, Binomial) else None
-        if distribution(self._rv)[0].name in _COUNTS:
-            return LINKS["log"]
-        return next((_MEAN_LINKS.get(step.name) for step in default_steps(self._rv)), None)
+        """The link on whose scale the intervals of means are symmetric."""
+        return self.family.link
+
+    @cached_property
+    def predictors(self) -> list[TensorVariable]:
+        """The graphs of all the family's predictors."""
+        if functions := self._problem.observations.predictors:
+            return [function.outputs[0] for function in functions]
+        try:
+            return [mean(self._variable)]
+        except (NotImplementedError, UndefinedMomentException):
+            raise ModelError(
+                f"PyMC has no formula for the mean of {self._rv.name!r} "
+                f"({display_name(self._rv)}). Pass a Deterministic to `derived` instead."
+            ) from None
 
     @property
-    def noise(self) -> list[Any]:
-        """What a regression's new observation needs besides its mean: σ, or any trials."""
-        if self._problem.observations.regression is None:
-            return []
-        return self.parameters[:-1] if self.is_binary else self.parameters[1:]
+    def of_means(self) -> list[TensorVariable]:
+        """The predictors that the means depend on."""
+        return self.predictors[: self.family.mean_predictors]
+
+    @property
+    def levels(self) -> list[Hashable] | None:
+        """For a response that is one of some levels, their names, or else their numbers."""
+        recipe = self._problem.roles.recipe
+        if not self.family.has_levels:
+            return None
+        return list(recipe.levels if recipe else range(self.family.locations))
+
+    @property
+    def f_is_the_mean(self) -> bool:
+        """Whether a builder was given the identity link, where the family's own is another."""
+        recipe, link = self._problem.roles.recipe, self.link
+        return bool(recipe and link and recipe.link == "identity" != link.name)
+
+    @property
+    def trials(self) -> list[TensorVariable]:
+        """The graph of the number of trials, if there is one."""
+        match = self._problem.observations.match
+        return [match.known["trials"]] if match and "trials" in match.known else []
+
+    def quantile(self, level: float) -> TensorVariable:
+        """PyMC's own graph of a quantile, for a variable that has no family."""
+        try:
+            with without_compiler():
+                return pm.icdf(self._variable, pt.constant(level, dtype="float64"), warn_rvs=False)
+        except (NotImplementedError, TypeError):
+            raise ModelError(
+                f"PyMC has no quantile function for {self._rv.name!r} ({display_name(self._rv)})."
+            ) from None
 
     def on_rows(self, expressions: list[Any], table: Any = None) -> OnRows:
         """Expressions on a table's rows, or on those that were fitted."""
         problem = self._problem
         if table is None:
-            known = {function.outputs[0]: function for function in problem.observations.functions}
+            known = {function.outputs[0]: function for function in problem.observations.predictors}
             functions = [
                 known.get(e) or self._function(e, problem.data, self._shape) for e in expressions
             ]
@@ -185,20 +213,7 @@ class Expressions:
 
 def kept_rows(problem: Problem) -> Array | None:
     """Which of the user's rows were fitted, if some may have been left out."""
-    if problem.rows is not None:
-        return problem.rows.kept
-    roles = problem.roles
-    if len(roles.observed) == 1 and roles.imputed:
-        (rv,) = roles.observed
-        joined = roles.model[rv.name.removesuffix("_observed")]
-        nodes = (source.owner for source in ancestors([joined]) if source.owner)
-        masks = [
-            evaluate([node.inputs[2]])[0]
-            for node in nodes
-            if rv in node.inputs[1:2] and len(node.inputs) == 3
-        ]
-        return next((mask for mask in masks if mask.ndim == 1 and mask.dtype == bool), None)
-    return None
+    return kept_rows_of(problem.roles, problem.rows)
 
 
 def fitted_index(problem: Problem, shapes: list[tuple[int, ...]] | None = None) -> Any:

@@ -30,6 +30,11 @@ _STATE_BOUNDS = (
 )
 
 
+def _is_copy(function: Function, start: Array) -> bool:
+    """Whether an affine function of one coordinate is that coordinate."""
+    return all(function(0 * start + value)[0] == value for value in (0.25, 0.5))
+
+
 @dataclass(frozen=True)
 class Partitioning:
     """Rows that lie in the partitions of a Dask frame."""
@@ -68,6 +73,11 @@ class Problem:
     def named_data(self) -> dict[str, Array]:
         """The values of the model's ``pm.Data``, frozen or not."""
         return {v.name: leaf_value(v, self.data) for v in self.roles.model.data_vars}
+
+    @property
+    def at_hand(self) -> "Problem":
+        """The problem itself, or for rows in partitions that of a subsample of them."""
+        return self.partitioning.sample if self.partitioning else self
 
     @property
     def row_model(self) -> Observations:
@@ -119,7 +129,7 @@ class Problem:
             replace(self.roles, latent=()),
             self.hierarchy.standardised.given(effects),
         )
-        observations = read_observations(roles, coordinates, self.starts)
+        observations = read_observations(roles, coordinates, self.starts, self.observations.weights)
         return Problem(roles, coordinates, observations, self.starts, self.rows)
 
     @cached_property
@@ -127,7 +137,7 @@ class Problem:
         """A problem with latent variables, for graphs in its point followed by its effects."""
         hierarchy = self.hierarchy
         assert hierarchy is not None
-        observations = replace(hierarchy.pooled, functions=hierarchy.predictors, one_scale=None)
+        observations = replace(hierarchy.pooled, predictors=hierarchy.predictors, one_scale=None)
         roles = replace(self.roles, latent=())
         return Problem(roles, hierarchy.standardised.joint, observations, self.starts, self.rows)
 
@@ -148,6 +158,15 @@ class Problem:
         variables = self.parameters.variables
         found = np.array([scales.get(v.name, "") for v in variables for _ in v.labels], "U5")
         found[self.group_scales] = "log"
+        rows, coordinates = self.at_hand.row_model, self.coordinates
+        if (family := rows.family) is not None and not family.has_levels:
+            for own, function in zip(family.auxiliary.values(), rows.predictors[1:], strict=True):
+                # An auxiliary parameter that is one of the model's own.
+                alone = len(function.columns) == 1 and function.is_affine
+                place = coordinates.positions[function.columns[0]] if alone else -1
+                if place >= 0 and coordinates.support.lower[place] == 0 and not found[place]:
+                    apart = function.columns[0] not in rows.predictors[0].columns
+                    found[place] = own.link * (apart and _is_copy(function, coordinates.start))
         return found
 
     @cached_property
@@ -155,15 +174,17 @@ class Problem:
         """Which parameters are scales, shapes, probabilities or correlations: not coefficients."""
         coordinates, found = self.coordinates, self.own_scales != ""
         bounded = np.isfinite([coordinates.support.lower, coordinates.support.upper]).any(axis=0)
-        rows = (self.partitioning.sample if self.partitioning else self).row_model
-        if rows.regression is None or rows.regression.linear is None:
+        regression = self.at_hand.row_model.regression
+        if regression is not None and not regression.family.locations:
+            regression = None
+        if regression is None or regression.linear is None:
             found |= (coordinates.support.lower >= -1) & (coordinates.support.upper <= 1)
         for index, rv in enumerate(self.roles.parameters):
             own, span = coordinates.owners == index, self.parameters.spans[rv.name]
             if self.hierarchy is not None and self.hierarchy.spreading[own].any():
                 found[span] = True
-            elif bounded[span].any() and rows.regression is not None:
-                found[span] |= not own[rows.functions[0].columns].any()
+            elif bounded[span].any() and regression is not None:
+                found[span] |= not own[regression.location_columns].any()
             elif bounded[span].any():
                 found[span] |= not enters_as_coefficient(self.roles, rv)
         return np.asarray(found)

@@ -16,7 +16,7 @@ from pm_mle.core.errors import ArgumentError, DataError, ModelError, require_cou
 from pm_mle.core.memo import Memo
 from pm_mle.core.options import plain
 from pm_mle.core.recipe import Rows
-from pm_mle.model.binding import likelihood_graphs, reader, with_rows
+from pm_mle.model.binding import kept_rows_of, likelihood_graphs, reader, with_rows
 from pm_mle.model.latent.detection import find_latent
 from pm_mle.model.latent.marginal import MAX_QUADRATURE_POINTS, read_marginal
 from pm_mle.model.latent.standardised import standardise
@@ -27,6 +27,7 @@ from pm_mle.model.parameters.initial import label_parameters, starting_values
 from pm_mle.model.problem import Problem
 from pm_mle.model.roles import PotentialRoles, Roles, current_model, read_roles
 from pm_mle.model.stand_in import ONLY_A_SAMPLE, is_stand_in, unguarded
+from pm_mle.model.weights import Weighting, Weights
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,17 @@ class Template:
     starts: dict[Any, Array]
     read: Callable[[Any], Rows]
     memo: Memo
+    weighting: Weighting | None = None
 
-    def on(self, rows: Rows) -> Problem:
-        """The problem for rows that ``read`` gave."""
+    def on(self, rows: Rows, weights: Weights | None = None) -> Problem:
+        """The problem for rows that ``read`` gave, and their weights if those were read before."""
         data = with_rows(self.roles, self.coordinates.data, rows)
         coordinates = replace(self.coordinates, data=data)
+        weights = weights or _weights(self.weighting, self.roles, data, rows)
         with _blaming_the_shapes():
-            observations = read_observations(self.roles, coordinates, self.starts, self.memo)
+            observations = read_observations(
+                self.roles, coordinates, self.starts, weights, self.memo
+            )
         return Problem(self.roles, coordinates, observations, self.starts, rows)
 
 
@@ -62,9 +67,11 @@ def read_problem(
     potentials: PotentialRoles = None,
     latent: Iterable[str] | None = None,
     quadrature_points: int = 1,
+    weighting: Weighting | None = None,
 ) -> Problem:
     """Read a model. The arguments are those of ``fit``."""
-    return read_template(model, data, initvals, fixed, potentials, latent, quadrature_points)[0]
+    arguments = initvals, fixed, potentials, latent, quadrature_points, weighting
+    return read_template(model, data, *arguments)[0]
 
 
 def read_template(
@@ -75,6 +82,7 @@ def read_template(
     potentials: PotentialRoles = None,
     latent: Iterable[str] | None = None,
     quadrature_points: int = 1,
+    weighting: Weighting | None = None,
 ) -> tuple[Problem, Template | None]:
     """A problem, and its template if other rows would change nothing but its data."""
     require_count("quadrature_points", quadrature_points)
@@ -88,13 +96,18 @@ def read_template(
     if data is None:
         if is_stand_in(model):
             raise ModelError(ONLY_A_SAMPLE)
-        return _read(model, None, *arguments)
+        return _read(model, None, *arguments, weighting)
     options = [plain(each) for each in arguments]
     state, last = _state(model), _TEMPLATES.get(model)
-    if last and last[0] == options and list(map(id, last[1])) == list(map(id, state)):
+    if (
+        weighting is None
+        and last
+        and last[0] == options
+        and list(map(id, last[1])) == list(map(id, state))
+    ):
         return last[2].on(last[2].read(data)), last[2]
-    problem, template = _read(unguarded(model), data, *arguments)
-    if template is not None:
+    problem, template = _read(unguarded(model), data, *arguments, weighting)
+    if template is not None and weighting is None:
         _TEMPLATES[model] = options, state, template
     return problem, template
 
@@ -146,6 +159,7 @@ def _read(
     potentials: PotentialRoles,
     latent: Iterable[str] | None,
     points: int,
+    weighting: Weighting | None,
 ) -> tuple[Problem, Template | None]:
     roles = read_roles(with_own_arrays(model), potentials)
     model, read = roles.model, None
@@ -156,6 +170,7 @@ def _read(
         read = reader(roles, own, likelihood_graphs(roles), to_fit=True)
         data = with_rows(roles, own, rows := read(table))
         model.coords.update({dim: groups.labels for dim, groups in rows.groups.items()})
+    weights = _weights(weighting, roles, data, rows)
     with _blaming_the_shapes():
         starts = starting_values(roles, data)
         names = [getattr(key, "name", key) for key in fixed] if isinstance(fixed, Mapping) else []
@@ -163,15 +178,26 @@ def _read(
         coordinates = _coordinates(roles, starts, data, initvals, fixed)
         if roles.latent:
             standardised = standardise(roles, coordinates, starts)
-            observations, hierarchy = read_marginal(roles, standardised, starts, points)
+            observations, hierarchy = read_marginal(roles, standardised, starts, points, weights)
             return Problem(roles, coordinates, observations, starts, rows, hierarchy), None
         if points > 1:
             raise ArgumentError("quadrature_points is for latent variables, and this fit has none.")
         if read is not None and rows is not None and not _priors_see_rows(roles, own, data):
-            template = Template(roles, replace(coordinates, data=own), starts, read, Memo())
+            template = Template(
+                roles, replace(coordinates, data=own), starts, read, Memo(), weighting
+            )
             return template.on(rows), template
-        observations = read_observations(roles, coordinates, starts)
+        observations = read_observations(roles, coordinates, starts, weights)
         return Problem(roles, coordinates, observations, starts, rows), None
+
+
+def _weights(
+    weighting: Weighting | None, roles: Roles, data: Data, rows: Rows | None
+) -> Weights | None:
+    if weighting is None:
+        return None
+    held = {variable.name: leaf_value(variable, data) for variable in roles.model.data_vars}
+    return weighting.read(rows, kept_rows_of(roles, rows), held)
 
 
 def _priors_see_rows(roles: Roles, own: Data, data: Data) -> bool:

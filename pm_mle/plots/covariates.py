@@ -64,10 +64,13 @@ class Design:
     def __init__(self, estimate: Estimate, parts: Expressions) -> None:
         self._estimate, self._parts = estimate, parts
         self._columns: dict[str, Any] = {}
+        # One graph that changes with whatever the means do.
+        first, *others = parts.of_means
+        self._predictor = sum((graph * (2 + k) for k, graph in enumerate(others)), first)
         self.covariates: list[Covariate] = []
         # Whether the model can predict at other values.
         self.can_vary = False
-        self.groupings = find_groupings(estimate.problem, parts.predictor)
+        self.groupings = find_groupings(estimate.problem, self._predictor)
         # The row whose groups a table's rows are in by default.
         self.anchor = 0
         try:
@@ -81,7 +84,7 @@ class Design:
         probe = np.random.default_rng(0).integers(
             count, size=_PROBED_ROWS + (count == _PROBED_ROWS)
         )
-        (fitted,) = self._parts.on_rows([self._parts.predictor]).functions
+        (fitted,) = self._parts.on_rows([self._predictor]).functions
         # With any random effects at zero.
         point = np.zeros(len(fitted.inputs.example))
         point[: len(self._estimate.point)] = self._estimate.point
@@ -90,7 +93,7 @@ class Design:
         def reproduces(changes: Mapping[str, Any]) -> bool:
             table = {name: column[probe] for name, column in self._columns.items()} | dict(changes)
             try:
-                (function,) = self._parts.on_rows([self._parts.predictor], table).functions
+                (function,) = self._parts.on_rows([self._predictor], table).functions
             except Error:
                 return False
             gaps = np.abs(function(point) - wanted)
@@ -152,7 +155,7 @@ class Design:
         counts, kept = row_counts(problem.roles, problem.data), kept_rows(problem)
         found: list[Array] = []
         indices = [grouping.codes for grouping in self.groupings]
-        for source in ancestors([self._parts.predictor]):
+        for source in ancestors([self._predictor]):
             values = source.data if isinstance(source, Constant) else None
             if isinstance(values, np.ndarray) and counts & {*values.shape} and values is not kept:
                 values = values.squeeze()

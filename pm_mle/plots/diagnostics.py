@@ -14,9 +14,8 @@ from matplotlib.figure import Figure
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import Error, ModelError, listing
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.inference.prediction.means import fitted_means
+from pm_mle.inference.prediction.linked import fitted_means
 from pm_mle.inference.wald import require_probability
-from pm_mle.likelihoods.families import Binomial
 from pm_mle.plots import canvas, points
 from pm_mle.plots.effects import effect_scores
 from pm_mle.result import Fit, estimate_of
@@ -51,15 +50,17 @@ def plot_diagnostics(fit: Fit, *, ci_prob: float = 0.95) -> Figure:
     require_probability(ci_prob)
     if not np.isfinite(fit.loglik):
         raise ModelError("The likelihood is unbounded, so residuals have no scale to be judged by.")
-    family = getattr(estimate.problem.row_model.regression, "family", None)
+    family = estimate.problem.row_model.family
+    trials = None if family is None else family.counts
     drawn: list[Panel] = []
     notes: list[str] = []
-    if isinstance(family, Binomial):
-        chances = fitted_means(estimate)
-        drawn.append(partial(_calibration, family, chances, ci_prob))
-    if isinstance(family, Binomial) and np.median(family.counts) < 5:
+    if family is not None and trials is not None:
+        chances, weights = fitted_means(estimate), 1 if family.weights is None else family.weights
+        counts = family.response * weights, trials * weights
+        drawn.append(partial(_calibration, *counts, chances, ci_prob))
+    if trials is not None and np.median(trials) < 5:
         # The residuals of single outcomes would be mostly their own randomisation.
-        drawn.append(partial(_by_outcome, family, chances))
+        drawn.append(partial(_by_outcome, *counts, chances))
     else:
         residuals = fit.residuals("quantile", random_seed=canvas.SEED).to_numpy()
         if not (known := np.isfinite(residuals)).any():
@@ -71,7 +72,7 @@ def plot_diagnostics(fit: Fit, *, ci_prob: float = 0.95) -> Figure:
         flaw = "trend" if estimate.problem.hierarchy is None else "curve"
         drawn.append(partial(_pattern, name, x[known], residuals[known], flaw, ci_prob))
         drawn.append(partial(_normal_quantiles, residuals[known], ci_prob))
-        if not isinstance(family, Binomial):
+        if trials is None:
             drawn.append(partial(_spread, name, x[known], residuals[known]))
     if len(names := estimate.problem.observations.responses) > 1:
         notes.append(f"The rows of {listing(names)} are laid end to end.")
@@ -112,14 +113,14 @@ def _abscissa(estimate: Estimate, count: int) -> tuple[str, Array]:
     """The fitted means, if the model has some that differ, or else the rows' places."""
     with suppress(Error):
         means = fitted_means(estimate)
-        if np.isfinite(means).any() and np.nanmin(means) < np.nanmax(means):
+        if means.ndim == 1 and np.isfinite(means).any() and np.nanmin(means) < np.nanmax(means):
             return "fitted mean", means
     return "row, in order", np.arange(count, dtype=float)
 
 
-def _calibration(family: Binomial, chances: Array, ci_prob: float, ax: Axes) -> None:
-    bins = points.Bins.along(chances, points.bin_count(family.counts.sum()), family.counts)
-    shares, expected = bins.means(family.response / family.counts), bins.means(chances)
+def _calibration(successes: Array, trials: Array, chances: Array, ci_prob: float, ax: Axes) -> None:
+    bins = points.Bins.along(chances, points.bin_count(trials.sum()), trials)
+    shares, expected = bins.means(successes / np.maximum(trials, 1e-300)), bins.means(chances)
     ends = points.proportion_interval(shares, bins.sizes, ci_prob)
     points.whiskers(ax, expected, shares, ends)
     limits = canvas.padded(ends, expected)
@@ -128,10 +129,10 @@ def _calibration(family: Binomial, chances: Array, ci_prob: float, ax: Axes) -> 
     canvas.heading(ax, "Calibration", "bins should lie on the line")
 
 
-def _by_outcome(family: Binomial, chances: Array, ax: Axes) -> None:
+def _by_outcome(successes: Array, trials: Array, chances: Array, ax: Axes) -> None:
     low, high = np.clip(canvas.padded(chances), 0, 1)
     edges = np.linspace(low, high, 2 * points.bin_count(len(chances)) + 5)
-    for side, counts in ((1, family.response), (-1, family.counts - family.response)):
+    for side, counts in ((1, successes), (-1, trials - successes)):
         shares = np.histogram(chances, edges, weights=counts)[0] / max(counts.sum(), 1)
         ax.stairs(side * shares, edges, fill=True, color=canvas.DATA if side > 0 else "0.7")
     ax.yaxis.set_major_formatter(lambda share, _: canvas.percent(abs(round(share, 6))))

@@ -10,7 +10,8 @@ from pytensor.graph.traversal import ancestors
 from pm_mle.autodiff.expressions import substitute
 from pm_mle.autodiff.functions import Function
 from pm_mle.core.arrays import Array
-from pm_mle.inference.latent import predicted, with_modes
+from pm_mle.inference.latent import with_modes
+from pm_mle.inference.prediction.linked import linked_with_effects
 from pm_mle.inference.prediction.means import confidence_rows
 from pm_mle.inference.wald import quantile
 from pm_mle.model.latent.standardised import Standardised
@@ -36,32 +37,38 @@ class GroupMeans(Means):
     def keeping_all(self) -> "GroupMeans":
         return replace(self, kept=frozenset(self._standardised.effects.variables))
 
-    def _function(self, table: Any, changes: dict[Any, Any] | None = None) -> Function:
-        predictor = substitute([self.parts.predictor], changes or {})
-        (function,) = self.parts.on_rows(predictor, table).functions
+    def _functions(self, table: Any, changes: dict[Any, Any] | None = None) -> list[Function]:
+        functions = self.parts.on_rows(
+            substitute(self.parts.of_means, changes or {}), table
+        ).functions
         zeros = self._standardised.held(self._standardised.effects.example)
-        outputs = substitute(function.outputs, {z: zeros[z] for z in zeros.keys() - self.kept})
-        data, model = dict(function.data), self.estimate.problem.roles.model
+        dropped = {z: zeros[z] for z in zeros.keys() - self.kept}
+        data, model = dict(functions[0].data), self.estimate.problem.roles.model
         # Holding a covariate that also defines groups would move a row to another group.
         for name, codes in self.indices.items() if table is not None else ():
             data[model[name].container] = codes
-        return Function(function.inputs, outputs, data, function.shapes)
+        return [
+            Function(f.inputs, substitute(f.outputs, dropped), data, f.shapes) for f in functions
+        ]
 
     def values(self, table: Any = None) -> Array:
-        return self._on_response_scale(self._function(table)(with_modes(self.estimate)))
+        return self._at(self._functions(table), with_modes(self.estimate))
 
     @cached_property
     def fitted(self) -> Array:
         return self.values()
 
     def confidence_band(self, table: Any = None) -> Array:
-        values, errors = predicted(self.estimate, self._function(table), [])
+        family, functions = self.parts.family, self._functions(table)
+        values, errors = linked_with_effects(
+            self.estimate, family, functions, family.linked_means, []
+        )
         critical = quantile(self.estimate, self.ci_prob)
-        return confidence_rows(self.parts, values, errors, critical, "response")[[0, 2, 3]]
+        return confidence_rows(family, values, errors, critical)[[0, 2, 3], 0]
 
     def credible_band(self, table: Any = None, rows: Any = slice(None)) -> Array | None:
         """None also if the kept effects cannot be read from the draws."""
-        standardised, graph = self._standardised, set(ancestors([self.parts.predictor]))
+        standardised, graph = self._standardised, set(ancestors(self.parts.of_means))
         pairs = list(zip(standardised.values, standardised.effects.variables, strict=True))
         kept = {rv: z for rv, z in pairs if z in self.kept and z in graph}
         if self.draws is None or not all(
@@ -70,8 +77,8 @@ class GroupMeans(Means):
         ):
             return None
         # Draws hold the latent variables themselves, which take the place of their effects.
-        function = self._function(table, {standardised.values[rv]: z for rv, z in kept.items()})
-        most = self._affordable(function)
+        functions = self._functions(table, {standardised.values[rv]: z for rv, z in kept.items()})
+        most = self._affordable(functions)
         points = self._points(most)
         effects = [
             self.draws.thinned_variable(rv.name, most)
@@ -80,4 +87,6 @@ class GroupMeans(Means):
             for rv, z in pairs
         ]
         each_draw = zip(points, *effects, strict=True)
-        return self._summarised([function(np.concatenate(parts))[rows] for parts in each_draw])
+        return self._summarised(
+            [self._at(functions, np.concatenate(parts))[rows] for parts in each_draw]
+        )

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from arviz_stats.base import array_stats
 
-from pm_mle.autodiff.expressions import distribution_name
 from pm_mle.autodiff.functions import Function
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.families.links import LINKS
-from pm_mle.inference.prediction.means import fitted_means, predict, probabilities
-from pm_mle.likelihoods.families import Binomial, Squares
+from pm_mle.families.registry import display_name
+from pm_mle.inference.prediction.linked import fitted_means, unlinked
+from pm_mle.inference.prediction.means import predict
 from pm_mle.model.prediction import Expressions
 from pm_mle.plots.posterior import Draws
 
@@ -38,11 +38,11 @@ class Means:
                 "A fit can be drawn only for one observed variable with one value in each row."
             )
         try:
-            _ = self.parts.predictor
+            _ = self.parts.predictors
         except ModelError:
             raise ModelError(
                 f"There is no fitted mean to draw, since PyMC has none for the distribution of "
-                f"{observed[0].name!r} ({distribution_name(observed[0])})."
+                f"{observed[0].name!r} ({display_name(observed[0])})."
             ) from None
 
     @cached_property
@@ -50,18 +50,14 @@ class Means:
         return Expressions(self.estimate.problem, with_effects=True)
 
     @property
-    def _family(self) -> Any:
-        return getattr(self.estimate.problem.row_model.regression, "family", None)
-
-    @property
     def name(self) -> str:
         roles = self.estimate.problem.roles
         name = str(roles.observed[0].name).removesuffix("_observed" * bool(roles.imputed))
-        return f"{name} (proportion)" if self.parts.is_binary else name
+        return f"{name} (proportion)" if self.trials is not None else name
 
     @cached_property
     def trials(self) -> Array | None:
-        return self._family.counts if isinstance(self._family, Binomial) else None
+        return self.parts.family.counts
 
     @cached_property
     def observed(self) -> Array:
@@ -71,9 +67,10 @@ class Means:
 
     @cached_property
     def known_errors(self) -> Array | None:
-        if not isinstance(self._family, Squares):
-            return None
-        return self.estimate.problem.row_model.functions[1](self.estimate.point)
+        rows = self.estimate.problem.row_model
+        return (
+            rows.predictors[1](self.estimate.point) if rows.squares and not rows.one_scale else None
+        )
 
     @cached_property
     def fitted(self) -> Array:
@@ -83,7 +80,7 @@ class Means:
         """Data moved from their own means to a curve's, on a scale that keeps their range."""
         if self.parts.link is None:
             return np.asarray(observed - fitted + curve)
-        link = LINKS["logit"] if self.parts.is_binary else self.parts.link
+        link = LINKS["logit"] if self.trials is not None else self.parts.link
         shifted = link.inverse(observed) - link.inverse(fitted) + link.inverse(curve)
         # A certain outcome stays certain.
         return np.where(observed == fitted, curve, link.probability(shifted))
@@ -96,23 +93,24 @@ class Means:
         """The posterior's median and equal-tailed interval."""
         if self.draws is None:
             return None
-        (function,) = self.parts.on_rows([self.parts.predictor], table).functions
-        points = self._points(self._affordable(function))
-        return self._summarised([function(point)[rows] for point in points])
+        functions = self.parts.on_rows(self.parts.of_means, table).functions
+        points = self._points(self._affordable(functions))
+        return self._summarised([self._at(functions, point)[rows] for point in points])
 
-    def _affordable(self, function: Function) -> int:
+    def _affordable(self, functions: list[Function]) -> int:
         direct = self.estimate.problem.coordinates.direct
-        count = _MAX_CELLS // max(function.work, 1) if direct else 0
+        count = _MAX_CELLS // max(sum(f.work for f in functions), 1) if direct else 0
         return int(np.clip(count, _FEW_DRAWS, _MANY_DRAWS))
 
     def _points(self, most: int) -> list[Array]:
         assert self.draws is not None
         return list(map(self.estimate.problem.coordinates.point_at, self.draws.thinned(most)))
 
-    def _on_response_scale(self, predictor: Array) -> Array:
-        link = self.parts.link
-        return probabilities(link, predictor) if self.parts.is_binary and link else predictor
+    def _at(self, functions: list[Function], point: Array) -> Array:
+        family = self.parts.family
+        with np.errstate(all="ignore"):
+            return unlinked(family, family.linked_means([f(point) for f in functions])[0])
 
-    def _summarised(self, predictors: list[Array]) -> Array:
-        means = self._on_response_scale(np.array(predictors))
+    def _summarised(self, draws: list[Array]) -> Array:
+        means = np.array(draws)
         return np.vstack([np.median(means, axis=0), array_stats.eti(means, self.ci_prob, axis=0).T])

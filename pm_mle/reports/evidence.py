@@ -81,7 +81,7 @@ class Evidence:
         regression = (
             estimate_of(self.fit).problem.row_model.regression if has_model(self.fit) else None
         )
-        return self.term_tests is not None or bool(regression and regression.linear)
+        return self.term_tests is not None or bool(regression and regression.has_linear_f)
 
     @property
     def can_refit(self) -> bool:

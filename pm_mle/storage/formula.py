@@ -9,7 +9,7 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from pm_mle.builders import bernoulli, gaussian
+from pm_mle.builders import bernoulli, gaussian, regression
 from pm_mle.builders.origin import rebuilding
 from pm_mle.core.errors import ModelError, listing
 from pm_mle.core.recipe import Origin, Rows
@@ -17,7 +17,9 @@ from pm_mle.model.problem import Problem
 from pm_mle.storage.priors import Prior, prior_of
 from pm_mle.tables.table import Column
 
-_BUILDERS: dict[str, Callable[..., pm.Model]] = {"gaussian": gaussian, "bernoulli": bernoulli}
+_BUILDERS: dict[str, Callable[..., pm.Model]] = {
+    f.__name__: f for f in (gaussian, bernoulli, regression)
+}
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.target import Target, make_target
 from pm_mle.fitting import pose, reading_arguments
 from pm_mle.model.reading import read_template
+from pm_mle.model.weights import Weighting
 from pm_mle.solver import Curvature
 from pm_mle.storage.fingerprint import Fingerprint, fingerprint
 from pm_mle.storage.formula import Formula, formula_of, used_columns
@@ -47,6 +48,13 @@ class Setup:
     separated: bool
     # For a fit to a Dask frame. The rows are then a sample, which only identifies the model.
     tally: Tally | None = None
+    # The argument of `fit` that weighted the rows, and their weights.
+    weights: tuple[str, Array] | None = None
+
+    @property
+    def weighting(self) -> Weighting | None:
+        # Sampling weights were scaled before they were saved.
+        return None if self.weights is None else Weighting(*self.weights, mean=1.0)
 
 
 def setup_of(found: Estimate, options: Options) -> Setup:
@@ -64,7 +72,9 @@ def setup_of(found: Estimate, options: Options) -> Setup:
     state["optimum"] = _plain(found.optimum)
     separated = found.optimum.separation is not None
     tally = None if partitioning is None else partitioning.tally
-    return Setup(formula, obstacle, fitted, fingerprint(found), state, separated, tally)
+    weights = found.problem.observations.weights
+    saved = (weights.kind, weights.values) if weights else None
+    return Setup(formula, obstacle, fitted, fingerprint(found), state, separated, tally, saved)
 
 
 def _plain(optimum: Optimum) -> Optimum:
@@ -90,7 +100,9 @@ def restore(setup: Setup, model: Any, options: Options) -> Estimate:
     if setup.tally is not None:
         target = _partitioned(setup, model, options)
     else:
-        target = pose(model, rows.columns if rows and other_rows else None, options)
+        target = pose(
+            model, rows.columns if rows and other_rows else None, options, setup.weighting
+        )
         setup.fingerprint.require(target)
         if rows is not None and (other_rows or rebuilt):
             target = _on_original_rows(target, rows, setup, options)
@@ -104,7 +116,9 @@ def _partitioned(setup: Setup, model: Any, options: Options) -> Target:
     assert setup.tally is not None
     if setup.separated:
         raise ModelError("Its responses are separated, and that limit needs the Dask frame's rows.")
-    sample, template = read_template(model, setup.rows.columns, **reading_arguments(options))
+    sample, template = read_template(
+        model, setup.rows.columns, **reading_arguments(options), weighting=setup.weighting
+    )
     if template is None:
         raise ModelError("Its likelihood is not a sum over rows.")
     posed = options["penalty"], options["max_iter"]
@@ -127,7 +141,7 @@ def _on_original_rows(target: Target, rows: FittedRows, setup: Setup, options: O
 
 
 def _with_separation(found: Estimate) -> Estimate:
-    """Solve again, since a separation is as large as the design. It is convex, with one answer."""
+    """Solve again, since a separation is as large as the design."""
     again = estimate(found.target)
     if again.optimum.separation is None or not np.isclose(again.loglik, found.loglik):
         raise ModelError("It does not separate the responses as the saved one did.")

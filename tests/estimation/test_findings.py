@@ -200,7 +200,7 @@ def test_a_poisson_group_without_events():
             observed=[2, 3, 4, 0, 0],
         )
         fit = quiet_fit()
-    assert finding(fit, "no_finite_mle").parameters == ("b",)
+    assert finding(fit, "separation").parameters == ("b",)
     assert list(fit.params) == pytest.approx([np.log(3), -np.inf])
     assert fit.std_errors["a"] == pytest.approx(1 / 3)
 
@@ -318,11 +318,12 @@ def test_one_empty_group_among_many():
     with pm.Model():
         pm.Poisson("y", pt.exp(pm.Normal("a", shape=120)), observed=np.r_[0, np.full(119, 3)])
         fit = quiet_fit()
-    assert (kinds(fit), fit.params.iloc[0]) == (["no_finite_mle"], -np.inf)
+    assert (kinds(fit), fit.params.iloc[0]) == (["separation"], -np.inf)
     np.testing.assert_allclose(fit.std_errors[1:], 3**-0.5)
 
 
-def test_predictions_of_a_runaway_are_limits_or_nan():
+def test_predictions_of_a_runaway_are_its_limits():
+    """With a + b = log 2.5 and b → ∞, the log of the mean is log 2.5 + b (x - 1)."""
     with pm.Model():
         pm.Poisson(
             "y",
@@ -330,7 +331,7 @@ def test_predictions_of_a_runaway_are_limits_or_nan():
             observed=[0, 0, 2, 3],
         )
         found = quiet_fit().predict({"x": [0, 0.9, 1, 1.1]}).estimate
-    np.testing.assert_allclose(found, [0, np.nan, 2.5, np.nan], atol=1e-6)
+    np.testing.assert_allclose(found, [0, 0, 2.5, np.inf], atol=1e-6)
 
 
 @pytest.mark.parametrize("seed", [20270102, *range(5)])

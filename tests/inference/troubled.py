@@ -73,7 +73,7 @@ CASES = {
         ),
         ("b",),
     ),
-    "no events in a group": Case("no_finite_mle", counts, ("t",), "x"),
+    "no events in a group": Case("separation", counts, ("t",), "x"),
     "no saturation": Case("no_finite_mle", saturating, ("top", "k")),
     "an exact fit": Case(
         "unbounded", lambda: mle.gaussian("y ~ x", TABLE.assign(y=1 + 2 * X)), ("sigma",)

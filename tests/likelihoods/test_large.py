@@ -166,8 +166,9 @@ def test_the_general_path_in_blocks(with_total, rng):
     with pm.Model():
         a, b, sigma = pm.Flat("a"), pm.Flat("b"), pm.HalfFlat("s")
         mean = a + b * x - (b * x).mean() if with_total else a + b * x
-        pm.Censored("y", pm.Normal.dist(mean, sigma), lower=None, upper=2, observed=y)
-        fit = mle.fit()
+        normal, mirrored = pm.Normal.dist(mean, sigma), pm.Normal.dist(-mean, sigma)
+        pm.Potential("y", pm.math.switch(y < 2, pm.logp(normal, y), pm.logcdf(mirrored, -y)))
+        fit = mle.fit(potentials="likelihood")
     assert (fit._estimate.target.objective.on_rows(np.arange(9)) is None) == with_total
 
     def loglik(point):

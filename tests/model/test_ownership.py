@@ -28,7 +28,7 @@ def groups(x, group, y):
 
 def arrays():
     rng, group = np.random.default_rng(5), np.arange(60) % 6
-    return rng.normal(size=(60, 2)), group, rng.poisson(2 + 2 * group)
+    return rng.normal(size=(60, 2)), group, rng.poisson(5 + group / 3)
 
 
 def fit_of(declare):

@@ -343,9 +343,12 @@ def test_bad_arguments(options, message):
         (lambda b: pm.Bernoulli("y", logit_p=b, observed=[0, 2]), "0 or 1, but row 1"),
         (lambda b: pm.Bernoulli("y", logit_p=b, observed=pm.Data("d", [0, 0.5])), "whole"),
         (lambda b: pm.Binomial("y", 3, logit_p=b, observed=[1, 4]), "trials"),
-        (lambda b: pm.Beta("y", pt.exp(b), 2, observed=[0.5, 0]), "Row 1 of 'y'.*exactly 0"),
+        (
+            lambda b: pm.Beta("y", pt.exp(b), 2, observed=[0.5, 0]),
+            "'y' must be strictly between 0 and 1, but row 1",
+        ),
         (lambda b: pm.Simulator("y", lambda rng, b, size: b, b, observed=np.ones(2)), "Simulator"),
-        (lambda b: pm.Poisson("y", pt.exp(b), observed=[1, -4]), "row 1 of 'y'.*-4"),
+        (lambda b: pm.Poisson("y", pt.exp(b), observed=[1, -4]), "'y' must be a count.*row 1.*-4"),
         (
             lambda b: pm.Normal("y", pt.log(-1 - b**2), 1, observed=[1, 2]),
             "not finite at the start",

@@ -111,7 +111,10 @@ def test_warpbreaks():
     design = pd.DataFrame(columns).to_numpy(float)
     with pm.Model(coords={"term": list(columns)}):
         pm.Poisson("breaks", np.exp(design @ pm.Normal("b", dims="term")), observed=data.breaks)
-        assert_equals_r(mle.fit(), "warpbreaks_poisson", labels=lambda label: label[2:-1])
+        fit = quiet_fit()
+    # R's residual deviance is 210 on 50 degrees of freedom.
+    assert kinds(fit) == ["lack_of_fit"]
+    assert_equals_r(fit, "warpbreaks_poisson", labels=lambda label: label[2:-1])
 
 
 @pytest.mark.parametrize("by_hand", [False, True])

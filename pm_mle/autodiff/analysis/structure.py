@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
+from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor.basic import Join, MakeVector
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Max, Min, Sum
@@ -17,7 +18,7 @@ from pytensor.tensor.subtensor import (
 
 from pm_mle.autodiff.kernels import is_dot, scalar_op
 from pm_mle.autodiff.performers import is_continuous, kind
-from pm_mle.autodiff.program import REARRANGING, Program, Step
+from pm_mle.autodiff.program import REARRANGING, TRANSPARENT, Program, Step
 from pm_mle.core.arrays import Array
 
 # Scalar operations under which a product of factors stays a product of factors.
@@ -59,6 +60,15 @@ def _degree(node: Any, degrees: list[int]) -> int:
         return max(degrees)
     linear = 1 if isinstance(op, ps.TrueDiv) else linear_inputs(node)
     return _CURVED if any(degrees[linear:]) else max(degrees)
+
+
+def curved_variables(nodes: Iterable[Apply], moving: set[Variable], curved: set[Variable]) -> None:
+    """Add to ``curved`` the outputs of some nodes, in their order, that move but are not affine."""
+    for node in nodes:
+        degrees = [(source in moving) + (source in curved) for source in node.inputs] or [0]
+        degree = degrees[0] if isinstance(node.op, TRANSPARENT) else _degree(node, degrees)
+        if degree >= _CURVED:
+            curved.update(node.outputs)
 
 
 def is_affine(program: Program, inputs: Iterable[int]) -> bool:

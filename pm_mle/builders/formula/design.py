@@ -82,9 +82,14 @@ class Design:
         )
         return {name: matrix[:, dense.index(name)] for name in self._floats if name in dense}
 
-    def product(self, matrix: TensorVariable, beta: TensorVariable) -> TensorVariable:
-        """The graph of a matrix that this gave, times its coefficients."""
-        return self._packing.product(matrix, beta) if self._packing else pt.dot(matrix, beta)
+    def product(
+        self, matrix: TensorVariable, beta: TensorVariable, skipped: int = 0
+    ) -> TensorVariable:
+        """The graph of a matrix that this gave times its coefficients, which skip some columns."""
+        if self._packing is None:
+            return pt.dot(matrix[:, skipped:] if skipped else matrix, beta)
+        whole = pt.concatenate([np.zeros(skipped), beta]) if skipped else beta
+        return self._packing.product(matrix, whole)
 
     def moments(self, matrix: Array) -> Moments:
         return self._packing.moments(matrix) if self._packing else moments(matrix)

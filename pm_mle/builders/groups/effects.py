@@ -34,7 +34,7 @@ class RandomEffects:
         # ArviZ keeps this name for the stacked chains and draws.
         self._dim = recipe.name(f"{self._name}_" if self._name == "sample" else self._name)
         self._index = recipe.add(f"{self._dim}_index", Grouping(columns, self._dim, recipe.origin))
-        self._parts = []
+        self._parts, self._level = [], ""
         for term in terms:
             design = Design(
                 linear_terms(term.varying, table, exclude, recipe.origin), recipe.origin
@@ -43,10 +43,14 @@ class RandomEffects:
             self._parts.append((design, name, term.correlated))
 
     def _named(self, suffix: str) -> str:
-        return self._recipe.name(f"{self._name}_{suffix}")
+        return self._recipe.name("_".join(filter(None, [self._name, self._level, suffix])))
 
-    def declare(self, model: Any, priors: Priors, spread: float) -> Any:
-        """Declare the scales, correlations and effects, and return what they add to each row."""
+    def declare(self, model: Any, priors: Priors, spread: float, level: str = "") -> Any:
+        """Declare the scales, correlations and effects, and return what they add to each row.
+
+        Each ``level`` of a categorical response has its own.
+        """
+        self._level = level
         labels = [label for design, _, _ in self._parts for label in design.terms]
         if repeated := pd.Index(labels)[pd.Index(labels).duplicated()].tolist():
             raise FormulaError(

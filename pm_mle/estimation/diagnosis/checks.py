@@ -14,7 +14,7 @@ from pm_mle.core.errors import listing
 from pm_mle.core.findings import Finding, Kind
 from pm_mle.estimation.diagnosis.approximation import poor_approximation
 from pm_mle.estimation.estimate import Estimate, complete
-from pm_mle.likelihoods.families import Binomial, Squares
+from pm_mle.estimation.target import takes_firth
 from pm_mle.likelihoods.regression import Regression
 
 _LACK_OF_FIT = 1e-4
@@ -80,17 +80,15 @@ def _no_optimum(estimate: Estimate) -> Iterator[Finding]:
     elif kind is Kind.SEPARATION:
         concerned = ~estimate.determined & ~_unidentified(estimate)
         concerned = concerned if concerned.any() else ~estimate.determined
-        rows, firth = "in some or all rows", ""
+        problem, rows, firth = estimate.problem, "in some or all rows", ""
+        regression = problem.at_hand.row_model.regression
+        assert regression is not None
         if optimum.separation is not None:
-            sides = optimum.separation.sides
-            certain, count, firth = np.count_nonzero(sides), len(sides), 'penalty="firth", or '
-            if estimate.problem.partitioning is not None:
-                rest_of_rows: Any = optimum.remainder
-                count, firth = estimate.problem.observations.count, ""
-                certain = count - rest_of_rows.objective.rows
-            rows = f"in {certain:,} of {count:,} rows"
+            rows = f"in {optimum.separation.rows:,} of {problem.observations.count:,} rows"
+            firth = 'penalty="firth", or ' * (takes_firth(regression) and not problem.partitioning)
         message = (
-            f"The response is predicted perfectly {rows}, so the likelihood has no finite maximum: "
+            f"{regression.family.separation_words} {rows}, "
+            "so the likelihood has no finite maximum: "
             f"{_tending(estimate, concerned)}.{rest} For finite estimates use {firth}"
             'penalty="prior" with proper priors.'
         )
@@ -110,7 +108,7 @@ def _flat_directions(estimate: Estimate) -> Array:
     optimum, information = estimate.optimum, estimate.information
     if optimum.separation is not None:
         flat = np.zeros((len(estimate.point), optimum.separation.flat.shape[1]))
-        flat[estimate.separated_columns] = optimum.separation.basis @ optimum.separation.flat
+        flat[optimum.separation.columns] = optimum.separation.basis @ optimum.separation.flat
         return flat
     running = optimum.trouble in (Kind.NO_FINITE_MLE, Kind.SEPARATION)
     if information is None or running or optimum.singular:
@@ -250,56 +248,36 @@ def _multiple_optima(estimate: Estimate) -> Iterator[Finding]:
     )
 
 
-def _overdispersion(estimate: Estimate) -> tuple[float, float, float] | None:
-    """A sum of squared standardised residuals, with its mean and variance if the model holds."""
-    problem, regression = estimate.problem, estimate.on_sample.problem.observations.regression
-    if regression is None or estimate.optimum.trouble is not None:
-        return None
-    family, rows = regression.family, problem.observations.count
-    if isinstance(family, Squares):
-        df = rows - estimate.rank
-        return -2 * (estimate.loglik + problem.observations.likelihood.constant), df, 2 * df
-    if not isinstance(family, Binomial) or family.trials is None:
-        return None
-    sums = partial(_scatter_of_counts, estimate.point)
-    statistic, mean, variance = (
-        problem.partitioning.shards.fold(sums) if problem.partitioning else sums(regression)
-    )
-    unfitted = 1 - estimate.rank / rows
-    return statistic, unfitted * mean, unfitted * variance
-
-
-def _scatter_of_counts(point: Array, regression: Regression) -> tuple[float, float, float]:
-    family = regression.family
-    assert isinstance(family, Binomial)
-    grouped = family.counts > 1
-    trials = family.counts[grouped]
-    p = family.link.probability(regression.predictors[0](point))[grouped]
-    variance = trials * p * (1 - p)
-    # Pearson's statistic, except that a row of tiny variance cannot raise the alarm by chance.
-    weight = 1 / np.maximum(variance, 2)
-    fourth = variance * (1 + 3 * (trials - 2) * p * (1 - p))
-    statistic = weight @ (family.response[grouped] - trials * p) ** 2
-    return statistic, weight @ variance, weight**2 @ (fourth - variance**2)
+def _scatter(point: Array, regression: Regression) -> tuple[float, ...]:
+    return tuple(regression.family.scatter(regression.values(point)))
 
 
 def _lack_of_fit(estimate: Estimate) -> Iterator[Finding]:
-    if (moments := _overdispersion(estimate)) is None or not min(moments) > 0:
+    problem = estimate.problem
+    whole: Any = problem.observations.likelihood
+    few = getattr(whole, "subsample", None)
+    if few is None or few.family.overdispersion is None or estimate.optimum.trouble is not None:
         return
-    statistic, mean, variance = moments
+    if estimate.robust:
+        # A sandwich allows for the scatter.
+        return
+    if few.least_squares:
+        # With known σ, each row's squared residual is χ² on one degree of freedom.
+        statistic, mean = -2 * (estimate.loglik + whole.constant), whole.count
+        variance = 2 * mean
+    else:
+        statistic, mean, variance = whole.fold(partial(_scatter, estimate.point))
+    unfitted = 1 - estimate.rank / whole.count
+    mean, variance = unfitted * mean, unfitted * variance
+    if not min(statistic, mean, variance) > 0:
+        return
     # The scaled χ² with these two moments, which for known σ is exact.
     p_value = special.gammaincc(mean**2 / variance, statistic * mean / variance)
     if p_value < _LACK_OF_FIT:
-        regression = estimate.on_sample.problem.observations.regression
-        known = regression is not None and isinstance(regression.family, Squares)
-        cause, remedy = (
-            ("the known σ", "pass weights= instead of sigma= to estimate their common factor")
-            if known
-            else ("binomial counts", "model the extra variation, with pm.BetaBinomial for example")
-        )
+        cause, remedy = few.family.overdispersion
         yield Finding(
             Kind.LACK_OF_FIT,
-            estimate.problem.parameters.named(estimate.has_error),
+            problem.parameters.named(estimate.has_error),
             f"The residuals scatter {np.sqrt(statistic / mean):.3g} times as much as {cause} "
             f"would (p {'< 1e-300' if p_value < 1e-300 else f'= {p_value:.1e}'}), so the standard "
             f"errors are too small. Check the form of f, or {remedy}.",

@@ -19,7 +19,7 @@ from pm_mle.estimation.diagnosis.runaway import Path, follow_tether
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.starts.points import Restarts
 from pm_mle.estimation.target import Target
-from pm_mle.likelihoods.families import Binomial
+from pm_mle.families.terms import Order
 from pm_mle.likelihoods.regression import Regression
 from pm_mle.solver import Solution, Status
 
@@ -103,10 +103,10 @@ def _runaway(target: Target, path: Path, end: Solution, fleeing: Array, signs: A
 
 
 def _runaway_kind(target: Target, path: Path, end: Solution) -> Kind:
-    """Separation, if the runaway makes some binary rows certain."""
+    """Separation, if the runaway makes some rows certain, as only those with a side can become."""
     problem, partitioning = target.proposer.problem, target.problem.partitioning
     regression = problem.row_model.regression
-    if regression is None or not isinstance(regression.family, Binomial):
+    if regression is None or not regression.family.locations:
         return Kind.NO_FINITE_MLE
     count = partial(_made_certain, path.points[0], end.point)
     certain = partitioning.shards.fold(count) if partitioning else count(regression)
@@ -115,8 +115,6 @@ def _runaway_kind(target: Target, path: Path, end: Solution) -> Kind:
 
 def _made_certain(first: Array, last: Array, regression: Regression) -> int:
     with np.errstate(all="ignore"):
-        early, late = (
-            regression.family.terms([regression.predictors[0](point)], slice(None)).losses
-            for point in (first, last)
-        )
-    return int(((late < 1e-6) & (early > 1e-4)).sum())
+        early, late = (regression.terms(point, Order.VALUE).losses for point in (first, last))
+    sided = (regression.family.sides() != 0).all(axis=0)
+    return int((sided & (late < 1e-6) & (early > 1e-4)).sum())

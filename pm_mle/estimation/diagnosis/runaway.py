@@ -7,7 +7,6 @@ import numpy as np
 
 from pm_mle.core.arrays import Array
 from pm_mle.estimation.target import Target
-from pm_mle.likelihoods.families import Gaussian
 from pm_mle.likelihoods.penalties import Penalised, Tether
 from pm_mle.solver import Solution, Status, minimize
 
@@ -62,7 +61,7 @@ def exploding(target: Target, solution: Solution) -> Array | None:
     """If the likelihood itself is running to infinity, the limits of the natural values."""
     local, point = solution.local, solution.point
     regression = target.problem.observations.regression
-    bounded = target.one_scale or (regression and not isinstance(regression.family, Gaussian))
+    bounded = target.one_scale or (regression and regression.family.is_bounded)
     if bounded or solution.status is Status.INVALID_START:
         return None
     # A collapse ends where floating point can no longer resolve a location, or not at all.
@@ -84,10 +83,10 @@ def exploding(target: Target, solution: Solution) -> Array | None:
     moved = np.abs(coordinates.carry(point, signs[:, None])[:, 0]) > 0
     limits = np.where(moved, np.copysign(np.inf, after - before), np.nan)
     limits[moved & (np.abs(after) < np.abs(before) / _EXPLOSION)] = 0
-    if regression is not None:
+    if regression is not None and regression.family.locations:
         # The other coefficients of σ go as far as they must to keep the other rows' σ finite.
         far = np.abs(point - origin) > np.log(_EXPLOSION)
-        far[regression.predictors[0].columns] = False
+        far[regression.location_columns] = False
         places = coordinates.positions[far & (signs == 0) & (coordinates.positions >= 0)]
         limits[places] = np.copysign(np.inf, (after - before)[places])
     return limits

@@ -9,10 +9,9 @@ from pm_mle.autodiff.functions import Function
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import DataError, Error, ModelError
 from pm_mle.estimation.target import Target
+from pm_mle.families.catalogue import OPEN_ENDS
 from pm_mle.model.densities import log_densities
 from pm_mle.model.problem import Problem
-
-_OPEN_ENDS = {"beta": [0, 1], "kumaraswamy": [0, 1], "gamma": [0], "weibull": [0]}
 
 
 def unusable_start(target: Target) -> Error:
@@ -74,14 +73,14 @@ def refuse_edge_values(target: Target) -> None:
     problem = target.problem
     if problem.partitioning is None:
         _refuse_edge_values(problem)
-    elif any(distribution(rv)[0].name in _OPEN_ENDS for rv in problem.roles.observed):
+    elif any(distribution(rv)[0].name in OPEN_ENDS for rv in problem.roles.observed):
         problem.partitioning.shards.check(_refuse_edge_values)
 
 
 def _refuse_edge_values(problem: Problem) -> None:
     for rv in problem.roles.observed:
         values = problem.observations.responses[rv.name].ravel()
-        rows = np.flatnonzero(np.isin(values, _OPEN_ENDS.get(distribution(rv)[0].name, [])))
+        rows = np.flatnonzero(np.isin(values, OPEN_ENDS.get(distribution(rv)[0].name, [])))
         if len(rows):
             raise DataError(
                 f"Row {rows[0]} of {rv.name!r} (counting from 0) is exactly {values[rows[0]]:g}, "

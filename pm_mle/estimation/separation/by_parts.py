@@ -1,75 +1,59 @@
 """Decides separation exactly for rows that lie in partitions.
 
-It is decided for a few rows in memory, the witnesses. Each pass then fetches the rows that
-contradict that answer worst, until none does.
+It is decided for a subsample in memory. Each pass then fetches the constraints that contradict that
+answer worst, until none does.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from pm_mle.core.arrays import Array, widened
-from pm_mle.core.findings import Kind
-from pm_mle.estimation.linear import solve_linear
-from pm_mle.estimation.optimum import Optimum
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import ModelError
 from pm_mle.estimation.separation.cone import Cone
-from pm_mle.estimation.separation.directions import Separation
-from pm_mle.estimation.target import Target
-from pm_mle.likelihoods.families import Binomial, Squares
-from pm_mle.likelihoods.partitioned import Partitioned, Parts, added
-from pm_mle.likelihoods.predictors import Linear
+from pm_mle.estimation.separation.directions import Separation, separate, walls_of
+from pm_mle.estimation.separation.forms import constraints
 from pm_mle.likelihoods.regression import Regression
+from pm_mle.likelihoods.rows import Parts, Summed
+from pm_mle.solver import Box, Curvature
 
 _FETCHED_PER_DIMENSION = 20
 _MAX_PASSES = 200
 # A row lies in the span of others if this little of it is left over.
 _LEFT_OVER = 1e-9
-# A fetched row is its design, followed by these.
-_OFFSET, _SUCCESSES, _TRIALS, _SIGN = range(-4, 0)
 
 
 @dataclass(frozen=True)
 class Span:
     """Some directions of the coordinates, as in `Separation`, but without its rows."""
 
+    columns: Array
     basis: Array
     span: Array
     tolerance: float
 
     @classmethod
     def of(cls, separation: Separation) -> "Span":
-        return cls(separation.basis, separation.span, separation.cone.tolerance)
+        return cls(separation.columns, separation.basis, separation.span, separation.cone.tolerance)
+
+    def constraints(self, part: Regression) -> Array:
+        """Each constraint as a row: its vector, and then its side."""
+        return np.column_stack(constraints(part, self.columns)[:2])
 
     def units(self, rows: Array) -> tuple[Array, Array]:
-        """The signed unit projections of the rows that the span moves, and which they are."""
-        whitened = rows[:, :_OFFSET] @ self.basis
+        """The signed unit projections of the constraints that the span moves, and their mask."""
+        whitened = rows[:, :-1] @ self.basis
         projected = whitened @ self.span
         lengths = np.linalg.norm(projected, axis=1)
         moved = lengths > self.tolerance * np.linalg.norm(whitened, axis=1)
-        return projected[moved] * (rows[moved, _SIGN] / lengths[moved])[:, None], moved
+        return projected[moved] * (rows[moved, -1] / lengths[moved])[:, None], moved
 
-    def moves(self, part: Regression) -> Array:
-        return self.units(_as_rows(part))[1]
-
-
-def _as_rows(part: Regression) -> Array:
-    family, linear = part.family, part.linear
-    assert isinstance(family, Binomial)
-    assert linear is not None
-    low, high = np.isinf(family.link.domain)
-    signs = high * (family.response == family.counts) * 1.0 - low * (family.response == 0)
-    design = widened(np.asarray(linear.design), linear.columns, part.size)
-    offset = np.zeros(part.rows) if linear.offset is None else linear.offset
-    return np.column_stack([design, offset, family.response, family.counts, signs])
-
-
-def _as_regression(rows: Array, like: Regression) -> Regression:
-    family = replace(like.family, response=rows[:, _SUCCESSES], trials=rows[:, _TRIALS])  # type: ignore[arg-type]
-    linear = Linear(np.asfortranarray(rows[:, :_OFFSET]), np.arange(like.size), rows[:, _OFFSET])
-    return Regression(family, [linear], like.size)
+    def sides(self, part: Regression) -> Array:
+        """As in `Separation`, for the rows of one part."""
+        found = constraints(part, self.columns)
+        return found.by_row(self.units(np.column_stack(found[:2]))[1])
 
 
 def _worst(span: Span, direction: Array, rows: Array) -> Array:
@@ -85,7 +69,7 @@ def _worst(span: Span, direction: Array, rows: Array) -> Array:
 
 
 def _worst_of_part(span: Span, directions: Array, part: Regression) -> list[Array]:
-    rows = _as_rows(part)
+    rows = span.constraints(part)
     rows = rows[span.units(rows)[1]]
     return [_worst(span, direction, rows) for direction in directions]
 
@@ -104,14 +88,14 @@ def _fetch(parts: Parts, span: Span, directions: Array) -> list[Array]:
 
 @dataclass(frozen=True)
 class _WholeCone(Cone):
-    """The cone of all the rows, of which ``rows`` holds the witnesses."""
+    """The cone of all the rows, of which ``rows`` holds the subsample's."""
 
     parts: Parts
     span: Span
 
     def offenders(self, directions: Array) -> list[Array]:
         near = super().offenders(directions)
-        # A direction that the witnesses refute needs no pass.
+        # A direction that the subsample refutes needs no pass.
         open_ = [place for place, rows in enumerate(near) if not len(rows)]
         far = _fetch(self.parts, self.span, directions[open_]) if open_ else []
         for place, rows in zip(open_, far, strict=True):
@@ -119,89 +103,34 @@ class _WholeCone(Cone):
         return near
 
 
-@dataclass(frozen=True)
-class _Remaining:
-    """Some parts without the rows that are separated."""
-
-    parts: Parts
-    span: Span
-
-    def fold(
-        self, work: Callable[[Any], Any], combine: Callable[[Sequence[Any]], Any] = added
-    ) -> Any:
-        return self.parts.fold(partial(_on_remaining, self.span, work), combine)
+def _concerned(span: Span, part: Regression) -> int:
+    return int(span.sides(part).any(axis=0).sum())
 
 
-def _on_remaining(span: Span, work: Callable[[Any], Any], part: Regression) -> Any:
-    rest = np.flatnonzero(~span.moves(part))
-    return work(part if len(rest) == part.rows else part.take(rest)) if len(rest) else None
-
-
-def _size(part: Regression) -> int:
-    return part.rows
-
-
-def _flat_span(witnesses: Regression, movable: Array) -> Span:
-    """The directions that move no witness."""
-    squares = replace(witnesses, family=Squares(witnesses.family.response, None))
-    spectrum = squares.quadratic(np.zeros(witnesses.size)).curvature.spectrum(movable)
-    return Span(np.diag(1 / spectrum.scale), spectrum.vectors[:, ~spectrum.firm], _LEFT_OVER)
-
-
-def separated_limit(
-    target: Target, whole: Partitioned, solve: Callable[[Target, Partitioned], Optimum]
-) -> Optimum | None:
-    """The fit that a separated one tends to; None if the MLE is finite."""
-    assert isinstance(whole.specimen, Regression)
-    rows = _as_rows(whole.specimen)
+def find_by_parts(whole: Summed, box: Box) -> Separation | None:
+    """The separation of all the rows, or None if there is none."""
+    columns = whole.subsample.location_columns
+    if not len(columns):
+        return None
+    rows = np.column_stack(constraints(whole.subsample, columns)[:2])
     for _ in range(_MAX_PASSES):
-        witnesses = _as_regression(rows, whole.specimen)
-        # They have to span all the rows, or a level that they lack could be separated unseen.
-        span = _flat_span(witnesses, target.box.movable)
-        if span.span.size:
-            (others,) = _fetch(whole.parts, span, np.zeros((1, span.span.shape[1])))
-            if len(others):
-                rows = np.vstack([rows, others])
-                continue
-        found = solve_linear(
-            replace(target.proposer, objective=witnesses, max_iter=None), witnesses
-        )
-        if (separation := found.separation) is None:
-            return None if found.trouble is None else _undecided(target)
-        (others,) = _fetch(whole.parts, Span.of(separation), separation.cone.centre[None])
+        # These have to span all the rows, or a level that they lack could be separated unseen.
+        spectrum = Curvature(root=rows[:, :-1]).spectrum(box.movable[columns])
+        flat = spectrum.vectors[:, ~spectrum.firm]
+        span, others = Span(columns, np.diag(1 / spectrum.scale), flat, _LEFT_OVER), rows[:0]
+        if flat.size:
+            (others,) = _fetch(whole.parts, span, np.zeros((1, flat.shape[1])))
         if not len(others):
-            return _limit(target, whole, found, solve)
+            if (found := separate(rows[:, :-1], rows[:, -1], walls_of(box, columns))) is None:
+                return None
+            span = Span.of(found := replace(found, columns=columns))
+            (others,) = _fetch(whole.parts, span, found.cone.centre[None])
+            if not len(others):
+                cone = _WholeCone(**vars(found.cone), parts=whole.parts, span=span)
+                count = whole.fold(partial(_concerned, span))
+                return replace(found, sides=np.zeros((0, 0)), rows=count, cone=cone)
         rows = np.vstack([rows, others])
-    return _undecided(target)
-
-
-def _undecided(target: Target) -> Optimum:
-    return Optimum(target.solve(target.start, limit=0), None, Kind.NOT_CONVERGED)
-
-
-def _limit(
-    target: Target,
-    whole: Partitioned,
-    found: Optimum,
-    solve: Callable[[Target, Partitioned], Optimum],
-) -> Optimum:
-    """The witnesses' limit, with the fit of all the other rows in the place of theirs."""
-    separation, remainder, information = found.separation, found.remainder, found.information
-    assert separation is not None
-    assert remainder is not None
-    assert information is not None
-    span = Span.of(separation)
-    cone = _WholeCone(**vars(separation.cone), parts=whole.parts, span=span)
-    found = replace(found, separation=replace(separation, cone=cone))
-    parts = _Remaining(whole.parts, span)
-    if not (count := parts.fold(_size)):
-        return found
-    assert remainder.regression is not None
-    rest = replace(whole, parts=parts, specimen=remainder.regression, rows=count)
-    inner = replace(target, objective=rest, box=remainder.box, warm=None)
-    optimum = solve(inner, rest)
-    if optimum.trouble is not None or optimum.information is None:
-        return Optimum(optimum.solution, None, Kind.NOT_CONVERGED)
-    own = optimum.information
-    information = replace(information, whitening=own.whitening, bound=own.bound)
-    return replace(found, solution=optimum.solution, information=information, remainder=inner)
+    raise ModelError(
+        f"{_MAX_PASSES} passes over the partitions did not settle whether the response is "
+        "separated. Fit a table in memory."
+    )

@@ -1,4 +1,4 @@
-"""Decides exactly whether a linear predictor separates a binary response."""
+"""Decides exactly whether a linear predictor runs away, as it does if it separates a response."""
 
 from dataclasses import dataclass, replace
 
@@ -6,21 +6,26 @@ import numpy as np
 
 from pm_mle.core.arrays import EPS, Array, map_blocks
 from pm_mle.estimation.separation.cone import Cone, cancelling, strict_direction, violations
-from pm_mle.likelihoods.factored import Factored
-from pm_mle.likelihoods.families import Binomial
-from pm_mle.likelihoods.predictors import Linear
-from pm_mle.solver import Box, Curvature, refined
+from pm_mle.estimation.separation.forms import constraints, gram
+from pm_mle.likelihoods.regression import Regression
+from pm_mle.solver import Box, Curvature
 
 _FIRST_ROWS_PER_COLUMN = 15
 _WHITENING_ROWS = 2_000
+# An eigenvalue of scaled cross-products that is far above any rounding error.
+FULL_RANK = 1e-10
 
 
 @dataclass(frozen=True)
 class Separation:
-    """The directions in which the likelihood rises for ever. Columns are the design's own."""
+    """The directions in which the likelihood rises for ever."""
 
-    # For each row, +1 or -1 if its predictor tends to that infinity, else 0.
+    # The coordinates that those directions are written in.
+    columns: Array
+    # By form and row, +1 or -1 if it tends to that infinity, else 0. Of rows in partitions, empty.
     sides: Array
+    # The number of rows in which some form does.
+    rows: int
     # ``design @ basis`` is well conditioned, and ``span`` holds, in its coordinates, the directions
     # that leave the rows with side 0 alone. The cone lies in that span.
     basis: Array
@@ -84,30 +89,49 @@ def _without(span: Array, rows: Array, tolerance: float) -> Array:
     return np.asarray(span @ right[(singular > tolerance * np.sqrt(len(rows))).sum() :].T)
 
 
-def find_separation(
-    family: Binomial, linear: Linear, box: Box, firm: Array | None = None
-) -> Separation | None:
-    """The separation, complete or quasi-complete, or None if the MLE is finite.
-
-    ``firm`` marks rows of a sparse design that a converged fit has shown not to be separated.
-    """
-    bounded = np.isfinite([box.lower, box.upper])[:, linear.columns] & box.movable[linear.columns]
-    if firm is not None and not bounded.any():
-        return _among_the_rest(family, linear, box.movable[linear.columns], firm)
-    design, (low, high) = np.asarray(linear.design), family.link.domain
-    if not design.shape[1]:
-        return None
-    # The side to which each row's predictor may run. Rows with no side must stay where they are.
-    signs = np.isinf(high) * (family.response == family.counts) * 1.0 - np.isinf(low) * (
-        family.response == 0
+def walls_of(box: Box, columns: Array) -> Array:
+    """Vectors (rows) that no direction in some coordinates may go against, for their bounds."""
+    identity = np.eye(len(columns))
+    return np.vstack(
+        [identity[np.isfinite(box.lower[columns])], -identity[np.isfinite(box.upper[columns])]]
     )
+
+
+def find_separation(
+    regression: Regression, box: Box, held: Array | None = None
+) -> Separation | None:
+    """The separation, complete or quasi-complete, or None if there is none.
+
+    ``held`` marks, by form and row, what a converged fit has shown not to be separated.
+    """
+    columns, sides = regression.location_columns, regression.family.sides()
+    if not len(columns) or not (np.abs(sides) > 0).any():
+        return None
+    if regression.is_sparse:
+        return _among_the_rest(regression, box, sides == 0 if held is None else held)
+    if regression.rows > _WHITENING_ROWS and (sides == 0).any():
+        # Most often a few of the rows that must stay where they are leave no direction free.
+        few = constraints(regression.take(_spread(regression.rows, _WHITENING_ROWS)), columns)
+        staying = Curvature(root=few.vectors[few.sides == 0])
+        if staying.spectrum(np.ones(len(columns), dtype=bool)).values.min() > FULL_RANK:
+            return None
+    found = constraints(regression, columns)
+    separation = separate(found.vectors, found.sides, walls_of(box, columns))
+    return separation and _located(separation, columns, found.by_row(separation.sides != 0))
+
+
+def _located(separation: Separation, columns: Array, sides: Array) -> Separation:
+    return replace(separation, columns=columns, sides=sides, rows=int(sides.any(axis=0).sum()))
+
+
+def separate(design: Array, signs: Array, walls: Array) -> Separation | None:
+    """The separation of some constraints, with one of ``sides`` for each of them."""
+    if not design.size:
+        return None
     basis, tolerance = _whitening(design)
     identity = np.eye(design.shape[1])
-    lower, upper = box.lower[linear.columns], box.upper[linear.columns]
-    walls = np.vstack([identity[np.isfinite(lower)], -identity[np.isfinite(upper)]])
-    span = _without(
-        identity, _project(design[signs == 0], basis, identity, tolerance)[0], tolerance
-    )
+    staying = _project(design[signs == 0], basis, identity, tolerance)[0]
+    span = _without(identity, staying, tolerance)
     chosen = _spread(len(design), _FIRST_ROWS_PER_COLUMN * design.shape[1])
     rows = None
     while span.shape[1]:
@@ -139,55 +163,44 @@ def find_separation(
             rows = np.vstack([rows, _project(walls, basis, span, tolerance)[0]])
         nearest = pool[np.argsort(pool @ direction)[: _FIRST_ROWS_PER_COLUMN * span.shape[1]]]
         cone = Cone(rows, direction, nearest, tolerance)
-        return Separation(signs * moving, basis, span, cone, _idle(rows[: moving.sum()], span))
+        flat, count = _idle(rows[: moving.sum()], span), int(moving.sum())
+        return Separation(np.arange(len(basis)), signs * moving, count, basis, span, cone, flat)
     return None
 
 
-def _among_the_rest(
-    family: Binomial, linear: Linear, movable: Array, firm: Array
-) -> Separation | None:
-    """Solve the problem in the few directions that leave the firm rows alone."""
-    design: Factored = linear.design
-    gram = refined(
-        Curvature(design.gram(1.0 * firm)),
-        lambda steps: np.transpose([firm * (design @ step) @ design for step in steps.T]),
-    )
-    norms = np.sqrt(gram.norms**2 + np.diag(design[np.flatnonzero(~firm)].gram(None)))
-    norms[norms == 0] = 1
-    spectrum = gram.spectrum(movable, norms)
-    span = spectrum.vectors[:, ~spectrum.firm]
+def _among_the_rest(regression: Regression, box: Box, held: Array) -> Separation | None:
+    """For a sparse design, solve the problem in the few directions that leave ``held`` alone."""
+    columns, relevant = regression.location_columns, ~np.isnan(regression.family.sides())
+    norms = gram(regression, relevant).norms
+    norms = np.where(norms > 0, norms, 1)
+    free = box.movable & np.isin(np.arange(len(norms)), columns)
+    spectrum = gram(regression, held & relevant).spectrum(free, norms)
+    span, norms = spectrum.vectors[:, ~spectrum.firm][columns], norms[columns]
     if not span.size:
         return None
-    directions, loose = span / norms[:, None], np.flatnonzero(~firm)
+    directions = span / norms[:, None]
     # What is this small beside a typical row is the rounding error of those directions.
-    least = 1e-7 / np.sqrt(len(design))
-    moves = np.abs(
-        design[loose] @ (directions @ np.random.default_rng(0).normal(size=(span.shape[1], 3)))
-    )
-    loose = loose[moves.max(axis=1) > least]
-    if not len(loose):
+    least = 1e-7 / np.sqrt(regression.rows)
+    mixtures = directions @ np.random.default_rng(0).normal(size=(span.shape[1], 3))
+    probe = constraints(regression, columns, mixtures)
+    moved = np.zeros_like(relevant)
+    moved[relevant] = np.abs(probe.vectors).max(axis=1) > least
+    if not len(loose := np.flatnonzero(moved.any(axis=0))):
         return None
-    rows = design[loose] @ directions
-    outcomes = np.column_stack(
-        [family.response[loose] == 0, family.response[loose] == family.counts[loose]]
-    )
-    _, firsts, copies = np.unique(
-        np.column_stack([np.round(rows / least / 1e-3), outcomes]), True, True, axis=0
-    )
-    size = span.shape[1]
-    everywhere = Box(np.full(size, -np.inf), np.full(size, np.inf))
-    found = find_separation(
-        family.take(loose[firsts]), Linear(rows[firsts], np.arange(size)), everywhere
-    )
-    if found is None:
+    found = constraints(regression.take(loose), columns, directions)
+    vectors = np.where(np.abs(found.vectors).max(axis=1, keepdims=True) > least, found.vectors, 0)
+    rounded = np.column_stack([np.round(vectors / least / 1e-3), found.sides])
+    _, firsts, copies = np.unique(rounded, True, True, axis=0)
+    walls = walls_of(box, columns) @ span
+    walls = walls[np.abs(walls).max(axis=1, initial=0) > 1e-7]
+    if (inner := separate(vectors[firsts], found.sides[firsts], walls)) is None:
         return None
-    sides = np.zeros(len(design))
-    sides[loose] = found.sides[copies]
-    inner = found.basis / np.linalg.norm(found.basis, 2)
-    cone = replace(found.cone, tolerance=max(found.cone.tolerance, 1e-7))
-    return Separation(
-        sides, np.diag(1 / norms), span @ inner @ found.span, cone, span @ inner @ found.flat
-    )
+    sides = np.zeros(relevant.shape)
+    sides[:, loose] = found.by_row(inner.sides[copies] != 0)
+    frame = span @ inner.basis / np.linalg.norm(inner.basis, 2)
+    cone = replace(inner.cone, tolerance=max(inner.cone.tolerance, 1e-7))
+    whole = replace(inner, basis=np.diag(1 / norms), span=frame @ inner.span, cone=cone)
+    return _located(replace(whole, flat=frame @ inner.flat), columns, sides)
 
 
 def _signed_rows(

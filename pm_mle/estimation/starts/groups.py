@@ -8,11 +8,10 @@ import numpy as np
 from pm_mle.core.arrays import Array
 from pm_mle.estimation.scale import with_factor
 from pm_mle.estimation.target import Target
-from pm_mle.likelihoods.families import Squares
 from pm_mle.likelihoods.marginal import Affine, Marginal
 from pm_mle.likelihoods.marginal.conditional import AffineRows
 from pm_mle.likelihoods.predictors import Differentiable
-from pm_mle.likelihoods.regression import Regression
+from pm_mle.likelihoods.regression import matching
 from pm_mle.solver import minimize
 
 # A scale that starts at zero has no slope, so groups are taken to add this much to chance.
@@ -63,7 +62,7 @@ class _Scales:
         """With no effects, each colour's χ² between groups, its groups, and its information."""
         slots = self.model.slots
         local = self.model.at(point)(np.zeros(slots.size))
-        informations = slots.scatter(local.weights * local.loadings**2)
+        informations = slots.scatter(np.abs(local.weights) * local.loadings**2)
         squares = np.nan_to_num(slots.scatter(local.slopes) ** 2 / informations)
         return (
             self._by_colour(squares),
@@ -118,7 +117,7 @@ class _Scales:
             for changed, other in ((k, j), (j, k)):
                 own, wanted = units[changed] - cosine * units[other], values.copy()
                 wanted[changed] = own * (sizes[changed] / np.linalg.norm(own))
-                match = Regression(Squares(wanted.ravel(), None), [loadings], len(point))
+                match = matching(wanted.ravel(), loadings, len(point))
                 box = self.target.box.pin(~hierarchy.spreading, point)
                 found = minimize(match, point, box, 30, tolerance=1e-2)
                 if 2 * found.value < (sizes[changed] / 2) ** 2:
@@ -128,7 +127,7 @@ class _Scales:
         hierarchy, box = self.target.problem.hierarchy, self.target.box
         assert hierarchy is not None
         sizes = _LogSizes(self.model.loadings, len(variances))
-        match = Regression(Squares(sizes(point) + np.log(variances) / 2, None), [sizes], len(point))
+        match = matching(sizes(point) + np.log(variances) / 2, sizes, len(point))
         # Correlations stay as they are, unless the scales have no bounds to tell them by.
         scales = hierarchy.spreading & np.isfinite(box.lower) & np.isinf(box.upper)
         held = ~(scales if scales.any() else hierarchy.spreading)
@@ -145,9 +144,9 @@ class _Scales:
             return point
         local = found.local
         assert isinstance(local, AffineRows)
-        rows = len(local.losses)
+        rows = self.model.pooled.count
         spare = max(rows - self.model.slots.size, rows / 2)
-        left = (local.residual_slopes**2 / local.weights).sum() / spare
+        left = np.nansum(local.residual_slopes**2 / local.weights) / spare
         return with_factor(scale, self.target.box, point, scale.factor(point) * np.sqrt(left))
 
 

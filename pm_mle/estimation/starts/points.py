@@ -8,36 +8,71 @@ import numpy as np
 from pm_mle.core.arrays import Array
 from pm_mle.estimation.scale import with_factor
 from pm_mle.estimation.starts.groups import with_group_scales
+from pm_mle.estimation.starts.subsample import subsample_target
 from pm_mle.estimation.target import Target, make_target
-from pm_mle.likelihoods.families import Gaussian, Squares
-from pm_mle.likelihoods.regression import Regression
+from pm_mle.likelihoods.predictors import Differentiable, Shared, is_affine
+from pm_mle.likelihoods.regression import Regression, matching
 from pm_mle.model.latent.marginal import Hierarchy
 from pm_mle.model.parameters.initial import prior_draw
-from pm_mle.solver import minimize
+from pm_mle.solver import Box, minimize
 
 # Standard deviations of the log of the factor by which a starting value is moved, taken in turn.
 _SPREADS = (0.1, 0.4, 1.0, 2.5)
 _PRIOR_DRAWS = 8
 
 
+def from_least_squares(target: Target, regression: Regression) -> Array:
+    """For a linear f, the point that brings it nearest to the responses; else zero in f."""
+    columns = np.isin(np.arange(regression.size), regression.location_columns)
+    origin = target.box.clip(np.where(columns, 0, target.start))
+    if (wanted := regression.family.starting_predictor()) is None:
+        return origin
+    squares = matching(wanted, regression.predictors[0], regression.size)
+    local, free = squares.quadratic(origin, refine=False), columns & target.box.movable
+    if not local.finite:
+        return origin
+    whitening = local.curvature.spectrum(free & (local.curvature.norms > 0)).whitening
+    return target.box.clip(origin - whitening @ (local.gradient @ whitening))
+
+
 def first_start(target: Target) -> Array:
-    """The model's start; if σ is among the coordinates, with the mean and then σ fitted in turn."""
-    start = target.start
+    """The model's start; or, if it is better, one with f and then the rest fitted in turn."""
     if (hierarchy := target.problem.hierarchy) is not None:
         return _from_pooled(target, hierarchy)
-    regression = target.problem.observations.regression
-    if target.one_scale or not (regression and isinstance(regression.family, Gaussian)):
+    target = subsample_target(target) or target
+    start, regression = target.start, target.regression or target.problem.observations.regression
+    if regression is None or target.one_scale or not regression.family.locations:
         return start
-    mean = regression.predictors[0]
-    squares = Regression(Squares(regression.family.response, None), [mean], len(start))
-    in_mean = np.isin(np.arange(len(start)), mean.columns)
-    limit = min(target.iterations, 100)
-    point = minimize(squares, start, target.box.pin(~in_mean, start), limit, tolerance=1e-3).point
-    point = minimize(
-        target.objective, point, target.box.pin(in_mean, point), limit, tolerance=1e-3
-    ).point
+    family, box, limit = regression.family, target.box, min(target.iterations, 100)
+    if regression.has_linear_f:
+        point = from_least_squares(target, regression)
+    elif regression.scoring and len(regression.predictors) > 1:
+        squares = matching(family.response, regression.predictors[0], len(start))
+        others = ~np.isin(np.arange(len(start)), regression.location_columns)
+        point = minimize(squares, start, box.pin(others, start), limit, tolerance=1e-3).point
+    else:
+        return start
+    box = box.pin(np.isin(np.arange(len(start)), regression.location_columns), point)
     with np.errstate(all="ignore"):
+        guesses = family.starting_auxiliary(regression.predictors[0](point))
+        for guess, predictor in zip(guesses, regression.predictors[1:], strict=False):
+            if len(predictor.columns) and 0 < guess < np.inf:
+                point = _with_value(predictor, guess, point, box)
+        if not guesses and len(regression.predictors) > family.locations:
+            point = minimize(target.objective, point, box, limit, tolerance=1e-3).point
         return min(start, point, key=target.objective.value)
+
+
+def _with_value(predictor: Differentiable, value: float, point: Array, box: Box) -> Array:
+    """The point with a predictor at about one value in every row, and no coordinate on a bound."""
+    own = np.isin(np.arange(len(point)), predictor.columns)
+    single = predictor.single if isinstance(predictor, Shared) else predictor
+    if is_affine(predictor) and own.sum() == 1 and len(here := single(point)) == 1:
+        moved = point + own * (value - here[0]) / single.jacobian(point)[0, 0]
+    else:
+        squares = matching(np.full(len(single(point)), value), single, len(point))
+        moved = minimize(squares, point, box.pin(~own, point), 20, tolerance=1e-2).point
+    return np.where(box.inside(moved), moved, point)
 
 
 def _from_pooled(target: Target, hierarchy: Hierarchy) -> Array:
@@ -63,13 +98,19 @@ class Restarts:
         self._linear = np.zeros(len(self._start), dtype=bool)
         arrays = [
             constant
-            for function in observations.functions[:1]
+            for function in observations.functions[: 1 if observations.scoring else None]
             for constant in function.program.constants
             if isinstance(constant, np.ndarray) and constant.dtype.kind == "f" and constant.size > 2
         ]
+        if observations.regression is not None and not observations.scoring:
+            family = observations.regression.family
+            arrays += [
+                family.response,
+                *(a for a in getattr(family, "data", ()) if a.dtype == float),
+            ]
         finite = (array[np.isfinite(array)] for array in arrays)
         self._columns = [(array, np.ptp(array)) for array in finite if array.size and np.ptp(array)]
-        if observations.regression is not None:
+        if observations.scoring:
             self._linear = observations.functions[0].linear_coordinates() & target.box.movable
 
     def points(self, count: int) -> Iterator[tuple[float, Array]]:

@@ -1,4 +1,4 @@
-"""A large table's first fit is to a spread-out part of its rows, which only proposes."""
+"""A large table's first fit is to a subsample of its rows, which only proposes."""
 
 from dataclasses import dataclass, replace
 
@@ -9,35 +9,89 @@ from pm_mle.estimation.information import examine
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.target import Target
 from pm_mle.likelihoods.general import General
-from pm_mle.likelihoods.penalties import Likelihood
+from pm_mle.likelihoods.protocol import Likelihood
 from pm_mle.likelihoods.regression import Regression
-from pm_mle.solver import Curvature, Quadratic, minimize
+from pm_mle.solver import Curvature, Quadratic, Solution, minimize
 
+# Rows are taken in runs of this length, since memory is read in blocks anyway.
 RUN = 32
+# A subsample is a sixteenth of the rows, unless so many columns need more. Past a quarter, or
+# below the least number of rows, it would save less than it costs.
 _SHARE, _LARGEST_SHARE = 16, 4
 _LEAST_ROWS, _LEAST_ROWS_PER_COLUMN = 4_000, 80
-# How far the whole table's curvature may be from the pilot's, as a factor in any direction.
+# How far the whole table's curvature may be from the subsample's, as a factor in any direction.
 _AGREEMENT = 1.5
-_FEW_ITERATIONS = 8
+_FEW_ITERATIONS, _BORROWED_ITERATIONS = 8, 20
+# Beyond this, decomposing an updated curvature costs more than the passes that it saves.
+_MAX_UPDATED_WIDTH = 300
 
 
-def pilot_rows(rows: int, width: int) -> Array | None:
-    """Short, evenly spaced runs of rows; None for a table that is too small to gain by them."""
-    count = max(rows // _SHARE, _LEAST_ROWS_PER_COLUMN * width)
+def subsample_target(target: Target) -> Target | None:
+    """The target on short, evenly spaced runs of rows in memory, if that is a gain."""
+    objective = target.objective
+    if not isinstance(objective, Regression | General) or getattr(objective, "is_sparse", False):
+        return None
+    rows = objective.rows
+    count = max(rows // _SHARE, _LEAST_ROWS_PER_COLUMN * target.width)
     if rows // _SHARE < _LEAST_ROWS or count > rows // _LARGEST_SHARE:
         return None
     firsts = np.linspace(0, rows - RUN, count // RUN).astype(int)
-    return np.ravel(np.add.outer(firsts, np.arange(RUN)))
-
-
-def pilot_target(target: Target) -> Target | None:
-    """The target on a part of its rows, if they are many and can be taken apart."""
-    objective = target.objective
-    if not isinstance(objective, Regression | General):
-        return None
-    rows = pilot_rows(objective.rows, target.width)
-    part = None if rows is None else objective.on_rows(rows)
+    part = objective.on_rows(np.ravel(np.add.outer(firsts, np.arange(RUN))))
     return None if part is None else replace(target, objective=part)
+
+
+@dataclass
+class BorrowedCurvature:
+    """A regression's gradient with a curvature from elsewhere, so that each pass is cheap."""
+
+    regression: Regression
+    curvature: Curvature
+    last: tuple[Array, Array] | None = None
+    convex = True
+
+    def value(self, point: Array) -> float:
+        return self.regression.value(point)
+
+    def gradient(self, point: Array) -> tuple[float, Array]:
+        return self.regression.gradient(point)
+
+    def quadratic(self, point: Array) -> Quadratic:
+        value, gradient = self.gradient(point)
+        if self.last is not None and len(point) <= _MAX_UPDATED_WIDTH:
+            step, change = point - self.last[0], gradient - self.last[1]
+            expected = self.curvature.matrix @ step
+            if 0.2 * (step @ expected) < step @ change < 5 * (step @ expected):
+                # The BFGS update: H + yyᵀ/sᵀy - HssᵀH/sᵀHs, for a step s and a change y.
+                gained = np.outer(change, change / (step @ change))
+                lost = np.outer(expected, expected / (step @ expected))
+                self.curvature = Curvature(self.curvature.matrix + gained - lost)
+        self.last = point, gradient
+        return Quadratic(value, gradient, self.curvature, self.regression.rows)
+
+
+def by_gradients(target: Target, curvature: Curvature, start: Array) -> Array:
+    """A point so near a regression's optimum that one exact curvature will confirm it."""
+    box, limit, regression = (
+        target.box,
+        min(target.iterations, _BORROWED_ITERATIONS),
+        target.regression,
+    )
+    assert regression is not None
+    borrowed = BorrowedCurvature(regression, curvature)
+    near = minimize(borrowed, start, box, limit, tolerance=2e-17 * regression.rows)
+    if not near.converged:
+        return near.point
+    whitening = near.local.curvature.spectrum(box.inside(near.point)).whitening
+    return box.clip(near.point - whitening @ (near.local.gradient @ whitening))
+
+
+def near_whole(target: Target, first: Solution) -> Array:
+    """From a subsample's optimum, a point from which the whole table's is found in few passes."""
+    whole = target.regression
+    if whole is None or not whole.affine:
+        return first.point
+    curvature = Curvature(first.local.curvature.matrix * whole.rows / first.local.terms)
+    return by_gradients(target, curvature, first.point)
 
 
 @dataclass(frozen=True)
@@ -57,18 +111,18 @@ class _Straight:
         return replace(self.inner.quadratic(point), exact=True)
 
 
-def confirmed_by_pilot(target: Target, pilot: Optimum) -> Optimum | None:
-    """The whole table's maximum next to a pilot's regular one; None unless the two agree.
+def confirmed_by_subsample(target: Target, first: Optimum) -> Optimum | None:
+    """The whole table's maximum next to a subsample's regular one; None unless the two agree.
 
-    The pilot has passed the checks for saddles and plateaus over its own, wider, standard errors.
+    That one has passed the checks for saddles and plateaus over its own, wider, standard errors.
     If the whole table has the same curvature in every direction, it would pass them too.
     """
-    found, local = pilot.information, pilot.solution.local
-    if found is None or not pilot.regular or found.bound.any() or local.cornered or local.roughness:
+    found, local = first.information, first.solution.local
+    if found is None or not first.regular or found.bound.any() or local.cornered or local.roughness:
         return None
     straight = _Straight(target.objective)
     limit = min(target.iterations, _FEW_ITERATIONS)
-    solution = minimize(straight, pilot.solution.point, target.box, limit)
+    solution = minimize(straight, near_whole(target, first.solution), target.box, limit)
     if not (solution.converged and (target.box.inside(solution.point) == target.box.movable).all()):
         return None
     curvature: Curvature = target.objective.information(solution.point, solution.local)

@@ -6,7 +6,6 @@ import scipy.optimize
 from pm_mle.core.arrays import Array, single_threaded_blas
 from pm_mle.estimation.target import Target
 
-WIDE = 200
 # In the units of Target.evaluation_cost.
 _BUDGET = 1.2
 

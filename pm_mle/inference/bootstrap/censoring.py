@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import scipy.stats
-from pymc.distributions.censored import CensoredRV
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 
 from pm_mle.autodiff.analysis.rowwise import row_leaves
@@ -20,6 +19,7 @@ from pm_mle.autodiff.functions import Function
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError, listing
 from pm_mle.estimation.estimate import Estimate
+from pm_mle.families.expectation import censoring_limits
 from pm_mle.inference.latent import given_modes
 from pm_mle.model.problem import Problem
 
@@ -68,16 +68,15 @@ def _sides(problem: Problem, point: Array) -> Iterator[_Side]:
     roles, coordinates, first = problem.roles, problem.coordinates, 0
     for rv, values in zip(roles.observed, problem.observations.responses.values(), strict=True):
         span, first = slice(first, first + values.size), first + values.size
-        op, parameters = distribution(rv)
-        if isinstance(op, CensoredRV):
-            graphs = substitute(parameters[1:], roles.observations | coordinates.naturals)
+        if own := censoring_limits(rv):
+            graphs = substitute(own, roles.observations | coordinates.naturals)
             limits = Function(coordinates.inputs, graphs, coordinates.data, [values.shape] * 2)
             for sign, ends in zip((-1.0, 1.0), limits.parts(point), strict=True):
                 yield _Side(rv.name, sign, span, sign * values.ravel(), sign * ends)
 
 
 def _differing(estimate: Estimate) -> list[_Side]:
-    if not any(isinstance(distribution(v)[0], CensoredRV) for v in estimate.problem.roles.observed):
+    if not any(map(censoring_limits, estimate.problem.roles.observed)):
         return []
     return [side for side in _sides(given_modes(estimate).problem, estimate.point) if side.differs]
 

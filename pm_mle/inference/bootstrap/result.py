@@ -22,9 +22,15 @@ from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.approximation import replicated
 from pm_mle.inference.bootstrap.censoring import may_hide_censoring, require_own_limits
 from pm_mle.inference.bootstrap.refits import OK, batch_size, refit
-from pm_mle.inference.bootstrap.resampling import Resampler, require_fitted
-from pm_mle.inference.covariance.choice import cluster_codes, sandwich, single_cluster
-from pm_mle.inference.covariance.scores import cluster_sums, term_count, whitened_scores
+from pm_mle.inference.bootstrap.resampling import (
+    Resampler,
+    can_repeat,
+    repeated_rows,
+    require_fitted,
+)
+from pm_mle.inference.covariance.choice import cluster_codes
+from pm_mle.inference.covariance.sandwich import cluster_scores, sandwich, single_cluster
+from pm_mle.inference.covariance.scores import Scorer, scored_rows, term_count
 from pm_mle.inference.wald import require_probability
 
 _MAX_TASKS = 50
@@ -132,7 +138,7 @@ class Bootstrap:
         resampler, estimate = self._resampler, self._resampler.estimate
         spread = estimate.model_spread
         assert spread is not None
-        reach = (estimate.gradients @ spread).T
+        reach, repeats = (estimate.gradients @ spread).T, np.ones((1, 1))
         if resampler.kind == "parametric":
             rng, point = np.random.default_rng(0), estimate.unbiased_point
             likelihoods = (
@@ -142,13 +148,18 @@ class Bootstrap:
             scores = (
                 -np.array([likelihood.gradient(point)[1] for likelihood in likelihoods]) @ spread
             )
+        elif resampler.clusters is None:
+            scorer, rows = Scorer.of(estimate), scored_rows(estimate)
+            repeats = scorer.repeats(rows)[:, None]
+            scores = scorer.scores(rows) / repeats
         else:
-            scores = whitened_scores(estimate)
-            scores = (
-                scores if resampler.clusters is None else cluster_sums(scores, resampler.clusters)
-            )
-        influence = (scores - scores.mean(axis=0)) @ reach
-        skewness = (influence**3).sum(axis=0) / (influence**2).sum(axis=0) ** 1.5
+            scores = cluster_scores(estimate, resampler.clusters)
+        influence = (
+            scores - (scores * repeats).sum(axis=0) / (repeats + 0 * scores).sum(axis=0)
+        ) @ reach
+        skewness = (repeats * influence**3).sum(axis=0) / (repeats * influence**2).sum(
+            axis=0
+        ) ** 1.5
         return np.asarray(
             skewness * (np.sqrt(len(scores)) if resampler.kind == "parametric" else 1) / 6
         )
@@ -248,8 +259,11 @@ def bootstrap(
     clustered = clusters is not None or (
         estimate.covariance is not None and estimate.covariance.clusters is not None
     )
+    weights = estimate.problem.observations.weights
+    drawable = weights is None or (weights.are_frequencies and can_repeat(estimate))
     if kind is None:
-        by_case = estimate.robust or (may_hide_censoring(estimate) and _has_rows(estimate))
+        doubtful = not drawable or may_hide_censoring(estimate)
+        by_case = estimate.robust or (doubtful and _has_rows(estimate))
         kind = "cluster" if clustered else "case" if by_case else "parametric"
     require_choice("kind", kind, ["parametric", "case", "cluster"])
     if kind != "cluster" and clustered:
@@ -262,8 +276,16 @@ def bootstrap(
         term_count(estimate.problem)
     if kind == "parametric":
         require_own_limits(estimate, "A parametric bootstrap")
+        if not drawable:
+            raise ArgumentError(
+                "A parametric bootstrap draws each observation, and these weights do not say what "
+                'the observations are, or stand for too many. Use kind="case", or repeat the rows.'
+            )
     resampler = Resampler(
-        estimate, kind, cluster_codes(estimate, clusters) if kind == "cluster" else None
+        estimate,
+        kind,
+        cluster_codes(estimate, clusters) if kind == "cluster" else None,
+        repeated_rows(estimate) if kind == "parametric" else None,
     )
     size = batch_size(resampler)
     counts = [min(size, draws - first) for first in range(0, draws, size)]

@@ -1,27 +1,17 @@
 """Covariances other than the default: observed, expected, and sandwiches."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from pm_mle.core.arrays import Array
-from pm_mle.core.errors import ArgumentError, ModelError, listing, require_choice
-from pm_mle.core.findings import Finding, Kind
+from pm_mle.core.errors import ArgumentError, ModelError, require_choice
 from pm_mle.estimation.estimate import Covariance, Estimate
-from pm_mle.inference.approximation import replicated
-from pm_mle.inference.covariance.partitioned_scores import partitioned_scores
-from pm_mle.inference.covariance.replication import unreplicated
-from pm_mle.inference.covariance.scores import (
-    cluster_sums,
-    inflated,
-    information_shares,
-    read_clusters,
-    refuse_full_leverage,
-    triangle,
-    whitened_scores,
-)
+from pm_mle.inference.covariance.clusters import read_clusters
+from pm_mle.inference.covariance.sandwich import SURVEY, sandwich
+from pm_mle.inference.covariance.scores import term_weights
+from pm_mle.inference.moments import outcomes, scores_of
 from pm_mle.solver import whitened_hessian
 
 _SANDWICHES = ("hc0", "hc1", "hc2", "hc3", "cluster")
@@ -40,7 +30,14 @@ def check_request(cov_type: str | None, clusters: Any) -> str | None:
 
 def with_covariance(estimate: Estimate, cov_type: str | None, clusters: Any) -> Estimate:
     """The estimate with the covariance that was asked for."""
-    kind = check_request(cov_type, clusters)
+    kind, weights = check_request(cov_type, clusters), estimate.problem.observations.weights
+    if weights is not None and not weights.are_frequencies:
+        if kind in ("expected", "observed"):
+            raise ArgumentError(
+                f"With sampling weights, the {kind} information is not that of the sample, so the "
+                "covariance has to be a sandwich. Leave out cov_type=."
+            )
+        kind = kind or SURVEY
     if kind is None:
         return estimate
     at_hand, own = estimate.problem.partitioning is None, estimate.covariance
@@ -49,11 +46,11 @@ def with_covariance(estimate: Estimate, cov_type: str | None, clusters: Any) -> 
     if kind == "cluster" and (at_hand or clusters is None):
         clusters = cluster_codes(estimate, clusters)
     plain, spread = replace(estimate, covariance=None), estimate.model_spread
-    default = "expected" if estimate.on_sample.problem.observations.regression else "observed"
+    default = "expected" if estimate.problem.at_hand.observations.scoring else "observed"
     if kind == default or spread is None:
         return plain
     with np.errstate(all="ignore"):
-        if kind in _SANDWICHES:
+        if kind in (*_SANDWICHES, SURVEY):
             _require_curvature(plain)
             return replace(plain, covariance=sandwich(plain, kind, clusters))
         information = _observed(plain) if kind == "observed" else _expected(plain)
@@ -78,62 +75,11 @@ def cluster_codes(estimate: Estimate, clusters: Any) -> Array:
 def _require_curvature(estimate: Estimate) -> None:
     if (
         estimate.optimum.solution.local.cornered
-        and estimate.on_sample.problem.observations.regression is None
+        and not estimate.problem.at_hand.observations.scoring
     ):
         raise ModelError(
             "A sandwich needs the likelihood's curvature, and this maximum is on a corner, where "
             'there is none. Use bootstrap(kind="case"), or bootstrap(clusters=...).'
-        )
-
-
-def sandwich(estimate: Estimate, kind: str, clusters: Any) -> Covariance:
-    """``clusters`` is a code for each row, or for partitioned rows the name of a column."""
-    assert estimate.information is not None
-    assert estimate.model_spread is not None
-    codes, df = None, estimate.df
-    if (partitioning := estimate.problem.partitioning) is not None:
-        scores, rows = partitioned_scores(estimate, kind, clusters), partitioning.tally.terms
-    else:
-        scores, codes = whitened_scores(estimate), clusters
-        rows = len(scores)
-        if codes is not None:
-            scores = cluster_sums(scores, codes)
-        elif kind in ("hc2", "hc3"):
-            leverage = information_shares(estimate)
-            refuse_full_leverage(kind, leverage.max(), f"row {leverage.argmax()} (counting from 0)")
-            scores = inflated(scores, leverage, kind)
-    fitted = estimate.rank - (estimate.target.one_scale is not None)
-    spare = rows - fitted if rows > fitted else np.nan
-    if kind == "cluster":
-        count = len(scores)
-        # As in R's sandwich package, only least squares counts its coefficients too.
-        least_squares = (rows - 1) / spare if estimate.target.one_scale else 1
-        scores, df = scores * np.sqrt(count / (count - 1) * least_squares), count - 1
-    elif kind == "hc1":
-        scores = scores * np.sqrt(rows / spare)
-    meat = triangle(scores)
-    unseen = unreplicated(estimate, meat if clusters is None else scores, clusters)
-    return Covariance(kind, estimate.model_spread @ meat.T, df, True, codes, unseen)
-
-
-def single_cluster(estimate: Estimate) -> Iterator[Finding]:
-    """The finding of estimates whose sandwich errors rest on one cluster or row, or on none."""
-    if estimate.covariance is None or estimate.unreplicated is None:
-        return
-    lacking = estimate.has_error & ~replicated(estimate, estimate.gradients)
-    if names := estimate.problem.parameters.named(lacking):
-        unit, example = (
-            ("cluster", "one treated cluster, or a factor of the clusters themselves")
-            if estimate.covariance.kind == "cluster"
-            else ("row", "a level that has one row")
-        )
-        yield Finding(
-            Kind.SINGLE_CLUSTER,
-            names,
-            f"A single {unit} determines {listing(names)}, as with {example}. A sandwich "
-            f"measures scatter between {unit}s, and there is none to measure, so those standard "
-            "errors are NaN. The estimates and the other errors stand. If you need these, model "
-            "the noise instead, with the default covariance or a random effect.",
         )
 
 
@@ -160,22 +106,29 @@ def _observed(estimate: Estimate) -> Array:
 
 
 def _expected(estimate: Estimate) -> Array:
-    """The expected information of the general path, by summing over each row's outcomes."""
+    """The expected information where it is not the default, by summing over each row's outcomes."""
     estimate.problem.require_rows_in_memory("The expected information of this distribution")
-    laws, spread, point = estimate.problem.laws, estimate.model_spread, estimate.point
+    laws, spread, counts = (
+        estimate.problem.laws,
+        estimate.model_spread,
+        term_weights(estimate.problem),
+    )
     assert spread is not None
     if estimate.target.penalty is not None:
-        raise ArgumentError('A penalised fit on the general path has only cov_type="observed".')
+        raise ArgumentError('A penalised fit of this distribution has only cov_type="observed".')
     information, drift, first = np.zeros((spread.shape[1],) * 2), np.zeros(spread.shape[1]), 0
     for name, observed in laws.responses.items():
-        for values, weights in laws.outcomes(name, point):
-            scores = laws.terms({**laws.responses, name: values}).jacobian(point, spread)
+        for values, chances in outcomes(estimate, name):
+            weights = chances if counts is None else chances * counts[first : first + observed.size]
+            scores = scores_of(estimate, {**laws.responses, name: values}, spread)
             scores = np.nan_to_num(scores[first : first + observed.size], posinf=0, neginf=0)
             information += scores.T * weights @ scores
             drift += weights @ scores
         first += observed.size
     # The score's expectation is zero, which checks the sum.
-    if not np.abs(drift).max(initial=0) < 1e-5 * np.sqrt(first):
+    if not np.abs(drift).max(initial=0) < 1e-5 * np.sqrt(
+        estimate.problem.observations.weighted_count
+    ):
         raise ModelError(
             "The expected information of this distribution cannot be summed accurately. Use "
             'cov_type="observed".'

@@ -14,8 +14,8 @@ import pandas as pd
 from pm_mle.core.arrays import Array
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.approximation import UNSEEN_SHARE
-from pm_mle.inference.covariance.partitioned_scores import fold_scores
-from pm_mle.inference.covariance.scores import Scorer, scored_rows, triangle
+from pm_mle.inference.covariance.scores import Scorer, fold_scores, scored_rows, triangle
+from pm_mle.likelihoods.protocol import Part
 
 # Scores that are zero but for the solver's tolerance, beside the largest; and a whole share.
 _ZERO, _WHOLE = 1e-6, 1 - 1e-6
@@ -43,11 +43,11 @@ def unreplicated(estimate: Estimate, units: Array, clusters: Any) -> Array | Non
 
     def fold[T](work: Callable[[Array, Any], T], combine: Callable[[Sequence[T]], T]) -> T:
         if estimate.problem.partitioning is not None:
-            return fold_scores(estimate, informed, clusters, work, combine)
+            return fold_scores(estimate, partial(_informed, informed, work), combine, clusters)
         return work(scores(), clusters)
 
     informed = Scorer.of(estimate).informed
-    scores = cache(lambda: informed(*scored_rows(estimate)))
+    scores = cache(lambda: informed(scored_rows(estimate)))
     # With fewer clusters than parameters, most suspects are directions that several inform.
     whitening, idle = _split(fold(partial(_root, suspects), _stacked))
     basis, found, mostly = suspects @ whitening, [suspects @ idle], []
@@ -62,6 +62,12 @@ def unreplicated(estimate: Estimate, units: Array, clusters: Any) -> Array | Non
             weights = shares * np.sqrt(UNSEEN_SHARE) / _MOST / np.linalg.norm(directions, axis=0)
             mostly.append((directions * weights)[:, (shares > _MOST) & (shares <= _WHOLE)])
     return np.asarray(spread @ np.hstack([np.linalg.qr(np.hstack(found))[0], *mostly]))
+
+
+def _informed[T](
+    informed: Callable[[Part], Array], work: Callable[[Array, Any], T], part: Part, clusters: Any
+) -> T:
+    return work(informed(part), clusters)
 
 
 def _is_led(sums: Array) -> bool:

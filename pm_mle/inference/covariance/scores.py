@@ -1,20 +1,22 @@
 """What each independent term of the likelihood contributes: its score and its leverage."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pm_mle.autodiff.functions import Function
 from pm_mle.core.arrays import Array
-from pm_mle.core.errors import ArgumentError, DataError, ModelError, suggestion
+from pm_mle.core.errors import ArgumentError, ModelError
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.likelihoods.families import Terms
+from pm_mle.estimation.separation.by_parts import Span
+from pm_mle.estimation.separation.limit import at_limit
+from pm_mle.families.terms import Order
+from pm_mle.likelihoods.protocol import Part
 from pm_mle.likelihoods.regression import Regression
-from pm_mle.model.prediction import kept_rows
 from pm_mle.model.problem import Problem
-from pm_mle.tables.table import Table
 
 
 def term_shapes(problem: Problem) -> list[tuple[int, ...]]:
@@ -39,177 +41,134 @@ def term_count(problem: Problem) -> int:
     return sum(int(np.prod(shape)) for shape in term_shapes(problem))
 
 
+def term_weights(problem: Problem) -> Array | None:
+    """How often each independent term counts; None for once."""
+    if (weights := problem.observations.weights) is None:
+        return None
+    names = problem.observations.responses
+    return np.concatenate([*map(weights.by_element, names, term_shapes(problem))])
+
+
 @dataclass(frozen=True)
 class Scorer:
-    """What it takes of an estimate to score any of its rows, wherever they lie.
-
-    Those come as a regression, with a mask of any that are separated, or as their log densities.
-    """
+    """What it takes of an estimate to score any of its rows, wherever they lie."""
 
     point: Array
     whitening: Array
-    spread: Array
     dispersion: float
+    # For least squares with one σ, the number of rows and half their sum of squares.
+    squares: tuple[float, float] | None
     cornered: bool
-    rows: int
-    # The objective's lowest value, which for least squares is half the sum of squares.
-    lowest: float
+    frequencies: bool
 
     @classmethod
     def of(cls, estimate: Estimate) -> "Scorer":
         assert estimate.information is not None
         assert estimate.model_spread is not None
-        local = estimate.optimum.solution.local
+        local, whitening = estimate.optimum.solution.local, estimate.information.whitening
+        observations = estimate.problem.observations
+        has_sigma = estimate.model_spread.shape[1] > whitening.shape[1]
         return cls(
             estimate.point,
-            estimate.information.whitening,
-            estimate.model_spread,
+            whitening,
             estimate.dispersion,
+            (observations.weighted_count, local.value) if has_sigma else None,
             local.cornered,
-            estimate.problem.observations.count,
-            local.value,
+            observations.weights is not None and observations.weights.are_frequencies,
         )
 
-    def _terms(self, regression: Regression, certain: Array | None) -> tuple[Terms, list[Array]]:
-        """The family's terms, and each predictor's Jacobian along directions of unit curvature."""
-        point, predictors = self.point, regression.predictors
-        terms = regression.family.terms([p(point) for p in predictors], slice(None), expected=True)
-        jacobians = [p.jacobian(point) @ self.whitening[p.columns] for p in predictors]
-        if certain is not None:
-            # In the limit, the separated rows are certain and say nothing more.
-            terms.slopes[0][certain] = jacobians[0][certain] = 0
-        return terms, jacobians
+    def scores(self, part: Part) -> Array:
+        """Each term's gradient (a row), with its weight, times the estimate's ``model_spread``."""
+        scores = part.scores(self.point, self.whitening) / np.sqrt(self.dispersion or 1)
+        if self.squares is None:
+            return np.asarray(scores)
+        assert isinstance(part, Regression)
+        # The score of log σ is z² - 1, and its information is 2n.
+        (count, lowest), losses = self.squares, part.terms(self.point, Order.VALUE).losses
+        of_log_sigma = losses * (count / lowest) - (1 if part.weights is None else part.weights)
+        return np.column_stack([scores, of_log_sigma / np.sqrt(2 * count)])
 
-    def scores(self, rows: Regression | Function, certain: Array | None) -> Array:
-        """Each term's gradient (a row), times the estimate's ``model_spread``."""
-        if not isinstance(rows, Regression):
-            return rows.jacobian(self.point, self.spread)
-        terms, jacobians = self._terms(rows, certain)
-        pairs = zip(terms.slopes, jacobians, strict=True)
-        scores = -sum(slope[:, None] * jacobian for slope, jacobian in pairs)
-        scores = scores / np.sqrt(self.dispersion or 1)
-        if self.spread.shape[1] > jacobians[0].shape[1]:
-            of_log_sigma = terms.losses * (self.rows / self.lowest) - 1
-            return np.column_stack([scores, of_log_sigma / np.sqrt(2 * self.rows)])
-        return np.asarray(scores)
+    def repeats(self, part: Part) -> Array:
+        """How many independent observations each term stands for, but at least one."""
+        weights = part.weights if self.frequencies else None
+        return np.ones(1) if weights is None else np.maximum(weights, 1)
 
-    def informed(self, rows: Regression | Function, certain: Array | None) -> Array:
+    def informed(self, part: Part) -> Array:
         """The direction that each term informs, as a unit row, whatever its residual."""
-        if isinstance(rows, Regression) and len(rows.predictors) == 1:
-            found = np.pad(
-                self._terms(rows, certain)[1][0],
-                ((0, 0), (0, self.spread.shape[1] - self.whitening.shape[1])),
-            )
+        if isinstance(part, Regression) and len(part.predictors) == 1:
+            changes = sum(part.changes(self.point, self.whitening).values(), np.zeros(1))
+            found = np.broadcast_to(changes, (part.rows, self.whitening.shape[1]))
+            found = found if part.weights is None else found * (part.weights > 0)[:, None]
+            found = np.pad(found, ((0, 0), (0, int(self.squares is not None))))
         else:
-            found = self.scores(rows, certain)
+            found = self.scores(part)
         lengths = np.linalg.norm(found, axis=1, keepdims=True)
         # A row whose score is only the solver's tolerance has no direction.
         return np.asarray(found / np.where(lengths > 1e-7, lengths, np.inf))
 
-    def information_shares(self, rows: Regression | Function, certain: Array | None) -> Array:
-        """Each term's share of the information; for a regression, of that about the mean."""
-        if isinstance(rows, Regression):
-            terms, jacobians = self._terms(rows, certain)
-            weight = 1 if terms.weights[0] is None else terms.weights[0]
-            return np.asarray(np.nan_to_num(weight * np.square(jacobians[0]).sum(axis=1)))
-        if self.cornered:
+    def information_shares(self, part: Part) -> Array:
+        """The share of the information that each term's observation has."""
+        if self.cornered and not part.scoring:
             # The information there is the scores' own.
-            return np.asarray(np.square(self.scores(rows, certain)).sum(axis=1))
-        step, total = 1e-4, np.zeros(len(rows(self.point)))
-        for direction in self.spread.T:
-            up, down = (
-                rows.jacobian(self.point + s * direction, direction[:, None]) for s in (step, -step)
-            )
-            total -= (up - down)[:, 0] / (2 * step)
-        return total
+            weights = 1 if part.weights is None else np.where(part.weights > 0, part.weights, 1)
+            shares = np.square(self.scores(part)).sum(axis=1) / weights
+        else:
+            shares = part.information_shares(self.point, self.whitening)
+        return np.asarray(shares / self.repeats(part))
 
 
-def scored_rows(estimate: Estimate) -> tuple[Regression | Function, Array | None]:
-    """A fit's rows as a `Scorer` takes them."""
+def scored_rows(estimate: Estimate) -> Part:
+    """A fit's rows in memory, as they are in the limit of any separation."""
     problem, separation = estimate.problem, estimate.optimum.separation
     term_shapes(problem)
-    regression = estimate.target.regression or problem.observations.regression
-    certain = None if separation is None else separation.sides != 0
-    return regression or problem.laws.terms(problem.laws.responses), certain
+    part: Any = estimate.target.regression or problem.observations.likelihood
+    return part if separation is None else at_limit(separation.sides, part)
 
 
-def whitened_scores(estimate: Estimate) -> Array:
-    return Scorer.of(estimate).scores(*scored_rows(estimate))
+def fold_scores[T](
+    estimate: Estimate,
+    work: Callable[[Part, Any], T],
+    combine: Callable[[Sequence[T]], T],
+    clusters: Any = None,
+) -> T:
+    """Apply ``work`` to each run of a fit's rows, and to their clusters or None.
+
+    ``clusters`` is a code for each row, or for rows in partitions the name of a column.
+    """
+    problem, separation = estimate.problem, estimate.optimum.separation
+    if problem.partitioning is None:
+        return work(scored_rows(estimate), clusters)
+    if problem.roles.likelihood_potentials:
+        # This raises, since a Potential's terms are not those of observations.
+        problem.partitioning.sample.laws  # noqa: B018
+    if problem.observations.one_scale and not estimate.target.one_scale:
+        problem.require_rows_in_memory("The sandwich of a penalised Gaussian fit")
+    if not isinstance(clusters, str | None):
+        raise ArgumentError("With a Dask frame, clusters= must be the name of one of its columns.")
+    shards, scored = (
+        problem.partitioning.shards,
+        partial(_in_part, Span.of(separation) if separation else None, work),
+    )
+    found: T = (
+        shards.fold_labelled(clusters, scored, combine)
+        if clusters
+        else shards.fold(scored, combine)
+    )
+    return found
 
 
-def information_shares(estimate: Estimate) -> Array:
-    return Scorer.of(estimate).information_shares(*scored_rows(estimate))
-
-
-def cluster_sums(values: Array, codes: Array) -> Array:
-    sums = np.zeros((codes.max() + 1, values.shape[1]))
-    np.add.at(sums, codes, values)
-    return sums
-
-
-def inflated(scores: Array, leverage: Array, kind: str) -> Array:
-    """Scores as hc2 or hc3 takes them."""
-    free = 1 - leverage.clip(0)
-    return np.asarray(scores / free[:, None] ** (0.5 if kind == "hc2" else 1))
-
-
-def refuse_full_leverage(kind: str, highest: float, row: str) -> None:
-    if highest > 1 - 1e-8:
-        raise ModelError(
-            f"{kind} divides by one minus the leverage, and {row} has a leverage of one: it alone "
-            "determines a parameter. Use hc0 or hc1, or leave the row out."
-        )
+def _in_part[T](
+    span: Span | None, work: Callable[[Part, Any], T], part: Any, labels: pd.Series | None = None
+) -> T:
+    part = part if span is None else at_limit(span.sides(part), part)
+    if labels is None:
+        return work(part, None)
+    # Each partition may have its own categories, so clusters are told apart by their values.
+    return work(
+        part, pd.Index(labels.to_numpy(None if isinstance(labels.dtype, np.dtype) else object))
+    )
 
 
 def triangle(scores: Array) -> Array:
     """At most as many rows as columns, with the same cross-products."""
     return np.linalg.qr(scores, mode="r") if np.isfinite(scores).all() else scores[:1] * np.nan
-
-
-def require_labelled(name: str, missing: int) -> None:
-    if missing:
-        raise DataError(
-            f"{name!r} is missing in {missing:,} of the fitted rows. Leave those rows out, or give "
-            "them a cluster."
-        )
-
-
-def require_several(name: str, clusters: int) -> None:
-    if clusters < 2:
-        raise DataError(f"{name!r} has one cluster, and a clustered covariance needs many.")
-
-
-def read_clusters(problem: Problem, clusters: Any) -> Array:
-    """Each term's cluster, counting from 0, from a column's name or from a label for each row."""
-    name = clusters if isinstance(clusters, str) else "clusters"
-    if isinstance(clusters, str):
-        clusters = _named_column(problem, clusters)
-    if np.ndim(clusters) != 1:
-        raise ArgumentError("clusters must be the name of one column, or one label for each row.")
-    codes = pd.factorize(pd.Series(np.asarray(clusters, dtype=object)))[0]
-    if (kept := kept_rows(problem)) is not None and len(codes) == len(kept):
-        codes = codes[kept]
-    require_labelled(name, int((codes < 0).sum()))
-    shapes, count = term_shapes(problem), term_count(problem)
-    if all(shape[:1] == codes.shape for shape in shapes):
-        codes = np.concatenate(
-            [np.repeat(codes, np.prod(shape[1:], dtype=int)) for shape in shapes]
-        )
-    if len(codes) != count:
-        raise ArgumentError(f"{name!r} has {len(codes):,} labels, but the fit has {count:,} rows.")
-    labels, codes = np.unique(codes, return_inverse=True)
-    require_several(name, len(labels))
-    return np.asarray(codes)
-
-
-def _named_column(problem: Problem, name: str) -> Any:
-    source: Table | None = problem.rows.source if problem.rows else None
-    if source is not None and name in source.names:
-        return source.labels(name)
-    held = problem.named_data
-    if name not in held or (problem.rows is not None and name not in problem.rows.arrays):
-        known = source.names if source is not None else held
-        raise DataError(
-            f"clusters={name!r} is neither a column nor a pm.Data. {suggestion(name, known)}"
-        )
-    return held[name]

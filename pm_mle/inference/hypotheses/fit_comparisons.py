@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, listing
 from pm_mle.core.tally import Tally, digest
 from pm_mle.estimation.estimate import Estimate
@@ -13,7 +14,6 @@ from pm_mle.inference.hypotheses.nesting import by_label, embed, not_nested, req
 from pm_mle.inference.hypotheses.tests import held_at, likelihood_ratio, outcome, tests_table
 from pm_mle.inference.latent import component_count, marginal_of
 from pm_mle.inference.profile.profiler import refuse_sandwich
-from pm_mle.likelihoods.families import Binomial
 from pm_mle.model.problem import Problem
 
 # A likelihood-ratio statistic this small is rounding error.
@@ -25,13 +25,20 @@ def _tally(problem: Problem) -> Tally:
     if problem.partitioning is not None:
         return problem.partitioning.tally
     observations, rows = problem.observations, problem.rows
-    family = observations.regression.family if observations.regression else None
+    family, weights = observations.family, observations.weights
     return Tally(
         missing=rows.missing if rows else {},
         kept=digest(rows.kept) if rows else (0, 0),
         responses={name: digest(values) for name, values in observations.responses.items()},
-        trials=digest(family.counts) if isinstance(family, Binomial) else (0, 0),
+        trials=digest(family.counts) if family and family.counts is not None else (0, 0),
+        weights=digest(weights.values) if weights and weights.are_frequencies else (0, 0),
     )
+
+
+def _censoring(problem: Problem) -> Array | None:
+    """Each row's side of censoring, if that is known."""
+    family = None if problem.partitioning else problem.row_model.family
+    return None if family is None else family.censoring
 
 
 def require_same_data(named: Mapping[str, Estimate]) -> None:
@@ -76,6 +83,11 @@ def require_same_data(named: Mapping[str, Estimate]) -> None:
                 f"One of {both} gives {listing(ours)} a density and the other a probability, "
                 "which cannot be compared."
             )
+        if one.weights != two.weights:
+            raise ArgumentError(f"{both} were fitted with different frequency weights.")
+        sides, their_sides = _censoring(first), _censoring(other)
+        if sides is not None and their_sides is not None and (sides != their_sides).any():
+            raise ArgumentError(f"{both} take different rows of {listing(ours)} to be censored.")
         if one.trials[0] and two.trials[0] and one.trials != two.trials:
             raise ArgumentError(
                 f"{both} were fitted to different numbers of trials of {listing(ours)}."

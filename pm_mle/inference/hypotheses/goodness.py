@@ -4,17 +4,16 @@ import numpy as np
 import pandas as pd
 import scipy.stats
 
-from pm_mle.autodiff.expressions import distribution
+from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
 from pm_mle.estimation.estimate import Estimate
+from pm_mle.families.base import Family
+from pm_mle.inference.bootstrap.resampling import repeated_rows
 from pm_mle.inference.hypotheses.tests import Outcome, outcome, tests_table
-from pm_mle.inference.prediction.means import fitted_means
+from pm_mle.inference.prediction.linked import fitted_family, fitted_means
 from pm_mle.inference.prediction.residuals import residual_values
-from pm_mle.likelihoods.families import Binomial, Squares
 
 _GROUPS = 10
-# Below this mean count or number of trials, the χ² approximation to a sum over rows fails.
-_ENOUGH = 5
 
 
 def goodness_of_fit(estimate: Estimate) -> pd.DataFrame:
@@ -24,38 +23,41 @@ def goodness_of_fit(estimate: Estimate) -> pd.DataFrame:
             "The fit reached no maximum, so it has no goodness of fit. See its findings."
         )
     estimate.problem.require_independent_rows()
-    observations, roles = estimate.problem.observations, estimate.problem.roles
-    family = observations.regression.family if observations.regression else None
-
-    def summed(*kinds: str) -> dict[str, Outcome]:
-        df = observations.count - estimate.rank
-        if estimate.optimum.trouble is not None and not isinstance(family, Squares):
-            # Rows that a limit makes certain test nothing, and use up the runaway parameters.
-            means = fitted_means(estimate)
-            certain = (means < 1e-6) | ((means > 1 - 1e-6) & isinstance(family, Binomial))
-            df = int((~certain).sum()) - len(information.whitening.T)
-        return {
-            kind: outcome(float(np.square(residual_values(estimate, kind)).sum()), df)
-            for kind in kinds
-        }
-
+    observations = estimate.problem.observations
+    if observations.weights is not None and not observations.weights.are_frequencies:
+        raise ModelError(
+            "Tests of fit assume that every row was as likely to be drawn, which sampling weights "
+            "deny. Look at residuals() instead."
+        )
     with np.errstate(all="ignore"):
-        if isinstance(family, Squares):
-            return tests_table(summed("pearson"))
         if estimate.residual is not None:
             return tests_table({"pure_error": _pure_error(estimate)})
-        if isinstance(family, Binomial):
-            grouped = np.median(family.counts) >= _ENOUGH
-            return tests_table(
-                summed("deviance", "pearson")
-                if grouped
-                else {"hosmer_lemeshow": _hosmer_lemeshow(estimate, family)}
+        fitted = fitted_family(estimate)
+        tests: tuple[str, ...] = ("kolmogorov_smirnov",)
+        if fitted is not None:
+            known_sigma = observations.squares and not observations.one_scale
+            tests = ("pearson",) if known_sigma else fitted[0].tests_of_fit(fitted[1])
+        if tests == ("kolmogorov_smirnov",):
+            rows = repeated_rows(estimate)
+            scores = residual_values(
+                estimate, "quantile", rows=slice(None) if rows is None else rows
             )
-        if [distribution(rv)[0].name for rv in roles.observed] == ["poisson"]:
-            large = np.median(fitted_means(estimate)) >= _ENOUGH
-            return tests_table(summed("deviance", "pearson") if large else summed("pearson"))
-        found = scipy.stats.kstest(residual_values(estimate, "quantile"), "norm")
-    return tests_table({"kolmogorov_smirnov": (found.statistic, np.nan, np.nan, found.pvalue)})
+            found = scipy.stats.kstest(scores, "norm")
+            return tests_table({tests[0]: (found.statistic, np.nan, np.nan, found.pvalue)})
+        assert fitted is not None
+        family, df = fitted[0], observations.weighted_count - estimate.rank
+        if tests == ("hosmer_lemeshow",):
+            return tests_table({tests[0]: _hosmer_lemeshow(estimate, family)})
+        if estimate.optimum.trouble is not None and family.discrete:
+            # Rows that a limit makes certain test nothing, and use up the runaway parameters.
+            df = round(family.total(~(family.excess(fitted[1])[1] < 1e-6 / _trials(family))))
+            df -= len(information.whitening.T)
+        sums = {test: family.total(np.square(residual_values(estimate, test))) for test in tests}
+    return tests_table({test: outcome(total, df) for test, total in sums.items()})
+
+
+def _trials(family: Family) -> Array | float:
+    return 1.0 if family.counts is None else family.counts
 
 
 def _pure_error(estimate: Estimate) -> Outcome:
@@ -64,13 +66,14 @@ def _pure_error(estimate: Estimate) -> Outcome:
     assert scale is not None
     assert residual is not None
     (predictor,), family = scale.squares.predictors, scale.squares.family
-    assert isinstance(family, Squares)
     means = predictor(estimate.point)
     groups = np.unique(predictor.jacobian(estimate.point), axis=0, return_inverse=True)[1]
-    weights = np.ones(len(means)) if family.precision is None else family.precision
-    excess = family.response - means
-    centres = np.bincount(groups, weights * excess) / np.bincount(groups, weights)
-    within, within_df = weights @ (excess - centres[groups]) ** 2, len(means) - len(centres)
+    assert family.sizes is not None
+    weights = family.sizes if family.weights is None else family.sizes * family.weights
+    excess, totals = family.response - means, np.bincount(groups, weights)
+    centres = np.nan_to_num(np.bincount(groups, weights * excess) / totals)
+    within = weights @ (excess - centres[groups]) ** 2
+    within_df = round(scale.squares.count) - int(np.count_nonzero(totals))
     if not within_df:
         raise ModelError(
             "An estimated σ absorbs any misfit, so this test needs a known sigma=, or rows that "
@@ -83,9 +86,12 @@ def _pure_error(estimate: Estimate) -> Outcome:
     )
 
 
-def _hosmer_lemeshow(estimate: Estimate, family: Binomial) -> Outcome:
+def _hosmer_lemeshow(estimate: Estimate, family: Family) -> Outcome:
     """Pearson's statistic over tenths of the fitted probability. Equal ones share a group."""
-    p = fitted_means(estimate)
+    rows = repeated_rows(estimate)
+    p, family = fitted_means(estimate), family if rows is None else family.take(rows)
+    p = p if rows is None else p[rows]
+    assert family.counts is not None
     distinct = np.unique(p)
     few = len(distinct) <= _GROUPS
     edges = distinct if few else np.unique(np.quantile(p, np.arange(1, _GROUPS + 1) / _GROUPS))

@@ -13,9 +13,8 @@ from pm_mle.estimation.estimate import Estimate
 from pm_mle.estimation.scale import with_factor
 from pm_mle.estimation.target import make_target
 from pm_mle.inference.latent import pooled
-from pm_mle.likelihoods.families import Squares
 from pm_mle.likelihoods.predictors import Differentiable
-from pm_mle.likelihoods.regression import Regression
+from pm_mle.likelihoods.regression import matching
 from pm_mle.solver import Box, minimize
 
 
@@ -106,7 +105,9 @@ def _by_span(restricted: Estimate, full: Estimate) -> Array | None:
     small, large = restricted.target.regression, full.target.regression
     if not (small and large and small.linear and large.linear):
         return None
-    if getattr(small.family, "link", None) != getattr(large.family, "link", None):
+    if not (small.scoring and large.scoring):
+        return None
+    if small.family.link != large.family.link:
         raise not_nested()
     everywhere = Box(np.full(large.size, -np.inf), np.full(large.size, np.inf))
     # If the full design can match the restricted predictor at a random point, it spans it.
@@ -119,7 +120,7 @@ def _by_span(restricted: Estimate, full: Estimate) -> Array | None:
     ):
         wanted = small.linear(point)
         match = minimize(
-            Regression(Squares(wanted, None), [large.linear], large.size),
+            matching(wanted, large.linear, large.size),
             np.zeros(large.size),
             everywhere,
             10,
@@ -135,14 +136,12 @@ def require_nested_errors(restricted: Estimate, full: Estimate) -> None:
         if (common := _on_common_rows(restricted, full)) is not None:
             require_nested_errors(*common)
         return
-    small, large = (
-        r.family if (r := each.target.regression) else None for each in (restricted, full)
-    )
-    if isinstance(small, Squares) and isinstance(large, Squares):
-        ours, theirs = (1.0 if f.precision is None else f.precision for f in (small, large))
-        ratios = ours / theirs
-        factor = np.mean(ratios) if large.up_to_factor else 1
-        if small.up_to_factor > large.up_to_factor or not np.allclose(ratios, factor, 1e-12, 0):
+    small, large = (each.target.regression for each in (restricted, full))
+    if small and large and small.least_squares and large.least_squares:
+        ratios = np.divide(small.family.sizes, large.family.sizes)  # type: ignore[arg-type]
+        estimated = [each.target.one_scale is not None for each in (restricted, full)]
+        factor = np.mean(ratios) if estimated[1] else 1
+        if estimated[0] > estimated[1] or not np.allclose(ratios, factor, 1e-12, 0):
             raise not_nested()
 
 
@@ -210,12 +209,9 @@ class _Stacked:
 def _signature(estimate: Estimate, other: Estimate) -> _Stacked:
     """What has to be equal in two models: the predictors of one family, or each row's density."""
     observations = [each.problem.observations for each in (estimate, other)]
-    links = [
-        getattr(o.regression.family, "link", "gaussian") if o.regression else None
-        for o in observations
-    ]
-    laws = None if links[0] is not None and links[0] == links[1] else estimate.problem.laws
-    parts = observations[0].functions if laws is None else [laws.terms(laws.responses)]
+    forms = [o.match and o.match.form for o in observations]
+    laws = None if forms[0] is not None and forms[0] == forms[1] else estimate.problem.laws
+    parts = observations[0].predictors if laws is None else [laws.terms(laws.responses)]
     return _Stacked(parts, np.arange(len(estimate.point)))
 
 
@@ -226,7 +222,7 @@ def _by_matching(restricted: Estimate, full: Estimate) -> Array | None:
     if here.shape != wanted.shape or len(wanted) <= len(point):
         return None
     for share in (0.1, 0.3, 0.6, 1):
-        match = Regression(Squares(here + share * (wanted - here), None), [ours], len(point))
+        match = matching(here + share * (wanted - here), ours, len(point))
         solution = minimize(match, point, full.problem.coordinates.box, 200 if share == 1 else 15)
         point = solution.point
     allowed = 1e-3 * np.linalg.norm(wanted - here) + 1e-9 * np.linalg.norm(wanted)

@@ -11,6 +11,7 @@ from pm_mle.autodiff.analysis.rowwise import row_leaves
 from pm_mle.core.arrays import Array
 from pm_mle.core.text import digits_for
 from pm_mle.estimation.estimate import Estimate
+from pm_mle.families.terms import Order
 from pm_mle.inference.influence.outliers import (
     GAP,
     extremes,
@@ -21,7 +22,6 @@ from pm_mle.inference.influence.outliers import (
     usual_ranges,
 )
 from pm_mle.inference.latent import marginal_of
-from pm_mle.likelihoods.families import Binomial, Squares
 from pm_mle.likelihoods.marginal.conditional import AffineRows
 from pm_mle.likelihoods.predictors import Linear
 from pm_mle.model.problem import Partitioning, Problem
@@ -65,17 +65,17 @@ def _columns(problem: Problem, variable: str) -> Iterator[_Columns]:
     model, recipe = problem.row_model, problem.roles.recipe
     response = model.responses[variable]
     rows = len(response)
-    if not (model.regression and isinstance(model.regression.family, Binomial)):
+    if not (model.family and (model.family.counts is not None or model.family.has_levels)):
         yield _Columns(variable, repr(variable), response.reshape(rows, -1), _Role.RESPONSE)
-    squares = model.one_scale.squares if model.one_scale else model.regression
-    if (precision := getattr(squares and squares.family, "precision", None)) is not None:
+    precision = model.squares.family.sizes if model.squares else None
+    if precision is not None and precision.strides[0]:
         yield _Columns(variable, "the weight", precision.reshape(rows, -1), _Role.WEIGHT)
     if recipe is not None and problem.rows is not None:
         levels, columns = recipe.covariates, problem.rows.columns
         found = [(name, columns.get(name)) for name in levels if not levels[name]]
     else:
         rv = problem.roles.model[variable]
-        graphs = model.functions[0].outputs if model.regression else rv.owner.inputs
+        graphs = model.functions[0].outputs if model.scoring else rv.owner.inputs
         leaves = row_leaves(graphs, problem.data, rows)
         found = [(leaf.name, values) for leaf, values in leaves.items()]
     for name, values in found:
@@ -113,7 +113,8 @@ def far_values(problem: Problem) -> Iterator[Far]:
 def _far_in_design(problem: Problem, rows: int) -> Array:
     """Which rows a linear predictor leaves far, as one in log(x) does not. Others leave all."""
     regression = problem.row_model.regression
-    mean = regression.predictors[0] if regression else None
+    predictors = regression.predictors[: regression.family.locations] if regression else []
+    mean = max(predictors, key=lambda predictor: len(predictor.columns), default=None)
     if not isinstance(mean, Linear) or len(mean.design) != rows:
         return np.ones(rows, dtype=bool)
     far = np.zeros(rows, dtype=bool)
@@ -131,6 +132,9 @@ def _apart(name: str, far: Array, low: float, high: float) -> str:
 
 
 def far_in_residuals(fitted: Estimate) -> Iterator[Far]:
+    if fitted.problem.observations.weights is not None:
+        # A heavy row has a large weighted residual although it is an ordinary one.
+        return
     found = _by_least_squares(fitted) if marginal_of(fitted) is None else _within_groups(fitted)
     if found is not None and len(found):
         ((variable, response),) = fitted.problem.observations.responses.items()
@@ -156,14 +160,15 @@ def _within_groups(fitted: Estimate) -> Array | None:
 
 def _by_least_squares(fitted: Estimate) -> Array | None:
     squares, information = fitted.target.regression, fitted.information
-    if squares is None or information is None or not isinstance(family := squares.family, Squares):
+    if squares is None or information is None or not squares.least_squares:
         return None
+    family = squares.family
     point, local, (predictor,) = fitted.point, fitted.optimum.solution.local, squares.predictors
     if squares.rows > _MANY_ROWS and (few := squares.on_rows(subsample(squares.rows))) is not None:
-        terms = few.family.terms([few.predictors[0](point)], slice(None)).losses
+        terms = few.terms(point, Order.VALUE).losses
         if local.value / squares.rows < _SWOLLEN * np.sort(terms)[:-_TRIMMED].mean():
             return None
-    roots = 1.0 if family.precision is None else np.sqrt(family.precision)
+    roots = np.sqrt(squares.terms(point).curvature(0, 0))
     residuals = (family.response - predictor(point)) * roots
     if not may_have_far_residuals(residuals) or squares.rows * squares.size > _MAX_CELLS:
         return None

@@ -15,10 +15,9 @@ from pm_mle.core.errors import Error, listing
 from pm_mle.core.findings import Finding, Kind
 from pm_mle.core.text import digits_for
 from pm_mle.estimation.estimate import Estimate, estimate
-from pm_mle.estimation.starts.wide import WIDE
-from pm_mle.estimation.target import Target, retarget
+from pm_mle.estimation.target import WIDE, Target, retarget
 from pm_mle.inference.bootstrap.resampling import Resampler
-from pm_mle.inference.covariance.scores import term_shapes
+from pm_mle.inference.covariance.scores import term_shapes, term_weights
 from pm_mle.inference.influence.far_rows import Far, far_in_frame, far_in_residuals, far_values
 from pm_mle.inference.latent import pooled
 from pm_mle.inference.wald import standard_errors
@@ -55,7 +54,8 @@ def _in_memory(fitted: Estimate, pose: Callable[[Any], Target]) -> Finding | Non
     problem, in_covariate = fitted.problem, any(each.in_covariate for each in far)
     shapes = [values.shape[:1] for values in problem.observations.responses.values()]
     places, kept = np.flatnonzero(_mask(problem, far, shapes)), kept_rows(problem)
-    if problem.hierarchy is not None and problem.rows is not None and problem.rows.columns:
+    weighted = problem.observations.weights is not None
+    if problem.hierarchy is not None and problem.rows and problem.rows.columns and not weighted:
         others = np.delete(np.arange(shapes[0][0]), places)
         table = {name: column[others] for name, column in problem.rows.columns.items()}
         whole, rest = fitted, estimate(pose(table))
@@ -65,7 +65,9 @@ def _in_memory(fitted: Estimate, pose: Callable[[Any], Target]) -> Finding | Non
         left_out = _mask(problem, far, term_shapes(whole.problem))
         if not in_covariate and _fit_well(whole, left_out):
             return None
-        observations = Resampler(whole, "case").observations((~left_out).astype(int))
+        weights = term_weights(whole.problem)
+        counts = (~left_out).astype(int) if weights is None else weights * ~left_out
+        observations = Resampler(whole, "case").observations(counts)
         rest = _best(retarget(whole.target, observations, whole.point), whole)
     if not (decided := _decided(whole, rest, in_covariate)).any():
         return None
@@ -84,7 +86,7 @@ def _in_memory(fitted: Estimate, pose: Callable[[Any], Target]) -> Finding | Non
 
 def _fit_well(fitted: Estimate, terms: Array) -> bool:
     """Whether some far responses are no less likely than the rest, as in a mixture's own part."""
-    if fitted.problem.observations.regression is not None:
+    if fitted.problem.observations.scoring:
         return False
     laws = fitted.problem.laws
     densities = laws.terms(laws.responses)(fitted.point)

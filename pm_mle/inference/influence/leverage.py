@@ -9,8 +9,16 @@ import scipy.linalg
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.inference.covariance.scores import information_shares, term_shapes, whitened_scores
-from pm_mle.inference.moments import Outcomes, expectation, exponential_family_variances, variances
+from pm_mle.families.expectation import censoring_limits
+from pm_mle.inference.covariance.scores import Scorer, scored_rows, term_shapes, term_weights
+from pm_mle.inference.moments import (
+    Outcomes,
+    expectation,
+    exponential_family_variances,
+    scores_of,
+    variances,
+)
+from pm_mle.inference.prediction.linked import gradients_of, predictor_values, slopes_of, unlinked
 from pm_mle.model.prediction import Expressions, fitted_index
 from pm_mle.solver import Curvature
 
@@ -26,21 +34,29 @@ def influence(estimate: Estimate) -> pd.DataFrame:
         return pd.DataFrame(np.nan, index, ["leverage", "cooks_distance"])
     # As in R, a least-squares fit's σ is left out.
     count = estimate.information.whitening.shape[1]
+    scorer, rows, weights = (
+        Scorer.of(estimate),
+        scored_rows(estimate),
+        term_weights(estimate.problem),
+    )
+    weights, repeats = np.ones(1) if weights is None else weights, scorer.repeats(rows)
     with np.errstate(all="ignore"):
-        steps = np.square(whitened_scores(estimate)[:, :count]).sum(axis=1) / count
-        if estimate.problem.observations.regression is not None:
-            leverage = information_shares(estimate)
+        steps = np.square(scorer.scores(rows)[:, :count]).sum(axis=1) / count / repeats**2
+        if rows.scoring:
+            leverage = scorer.information_shares(rows)
         elif (mean := _mean(estimate, len(index))) is None:
-            leverage = _expected_shares(estimate)
+            leverage = _expected_shares(estimate, weights) / repeats
         else:
             means, directions, slopes = mean
             exact = exponential_family_variances(estimate, directions, slopes)
-            spreads = variances(estimate, means) if exact is None else exact
+            spreads = (variances(estimate, means) if exact is None else exact) / weights
             leverage, rank = _hat(slopes / np.sqrt(spreads)[:, None])
+            leverage = leverage / repeats
             if exact is not None:
                 # As for R's glm: in the mean's parameters, with any dispersion taken as known.
                 (observed,) = estimate.problem.observations.responses.values()
-                steps = (observed.ravel() - means) ** 2 / spreads * leverage / rank
+                squares = (observed.ravel() - means) ** 2 / spreads / repeats
+                steps = np.where(leverage > 0, squares * leverage / rank, 0)
         distance = steps / (1 - leverage) ** 2
     known = (leverage < 1 - 1e-8) & (estimate.dispersion > 0)
     return pd.DataFrame(
@@ -52,13 +68,21 @@ def _mean(estimate: Estimate, terms: int) -> tuple[Array, Array, Array] | None:
     """Each row's mean, directions that move nothing else, and its slopes along them."""
     try:
         parts = Expressions(estimate.problem)
-        (function,) = parts.on_rows([parts.predictor]).functions
+        family, functions = parts.family, parts.on_rows(parts.of_means).functions
     except ModelError:
         return None
-    means = function(estimate.point)
-    if len(means) != terms or not np.isfinite(means).all():
+    values = predictor_values(estimate, family, functions, fitted=True)
+    (linked, *others), (rv,) = family.linked_means(values), estimate.problem.roles.observed
+    means = unlinked(family, linked)
+    if others or censoring_limits(rv) or len(means) != terms or not np.isfinite(means).all():
         return None
-    spread, jacobian = estimate.model_spread, function.full_jacobian(estimate.point)
+    (jacobian,) = gradients_of(
+        functions, slopes_of(family, family.linked_means, values), estimate.point
+    )
+    if family.link is not None:
+        slopes = family.link.slope(linked)[:, None]
+        jacobian = np.where(slopes == 0, 0, slopes * jacobian)
+    spread = estimate.model_spread
     assert spread is not None
     # PyMC writes a negative binomial's mean in terms of its dispersion, which then cancels.
     effects = np.linalg.norm(jacobian, axis=0) * np.linalg.norm(spread, axis=1)
@@ -80,7 +104,7 @@ def _holding(spread: Array, held: Array) -> Array:
     return np.asarray(spread @ scipy.linalg.null_space(units)) if len(rows) else spread
 
 
-def _expected_shares(estimate: Estimate) -> Array:
+def _expected_shares(estimate: Estimate, counts: Array) -> Array:
     """Each row's share of the expected information about the coefficients."""
     problem, spread = estimate.problem, estimate.model_spread
     assert spread is not None
@@ -91,8 +115,8 @@ def _expected_shares(estimate: Estimate) -> Array:
 
     def scores(directions: Array, outcomes: Outcomes) -> Iterator[Array]:
         for responses, weights in outcomes:
-            found = problem.laws.terms(responses).jacobian(estimate.point, directions)
-            yield np.nan_to_num(found * np.sqrt(weights)[:, None], posinf=0, neginf=0)
+            found = scores_of(estimate, responses, directions)
+            yield np.nan_to_num(found * np.sqrt(weights * counts)[:, None], posinf=0, neginf=0)
 
     def information(outcomes: Outcomes) -> Array:
         return np.asarray(sum(each.T @ each for each in scores(spread, outcomes)))

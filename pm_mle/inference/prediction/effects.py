@@ -10,9 +10,13 @@ from pm_mle.core.arrays import EPS, Array
 from pm_mle.core.errors import ModelError
 from pm_mle.core.findings import Kind
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.inference.prediction.means import predictor_values
+from pm_mle.inference.prediction.linked import (
+    DIFFERENCE_ERROR,
+    gradients_of,
+    predictor_values,
+    slopes_of,
+)
 from pm_mle.inference.wald import delta_errors, delta_table
-from pm_mle.likelihoods.families import Binomial
 from pm_mle.model.binding import containers, index_containers, row_counts
 from pm_mle.model.prediction import Expressions, kept_rows
 
@@ -27,17 +31,14 @@ type Contrast = tuple[str, str, Any, Any, Array | float]
 def marginal_effects(estimate: Estimate, ci_prob: float) -> pd.DataFrame:
     """For numbers, the mean slope; for levels, the mean difference from the first."""
     problem, parts = estimate.problem, Expressions(estimate.problem)
-    regression = problem.observations.regression
-    family = regression.family if regression else None
-    link = family.link if isinstance(family, Binomial) else None
+    family, link, point = parts.family, parts.link, estimate.point
     columns, as_levels = fitted_columns(estimate, parts)
-    count = problem.observations.count
-    shares = (
-        family.counts / family.counts.sum()
-        if isinstance(family, Binomial)
-        else np.full(count, 1 / count)
-    )
-
+    count, weights = problem.observations.count, problem.observations.weights
+    shares = np.ones(count) if family.counts is None else family.counts
+    if weights is not None:
+        ((name, observed),) = problem.observations.responses.items()
+        shares = shares * weights.by_element(name, observed.shape)
+    shares = shares / shares.sum()
     # One of the directions in which a separation sends the coefficients.
     astray = np.zeros((len(estimate.point), 0))
     if estimate.optimum.trouble is Kind.SEPARATION and estimate.information is not None:
@@ -45,25 +46,25 @@ def marginal_effects(estimate: Estimate, ci_prob: float) -> pd.DataFrame:
         astray = flat @ np.random.default_rng(0).normal(size=(flat.shape[1], 1))
 
     def average(name: str, column: Any, widths: Array | float) -> tuple[Array, Array, Array]:
-        function = parts.on_rows([parts.predictor], columns | {name: column}).functions[0]
-        eta, weights = (
-            function(estimate.point),
-            shares / np.repeat(widths, count // np.size(widths)),
-        )
-        if estimate.optimum.separation is not None:
-            eta = predictor_values(estimate, function, fitted=False)[0]
-        means, slopes = (
-            (link.probability(eta), link.slope(eta)) if link else (eta, np.ones_like(eta))
-        )
-        gradient, jacobian = np.zeros(len(estimate.point)), function.jacobian(estimate.point)
-        gradient[function.columns] = (weights * slopes) @ jacobian
-        return means * weights, gradient, jacobian @ astray[function.columns]
+        """By output, the rows' parts of the mean and its gradient; and how f drifts, row by row."""
+        functions = parts.on_rows(parts.of_means, columns | {name: column}).functions
+        predictors = predictor_values(estimate, family, functions, fitted=False)
+        factors = shares / np.repeat(widths, count // np.size(widths))
+        linked, gradients = np.array(family.linked_means(predictors)), []
+        by_row = gradients_of(functions, slopes_of(family, family.linked_means, predictors), point)
+        for values, rows in zip(linked, by_row, strict=True):
+            slopes = factors * link.slope(values) if link else factors
+            gradients.append(slopes[slopes != 0] @ rows[slopes != 0])
+        own = functions[: family.locations] if astray.size else []
+        drifts = np.array([f.jacobian(point) @ astray[f.columns] for f in own])
+        means = link.probability(linked) if link else linked
+        return np.where(factors != 0, means * factors, 0), np.array(gradients), drifts
 
     # The predictor's rounding error is large where its terms cancel, as those in timestamps do.
-    (fitted,) = parts.on_rows([parts.predictor]).functions
-    terms = np.abs(fitted.jacobian(estimate.point)) @ np.abs(estimate.point[fitted.columns])
+    fitted = max(parts.on_rows(parts.of_means).functions, key=lambda f: len(f.columns))
+    terms = np.abs(fitted.jacobian(point)) @ np.abs(point[fitted.columns])
     noise = EPS * np.nanmax(terms, initial=0)
-    step = float(np.clip(np.cbrt(noise / (np.ptp(fitted(estimate.point)) or 1)), _STEP, 1e-2))
+    step = float(np.clip(np.cbrt(noise / (np.ptp(fitted(point)) or 1)), _STEP, 1e-2))
     labels, values, gradients, limits, separated = [], [], [], [], []
     with np.errstate(all="ignore"):
         for label, name, high, low, widths in _contrasts(columns, as_levels, step):
@@ -81,13 +82,15 @@ def marginal_effects(estimate: Estimate, ci_prob: float) -> pd.DataFrame:
                 average(name, high, widths),
                 average(name, low, widths),
             )
-            labels.append(label)
             drift = np.abs(up_drift - down_drift).max(initial=0)
-            separated.append(drift > 1e-9 * np.abs(up_drift).max(initial=0))
-            # An infinite coefficient leaves a difference of probabilities, but no slope.
-            values.append(np.nan if separated[-1] and np.ndim(widths) else np.sum(up - down))
-            limits.append(1.0 if link and not np.ndim(widths) else np.inf)
-            gradients.append(up_gradient - down_gradient)
+            runs = drift > 1e-9 * np.abs(up_drift).max(initial=0)
+            labels += [label] * len(up)
+            separated += [runs] * len(up)
+            # An infinite coefficient leaves a difference of means, but no slope.
+            values += list(np.sum(up - down, axis=1) * (np.nan if runs and np.ndim(widths) else 1))
+            bounded = family.predicts_probabilities and not np.ndim(widths)
+            limits += [1.0 if bounded else np.inf] * len(up)
+            gradients += list(up_gradient - down_gradient)
         if not labels:
             raise ModelError(
                 "The mean depends on no column. In a hand-written model, wrap each covariate in "
@@ -95,13 +98,15 @@ def marginal_effects(estimate: Estimate, ci_prob: float) -> pd.DataFrame:
             )
         matrix = np.array(gradients)
         # Differences carry more rounding error than the flat directions do.
-        lost = ~estimate.determines(matrix, tolerance=1e-6) | np.isnan(values)
-        errors = delta_errors(estimate, matrix, tolerance=1e-6)
+        lost = ~estimate.determines(matrix, tolerance=DIFFERENCE_ERROR) | np.isnan(values)
+        errors = delta_errors(estimate, matrix, tolerance=DIFFERENCE_ERROR)
         # Probabilities that are 0 or 1 in the limit have no slope, but are not known exactly.
         errors[lost | separated] = np.nan
     table = delta_table(estimate, np.where(lost, np.nan, values), errors, labels, ci_prob)
     for end in ("conf_low", "conf_high"):
         table[end] = table[end].clip(-np.array(limits), np.array(limits))
+    if (levels := parts.levels) is not None:
+        table.index = pd.MultiIndex.from_product([labels[:: len(levels)], levels])
     return table
 
 
@@ -116,8 +121,10 @@ def _jumps(
     largest = []
     for _ in range(_ZOOMS):
         grid = np.linspace(ends[:, 0], ends[:, 1], _GRID, axis=1)
-        (function,) = parts.on_rows([parts.predictor], others | {name: grid.ravel()}).functions
-        heights = function(estimate.point).reshape(_ROWS_SCANNED, _GRID, -1)
+        functions = parts.on_rows(parts.of_means, others | {name: grid.ravel()}).functions
+        heights = np.dstack(
+            [f(estimate.point).reshape(_ROWS_SCANNED, _GRID, -1) for f in functions]
+        )
         changes = np.diff(heights, axis=1)
         # A step stands out from the slope around it.
         surprises = np.abs(changes - np.median(changes, axis=1, keepdims=True)).max(axis=2)
@@ -140,9 +147,11 @@ def fitted_columns(
                 "pm.set_data has replaced this formula's columns. Pass the new table as "
                 "fit(model, data=...)."
             )
-        return problem.rows.columns, recipe.covariates
-    counts, indices = row_counts(roles, problem.data), index_containers(roles, [parts.predictor])
-    used = containers(roles, problem.data, [parts.predictor])
+        return problem.rows.columns, recipe.covariates_of(
+            containers(roles, problem.data, parts.of_means)
+        )
+    counts, indices = row_counts(roles, problem.data), index_containers(roles, parts.of_means)
+    used = containers(roles, problem.data, parts.of_means)
     kept = kept_rows(problem) if roles.imputed else None
     columns = {
         name: values if kept is None else values[kept]

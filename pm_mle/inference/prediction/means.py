@@ -1,31 +1,50 @@
 """Predictions, with intervals for their means or for new observations."""
 
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from numbers import Real
 
 import numpy as np
 import pandas as pd
-import scipy.stats
 
+from pm_mle.autodiff.batches import at_rows
 from pm_mle.autodiff.expressions import reached
 from pm_mle.autodiff.functions import Function
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, ModelError, require_choice
 from pm_mle.estimation.estimate import Estimate
-from pm_mle.families.links import Link
-from pm_mle.inference.latent import given_modes, predicted, with_modes
-from pm_mle.inference.wald import delta_errors, quantile, require_probability
-from pm_mle.likelihoods.families import Binomial
-from pm_mle.model.latent.marginal import Hierarchy
-from pm_mle.model.prediction import Expressions
+from pm_mle.families.base import Family, Predictors
+from pm_mle.inference.latent import at_modes
+from pm_mle.inference.prediction.linked import (
+    Outputs,
+    linked,
+    linked_with_effects,
+    predictor_values,
+    unlinked,
+)
+from pm_mle.inference.wald import quantile as critical_value
+from pm_mle.inference.wald import require_probability
+from pm_mle.model.laws import Sampler
+from pm_mle.model.prediction import Expressions, OnRows
+from pm_mle.tables.table import TableLike
 
 _SIMULATIONS = 4000
 _MAX_SIMULATED = 200_000_000
+# So many numbers are drawn at a time.
+_BATCH_CELLS = 1_000_000
+_COLUMNS = ["estimate", "std_error", "conf_low", "conf_high"]
 
 
 def predict(
-    estimate: Estimate, data: Any, scale: str, interval: str | None, ci_prob: float
+    estimate: Estimate,
+    data: TableLike | None,
+    scale: str,
+    interval: str | None,
+    ci_prob: float,
+    quantile: float | None = None,
 ) -> pd.DataFrame:
-    """The mean of each row, or its predictor; NaN where the fit does not determine it."""
+    """Each row's mean, predictor or quantile; NaN where the fit does not determine it."""
     require_choice("scale", scale, ["response", "link"])
     require_probability(ci_prob)
     if interval is not None:
@@ -33,157 +52,159 @@ def predict(
     if data is None:
         estimate.problem.require_rows_in_memory("Without a table of new rows, predict")
     estimate = estimate.on_sample
-    parts, hierarchy = Expressions(estimate.problem, with_effects=True), estimate.problem.hierarchy
-    if interval == "prediction" and hierarchy is not None:
-        _require_plain_noise(hierarchy)
-    if interval == "prediction" and scale == "link" and parts.link is not None:
-        raise ArgumentError('A prediction interval is for the response. Use scale="response".')
-    rows = parts.on_rows(
-        [parts.predictor, *(parts.noise if interval == "prediction" else ())], data
-    )
-    columns = ["estimate", "std_error", "conf_low", "conf_high"][: 4 if interval else 2]
-    table = np.full((len(rows.kept), len(columns)), np.nan)
+    parts = Expressions(estimate.problem, with_effects=True)
+    family, outputs, graphs = parts.family, parts.family.linked_means, parts.of_means
+    if quantile is not None:
+        _require_quantile(family, quantile, scale, interval)
+        own = estimate.problem.row_model.family is not None
+        graphs = parts.predictors if own else [parts.quantile(quantile)]
+        outputs = partial(_linked_quantiles, family, quantile) if own else outputs
+    elif scale == "link":
+        outputs, graphs = family.linked_locations, parts.predictors[: family.locations]
+    if interval == "prediction":
+        _require_new_observations(estimate, parts, scale)
+    further = [*parts.predictors[len(graphs) :], *parts.trials] if interval == "prediction" else []
+    rows = parts.on_rows([*graphs, *further], data)
+    count = len(outputs([np.zeros(1)] * len(graphs))) if family.has_levels else 1
+    table = np.full((4 if interval else 2, count, len(rows.kept)), np.nan)
     if rows.functions:
         with np.errstate(all="ignore"):
-            values, errors = (
-                predictor_values(estimate, rows.functions[0], fitted=data is None, errors=True)
-                if hierarchy is None
-                else predicted(estimate, rows.functions[0], rows.unseen)
+            values, errors = on_link_scale(
+                estimate, family, rows, outputs, len(graphs), data is None
             )
-            found = confidence_rows(parts, values, errors, quantile(estimate, ci_prob), scale)
-            if scale == "link" and parts.link is not None and estimate.optimum.approach:
+            if quantile is not None and family.discrete:
+                # The quantile of a count moves in steps, so its slope says nothing.
+                errors = errors * np.nan
+            on_link = scale == "link" and not parts.f_is_the_mean
+            found = confidence_rows(
+                family, values, errors, critical_value(estimate, ci_prob), on_link
+            )
+            if quantile is not None and family.discrete:
+                found[0] = np.rint(found[0])
+            if on_link and family.link is not None and estimate.optimum.approach:
                 # A mean that tends to the edge of its range has a predictor that runs away.
-                running = np.isnan(found[1]) & (parts.link.slope(found[0]) < 1e-4)
-                found[0, running] *= np.inf
+                found[0, np.isnan(found[1]) & (family.link.slope(found[0]) < 1e-4)] *= np.inf
             if interval == "prediction":
-                noise = [function(with_modes(estimate)) for function in rows.functions[1:]]
-                ends = _new_observations(estimate, parts, data, values, errors, noise, ci_prob)
-                found[2:] = np.where(np.isnan(found[1]), np.nan, ends)
-        table[rows.kept] = found[: len(columns)].T
-    return pd.DataFrame(table, rows.index, columns)
+                ends = _new_observations(estimate, parts, rows, data, errors[0], ci_prob)
+                found[2:, 0] = np.where(np.isnan(found[1, 0]), np.nan, ends)
+        table[:, :, rows.kept] = found[: len(table)]
+    if count == 1:
+        return pd.DataFrame(table[:, 0].T, rows.index, _COLUMNS[: len(table)])
+    if interval is None:
+        return pd.DataFrame(table[0].T, rows.index, parts.levels)
+    columns = pd.MultiIndex.from_product([_COLUMNS, parts.levels])
+    return pd.DataFrame(table.reshape(len(columns), -1).T, rows.index, columns)
 
 
-def _require_plain_noise(hierarchy: Hierarchy) -> None:
-    sigma = [output for function in hierarchy.predictors[1:] for output in function.outputs]
-    if not hierarchy.predictors or reached(sigma, hierarchy.standardised.effects.variables):
-        raise ModelError(
-            "With latent variables, prediction intervals are for Gaussian and binomial rows whose "
-            'σ has no random effect. Use interval="confidence", or sample the posterior and use '
-            "pm.sample_posterior_predictive."
-        )
+def on_link_scale(
+    estimate: Estimate, family: Family, rows: OnRows, outputs: Outputs, count: int, fitted: bool
+) -> tuple[Array, Array]:
+    """Some outputs of the first ``count`` functions, and their errors, by output and row."""
+    functions = rows.functions[:count]
+    if estimate.problem.hierarchy is None:
+        return linked(estimate, family, functions, outputs, fitted=fitted)
+    return linked_with_effects(estimate, family, functions, outputs, rows.unseen)
 
 
 def confidence_rows(
-    parts: Expressions, values: Array, errors: Array, critical: float, scale: str
+    family: Family, values: Array, errors: Array, critical: float, on_link: bool = False
 ) -> Array:
-    """Rows of estimates, errors and ends. Intervals are symmetric on the scale of the link."""
-    link, eta = parts.link, values
-    if link is not None and not parts.is_binary:
-        eta = link.inverse(values)
-        errors = errors / link.slope(eta)
-    ends = eta + np.outer([-critical, critical], errors)
-    if link is None or scale == "link":
-        return np.vstack([eta, errors, ends])
-    means, ends = probabilities(link, eta) if parts.is_binary else values, link.probability(ends)
-    found = np.vstack(
-        [means, errors * link.slope(eta), ends.clip(0, 1) if parts.is_binary else ends]
-    )
-    return np.where(np.isnan(means), np.nan, found)
+    """Estimates, errors and ends along a new first axis. Intervals are symmetric on the link's."""
+    ends, link = np.array([values - critical * errors, values + critical * errors]), family.link
+    if link is None or on_link:
+        return np.array([values, errors, *ends])
+    means, ends = unlinked(family, values), link.probability(ends)
+    ends = ends.clip(0, 1) if family.predicts_probabilities else ends
+    return np.where(np.isnan(means), np.nan, [means, errors * link.slope(values), *ends])
+
+
+def _require_quantile(family: Family, level: object, scale: str, interval: str | None) -> None:
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise ArgumentError(f"quantile must lie between 0 and 1, as 0.5 does, not {level!r}.")
+    if family.has_levels or family.counts is not None:
+        raise ArgumentError(
+            "This response is one of a few outcomes, and predict gives the probability of each. "
+            "Leave out quantile=."
+        )
+    if scale == "link" or interval == "prediction":
+        raise ArgumentError('quantile= goes with scale="response" and interval="confidence".')
+
+
+def _linked_quantiles(family: Family, level: float, predictors: Predictors) -> list[Array]:
+    # SciPy gives NaN for a scale of zero or infinity, where the limit is plain.
+    quantiles = family.law(predictors).ppf(level)
+    found = quantiles if family.link is None else family.link.inverse(quantiles)
+    return [np.where(np.isinf(predictors[0]), predictors[0], found)]
+
+
+def _require_new_observations(estimate: Estimate, parts: Expressions, scale: str) -> None:
+    hierarchy = estimate.problem.hierarchy
+    if parts.family.has_levels:
+        raise ArgumentError(
+            "A new response is one of some levels, which no interval describes. The predicted "
+            'probabilities are its distribution, and interval="confidence" gives their errors.'
+        )
+    if hierarchy is not None:
+        others = [output for function in hierarchy.predictors[1:] for output in function.outputs]
+        if not hierarchy.predictors or reached(others, hierarchy.standardised.effects.variables):
+            raise ModelError(
+                "With latent variables, prediction intervals are for the families of "
+                'mle.regression, with random effects in f alone. Use interval="confidence", or '
+                "sample the posterior and use pm.sample_posterior_predictive."
+            )
+    if scale == "link" and parts.link is not None:
+        raise ArgumentError('A prediction interval is for the response. Use scale="response".')
 
 
 def _new_observations(
     estimate: Estimate,
     parts: Expressions,
-    data: Any,
-    values: Array,
+    rows: OnRows,
+    data: TableLike | None,
     errors: Array,
-    noise: list[Array],
     ci_prob: float,
 ) -> list[Array]:
-    """The ends of an interval for a new observation in each row."""
-    if estimate.problem.observations.regression is None and estimate.problem.hierarchy is None:
-        return _simulated_ends(estimate, parts, data, len(values), ci_prob)
-    if parts.link is not None:
-        return _binomial_ends(
-            parts.link, values, errors, noise[0] if noise else np.ones_like(values), ci_prob
-        )
-    margin = quantile(estimate, ci_prob) * np.hypot(errors, noise[0])
-    return [values - margin, values + margin]
+    """The ends of an interval for a new observation in each row, before any censoring."""
+    model, levels = estimate.problem.row_model, np.array([1 - ci_prob, 1 + ci_prob]) / 2
+    if model.match is None:
+        sampler = parts.sampler(data)
+        return _simulated_ends(estimate, partial(_drawn_by_pymc, sampler), len(errors), levels)
+    functions = rows.functions[: len(parts.predictors)]
+    if estimate.problem.hierarchy is None:
+        values = predictor_values(estimate, parts.family, rows.functions, fitted=data is None)
+    else:
+        values = [at_modes(estimate, function, rows.unseen) for function in rows.functions]
+    known = {"trials": values.pop()} if parts.trials else {}
+    family = model.match.family(np.zeros(len(errors)), **known)
+    shapes_vary = any(len(function.columns) for function in functions[1:])
+    if shapes_vary and not (family.scoring or estimate.problem.hierarchy):
+        return _simulated_ends(estimate, partial(_drawn, family, functions), len(errors), levels)
+    df = estimate.df if estimate.dispersion else np.nan
+    return family.prediction_interval(values, errors, levels, df)
 
 
-def probabilities(link: Link, eta: Array) -> Array:
-    """NaN where a log or identity link leaves [0, 1], as it can beyond the fitted rows."""
-    values = link.probability(eta)
-    return np.where(np.abs(values - 0.5) <= 0.5 + 1e-9, values.clip(0, 1), np.nan)
+type _Draws = Callable[[Array, np.random.Generator], Iterator[Array]]
 
 
-def fitted_means(estimate: Estimate) -> Array:
-    """The mean, or the probability of a success, of each fitted row."""
-    estimate = given_modes(estimate)
-    parts = Expressions(estimate.problem)
-    (function,) = parts.on_rows([parts.predictor]).functions
-    values, _ = predictor_values(estimate, function, fitted=True)
-    return probabilities(parts.link, values) if parts.link and parts.is_binary else values
+def _drawn_by_pymc(sampler: Sampler, points: Array, rng: np.random.Generator) -> Iterator[Array]:
+    for point in points:
+        # The point may lie outside the distribution's range, if no prior bounds the parameter.
+        with suppress(ValueError):
+            yield sampler(point, rng)[0]
 
 
-def predictor_values(
-    estimate: Estimate, function: Function, *, fitted: bool, errors: bool = False
-) -> tuple[Array, Array]:
-    """A predictor's values, or their limits, and on request their standard errors."""
-    values, separation = function(estimate.point), estimate.optimum.separation
-    spread = np.full(len(values), np.nan)
-    if separation is not None and fitted:
-        values = np.where(separation.sides == 0, values, np.copysign(np.inf, separation.sides))
-    settled = fitted and not estimate.optimum.approach
-    if estimate.information is None or (not errors and (settled or estimate.information.regular)):
-        return values, spread
-    gradients = function.full_jacobian(estimate.point)
-    spread = delta_errors(estimate, gradients)
-    if settled:
-        return values, spread
-    if estimate.optimum.approach:
-        return np.where(_has_limit(estimate, function) | ~np.isnan(spread), values, np.nan), spread
-    if separation is not None:
-        return values + separation.limits(gradients[:, estimate.separated_columns]), spread
-    return np.where(estimate.determines(gradients), values, np.nan), spread
+def _drawn(
+    family: Family, functions: list[Function], points: Array, rng: np.random.Generator
+) -> Iterator[Array]:
+    rows = len(family.response)
+    for some in np.array_split(points, -(-len(points) * rows // _BATCH_CELLS) or 1):
+        values = [at_rows(function, some) for function in functions]
+        # SciPy gives NaN where there is no distribution, as at a negative shape.
+        valid = ~np.isnan(family.law(values).cdf(np.zeros(1))).any(axis=1)
+        yield from family.law([each[valid] for each in values]).rvs((int(valid.sum()), rows), rng)
 
 
-def _has_limit(estimate: Estimate, function: Function) -> Array:
-    """Which rows' means have stopped changing on the way to a runaway's limit."""
-    regression = estimate.problem.observations.regression
-    earlier, last = function(estimate.optimum.approach[-1]), function(estimate.point)
-    if regression is not None and isinstance(regression.family, Binomial):
-        probability = regression.family.link.probability
-        return np.asarray(np.abs(probability(earlier) - probability(last)) < 1e-4)
-    (observed,) = estimate.problem.observations.responses.values()
-    return np.asarray(np.abs(earlier - last) <= 1e-4 * (observed.std() + np.abs(last)))
-
-
-def _binomial_ends(
-    link: Link, eta: Array, errors: Array, trials: Array, ci_prob: float
-) -> list[Array]:
-    """Quantiles of a new proportion of successes, averaged over the uncertain predictor."""
-    nodes, weights = np.polynomial.hermite_e.hermegauss(41)
-    chances = np.nan_to_num(link.probability(eta + np.outer(nodes, errors)).clip(0, 1))
-    ends = []
-    for level in ((1 - ci_prob) / 2, (1 + ci_prob) / 2):
-        low, high = np.zeros_like(trials), trials
-        while (low < high).any():
-            middle = (low + high) // 2
-            enough = (
-                weights @ scipy.stats.binom.cdf(middle, trials, chances) >= level * weights.sum()
-            )
-            low, high = (
-                np.where(enough, low, np.minimum(middle + 1, high)),
-                np.where(enough, middle, high),
-            )
-        ends.append(low / trials)
-    return ends
-
-
-def _simulated_ends(
-    estimate: Estimate, parts: Expressions, data: Any, rows: int, ci_prob: float
-) -> list[Array]:
+def _simulated_ends(estimate: Estimate, draw: _Draws, rows: int, levels: Array) -> list[Array]:
     """Quantiles of new observations, each drawn at parameters from the estimate's normal law."""
     if estimate.spread is None:
         return [np.full(rows, np.nan)] * 2
@@ -192,23 +213,10 @@ def _simulated_ends(
             "This model's prediction intervals are simulated, for at most "
             f"{_MAX_SIMULATED // _SIMULATIONS:,} rows at a time. Pass the rows in parts."
         )
-    sampler, box, rng = (
-        parts.sampler(data),
-        estimate.problem.coordinates.box,
-        np.random.default_rng(0),
-    )
+    box, rng = estimate.problem.coordinates.box, np.random.default_rng(0)
     shifts = rng.normal(size=(_SIMULATIONS, estimate.spread.shape[1])) @ estimate.spread.T
     points = estimate.point + shifts
-    allowed = (box.clip(points) == points).all(axis=1)
-    draws = []
-    for point in points[allowed]:
-        try:
-            draws.append(sampler(point, rng)[0])
-        except ValueError:
-            # Outside the distribution's own range, where the prior did not bound the parameter.
-            continue
+    draws = list(draw(points[(box.clip(points) == points).all(axis=1)], rng))
     if len(draws) < _SIMULATIONS / 4:
         return [np.full(rows, np.nan)] * 2
-    return list(
-        np.quantile(draws, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0, method="inverted_cdf")
-    )
+    return list(np.quantile(draws, levels, axis=0, method="inverted_cdf"))

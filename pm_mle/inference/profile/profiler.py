@@ -42,7 +42,9 @@ def threshold(estimate: Estimate, ci_prob: float) -> float:
     squared = quantile(estimate, ci_prob) ** 2
     if estimate.residual is None:
         return squared / 2
-    return float(estimate.problem.observations.count / 2 * np.log1p(squared / estimate.residual.df))
+    return float(
+        estimate.problem.observations.weighted_count / 2 * np.log1p(squared / estimate.residual.df)
+    )
 
 
 def refuse_sandwich(estimate: Estimate, what: str) -> None:
@@ -93,7 +95,12 @@ class Profiler:
         estimate, target = self.estimate, self.estimate.target
         if estimate.optimum.separation is not None:
             # The loose tolerance stops the solver once under about 1e-3 is left to gain.
-            origin = np.zeros_like(estimate.point)
+            moving = np.isin(np.arange(len(estimate.point)), estimate.optimum.separation.columns)
+            starts = (
+                np.where(moving, 0, estimate.point),
+                np.where(moving, target.start, estimate.point),
+            )
+            origin = min(map(target.box.clip, starts), key=target.objective.value)
             point = minimize(target.objective, origin, target.box, 200, tolerance=1e-3).point
         else:
             point = estimate.optimum.approach[2]

@@ -153,7 +153,11 @@ class Ridge:
         self, value: float, loss: float, slope: float, point: Array, tangent: Array
     ) -> Station:
         # With σ re-estimated, the drop (n / 2) log(loss / lowest) has the derivative n / (2 loss).
-        unit = 2 * loss / self.target.problem.observations.count if self.concentrated else self.unit
+        unit = (
+            2 * loss / self.target.problem.observations.weighted_count
+            if self.concentrated
+            else self.unit
+        )
         return Station(
             value, self._drop(loss), slope / unit, point, np.nan_to_num(tangent, posinf=0, neginf=0)
         )
@@ -257,7 +261,7 @@ def _solve(target: Target, starts: list[Array], tolerance: float, limit: int) ->
         if quick.converged:
             return quick
         # The whole method needs no start, and knows about separation and the edges of a link.
-        solution = solve_linear(replace(target, warm=quick.point), regression).solution
+        solution = solve_linear(replace(target, warm=quick.point)).solution
         if np.isfinite(solution.value):
             return solution
     solutions = []

@@ -8,15 +8,13 @@ from typing import Protocol, Self
 import numpy as np
 
 from pm_mle.core.arrays import Array
-from pm_mle.likelihoods.families import Binomial, Gaussian
 from pm_mle.likelihoods.marginal.slots import Slots
-from pm_mle.likelihoods.predictors import Differentiable, Linear
+from pm_mle.likelihoods.predictors import Differentiable, Linear, Selection
 from pm_mle.likelihoods.regression import Regression
 
-# Third derivatives are differences of exact second ones, over this distance in a link's predictor
-# and over this one in standard deviations of an effect. The second is a difference of whole
-# gradients, whose rounding error a shorter step would magnify.
-_STEP, EFFECT_STEP = 5e-5, 5e-4
+# Third derivatives of any rows are differences of exact second ones, over this many standard
+# deviations of an effect. They are of whole gradients, whose rounding a shorter step would magnify.
+EFFECT_STEP = 5e-4
 
 
 class Local(Protocol):
@@ -56,7 +54,7 @@ class Affine:
     @property
     def exact(self) -> bool:
         """Whether the losses are quadratic in the effects."""
-        return not isinstance(self.pooled.family, Binomial)
+        return self.pooled.family.least_squares
 
     @cached_property
     def linear(self) -> Linear | None:
@@ -77,8 +75,17 @@ class Affine:
 
     def given(self, responses: Mapping[str, Array]) -> Self:
         (response,) = responses.values()
-        family = replace(self.pooled.family, response=response.ravel())
-        return replace(self, pooled=replace(self.pooled, family=family))
+        return replace(self, pooled=self.pooled.given(response.ravel()))
+
+    def repeated(self, rows: Array) -> "Affine":
+        """The same with some rows, which may repeat, in the place of any weights."""
+        index, pooled = self.slots.index, self.pooled.take(rows)
+        places = np.arange(index.size).reshape(index.shape)[:, rows].ravel()
+        return Affine(
+            replace(pooled, family=replace(pooled.family, weights=None)),
+            Selection(self.loadings, places),
+            Slots(self.slots.colours, index[:, rows]),
+        )
 
 
 class AffineRows:
@@ -89,11 +96,11 @@ class AffineRows:
     ) -> None:
         self._model, self._point, self.loadings = model, point, loadings
         self._effects = model.slots.gather(effects)
-        self._eta = predictors[0] + np.einsum("ki,ki->i", loadings, self._effects)
-        self._others = predictors[1:]
-        self._terms = terms = model.pooled.family.terms([self._eta, *self._others], slice(None))
+        eta = predictors[0] + np.einsum("ki,ki->i", loadings, self._effects)
+        self._predictors = [eta, *predictors[1:]]
+        self._terms = terms = model.pooled.family.terms(self._predictors)
         self.losses, self.residual_slopes = terms.losses, terms.slopes[0]
-        self.weights = np.ones(len(self._eta)) if terms.weights[0] is None else terms.weights[0]
+        self.weights = np.broadcast_to(terms.curvature(0, 0), eta.shape)
 
     @property
     def slopes(self) -> Array:
@@ -105,13 +112,9 @@ class AffineRows:
         return np.array([weighted[k] * self.loadings[j] for k, j in self._model.slots.pairs])
 
     @cached_property
-    def _third(self) -> Array:
-        family = self._model.pooled.family
-        assert isinstance(family, Binomial)
-        if family.link.name == "logit":
-            return np.asarray(-self.weights * np.tanh(self._eta / 2))
-        up, down = (family.terms([self._eta + s], slice(None)).weights[0] for s in (_STEP, -_STEP))
-        return np.asarray(np.subtract(up, down) / (2 * _STEP))  # type: ignore[arg-type]
+    def _third(self) -> list[Array]:
+        """The slope of the weights in each predictor."""
+        return self._model.pooled.family.weight_slopes(self._predictors, self._terms)
 
     def _paired(self, shares: Array) -> tuple[Array, Array]:
         """``shares · bends`` for unit weights in each row, and its gradient in the loadings."""
@@ -122,29 +125,32 @@ class AffineRows:
         return np.einsum("ki,ki->i", gradient, self.loadings) / 2, gradient
 
     def bend_slope(self, shares: Array) -> Array:
-        return self._model.slots.scatter(self._third * self._paired(shares)[0] * self.loadings)
+        return self._model.slots.scatter(self._third[0] * self._paired(shares)[0] * self.loadings)
 
     def pull(self, counts: Array | float, along: Array | None, shares: Array | None) -> Array:
-        model, slope = self._model, self.residual_slopes
-        # What is proportional to 1/σ², apart from the losses.
-        on_eta, on_loadings, scaled = counts * slope, np.zeros(1), np.zeros(1)
+        # A row's slopes are s·L and its curvatures w·LLᵀ, where L is its loadings. So the total
+        # is Σ counts·ℓ + moved·s + spread·w, and each predictor η_j enters through ℓ, s and w.
+        model, terms = self._model, self._terms
+        moved = None if along is None else np.einsum("ki,ki->i", along, self.loadings)
+        spread, by_loading = (None, None) if shares is None else self._paired(shares)
+
+        def on_predictor(j: int) -> Array:
+            total = counts * terms.slopes[j]
+            if moved is not None:
+                total = total + moved * terms.curvature(0, j)
+            if spread is not None and (j or not model.exact):
+                total = total + spread * self._third[j]
+            return np.broadcast_to(total, self.losses.shape)
+
+        on_eta = on_predictor(0)
+        on_loadings = on_eta * self._effects
         if along is not None:
-            moved = np.einsum("ki,ki->i", along, self.loadings)
-            on_eta += self.weights * moved
-            on_loadings, scaled = slope * along, slope * moved
-        if shares is not None:
-            spread, by_loading = self._paired(shares)
-            if not model.exact:
-                on_eta += self._third * spread
-            on_loadings = on_loadings + self.weights * by_loading
-            scaled = scaled + self.weights * spread
-        parts = [
-            (model.pooled.predictors[0], on_eta),
-            (model.loadings, (on_loadings + on_eta * self._effects).ravel()),
-        ]
-        if isinstance(model.pooled.family, Gaussian):
-            on_sigma = counts * self._terms.slopes[1] - 2 * scaled / self._others[0]
-            parts.append((model.pooled.predictors[1], on_sigma))
+            on_loadings += self.residual_slopes * along
+        if by_loading is not None:
+            on_loadings += self.weights * by_loading
+        mean, *others = model.pooled.predictors
+        parts = [(mean, on_eta), (model.loadings, on_loadings.ravel())]
+        parts += [(p, on_predictor(j)) for j, p in enumerate(others, 1) if len(p.columns)]
         gradient = np.zeros(len(self._point))
         for function, weights in parts:
             if len(function.columns):

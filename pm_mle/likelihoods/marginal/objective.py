@@ -11,6 +11,7 @@ from pm_mle.core.arrays import EPS, Array, single_threaded_blas
 from pm_mle.core.memo import LastCall
 from pm_mle.likelihoods.marginal.conditional import EFFECT_STEP, Affine, AffineRows, Conditional
 from pm_mle.likelihoods.marginal.integral import Factoriser, Laplace, NoMode, Quadrature
+from pm_mle.likelihoods.products import cross_product
 from pm_mle.solver import Box, Curvature, Objective, Quadratic, Rebased, full_curvature
 
 # Steps for differencing the gradient, in standard errors: forward, and central.
@@ -83,9 +84,13 @@ class Marginal:
     def constant(self) -> float:
         return self.conditional.constant
 
-    def given(self, responses: Mapping[str, Array]) -> "Marginal":
-        """The same likelihood for other responses."""
-        return Marginal(self.conditional.given(responses), self._pooled, self._box, self.points)
+    def given(self, responses: Mapping[str, Array], rows: Array | None = None) -> "Marginal":
+        """The same likelihood for other responses, of some rows that may repeat or of all."""
+        conditional = self.conditional
+        if rows is not None:
+            assert isinstance(conditional, Affine)
+            conditional = conditional.repeated(rows)
+        return Marginal(conditional.given(responses), self._pooled, self._box, self.points)
 
     def with_points(self, points: int) -> "Marginal":
         """The same likelihood, by another number of quadrature points."""
@@ -214,8 +219,8 @@ class Marginal:
         left = np.array(design.T)
         for column, effects in zip(left, absorbed.T, strict=True):
             column -= np.einsum("ki,ki->i", local.loadings, slots.gather(effects))
-        left *= np.sqrt(local.weights)
-        return np.asarray(left @ left.T + absorbed.T @ absorbed)
+        own = cross_product(left := left.T, local.weights, left, len(left))
+        return np.asarray(own + absorbed.T @ absorbed)
 
     def _column(self, point: Array, here: Array, index: int, central: bool) -> Array:
         """One column of the Hessian, with its step found from the curvature that it shows."""

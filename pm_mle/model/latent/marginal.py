@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.gradient import pushforward
 
@@ -16,15 +17,23 @@ from pm_mle.autodiff.program import without_compiler
 from pm_mle.autodiff.tangents import NO_DERIVATIVE, has_true_gradient
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, ModelError
-from pm_mle.families.link_patterns import split_link
-from pm_mle.likelihoods.families import Binomial
+from pm_mle.core.memo import Memo
+from pm_mle.families.registry import match
 from pm_mle.likelihoods.marginal import Affine, Curved, Marginal, Slots
+from pm_mle.likelihoods.marginal.family_rows import FamilyRows
 from pm_mle.model.densities import log_densities
 from pm_mle.model.latent.sparsity import read_slots
 from pm_mle.model.latent.standardised import Standardised
 from pm_mle.model.laws import response_values
-from pm_mle.model.observations import Observations, drawn, read_observations
+from pm_mle.model.observations import (
+    Observations,
+    context_of,
+    drawn,
+    read_observations,
+    weighted_terms,
+)
 from pm_mle.model.roles import Roles
+from pm_mle.model.weights import Weights
 
 MAX_QUADRATURE_POINTS = 100
 
@@ -36,7 +45,7 @@ class Hierarchy:
     standardised: Standardised
     # The likelihood with every effect at zero.
     pooled: Observations
-    # For a regression, its predictor and any σ as functions of the point and the effects.
+    # For a family, its predictors as functions of the point and the effects.
     predictors: list[Function]
 
     @property
@@ -47,32 +56,45 @@ class Hierarchy:
 
 
 def read_marginal(
-    roles: Roles, standardised: Standardised, starts: Mapping[Any, Array], points: int
+    roles: Roles,
+    standardised: Standardised,
+    starts: Mapping[Any, Array],
+    points: int,
+    weights: Weights | None,
 ) -> tuple[Observations, Hierarchy]:
     """The observations, with the latent variables integrated out by so many quadrature points."""
-    pooled = read_observations(roles, standardised.given(standardised.effects.example), starts)
-    hierarchy = Hierarchy(standardised, pooled, _predictors(roles, standardised, pooled))
-    conditional, functions = _affine(hierarchy) or _curved(roles, hierarchy, starts)
+    if weights is not None and not weights.are_frequencies:
+        raise ArgumentError(
+            "With random effects, the groups and the rows within them would each need sampling "
+            "weights of their own. Leave the effects out, and pass the groups as clusters=."
+        )
+    at_zero = standardised.given(standardised.effects.example)
+    # A derived family would take a scale for a predictor, although an effect of zero wipes it out.
+    pooled = read_observations(roles, at_zero, starts, weights, may_derive=False)
+    joint, found, predictors = standardised.joint, None, []
+    if pooled.family is not None:
+        found = match(drawn(roles, joint, roles.observed[0]), context_of(joint, {}))
+    if found is not None:
+        shapes = pooled.predictors[0].shapes
+        predictors = [
+            Function(joint.inputs, [pt.atleast_Nd(g, n=len(shapes[0]))], joint.data, shapes)
+            for g in found.predictors
+        ]
+    elif pooled.family is not None and pooled.family.counts is not None:
+        raise ModelError("The number of trials may not depend on a latent variable.")
+    else:
+        pooled = replace(pooled, match=None, family=None, predictors=[])
+    hierarchy = Hierarchy(standardised, pooled, predictors)
+    own = (_affine(hierarchy) or _by_family(hierarchy)) if found and found.direct else None
+    conditional, functions = own or _curved(roles, hierarchy, starts)
     if points > 1 and len(conditional.slots.index) > 1 and not conditional.exact:
         raise ArgumentError(
             "quadrature_points needs one scalar effect for each row, and here a row has "
             f"{len(conditional.slots.index)}. Leave it at 1, which is the Laplace approximation."
         )
     marginal = Marginal(conditional, pooled.likelihood, standardised.coordinates.box, points)
-    return Observations(marginal, pooled.responses, pooled.description, functions), hierarchy
-
-
-def _predictors(roles: Roles, standardised: Standardised, pooled: Observations) -> list[Function]:
-    if pooled.regression is None:
-        return []
-    joint = standardised.joint
-    node = drawn(roles, joint, roles.observed[0]).owner
-    graphs = list(node.op.dist_params(node))
-    if isinstance(pooled.regression.family, Binomial):
-        if reached(graphs[:-1], standardised.effects.variables):
-            raise ModelError("The number of trials may not depend on a latent variable.")
-        graphs = [split_link(graphs[-1])[1]]
-    return [Function(joint.inputs, [g], joint.data, pooled.functions[0].shapes) for g in graphs]
+    whole = Observations(marginal, pooled.responses, pooled.description, functions, weights=weights)
+    return whole, hierarchy
 
 
 def _slopes(rows: Any, standardised: Standardised, slots: Slots) -> list[Any]:
@@ -102,7 +124,7 @@ def _affine(hierarchy: Hierarchy) -> tuple[Affine, list[Function]] | None:
     (mean, *others), coordinates = hierarchy.predictors, standardised.coordinates
     first, effects = len(coordinates.inputs.variables), standardised.effects
     if (
-        (isinstance(regression.family, Binomial) and regression.family.link.has_edge)
+        np.isfinite(regression.family.domain).any()
         or any(reached(other.outputs, effects.variables) for other in others)
         or not is_affine(mean.program, range(first, first + len(effects.variables)))
     ):
@@ -113,6 +135,23 @@ def _affine(hierarchy: Hierarchy) -> tuple[Affine, list[Function]] | None:
     )
     loadings = Function(coordinates.inputs, slopes, coordinates.data, [shape] * len(slopes))
     return Affine(regression, loadings, slots), [*hierarchy.pooled.functions, loadings]
+
+
+def _by_family(hierarchy: Hierarchy) -> tuple[Curved, list[Function]] | None:
+    family, standardised = hierarchy.pooled.family, hierarchy.standardised
+    if family is None or family.scoring:
+        # Its loss leaves out a constant, which these rows would need.
+        return None
+    joint, (shape,) = standardised.joint, hierarchy.predictors[0].shapes
+    graphs = [function.outputs[0] for function in hierarchy.predictors]
+    # A row has every effect that any of its predictors has.
+    together = Function(joint.inputs, [pt.add(0.0, *graphs)], joint.data, [shape])
+    slots = read_slots(together, len(standardised.coordinates.inputs.variables))
+    by_colour = zip(*(_slopes(graph, standardised, slots) for graph in graphs), strict=True)
+    outputs = [*graphs, *(slope for each in by_colour for slope in each)]
+    function = Function(joint.inputs, outputs, joint.data, [shape] * len(outputs))
+    rows = FamilyRows(family, function, len(graphs))
+    return Curved(rows, slots, lambda responses: rows.given(*responses.values())), [function]
 
 
 def _curved(
@@ -128,9 +167,12 @@ def _curved(
     with without_compiler():
         # Without PyMC's rewrites, log(sigmoid(x)) and the like underflow.
         terms = [-rewrite_pregrad(term) for term in terms]
+    data, weights = joint.data, hierarchy.pooled.weights
+    if weights is not None:
+        terms, data = weighted_terms(roles, terms, weights, data, Memo())
     slots = read_slots(
-        Function(inputs, terms, joint.data), len(standardised.coordinates.inputs.variables)
+        Function(inputs, terms, data), len(standardised.coordinates.inputs.variables)
     )
     slopes = zip(*(_slopes(term, standardised, slots) for term in terms), strict=True)
-    function = Function(inputs, [*terms, *(part for each in slopes for part in each)], joint.data)
+    function = Function(inputs, [*terms, *(part for each in slopes for part in each)], data)
     return Curved(function, slots, lambda other: function.given(extras(other))), [function]

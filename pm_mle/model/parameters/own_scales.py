@@ -13,33 +13,9 @@ from pm_mle.autodiff.analysis.structure import MULTIPLICATIVE
 from pm_mle.autodiff.expressions import distribution
 from pm_mle.autodiff.kernels import is_dot
 from pm_mle.autodiff.program import REARRANGING
+from pm_mle.families.catalogue import PROBABILITIES, SCALES
 from pm_mle.model.roles import Roles, parents
 
-# By operation name: where the scale (or its reciprocal) comes among the parameters.
-_SCALES = {
-    "normal": 1,
-    "halfnormal": 1,
-    "lognormal": 1,
-    "truncated_normal": 1,
-    "logit_normal": 1,
-    "skewnormal": 1,
-    "exgaussian": 1,
-    "t": 2,
-    "halfstudentt": 1,
-    "cauchy": 1,
-    "halfcauchy": -1,
-    "laplace": 1,
-    "asymmetriclaplace": 0,
-    "logistic": 1,
-    "gumbel": 1,
-    "moyal": 1,
-    "exponential": 0,
-    "gamma": 1,
-    "invgamma": 1,
-    "weibull": 1,
-    "rice": 1,
-}
-_PROBABILITIES = {"bernoulli": 0, "binomial": 1, "geometric": 0, "negative_binomial": 1}
 _COPYING = (*REARRANGING, TypeCastingOp, SpecifyShape, Index, Transpose, ExpandDims, Broadcast)
 
 
@@ -53,7 +29,7 @@ def own_scales(roles: Roles) -> dict[str, str]:
         if variable in free or not isinstance(op, RNGConsumerOp) or not hasattr(variable, "dtype"):
             continue
         op, parameters = distribution(variable)
-        for scale, table in (("log", _SCALES), ("logit", _PROBABILITIES)):
+        for scale, table in (("log", SCALES), ("logit", PROBABILITIES)):
             if (index := table.get(getattr(op, "name", ""))) is not None:
                 rvs = _factors(roles, parameters[index], products=scale == "log")
                 others = [other for other in parameters if other is not parameters[index]]

@@ -1,0 +1,171 @@
+"""What every family's model starts from: the table, the response and f."""
+
+import copy
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from pytensor.tensor import TensorVariable
+
+from pm_mle.builders.columns import Numbers, split_counts
+from pm_mle.builders.formula.arithmetic import split_formula
+from pm_mle.builders.formula.syntax import in_formula
+from pm_mle.builders.frames import stand_in_table
+from pm_mle.builders.means import ArithmeticMean, CallableMean, LinearMean, Mean
+from pm_mle.builders.priors import Priors, Typical
+from pm_mle.builders.recipe import TableRecipe
+from pm_mle.core.errors import ArgumentError, DataError, FormulaError, listing
+from pm_mle.core.partitions import is_dask_frame
+from pm_mle.core.recipe import Call
+from pm_mle.families.base import Family
+from pm_mle.model.stand_in import StandIn, guard
+from pm_mle.tables.table import Table
+
+
+class Draft:
+    """A model in the making: its table, its response and f."""
+
+    def __init__(
+        self,
+        f: Any,
+        data: Any,
+        response: str | None,
+        params: Any,
+        offset: Any,
+        priors: Any,
+        family: type[Family],
+        censored: object,
+    ) -> None:
+        self._frame = data.copy() if is_dask_frame(data) else None
+        self.table = table = Table(
+            data if self._frame is None else pd.DataFrame(columns=data.columns)
+        )
+        self.priors = Priors(priors)
+        _check_params(params)
+        params = params and {name: _own(start) for name, start in params.items()}
+        self.params = params
+        self._arguments = {
+            "f": f,
+            "response": response,
+            "params": params,
+            "offset": offset,
+            "priors": dict(priors) if isinstance(priors, Mapping) else priors,
+        }
+        if callable(f):
+            if params is None or response is None:
+                raise ArgumentError("A callable f needs params= and response=.")
+            description = f"{response} ~ f({', '.join(inspect.signature(f).parameters)})"
+        elif isinstance(f, str):
+            left, right = split_formula(f)
+            if bool(left) == (response is not None) and left != response:
+                raise FormulaError("Name the response once: on the left of ~, or as response=.")
+            response = left or response
+            description = f"{response} ~ {right}"
+        else:
+            raise ArgumentError(f"f must be a formula or a callable, not a {type(f).__name__}.")
+        if (
+            isinstance(response, str)
+            and response.startswith("Surv(")
+            and response not in table.names
+        ):
+            raise FormulaError(
+                'For Surv(time, status), write time left of ~ and pass censored="1 - status".'
+            )
+        self.trials, totals = None, []
+        if (
+            "trials" in family.options
+            and isinstance(response, str)
+            and (parts := split_counts(response, table))
+        ):
+            response, self.trials = parts
+            totals = Numbers("trials", self.trials, table).columns
+        if isinstance(censored, str):
+            totals = [*totals, *Numbers("censored", censored, table).columns]
+        self.response = Numbers("The response", response, table, family.support)
+        if clash := set(params or ()) & set(self.response.columns):
+            raise ArgumentError(f"{listing(clash)} is both the response and a parameter.")
+        self.recipe = recipe = TableRecipe(
+            description, ["sigma", *family.auxiliary, *(params or ())]
+        )
+        self._dim = recipe.name("obs")
+        self.mean: Mean
+        # The thresholds between ordered levels take the place of an intercept.
+        ordinal = family.has_levels and family.ordered
+        if callable(f):
+            self.mean = CallableMean(f, params, table, recipe)
+        elif params is not None:
+            self.mean = ArithmeticMean(right, params, table, recipe)
+        else:
+            self.mean = LinearMean(
+                right, table, recipe, self.response.columns, totals, intercept=not ordinal
+            )
+            offset = _with_offsets(offset, self.mean.offsets, table)
+        self.name = recipe.name(
+            self.response.columns[0] if self.response.is_column else str(response)
+        )
+        self.offset = (
+            None if offset is None else recipe.add("offset", Numbers("offset", offset, table))
+        )
+
+    def record(self, builder: str, **own: Any) -> None:
+        """Keep a call with a formula, so that a saved fit can repeat it."""
+        if not callable(self._arguments["f"]):
+            self.recipe.call = Call(builder, self._arguments | own, self.recipe.origin)
+
+    def open(self) -> pm.Model:
+        """A new model that holds the data."""
+        self._model = (pm.Model if self._frame is None else StandIn)(model=None)
+        try:
+            if self._frame is not None:
+                self.table = stand_in_table(self._frame, self.recipe, self._arguments["priors"])
+                self.recipe.frame = self._frame
+            self.recipe.declare(self._model, self.table, self._dim)
+        except DataError as error:
+            if isinstance(self.mean, LinearMean) and "no column" in str(error):
+                raise DataError(
+                    f"{error} (A nonlinear formula lists its parameters in params=.)"
+                ) from None
+            raise
+        return self._model
+
+    def predictors(self, typical: Typical, levels: Sequence[str] = ("",)) -> list[TensorVariable]:
+        """Declare f, once for each of some levels."""
+        means = self.mean.declare(self._model, self.priors, typical, levels)
+        return means if self.offset is None else [f + self._model[self.offset] for f in means]
+
+    def close(self, distribution: Any, observed: str, **parameters: Any) -> pm.Model:
+        self.priors.finish()
+        rv = distribution(self.name, **parameters, observed=self._model[observed], dims=self._dim)
+        self.recipe.attach(self._model, rv)
+        if self._frame is not None:
+            guard(self._model)
+        return self._model
+
+
+def _with_offsets(offset: Any, others: list[str], table: Table) -> Any:
+    """The argument ``offset`` plus those of the formula, which R adds up too."""
+    if not others:
+        return offset
+    if offset is not None:
+        Numbers("offset", offset, table)
+        others = [*others, f"({in_formula(offset) if offset in table.names else offset})"]
+    return " + ".join(others)
+
+
+def _own(start: Any) -> Any:
+    return copy.deepcopy(start) if isinstance(start, list | np.ndarray) else start
+
+
+def _check_params(params: Any) -> None:
+    if params is None:
+        return
+    if not isinstance(params, Mapping) or not params:
+        raise ArgumentError(
+            "params must map each parameter's name to a starting value or a .dist()."
+        )
+    for name in params:
+        if not isinstance(name, str) or "/" in name or name in ("chain", "draw"):
+            raise ArgumentError(f"PyMC does not allow {name!r} as the name of a parameter.")

@@ -1,0 +1,88 @@
+"""A regression's separation, as constraints on the directions of its coordinates.
+
+Each of a family's forms is linear in the coordinates. For each row that it matters to, it gives a
+vector a and a side s. A direction d separates if s·aᵀd ≥ 0 for all of them, with aᵀd = 0 where s
+is 0, and if some s·aᵀd > 0.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from pm_mle.core.arrays import Array
+from pm_mle.families.base import Family, Predictors
+from pm_mle.families.terms import Order, Terms
+from pm_mle.likelihoods.factored import require_dense
+from pm_mle.likelihoods.regression import Regression
+from pm_mle.solver import Curvature
+
+
+class Constraints(NamedTuple):
+    """The vectors (rows) and their sides, form by form."""
+
+    vectors: Array
+    sides: Array
+    # By form and row, those that are among them.
+    relevant: Array
+
+    def by_row(self, moved: Array) -> Array:
+        """By form and row, the side of each constraint that is moved, and 0 for the others."""
+        sides = np.zeros(self.relevant.shape)
+        sides[self.relevant] = self.sides * moved
+        return sides
+
+
+def constraints(
+    regression: Regression, columns: Array, directions: Array | None = None
+) -> Constraints:
+    """The constraints on some coordinates, or on the amounts of some directions in them."""
+    family, point = regression.family, np.zeros(regression.size)
+    sides, own = family.sides(), regression.predictors[: family.locations]
+    relevant = ~np.isnan(sides)
+    if len(own) == 1 and directions is None and np.array_equal(own[0].columns, columns):
+        design = np.asarray(own[0].jacobian(point))
+        return Constraints(
+            design if relevant.all() else design[relevant[0]], sides[relevant], relevant
+        )
+    directions = np.eye(len(columns)) if directions is None else directions
+    require_dense(int(relevant.sum()), directions.shape[1])
+    vectors, first = np.zeros((relevant.sum(), directions.shape[1]), order="F"), 0
+    for form, rows in zip(family.forms, map(np.flatnonzero, relevant), strict=True):
+        for weight, predictor in zip(form, own, strict=True):
+            if weight and len(predictor.columns) and len(rows):
+                design = predictor.jacobian(point)
+                along = weight * directions[np.searchsorted(columns, predictor.columns)]
+                vectors[first : first + len(rows)] += (
+                    design if len(design) == 1 else design[rows]
+                ) @ along
+        first += len(rows)
+    return Constraints(vectors, sides[relevant], relevant)
+
+
+@dataclass(frozen=True, eq=False)
+class _SquaredForms(Family):
+    """Half the sum of the squares of some forms in each row. It has only its curvature."""
+
+    combinations: Array | None = None
+    chosen: Array | None = None
+
+    def take(self, rows: Array | slice) -> "_SquaredForms":
+        assert self.chosen is not None
+        return replace(self, response=self.response[rows], chosen=self.chosen[:, rows])
+
+    def density(self, predictors: Predictors, order: Order) -> Terms:
+        forms, chosen, places = self.combinations, self.chosen, range(len(predictors))
+        assert forms is not None
+        weights = [forms[:, j] ** 2 @ chosen for j in places]
+        cross = {(j, m): (forms[:, j] * forms[:, m]) @ chosen for j, m in combinations(places, 2)}
+        return Terms(np.zeros(len(self.response)), [np.zeros(1)] * len(places), weights, cross)
+
+
+def gram(regression: Regression, chosen: Array) -> Curvature:
+    """Σ aaᵀ over some constraints, chosen by form and row, without forming their vectors."""
+    family = regression.family
+    squares = _SquaredForms(family.response, family.forms, 1.0 * chosen)
+    summed = Regression(squares, regression.predictors[: family.locations], regression.size)
+    return summed.quadratic(np.zeros(regression.size)).curvature

@@ -1,0 +1,171 @@
+"""Proves that a fit is not separated, or finds the fit that a separated one tends to."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import scipy.linalg
+
+from pm_mle.core.arrays import Array, stack_columns
+from pm_mle.core.findings import Kind
+from pm_mle.estimation.information import Information, examine
+from pm_mle.estimation.optimum import Optimum
+from pm_mle.estimation.separation.by_parts import Span, find_by_parts
+from pm_mle.estimation.separation.directions import FULL_RANK, Separation, find_separation
+from pm_mle.estimation.target import Target
+from pm_mle.families.terms import Order
+from pm_mle.likelihoods.predictors import Linear
+from pm_mle.likelihoods.regression import Regression
+from pm_mle.likelihoods.rows import Mapped, Summed
+from pm_mle.solver import Box, Curvature, Quadratic, Solution, Status
+
+
+def least_slope(distance: Array | float) -> Array:
+    """A slope that no separated row can have, at a squared distance from the optimum.
+
+    Along a separating direction every row's slope has the same sign, so none can cancel. That of
+    the row of widest margin is then at most a small multiple of the squared distance.
+    """
+    return np.asarray(np.maximum(1e-7, 1e3 * distance))
+
+
+def _slopes(regression: Regression, solution: Solution, box: Box) -> Array:
+    """By form and row, the slope over `least_slope`; infinite where it cannot run away."""
+    local, family = solution.local, regression.family
+    spectrum = local.curvature.spectrum(~box.blocks(solution.point, -local.gradient))
+    distance = np.square(local.gradient @ spectrum.whitening).sum()
+    with np.errstate(all="ignore"):
+        slopes = family.form_slopes(regression.terms(solution.point, Order.SLOPES))
+    sides = family.sides()
+    return np.where(sides == 0, np.inf, np.abs(slopes * sides) / least_slope(distance))
+
+
+def overlapping(regression: Regression, solution: Solution, box: Box) -> Array:
+    """By form and row, what a converged fit shows not to be separated."""
+    return _slopes(regression, solution, box) > 1
+
+
+def certifies(target: Target, solution: Solution, *, whole: bool) -> bool:
+    """Whether a fit proves that there is no separation.
+
+    There is none if the rows that it shows not to be separated determine every direction. If they
+    are not the ``whole`` table they must be of full rank too, and then more rows have none either.
+    """
+    regression, local = target.regression, solution.local
+    assert regression is not None
+    if not solution.converged:
+        return False
+    free = ~target.box.blocks(solution.point, -local.gradient)
+    doubtful = (_slopes(regression, solution, target.box) <= 1).any(axis=0)
+    if not doubtful.any():
+        return whole or bool(local.curvature.spectrum(free).firm.all())
+    others = regression.weighted(1.0 * ~doubtful).quadratic(solution.point, refine=False).curvature
+    return others.finite and bool(others.spectrum(free).values.min(initial=1) > FULL_RANK)
+
+
+def at_limit(sides: Array, regression: Regression) -> Regression:
+    """Some rows as they are in the limit of a separation."""
+    return regression.at_limit(np.where(sides == 0, 0, np.copysign(np.inf, sides)))
+
+
+def _remainder(sides: Array, held: Array, regression: Regression) -> Regression | None:
+    """The rows that are not certain in the limit, without the columns that are held at zero."""
+    limit = at_limit(sides, regression)
+    assert limit.weights is not None
+    if not len(rest := np.flatnonzero(limit.weights)):
+        return None
+    limit = replace(limit, family=replace(limit.family, weights=regression.weights)).take(rest)
+    if limit.is_sparse or limit.family.locations > 1:
+        return limit
+    linear, *others = limit.predictors
+    assert isinstance(linear, Linear)
+    kept = np.flatnonzero(~held[linear.columns])
+    design = stack_columns([linear.design[:, column] for column in kept], len(rest))
+    return replace(limit, predictors=[Linear(design, linear.columns[kept], linear.offset), *others])
+
+
+def _remainder_of_part(span: Span, held: Array, part: Regression) -> Regression | None:
+    return _remainder(span.sides(part), held, part)
+
+
+def _sizes(part: Regression) -> tuple[int, float]:
+    return part.rows, part.count
+
+
+def _rest(target: Target, separation: Separation, held: Array) -> Regression | Summed | None:
+    whole = target.objective
+    if isinstance(whole, Regression):
+        return _remainder(separation.sides, held, whole)
+    assert isinstance(whole, Summed)
+    change = partial(_remainder_of_part, Span.of(separation), held)
+    if (sizes := (parts := Mapped(whole.parts, change)).fold(_sizes)) is None:
+        return None
+    few = change(whole.subsample) or whole.subsample
+    return replace(whole, parts=parts, subsample=few, rows=sizes[0], count=sizes[1])
+
+
+def separated_limit(
+    target: Target, solve: Callable[[Target], Optimum], held: Array | None = None
+) -> Optimum | None:
+    """The fit that a separated one tends to; None if it is not separated.
+
+    That is the fit of the other rows, which ``solve`` finds, in what they determine.
+    """
+    whole, size = target.objective, len(target.start)
+    if isinstance(whole, Summed):
+        separation = find_by_parts(whole, target.box)
+    else:
+        assert isinstance(whole, Regression)
+        separation = find_separation(whole, target.box, held)
+    if separation is None:
+        return None
+    columns, directions, scale = (
+        separation.columns,
+        separation.basis @ separation.span,
+        np.ones(size),
+    )
+    scale[columns] = 1 / np.linalg.norm(separation.basis, axis=1)
+    flat = np.zeros((size, directions.shape[1]))
+    flat[columns], _ = np.linalg.qr(directions * scale[columns, None])
+    # Hold as many coordinates as there are such directions, choosing those that move most.
+    pivots = scipy.linalg.qr(flat.T, pivoting=True, mode="r")[1][: flat.shape[1]]
+    pinned = np.isin(np.arange(size), pivots)
+    moving = np.isin(np.arange(size), columns[separation.moves(np.eye(len(columns)))])
+    box = Box(
+        np.where(moving, -np.inf, target.box.lower), np.where(moving, np.inf, target.box.upper)
+    )
+    box = box.pin(pinned, np.zeros(size))
+    if (rest := _rest(target, separation, pinned)) is not None:
+        inner = replace(target, objective=rest, box=box)
+        optimum = solve(inner)
+    else:
+        assert target.structure is not None
+        inner = replace(target, objective=target.structure.take(slice(0)), box=box)
+        optimum = _of_no_rows(inner, columns)
+    if (found := optimum.information) is None:
+        return optimum
+    # Another parameter may run away as well, or be left with no rows to determine it.
+    others = found.flat / found.scale[:, None] * scale[:, None]
+    flat = (
+        np.hstack([flat, scipy.linalg.orth(others - flat @ (flat.T @ others), 1e-6)])
+        if others.size
+        else flat
+    )
+    tolerance = max(100 * separation.cone.tolerance, found.tolerance * bool(others.size))
+    information = Information(found.whitening, flat, scale, tolerance, found.bound)
+    return replace(
+        optimum,
+        information=information,
+        trouble=Kind.SEPARATION,
+        separation=separation,
+        remainder=inner,
+    )
+
+
+def _of_no_rows(target: Target, columns: Array) -> Optimum:
+    size = len(target.start)
+    point = target.box.clip(np.where(np.isin(np.arange(size), columns), 0, target.start))
+    nothing = Quadratic(0.0, np.zeros(size), Curvature(np.zeros((size, size))), 0)
+    solution = Solution(point, nothing, Status.CONVERGED, 0)
+    return Optimum(solution, examine(target.objective, target.box, solution, nothing.curvature))

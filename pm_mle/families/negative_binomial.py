@@ -1,0 +1,98 @@
+"""Negative binomial counts, with the log of their mean and their shape α as predictors."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.scalar as ps
+import scipy.stats
+from pytensor.graph.op import Op
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.basic import NegBinomialRV
+
+from pm_mle.core.arrays import Array
+from pm_mle.families.base import Auxiliary, Law, Match, Predictors, Written
+from pm_mle.families.link_patterns import INVERSE_LINKS
+from pm_mle.families.patterns import Context, alike, operands
+from pm_mle.families.poisson import Counts
+from pm_mle.families.special import log_rising
+from pm_mle.families.terms import Order, Terms
+
+# SciPy takes p = α / (α + μ), which keeps too few of μ's digits beyond this α/μ. The variance then
+# differs from the Poisson's by one part in as many.
+_LARGEST_RATIO = 1e8
+
+
+@dataclass(frozen=True, eq=False)
+class NegativeBinomial(Counts):
+    """ℓ = (y + α) log(1 + μ/α) - y f + log y! - R(y, α), where μ = exp(f).
+
+    R is `log_rising`, so this tends to the Poisson's loss as α grows. The variance is μ + μ²/α.
+    """
+
+    name = "negativebinomial"
+    auxiliary = {"alpha": Auxiliary()}
+
+    @classmethod
+    def match(cls, op: Op, parameters: list[TensorVariable], context: Context) -> Match | None:
+        if not isinstance(op, NegBinomialRV):
+            return None
+        alpha, p = parameters
+        mean = alpha * (1 - p) / p
+        # PyMC writes p as sigmoid(log α - log μ).
+        logs = [side for logit in operands(p, ps.Sigmoid) for side in operands(logit, ps.Sub)]
+        inner = [value for side in logs for value in operands(side, ps.Log)]
+        if len(inner) == 2 and alike(inner[0], alpha):
+            mean = inner[1]
+        eta, direct = context.log(mean)
+        return Match(cls, [eta, alpha], "Negative binomial" + ", log link" * direct, direct)
+
+    @classmethod
+    def distribution(cls, eta: TensorVariable, link: str, **auxiliary: Any) -> Written:
+        return pm.NegativeBinomial, {"mu": INVERSE_LINKS[link](eta), **auxiliary}
+
+    def _rising(self, alpha: Array, derivative: int) -> Array:
+        if alpha.size > 1 or self.tabulated is None:
+            return log_rising(self.response, alpha, derivative)
+        counts, places = self.tabulated
+        # R is the sum of log(1 + j/α) over j < y.
+        a, below = alpha.item(), counts[:-1]
+        if derivative == 0:
+            parts = np.log1p(below / a) if a > 0 else below * np.nan
+        else:
+            share = below / (a * (a + below))
+            parts = -share if derivative == 1 else share * (1 / a + 1 / (a + below))
+        return np.asarray(np.concatenate([[0], parts.cumsum()]).take(places))
+
+    def density(self, predictors: Predictors, order: Order) -> Terms:
+        (eta, alpha), y = predictors, self.response
+        mean, both = np.exp(eta), y + alpha
+        logs = np.log1p(mean / np.where(alpha > 0, alpha, np.nan))
+        losses = both * logs - y * eta + (self.log_factorials - self._rising(alpha, 0))
+        if order is Order.VALUE:
+            return Terms(losses)
+        inverse = 1 / (alpha + mean)
+        excess, share = (mean - y) * inverse, mean * inverse
+        scaled = both * share / alpha
+        slopes = [alpha * excess, logs - scaled - self._rising(alpha, 1)]
+        if order is Order.SLOPES:
+            return Terms(losses, slopes)
+        own = (scaled * (2 - share) - 2 * share) / alpha - self._rising(alpha, 2)
+        return Terms(losses, slopes, [scaled * inverse * alpha**2, own], {(0, 1): share * excess})
+
+    def law(self, predictors: Predictors) -> Law:
+        mean = np.exp(predictors[0])
+        alpha = np.minimum(predictors[1], np.where(mean > 0, _LARGEST_RATIO * mean, 1))
+        law: Law = scipy.stats.nbinom(alpha, alpha / (alpha + mean))
+        return law
+
+    def excess(self, predictors: Predictors) -> tuple[Array, Array]:
+        mean = np.exp(predictors[0])
+        return self.response - mean, mean + mean**2 / predictors[1]
+
+    def starting_auxiliary(self, eta: Array) -> list[float]:
+        # By the variance, after scaling the means to the counts. Too small an α is the safer start.
+        mean = np.exp(eta) * (self.response.sum() / np.exp(eta).sum())
+        extra = np.sum((self.response - mean) ** 2 / mean - 1) / mean.sum()
+        return [1 / max(float(extra), 0.05)]

@@ -1,0 +1,126 @@
+"""Sandwich covariances: I⁻¹ (Σ s sᵀ) I⁻¹, over the scores s of rows or of clusters."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import ModelError, listing
+from pm_mle.core.findings import Finding, Kind
+from pm_mle.estimation.estimate import Covariance, Estimate
+from pm_mle.inference.approximation import replicated
+from pm_mle.inference.covariance.clusters import require_labelled, require_several
+from pm_mle.inference.covariance.replication import unreplicated
+from pm_mle.inference.covariance.scores import Scorer, fold_scores, triangle
+from pm_mle.likelihoods.protocol import Part
+
+# The default for sampling weights: that of a sample drawn with replacement, as in R's survey.
+SURVEY = "survey"
+
+
+def sandwich(estimate: Estimate, kind: str, clusters: Any) -> Covariance:
+    """``clusters`` is a code for each row, or for partitioned rows the name of a column."""
+    assert estimate.model_spread is not None
+    problem, df, weights = estimate.problem, estimate.df, estimate.problem.observations.weights
+    scores = (
+        cluster_scores(estimate, clusters) if kind == "cluster" else _row_scores(estimate, kind)
+    )
+    rows = _count(estimate)
+    fitted = estimate.rank - (estimate.target.one_scale is not None)
+    spare = rows - fitted if rows > fitted else np.nan
+    if kind == "cluster":
+        # As in R's sandwich package, only least squares counts its coefficients too.
+        counted = estimate.target.one_scale and (weights is None or weights.are_frequencies)
+        factor = len(scores) / (len(scores) - 1) * ((rows - 1) / spare if counted else 1)
+        scores, df = scores * np.sqrt(factor), len(scores) - 1
+    elif kind == "hc1":
+        scores = scores * np.sqrt(rows / spare)
+    elif kind == SURVEY:
+        scores, df = scores * np.sqrt(np.divide(rows, rows - 1)), spare
+    meat = triangle(scores)
+    unseen = unreplicated(estimate, meat if clusters is None else scores, clusters)
+    codes = None if problem.partitioning else clusters
+    return Covariance(kind, estimate.model_spread @ meat.T, df, True, codes, unseen)
+
+
+def _row_scores(estimate: Estimate, kind: str) -> Array:
+    """A few rows with the cross-products of all the observations' scores."""
+    root, highest, row = fold_scores(estimate, partial(_root, Scorer.of(estimate), kind), _stacked)
+    if highest > 1 - 1e-8:
+        where = "a row" if estimate.problem.partitioning else f"row {row} (counting from 0)"
+        raise ModelError(
+            f"{kind} divides by one minus the leverage, and {where} has a leverage of one: it "
+            "alone determines a parameter. Use hc0 or hc1, or leave the row out."
+        )
+    return root
+
+
+def _count(estimate: Estimate) -> float:
+    """The number of independent terms, each as often as it counts."""
+    observations, likelihood = estimate.problem.observations, estimate.target.objective
+    terms = getattr(getattr(likelihood, "base", likelihood), "rows", observations.count)
+    return round(terms * observations.weighted_count / observations.count)
+
+
+def _root(scorer: Scorer, kind: str, part: Part, clusters: None) -> tuple[Array, float, int]:
+    # A term of w observations has w times the score of one, whose square counts w times.
+    scores = scorer.scores(part) / np.sqrt(scorer.repeats(part))[:, None]
+    if kind not in ("hc2", "hc3"):
+        return triangle(scores), 0.0, 0
+    leverage = scorer.information_shares(part)
+    scores /= (1 - leverage.clip(0))[:, None] ** (0.5 if kind == "hc2" else 1)
+    return triangle(scores), float(leverage.max()), int(leverage.argmax())
+
+
+def _stacked(found: Sequence[tuple[Array, float, int]]) -> tuple[Array, float, int]:
+    roots, highest, _ = zip(*found, strict=True)
+    return triangle(np.vstack(roots)), max(highest), 0
+
+
+def cluster_scores(estimate: Estimate, clusters: Any) -> Array:
+    """Each cluster's score."""
+    work = partial(
+        _by_cluster, Scorer.of(estimate), estimate.problem.observations.weights is not None
+    )
+    sums, missing = fold_scores(estimate, work, _merged, clusters)
+    require_labelled(clusters, missing)
+    require_several(clusters, len(sums))
+    return np.asarray(sums)
+
+
+def _by_cluster(
+    scorer: Scorer, weighted: bool, part: Part, labels: Any
+) -> tuple[pd.DataFrame, int]:
+    table = pd.DataFrame(scorer.scores(part), labels)
+    # A cluster whose rows all have a weight of zero is not in the data.
+    table = table[part.weights > 0] if weighted and part.weights is not None else table
+    return _merged([(table, int(table.index.isna().sum()))])
+
+
+def _merged(found: Sequence[tuple[pd.DataFrame, int]]) -> tuple[pd.DataFrame, int]:
+    tables, missing = zip(*found, strict=True)
+    return pd.concat(tables).groupby(level=0, sort=False).sum(skipna=False), sum(missing)
+
+
+def single_cluster(estimate: Estimate) -> Iterator[Finding]:
+    """The finding of estimates whose sandwich errors rest on one cluster or row, or on none."""
+    if estimate.covariance is None or estimate.unreplicated is None:
+        return
+    lacking = estimate.has_error & ~replicated(estimate, estimate.gradients)
+    if names := estimate.problem.parameters.named(lacking):
+        unit, example = (
+            ("cluster", "one treated cluster, or a factor of the clusters themselves")
+            if estimate.covariance.kind == "cluster"
+            else ("row", "a level that has one row")
+        )
+        yield Finding(
+            Kind.SINGLE_CLUSTER,
+            names,
+            f"A single {unit} determines {listing(names)}, as with {example}. A sandwich "
+            f"measures scatter between {unit}s, and there is none to measure, so those standard "
+            "errors are NaN. The estimates and the other errors stand. If you need these, model "
+            "the noise instead, with the default covariance or a random effect.",
+        )

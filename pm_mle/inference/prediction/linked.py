@@ -1,0 +1,167 @@
+"""From a family's predictors to what is predicted, on the scale of the link, with its errors."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pm_mle.autodiff.functions import Function
+from pm_mle.core.arrays import Array
+from pm_mle.estimation.estimate import Estimate
+from pm_mle.families.base import Family, Predictors
+from pm_mle.families.terms import shifted
+from pm_mle.inference.latent import at_modes, given_modes, predicted
+from pm_mle.inference.wald import delta_errors
+from pm_mle.model.latent.new_groups import Unseen
+from pm_mle.model.prediction import Expressions
+
+# From the predictors to one value for each row, or to one for each level.
+type Outputs = Callable[[Predictors], list[Array]]
+
+# The step of a central difference, beside a predictor's scale, and the error that it leaves.
+_STEP, DIFFERENCE_ERROR = 1e-5, 1e-6
+
+
+def predictor_values(
+    estimate: Estimate, family: Family, functions: Sequence[Function], *, fitted: bool
+) -> list[Array]:
+    """Some predictors, from the first, at the estimate; or their limits if it is separated."""
+    point, separation = estimate.unbiased_point, estimate.optimum.separation
+    values = [function(point) for function in functions]
+    if separation is None:
+        return values
+    if fitted and family.weights is None:
+        limits = np.where(separation.sides == 0, 0, np.copysign(np.inf, separation.sides))
+    else:
+        own = [f.full_jacobian(point)[:, separation.columns] for f in functions[: family.locations]]
+        forms = (
+            sum(a * each for a, each in zip(form, own, strict=True) if a) for form in family.forms
+        )
+        limits = np.array([separation.limits(np.asarray(gradients)) for gradients in forms])
+    return shifted(values, dict(enumerate(family.limit_offsets(limits))))
+
+
+def slopes_of(family: Family, outputs: Outputs, values: Predictors) -> list[list[Array]] | None:
+    """By output and predictor, the slope; None if the one output is the first predictor."""
+    found = outputs(values)
+    if len(found) == 1 and found[0] is values[0]:
+        return None
+    by_predictor = []
+    for j, scale in enumerate(family.scales(values)[: len(values)]):
+        up, down = (outputs(shifted(values, {j: s * scale})) for s in (_STEP, -_STEP))
+        by_predictor.append(np.subtract(up, down) / (2 * _STEP * scale))
+    return [list(each) for each in zip(*by_predictor, strict=True)]
+
+
+def gradients_of(
+    functions: Sequence[Function], slopes: list[list[Array]] | None, point: Array
+) -> Iterator[Array]:
+    """For each output, each row's gradient in the point."""
+    if slopes is None:
+        yield functions[0].full_jacobian(point)
+        return
+    jacobians = [function.jacobian(point) for function in functions]
+    for own in slopes:
+        total = np.zeros((len(own[0]), len(point)))
+        for function, slope, jacobian in zip(functions, own, jacobians, strict=True):
+            total[:, function.columns] += slope[:, None] * jacobian
+        yield total
+
+
+def linked(
+    estimate: Estimate,
+    family: Family,
+    functions: Sequence[Function],
+    outputs: Outputs,
+    *,
+    fitted: bool,
+    errors: bool = True,
+) -> tuple[Array, Array]:
+    """By output and row, the value or its limit, and on request its standard error.
+
+    A value that the fit does not determine is NaN.
+    """
+    values = predictor_values(estimate, family, functions, fitted=fitted)
+    found, information, optimum = np.array(outputs(values)), estimate.information, estimate.optimum
+    spread, settled = np.full(found.shape, np.nan), fitted and not optimum.approach
+    if information is None or (not errors and (settled or information.regular)):
+        return found, spread
+    slopes = slopes_of(family, outputs, values)
+    tolerance = 0.0 if slopes is None else DIFFERENCE_ERROR
+    known = np.ones(found.shape, dtype=bool)
+    for place, gradients in enumerate(gradients_of(functions, slopes, estimate.point)):
+        spread[place] = delta_errors(estimate, gradients, tolerance)
+        if not settled and optimum.separation is None:
+            known[place] = estimate.determines(gradients, tolerance)
+    if optimum.approach:
+        earlier = np.array(outputs([function(optimum.approach[-1]) for function in functions]))
+        known = _has_limit(estimate, family, earlier, found) | np.isinf(found) | ~np.isnan(spread)
+    return np.where(known, found, np.nan), spread
+
+
+def _has_limit(estimate: Estimate, family: Family, earlier: Array, last: Array) -> Array:
+    """Which rows' means have stopped changing on the way to a runaway's limit."""
+    if family.link is not None:
+        earlier, last = family.link.probability(earlier), family.link.probability(last)
+    (observed,) = estimate.problem.observations.responses.values()
+    size = 1 if family.predicts_probabilities else observed.std() + np.abs(last)
+    return np.asarray(np.abs(earlier - last) <= 1e-4 * size)
+
+
+def linked_with_effects(
+    estimate: Estimate,
+    family: Family,
+    functions: Sequence[Function],
+    outputs: Outputs,
+    unseen: list[Unseen],
+) -> tuple[Array, Array]:
+    """As `linked`, for functions of the point and the random effects."""
+    values = [at_modes(estimate, function, unseen) for function in functions]
+    if (slopes := slopes_of(family, outputs, values)) is None:
+        found, errors = predicted(estimate, functions[0], unseen)
+        return found[None], errors[None]
+    # An output has the error of its linear approximation in the predictors.
+    first, (shape,) = functions[0], functions[0].shapes
+    results = []
+    for output, own in zip(outputs(values), slopes, strict=True):
+        pairs = zip(own, functions, strict=True)
+        graph = pt.add(0.0, *(slope.reshape(shape) * f.outputs[0] for slope, f in pairs))
+        linear, errors = predicted(
+            estimate, Function(first.inputs, [graph], first.data, [shape]), unseen
+        )
+        results.append((np.where(np.isnan(linear), np.nan, output), errors))
+    return np.array([value for value, _ in results]), np.array([error for _, error in results])
+
+
+def unlinked(family: Family, values: Array) -> Array:
+    """Means from the scale of the link.
+
+    They are NaN where a log or identity link leaves [0, 1], as it can beyond the fitted rows.
+    """
+    if family.link is None:
+        return values
+    means = family.link.probability(values)
+    if not family.predicts_probabilities:
+        return means
+    return np.where(np.abs(means - 0.5) <= 0.5 + 1e-9, means.clip(0, 1), np.nan)
+
+
+def fitted_means(estimate: Estimate) -> Array:
+    """Each fitted row's mean or chance of success; for levels, their chances along a first axis."""
+    estimate = given_modes(estimate)
+    parts = Expressions(estimate.problem)
+    family, functions = parts.family, parts.on_rows(parts.of_means).functions
+    with np.errstate(all="ignore"):
+        values, _ = linked(
+            estimate, family, functions, family.linked_means, fitted=True, errors=False
+        )
+        means = unlinked(family, values)
+    return means if family.has_levels else means[0]
+
+
+def fitted_family(estimate: Estimate) -> tuple[Family, list[Array]] | None:
+    """The fitted rows' family and its predictors; None if no family was written for them."""
+    observations = estimate.problem.observations
+    if (family := observations.family) is None:
+        return None
+    return family, predictor_values(estimate, family, observations.predictors, fitted=True)

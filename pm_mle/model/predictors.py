@@ -1,0 +1,101 @@
+"""Turns the graphs of a family's predictors into designs wherever they are linear."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from pm_mle.autodiff.functions import Function
+from pm_mle.autodiff.log_density import LogDensity
+from pm_mle.core.arrays import Array
+from pm_mle.core.memo import Memo
+from pm_mle.likelihoods.factored import Factored
+from pm_mle.likelihoods.predictors import Differentiable, Linear, Shared
+from pm_mle.model.lookups import dense_predictor, sparse_predictor
+
+
+@dataclass(frozen=True, eq=False)
+class Nonlinear:
+    """A function that can also give the Hessian of a weighted sum of its rows."""
+
+    function: Function
+    # Holds the symbolic gradient, which serves any rows.
+    memo: Memo = field(default_factory=Memo)
+
+    @property
+    def columns(self) -> Array:
+        return self.function.columns
+
+    def __call__(self, point: Array) -> Array:
+        return self.function(point)
+
+    def jacobian(self, point: Array) -> Array:
+        return self.function.jacobian(point)
+
+    def pullback(self, point: Array, weights: Array) -> Array:
+        return self.function.pullback(point, weights)
+
+    @cached_property
+    def _weighted(self) -> tuple[LogDensity, TensorVariable]:
+        function, (shape,) = self.function, self.function.shapes
+        weights = self.memo(
+            "weights", lambda: pt.tensor(dtype="float64", shape=(None,) * len(shape))
+        )
+        inputs = replace(function.inputs, extras={weights: np.ones(shape)})
+        total = LogDensity(inputs, [weights * function.outputs[0]], function.data, self.memo)
+        return total, weights
+
+    def hessian(self, point: Array, weights: Array, directions: Array | None) -> Array:
+        total, placeholder = self._weighted
+        given = total.given({placeholder: weights.reshape(self.function.shapes[0])})
+        return given.hessian(point, directions)
+
+    def on_rows(self, rows: Array | slice) -> "Nonlinear | None":
+        part = self.function.on_rows(rows)
+        return None if part is None else Nonlinear(part, self.memo)
+
+    def forget(self) -> None:
+        self.function.forget()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Nonlinear, (self.function,)
+
+
+def as_predictors(
+    functions: Sequence[Function], memo: Memo, *, first_by_row: bool
+) -> list[Differentiable]:
+    """Each function in its fastest form. One with a single value is shared by all the rows."""
+    found: list[Differentiable] = []
+    for place, function in enumerate(functions):
+        own = function.program.shapes[function.program.outputs[0]]
+        if shared := np.prod(own) == 1 and (place > 0 or not first_by_row):
+            function = function.given({})
+            function.shapes = [own]
+        predictor: Differentiable
+        if function.is_affine:
+            predictor = _sharing(sparse_predictor(function) or dense_predictor(function), found)
+        else:
+            predictor = Nonlinear(function, memo(f"predictor {place}", Memo))
+        found.append(Shared(predictor) if shared else predictor)
+    return found
+
+
+def _sharing(linear: Linear, others: Sequence[Differentiable]) -> Linear:
+    """A predictor with another's design in the place of its own, if the two are equal."""
+    designs = {id(other.design): other.design for other in others if isinstance(other, Linear)}
+    equal = (design for design in designs.values() if _equal(design, linear.design))
+    return replace(linear, design=next(equal, linear.design))
+
+
+def _equal(first: Array | Factored, second: Array | Factored) -> bool:
+    if first.shape != second.shape or type(first) is not type(second):
+        return False
+    if isinstance(first, Factored) and isinstance(second, Factored):
+        same = (
+            np.array_equal(first.places, second.places) and not (first.sparse != second.sparse).nnz
+        )
+        return same and _equal(first.dense, second.dense)
+    return all(map(np.array_equal, np.transpose(first), np.transpose(second)))

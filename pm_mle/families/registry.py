@@ -20,6 +20,7 @@ _REGISTERED = (
     "negative_binomial.NegativeBinomial",
     "zero_inflated.ZeroInflatedPoisson",
     "zero_inflated.ZeroInflatedNegativeBinomial",
+    "gamma.Gamma",
     "beta.Beta",
     "student_t.StudentT",
     "lognormal.LogNormal",

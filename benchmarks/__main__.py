@@ -4,8 +4,8 @@ import sys
 from importlib import import_module
 
 ALL = (
-    "large small curves hierarchies partitions nist checks networks inference coverage sampling "
-    "calibration"
+    "large families small curves hierarchies partitions nist checks networks inference "
+    "coverage sampling calibration"
 )
 
 for name in sys.argv[1:] or ALL.split():

@@ -10,9 +10,10 @@ from scipy.special import expit
 import pm_mle as mle
 from benchmarks.large import COLUMNS, ROWS, simulate
 from benchmarks.timing import heading, milliseconds, race, row
-from pm_mle.estimation import information, linear
+from pm_mle.estimation import information
 from pm_mle.estimation.diagnosis import checks
 from pm_mle.estimation.separation import directions as separation
+from pm_mle.estimation.separation import limit
 from pm_mle.inference.influence.influential import influential_rows
 from tests.references import moved_nist_fits
 
@@ -20,7 +21,7 @@ CHECKS = (
     checks.find,
     influential_rows,
     information.examine,
-    linear.certifies,
+    limit.certifies,
     separation.find_separation,
 )
 

@@ -65,7 +65,7 @@ def checked(otherwise: float, value: ArrayLike, *conditions: ArrayLike) -> Array
 
 # PyTensor loops over these in Python, element by element.
 _VECTORISED: dict[type, Kernel] = {
-    ps.Softplus: lambda x: np.logaddexp(0, x),
+    ps.Softplus: lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
     ps.Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
     ps.TriGamma: lambda x: special.polygamma(1, x),
     ps.Clip: lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),

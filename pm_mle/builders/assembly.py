@@ -49,10 +49,8 @@ def assemble(
         typical, guesses = _typical(draft, family, link, values)
         if family.has_levels and not family.ordered:
             odds = draft.predictors(typical, [str(level) for level in recipe.levels[1:]])
-            rows = pt.zeros_like(sum(odds), dtype="float64")
-            eta = pt.stack(
-                [rows, *(each + rows if not each.ndim else each for each in odds)], axis=-1
-            )
+            # Where f is one number for all rows, it is so for every level.
+            eta = pt.stack([pt.zeros_like(odds[0], dtype="float64"), *odds], axis=-1)
         else:
             (eta,) = draft.predictors(typical)
         if weighting:

@@ -118,8 +118,9 @@ class LinearMean:
         firsts = len(terms) * np.arange(len(levels))
         if self._is_f and (skipped or levels[0]):
             self._recipe.places = [()] * skipped + [tuple(firsts + k) for k in range(len(terms))]
-        products = [pt.zeros_like(design[:, 0])] * len(levels)
-        if terms:
+        if not terms:
+            products = [pt.zeros_like(design[:, 0])] * len(levels)
+        else:
             labels = [_at_level(term, level) for level in levels for term in terms]
             beta = priors.coefficients(
                 self._name, self._dim, labels, self._moments, typical, len(levels), bare=self._is_f

@@ -45,7 +45,9 @@ def require_choice(argument: str, value: object, choices: Iterable[str]) -> None
     """Raise unless ``value`` is one of ``choices``."""
     choices = list(choices)
     if not isinstance(value, str) or value not in choices:
-        raise ArgumentError(f"{argument}={value!r} is not known. Use one of {listing(choices)}.")
+        raise ArgumentError(
+            f"{argument}={value!r} is not known. Use one of {listing(choices, len(choices))}."
+        )
 
 
 def require_count(argument: str, value: object, least: int = 1) -> None:

@@ -16,6 +16,8 @@ _ROOM = 2
 _LEAST_CELLS = 100_000
 # The matrices whose room is still free, by their ids.
 _ROOMY: WeakValueDictionary[int, Array] = WeakValueDictionary()
+# Those whose room is filled, by their ids and the number of columns that are before and after.
+_FILLED: WeakValueDictionary[tuple[int, int, int], Array] = WeakValueDictionary()
 
 
 def copied(array: Array) -> Array:
@@ -44,6 +46,8 @@ def side_by_side(matrices: Sequence[Array], rows: int) -> Array:
     if rows * edges[-1] < _LEAST_CELLS:
         whole = np.empty((rows, edges[-1]), order="F")
         return np.concatenate(matrices, axis=1, out=whole) if matrices else whole
+    if (earlier := _joined_before(matrices, edges)) is not None:
+        return earlier
     whole, placed = _around_a_copy(matrices, edges) or (np.empty((rows, edges[-1]), order="F"), -1)
 
     def fill(block: slice) -> None:
@@ -52,7 +56,28 @@ def side_by_side(matrices: Sequence[Array], rows: int) -> Array:
                 whole[block, edges[place] : edges[place + 1]] = matrix[block]
 
     map_blocks(fill, rows, edges[-1])
+    if placed >= 0 and (roomy := whole.base) is not None:
+        _FILLED[id(roomy), edges[placed], edges[-1] - edges[placed + 1]] = roomy
     return whole
+
+
+def _joined_before(matrices: Sequence[Array], edges: Array) -> Array | None:
+    """The same matrices as an earlier call joined them, as it does for each level of a response."""
+    for place, matrix in enumerate(matrices):
+        before, after = edges[place], edges[-1] - edges[place + 1]
+        if (roomy := _FILLED.get((id(matrix.base), before, after))) is not None:
+            whole = roomy[:, _ROOM - before : roomy.shape[1] - _ROOM + after]
+            if all(map(equal_matrices, np.hsplit(whole, edges[1:-1]), matrices)):
+                return whole
+    return None
+
+
+def equal_matrices(first: Array, second: Array) -> bool:
+    """Whether two matrices are equal, with no temporary as large as either."""
+    if first.shape != second.shape:
+        return False
+    same = first.__array_interface__ == second.__array_interface__
+    return same or all(map(np.array_equal, first.T, second.T))
 
 
 def _around_a_copy(matrices: Sequence[Array], edges: Array) -> tuple[Array, int] | None:

@@ -32,10 +32,11 @@ class Categorical(Levelled):
         if not isinstance(op, CategoricalRV):
             return None
         (chances,) = parameters
-        node, levels = unwrapped(chances).owner, context.shape(chances)[-1]
+        node = unwrapped(chances).owner
         softmax = node is not None and isinstance(node.op, Softmax)
         direct = softmax and (node.out.ndim == 1 or node.op.axis == (node.out.ndim - 1,))
         logits = node.inputs[0] if direct else chances.log()
+        levels = context.length(logits, -1)
         predictors = [context.pick(logits, -1, level) for level in range(levels)]
         description = "Categorical" + ", softmax link" * direct
         return Match(partial(cls, levels=levels), predictors, description, direct)
@@ -51,22 +52,21 @@ class Categorical(Levelled):
     def density(self, predictors: Predictors, order: Order) -> Terms:
         highest = reduce(np.maximum, predictors)
         odds = [np.exp(eta - highest) for eta in predictors]
-        own = self.chosen(predictors) - highest
-        # The other levels are summed apart, so that a nearly certain row keeps its digits.
-        others = sum(each * ~is_own for each, is_own in zip(odds, self.indicators, strict=True))
-        total = others + np.exp(own)
-        losses = np.where(own == 0, np.log1p(others), np.log(total) - own)
+        own, total = (
+            reduce(np.add, each) for each in (map(np.multiply, odds, self.indicators), odds)
+        )
+        losses = np.log(total / own)
+        if own.min(initial=1) < 1e-290:
+            # The row's own odds have underflowed.
+            losses = np.log(total) + highest - self.chosen(predictors)
         if order is Order.VALUE:
             return Terms(losses)
-        chances, rest = [each / total for each in odds], others / total
-        pairs = list(zip(chances, self.indicators, strict=True))
-        slopes = [np.where(is_own, -rest, p) for p, is_own in pairs]
+        chances = [each / total for each in odds]
+        slopes = [*map(np.subtract, chances, self.indicators)]
         if order is Order.SLOPES:
             return Terms(losses, slopes)
-        weights = [p * np.where(is_own, rest, 1 - p) for p, is_own in pairs]
-        return Terms(
-            losses, slopes, weights, {(j, m): -chances[j] * chances[m] for j, m in self._pairs}
-        )
+        cross = {(j, m): -chances[j] * chances[m] for j, m in self._pairs}
+        return Terms(losses, slopes, [p * (1 - p) for p in chances], cross)
 
     @cached_property
     def _pairs(self) -> list[tuple[int, int]]:

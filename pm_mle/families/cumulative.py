@@ -15,6 +15,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.basic import CategoricalRV
+from pytensor.tensor.special import Softmax
 from scipy import special
 
 from pm_mle.core.arrays import Array
@@ -88,7 +89,10 @@ class Cumulative(Levelled):
     def match(cls, op: Op, parameters: list[TensorVariable], context: Context) -> Match | None:
         if not isinstance(op, CategoricalRV):
             return None
-        chances = unpadded(parameters[0])
+        if (chances := unpadded(parameters[0])).owner is None or isinstance(
+            chances.owner.op, Softmax
+        ):
+            return None
         # Some difference in the graph is that of the thresholds and f. Writing the graph again
         # from its two sides proves which.
         for variable in ancestors([chances]):
@@ -101,7 +105,7 @@ class Cumulative(Levelled):
                 thresholds = unpadded(thresholds)
                 for link, latent in _LATENT.items() if thresholds.ndim else ():
                     if alike(latent.graph(eta, thresholds), chances):
-                        count = context.shape(thresholds)[-1]
+                        count = context.length(thresholds, -1)
                         each = [context.pick(thresholds, -1, k) for k in range(count)]
                         family = partial(cls, levels=count + 1, latent=link)
                         return Match(family, [eta, *each], f"Cumulative, {link} link")

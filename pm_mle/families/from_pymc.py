@@ -255,9 +255,9 @@ class _Cut:
             whole = len(op.idx_list) == first.ndim and all(each == slice(None) for each in leading)
             stacked = first.owner is not None and isinstance(first.owner.op, Join | MakeVector)
             if whole and stacked and isinstance(last, int) and isinstance(node.inputs[1], Constant):
-                return self.row(first, int(node.inputs[1].data) % self._context.shape(first)[-1])
+                return self.row(first, int(node.inputs[1].data) % self._context.length(first, -1))
         if isinstance(op, LogSumExp | Sum) and part is None and self._is_over_parts(node):
-            parts = [self.row(first, k) for k in range(self._context.shape(first)[-1])]
+            parts = [self.row(first, k) for k in range(self._context.length(first, -1))]
             if isinstance(op, Sum):
                 return sum(parts[1:], parts[0])
             top = reduce(pt.maximum, parts)
@@ -274,7 +274,7 @@ class _Cut:
         if source not in self._observed or source.ndim != self._value.ndim + 1:
             return False
         return bool(
-            axes == (source.ndim - 1,) and self._context.shape(source)[-1] <= _MAX_PREDICTORS
+            axes == (source.ndim - 1,) and self._context.length(source, -1) <= _MAX_PREDICTORS
         )
 
     def _holds(self, condition: TensorVariable) -> TensorVariable:

@@ -79,6 +79,11 @@ class Context:
     def varies(self, graph: TensorVariable) -> bool:
         return bool(reached([graph], self.inputs))
 
+    def length(self, graph: TensorVariable, axis: int) -> int:
+        """The length of one axis. Working out a shape is slow, so its type is asked first."""
+        known: int | None = graph.type.shape[axis]
+        return self.shape(graph)[axis] if known is None else known
+
     def log(self, graph: TensorVariable) -> tuple[TensorVariable, bool]:
         """The logarithm of a product, and whether it took none of anything that varies.
 
@@ -130,7 +135,7 @@ class Context:
             column = self.pick(node.inputs[1], 1, index)
             return pt.dot(node.inputs[0], column) if column.ndim else _times(node.inputs[0], column)
         if isinstance(op, Join) and op.axis % graph.ndim == axis:
-            ends = list(accumulate(self.shape(source)[axis] for source in node.inputs))
+            ends = list(accumulate(self.length(source, axis) for source in node.inputs))
             place = next(place for place, end in enumerate(ends) if index < end)
             return self.pick(node.inputs[place], axis, index - [0, *ends][place])
         return graph[(slice(None),) * axis + (index,)]

@@ -91,7 +91,8 @@ class Regression:
         return self
 
     def fold(self, work: Callable[["Regression"], Any], combine: Combine = added) -> Any:
-        return work(self)
+        """As in `Summed`, over blocks of rows."""
+        return self._parts.fold(work, combine) if self._parts else work(self)
 
     @property
     def linear(self) -> Linear | None:

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import pytensor.tensor as pt
+from pymc.logprob.abstract import _logprob_helper
 from pymc.logprob.basic import conditional_logp
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
 
 from pm_mle.autodiff.expressions import substitute
 from pm_mle.autodiff.program import without_compiler
@@ -39,3 +41,15 @@ def log_densities(
     values |= coordinates.naturals | dict(responses or roles.observations)
     graphs = [densities[stand_ins[term]] if term in stand_ins else term for term in terms]
     return substitute(graphs, values | {stand_in: values[rv] for rv, stand_in in stand_ins.items()})
+
+
+def own_log_density(variable: TensorVariable, value: TensorVariable) -> TensorVariable | None:
+    """The log density that a distribution states; None if PyMC has to derive it from a graph.
+
+    This spares the rewrites of `log_densities`, which read every constant of the model.
+    """
+    try:
+        with without_compiler():
+            return _logprob_helper(variable, value)
+    except NotImplementedError:
+        return None

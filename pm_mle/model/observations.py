@@ -31,7 +31,7 @@ from pm_mle.likelihoods.predictors import Linear
 from pm_mle.likelihoods.protocol import Likelihood
 from pm_mle.likelihoods.regression import Regression
 from pm_mle.likelihoods.rows import InMemory, Summed
-from pm_mle.model.densities import log_densities
+from pm_mle.model.densities import log_densities, own_log_density
 from pm_mle.model.parameters.coordinates import Coordinates
 from pm_mle.model.predictors import Nonlinear, as_predictors
 from pm_mle.model.roles import Roles
@@ -218,7 +218,8 @@ class _Reader:
         none: Any = None
         found = Observations(none, {rv.name: values}, display_name(rv), weights=self.weights)
         context = context_of(self.coordinates, {})
-        matched = memo("match", lambda: match(drawn(self.roles, self.coordinates, rv), context))
+        variable = memo("drawn", lambda: drawn(self.roles, self.coordinates, rv))
+        matched = memo("match", lambda: match(variable, context))
         if matched is not None and (family := self._family(rv, values, matched)) is not None:
             functions = [self._function(rv, values, graph) for graph in matched.predictors]
             found = replace(found, description=matched.description, match=matched, family=family)
@@ -230,7 +231,10 @@ class _Reader:
                 if _has_finite_offsets(rv, regression) and _is_worthwhile(regression):
                     found = replace(found, likelihood=regression)
                     return self._by_least_squares(found) if family.least_squares else found
-        if not may_derive or (cut := memo("derived", lambda: self._derive(rv, values))) is None:
+        if (
+            not may_derive
+            or (cut := memo("derived", lambda: self._derive(rv, variable, values))) is None
+        ):
             return found
         _require_aligned(self.roles, self.coordinates, rv, values.shape)
         try:
@@ -288,10 +292,13 @@ class _Reader:
         made.shapes = [values.shape]
         return made
 
-    def _derive(self, rv: TensorVariable, values: Array) -> Derivation | None:
+    def _derive(
+        self, rv: TensorVariable, variable: TensorVariable, values: Array
+    ) -> Derivation | None:
         value, roles = placeholder(rv), self.roles
-        responses = roles.observations | {rv: value}
-        (density,) = log_densities(roles, self.coordinates, self.starts, [rv], responses)
+        if (density := own_log_density(variable, value)) is None:
+            responses = roles.observations | {rv: value}
+            (density,) = log_densities(roles, self.coordinates, self.starts, [rv], responses)
         example = values if "float" in value.dtype else values.astype(np.int64)
         return derive(density, value, context_of(self.coordinates, {value: example}))
 

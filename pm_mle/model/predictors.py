@@ -11,6 +11,7 @@ from pytensor.tensor import TensorVariable
 from pm_mle.autodiff.functions import Function
 from pm_mle.autodiff.log_density import LogDensity
 from pm_mle.core.arrays import Array
+from pm_mle.core.joining import equal_matrices
 from pm_mle.core.memo import Memo
 from pm_mle.likelihoods.factored import Factored
 from pm_mle.likelihoods.predictors import Differentiable, Linear, Shared
@@ -98,4 +99,4 @@ def _equal(first: Array | Factored, second: Array | Factored) -> bool:
             np.array_equal(first.places, second.places) and not (first.sparse != second.sparse).nnz
         )
         return same and _equal(first.dense, second.dense)
-    return all(map(np.array_equal, np.transpose(first), np.transpose(second)))
+    return equal_matrices(np.asarray(first), np.asarray(second))

@@ -65,7 +65,8 @@ def predict(
         _require_new_observations(estimate, parts, scale)
     further = [*parts.predictors[len(graphs) :], *parts.trials] if interval == "prediction" else []
     rows = parts.on_rows([*graphs, *further], data)
-    count = len(outputs([np.zeros(1)] * len(graphs))) if family.has_levels else 1
+    levels = parts.levels or ()
+    count = 1 if not levels or (scale == "link" and family.ordered) else len(levels)
     table = np.full((4 if interval else 2, count, len(rows.kept)), np.nan)
     if rows.functions:
         with np.errstate(all="ignore"):
@@ -91,8 +92,8 @@ def predict(
     if count == 1:
         return pd.DataFrame(table[:, 0].T, rows.index, _COLUMNS[: len(table)])
     if interval is None:
-        return pd.DataFrame(table[0].T, rows.index, parts.levels)
-    columns = pd.MultiIndex.from_product([_COLUMNS, parts.levels])
+        return pd.DataFrame(table[0].T, rows.index, levels)
+    columns = pd.MultiIndex.from_product([_COLUMNS, levels])
     return pd.DataFrame(table.reshape(len(columns), -1).T, rows.index, columns)
 
 

@@ -57,7 +57,7 @@ class NegativeBinomial(Counts):
             return log_rising(self.response, alpha, derivative)
         counts, places = self.tabulated
         # R is the sum of log(1 + j/α) over j < y.
-        a, below = alpha.item(), counts[:-1]
+        a, below = alpha.flat[0], counts[:-1]
         if derivative == 0:
             parts = np.log1p(below / a) if a > 0 else below * np.nan
         else:

@@ -10,6 +10,8 @@ from pm_mle.families.registry import FAMILIES
 from pm_mle.families.special import log_rising
 from pm_mle.families.terms import Order
 
+# Their callers ignore the warnings of branches that are not taken.
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 ROWS = 12
 FORMS = [
     *((name, {}) for name, family in FAMILIES.items() if not family.has_levels),

@@ -23,6 +23,8 @@ from pm_mle.families.terms import Order
 from pm_mle.likelihoods.regression import Regression
 from pm_mle.solver import Solution, Status
 
+# A coordinate that has grown by this factor may be a shape on its way to infinity.
+_FAR = 1e5
 _ALWAYS_DIAGNOSED = 30
 _MAX_ITERATION_COST = 0.5
 
@@ -46,10 +48,24 @@ def diagnose(target: Target, optimum: Optimum, rng: np.random.Generator) -> Opti
     best = min(released.solution.value, solution.value) + NOISY * solution.local.unit
     if released.regular and released.solution.value <= best:
         return released
+    found = _along(target, path, (released.solution, solution), best)
+    start = target.box.clip(target.problem.coordinates.start)
+    if (
+        found is None
+        and (far := np.abs(solution.point) > _FAR * np.maximum(np.abs(start), 1)).any()
+    ):
+        # From so far out, a pull to the start may end at another maximum. This one is gentler.
+        anchor = np.where(far, np.sign(solution.point) * np.sqrt(_FAR), solution.point)
+        found = _along(target, follow_tether(target, solution, anchor), (solution,), best)
+    return found or _without_steps(target, best_of(target, [released, optimum]), rng)
+
+
+def _along(target: Target, path: Path, ends: tuple[Solution, ...], best: float) -> Optimum | None:
+    """The runaway that a path shows towards one of some ends, if it is as good as ``best``."""
     coordinates = target.problem.coordinates
     *_, before, last = path.points
     height = target.objective.value(last)
-    for end in (released.solution, solution):
+    for end in ends:
         fleeing = Path.drift(path.points, end.point)
         if height <= end.value + 1e-10 * end.local.unit:
             # The path is already at the top, so tiny steps are the solver creeping along a ridge.
@@ -59,7 +75,7 @@ def diagnose(target: Target, optimum: Optimum, rng: np.random.Generator) -> Opti
             values = [coordinates.natural(point) for point in path.points]
             signs = Path.drift(values, coordinates.natural(end.point))
             return _runaway(target, path, end, fleeing, signs)
-    return _without_steps(target, best_of(target, [released, optimum]), rng)
+    return None
 
 
 def _without_steps(target: Target, optimum: Optimum, rng: np.random.Generator) -> Optimum:

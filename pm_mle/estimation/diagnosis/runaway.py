@@ -39,9 +39,9 @@ class Path:
         return np.asarray(sign * (steady & large & beyond & noticeable))
 
 
-def follow_tether(target: Target, solution: Solution) -> Path:
-    """Trace the path for the place where a solution ended."""
-    anchor = target.box.clip(target.problem.coordinates.start)
+def follow_tether(target: Target, solution: Solution, anchor: Array | None = None) -> Path:
+    """Trace the path for the place where a solution ended. The pull is to the start by default."""
+    anchor = target.box.clip(target.problem.coordinates.start if anchor is None else anchor)
     point, unit = solution.point, solution.local.unit
     # Nearer than the start's own size, the pull would be too weak to bring a runaway back.
     travelled = np.abs(point - anchor)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from pm_mle.autodiff.tangents import (
 )
 from pm_mle.core.arrays import Array
 from pm_mle.core.memo import Memo
+from pm_mle.solver import Box, hessian_column
 
 # Beyond this, each row's log density has a rounding error of more than 1e-4.
 MAX_LOG_GAMMA = 5e11
@@ -123,20 +124,12 @@ class LogDensity:
         return self._slopes.jacobian(point, directions)[1:]
 
     def _differenced_hessian(self, point: Array) -> Array:
-        """Difference the gradient: once to learn each coordinate's scale, then at that scale."""
-        here = self.gradient(point)[1]
-
-        def column(index: int, width: float) -> Array:
-            shift = width * (np.arange(self._size) == index)
-            (up_value, up), (down_value, down) = (self.gradient(point + s) for s in (shift, -shift))
-            if np.isfinite(up_value) and np.isfinite(down_value):
-                return np.asarray((up - down) / (2 * width))
-            return np.asarray((up - here if np.isfinite(up_value) else here - down) / width)
-
-        columns = []
-        for index, width in enumerate(1e-4 * np.where(point == 0, 1, np.abs(point))):
-            found = column(index, width)
-            fraction = width * np.sqrt(abs(found[index]))
-            poor = 0 < fraction < 1e-4 or 1e-2 < fraction < np.inf
-            columns.append(column(index, 1e-3 * width / fraction) if poor else found)
-        return np.array(columns).T
+        here, axes = self.gradient(point)[1], np.eye(self._size)
+        everywhere = Box(np.full(self._size, -np.inf), np.full(self._size, np.inf))
+        column = partial(hessian_column, self.gradient, everywhere, point, here, axes)
+        # An error is first taken to be a tenth of the coordinate's size.
+        errors = enumerate(np.where(point == 0, 1, np.abs(point)) / 10)
+        with np.errstate(all="ignore"):
+            return np.transpose(
+                [column(i, error=e, fraction=1e-3, central=True)[0] for i, e in errors]
+            )

@@ -19,6 +19,7 @@ from pm_mle.estimation.attempt import (
 )
 from pm_mle.estimation.diagnosis.irregular import diagnose
 from pm_mle.estimation.optimum import Optimum
+from pm_mle.estimation.separation.directions import find_separation
 from pm_mle.estimation.starts.points import Restarts, first_start
 from pm_mle.estimation.target import WIDE, Target
 from pm_mle.likelihoods.penalties import Penalised
@@ -56,11 +57,9 @@ def search(
         executor = None if target.problem.partitioning else executor
         found += run_tasks(_from_start, target, tasks, executor, "Starts", progressbar=progressbar)
     if not best_of(target, found).regular and not cut_short and not is_exact(found[0]):
-        found += (
-            _recover(target, found[0], rng)
-            if target.warm is None or found[0].solution.status is Status.INVALID_START
-            else []
-        )
+        invalid = found[0].solution.status is Status.INVALID_START
+        if invalid or (target.warm is None and not _separated_without_groups(target)):
+            found += _recover(target, found[0], rng)
     elif (
         len(found) == 1
         and found[0].regular
@@ -87,6 +86,13 @@ def search(
         own.local.curvature.along(other.point - own.point) > own.local.unit for other in equals
     )
     return replace(best, rivals=rivals, mirrored=mirrored)
+
+
+def _separated_without_groups(target: Target) -> bool:
+    """Whether a hierarchy's fixed part is separated. No other start would then end any better."""
+    hierarchy = target.problem.hierarchy
+    pooled = hierarchy.pooled.regression if hierarchy and target.penalty is None else None
+    return bool(pooled and pooled.has_linear_f and find_separation(pooled, target.box))
 
 
 def _past_inflections(target: Target, flat: Optimum, rng: np.random.Generator) -> list[Optimum]:

@@ -1,9 +1,51 @@
 """Weighted products of Jacobians, which may be dense, sparse, or one row that stands for all."""
 
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
 import numpy as np
 
-from pm_mle.core.arrays import Array
+from pm_mle.core.arrays import Array, widened
+from pm_mle.families.terms import Order, Terms
 from pm_mle.likelihoods.factored import Factored
+
+
+class Sums(NamedTuple):
+    """A loss and its derivatives in the point, over some rows."""
+
+    loss: float
+    gradient: Array
+    # The curvature, or the rows of a root of it.
+    curvature: Array
+
+
+def sums(
+    terms: Terms,
+    jacobians: dict[int, Array],
+    columns: list[Array],
+    size: int,
+    order: Order,
+    rooted: bool,
+) -> Sums:
+    """Σ ℓ_i, Σ_j J_jᵀ s_j and Σ_jm J_jᵀ W_jm J_m, with J_j over ``columns[j]``."""
+    rows, gradient = len(terms.losses), np.zeros(size)
+    for j, jacobian in jacobians.items():
+        gradient[columns[j]] += summed(terms.slopes[j], jacobian, rows)
+    curvature = np.zeros((size if order > Order.SLOPES and not rooted else 0, size))
+    if rooted:
+        roots = (
+            widened(root(v, terms.weights[j], rows), columns[j], size) for j, v in jacobians.items()
+        )
+        curvature = np.vstack([curvature, *roots])
+    elif order > Order.SLOPES:
+        for j, m in combinations_with_replacement(jacobians, 2):
+            if j == m or (j, m) in terms.cross:
+                weights = terms.weights[j] if j == m else terms.cross[j, m]
+                block = cross_product(jacobians[j], weights, jacobians[m], rows)
+                curvature[columns[j][:, None], columns[m]] += block
+                if j != m:
+                    curvature[columns[m][:, None], columns[j]] += block.T
+    return Sums(terms.losses.sum(), gradient, curvature)
 
 
 def summed(values: Array, jacobian: Array, rows: int) -> Array:

@@ -12,16 +12,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import combinations_with_replacement
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from pm_mle.core.arrays import Array, in_threads, row_blocks, widened
+from pm_mle.core.arrays import Array, in_threads, row_blocks
 from pm_mle.families.base import Family
 from pm_mle.families.squares import Squares
 from pm_mle.families.terms import Order, Terms
 from pm_mle.likelihoods import products
 from pm_mle.likelihoods.predictors import Differentiable, Linear, Selection, Shared, is_affine
+from pm_mle.likelihoods.products import Sums
 from pm_mle.likelihoods.protocol import Combine
 from pm_mle.likelihoods.rows import InMemory, added, defined, score_root, squares_unit
 from pm_mle.solver import ERROR_CONDITION, Curvature, Quadratic, refined
@@ -38,13 +39,6 @@ _SPARSE_PARTS = 4
 
 class _Indivisible(Exception):
     """A predictor's rows cannot be worked out apart."""
-
-
-class _Sums(NamedTuple):
-    loss: float
-    gradient: Array
-    # The curvature, or the rows of a root of it.
-    curvature: Array
 
 
 @dataclass(eq=False)
@@ -272,7 +266,7 @@ class Regression:
         jacobians: dict[int, Array] | None,
         refine: bool,
         final: bool,
-    ) -> tuple[_Sums, Curvature]:
+    ) -> tuple[Sums, Curvature]:
         if not (self._use_qr and refine):
             sums = self._sweep(point, order, jacobians)
             curvature = Curvature(sums.curvature)
@@ -296,7 +290,7 @@ class Regression:
         jacobians: dict[int, Array] | None = None,
         *,
         rooted: bool = False,
-    ) -> _Sums:
+    ) -> Sums:
         # Extended precision refines an ill-conditioned linear fit to the digits that the data hold.
         if self._use_qr and self._constant_curvature is not None:
             point = point.astype(np.longdouble)
@@ -306,7 +300,7 @@ class Regression:
             values = self.values(point)
             slopes = (jacobians or self._jacobians(point)) if order else {}
 
-            def block(task: tuple[slice, Family]) -> _Sums:
+            def block(task: tuple[slice, Family]) -> Sums:
                 rows, family = task
                 own = [v if len(v) == 1 else v[rows] for v in values]
                 pieces = {j: v if len(v) == 1 else v[rows] for j, v in slopes.items()}
@@ -322,11 +316,11 @@ class Regression:
             losses, gradients, curvatures = zip(*found, strict=True)
             loss, gradient = sum(losses), sum(gradients)
             curvature = products.triangle(np.vstack(curvatures)) if rooted else sum(curvatures)
-        return _Sums(defined(loss), gradient, curvature)
+        return Sums(defined(loss), gradient, curvature)
 
     def _block_sums(
         self, point: Array, order: Order, rooted: bool, jacobians: dict[int, Array] | None = None
-    ) -> _Sums:
+    ) -> Sums:
         values = [p.block(point) if isinstance(p, Linear) else p(point) for p in self.predictors]
         terms = self.family.terms(values, order)
         jacobians = (jacobians or self._jacobians(point)) if order else {}
@@ -336,27 +330,9 @@ class Regression:
             return sums._replace(curvature=sums.curvature + (own + own.T) / 2)
         return sums
 
-    def _sums(self, terms: Terms, jacobians: dict[int, Array], order: Order, rooted: bool) -> _Sums:
-        rows, gradient = len(terms.losses), np.zeros(self.size)
-        columns = {j: self.predictors[j].columns for j in jacobians}
-        for j, jacobian in jacobians.items():
-            gradient[columns[j]] += products.summed(terms.slopes[j], jacobian, rows)
-        curvature = np.zeros((self.size * (order > Order.SLOPES and not rooted), self.size))
-        if rooted:
-            roots = ((j, products.root(jacobians[j], terms.weights[j], rows)) for j in jacobians)
-            curvature = np.vstack(
-                [curvature, *(widened(r, columns[j], self.size) for j, r in roots)]
-            )
-        elif order > Order.SLOPES:
-            for j, m in combinations_with_replacement(jacobians, 2):
-                if j != m and (j, m) not in terms.cross:
-                    continue
-                weights = terms.weights[j] if j == m else terms.cross[j, m]
-                block = products.cross_product(jacobians[j], weights, jacobians[m], rows)
-                curvature[columns[j][:, None], columns[m]] += block
-                if j != m:
-                    curvature[columns[m][:, None], columns[j]] += block.T
-        return _Sums(terms.losses.sum(), gradient, curvature)
+    def _sums(self, terms: Terms, jacobians: dict[int, Array], order: Order, rooted: bool) -> Sums:
+        columns = [predictor.columns for predictor in self.predictors]
+        return products.sums(terms, jacobians, columns, self.size, order, rooted)
 
     def _of_predictors(self, point: Array, terms: Terms, directions: Array | None) -> Array:
         """Σ_j Σ_i s_ij ∇²η_ij, or its product with some directions."""

@@ -19,7 +19,8 @@ from pm_mle.model.binding import row_counts
 from pm_mle.model.densities import log_densities
 from pm_mle.model.latent.marginal import Hierarchy
 from pm_mle.model.laws import Laws
-from pm_mle.model.observations import Observations, read_observations
+from pm_mle.model.matching import read_observations
+from pm_mle.model.observations import Observations
 from pm_mle.model.parameters.coordinates import Coordinates
 from pm_mle.model.parameters.own_scales import enters_as_coefficient, own_scales
 from pm_mle.model.roles import Roles

@@ -20,7 +20,7 @@ from pm_mle.model.binding import kept_rows_of, likelihood_graphs, reader, with_r
 from pm_mle.model.latent.detection import find_latent
 from pm_mle.model.latent.marginal import MAX_QUADRATURE_POINTS, read_marginal
 from pm_mle.model.latent.standardised import standardise
-from pm_mle.model.observations import read_observations
+from pm_mle.model.matching import read_observations
 from pm_mle.model.ownership import with_own_arrays
 from pm_mle.model.parameters.coordinates import Coordinates, build_coordinates
 from pm_mle.model.parameters.initial import label_parameters, starting_values

@@ -1,4 +1,6 @@
-"""The full Hessian of an objective whose own curvature is approximate."""
+"""Hessians by differences of a gradient."""
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -74,3 +76,39 @@ def full_curvature(
     if values[0] > 0:
         return Curvature(root=np.vstack([np.sqrt(values)[:, None] * rows, held]))
     return Curvature(rows.T @ (values[:, None] * rows) + held.T @ held)
+
+
+def hessian_column(
+    gradient: Callable[[Array], tuple[float, Array]],
+    box: Box,
+    point: Array,
+    here: Array,
+    basis: Array,
+    index: int,
+    *,
+    error: float,
+    fraction: float,
+    central: bool,
+) -> tuple[Array, float | None]:
+    """One column of the Hessian in a basis, where no curvature is known to choose its step by.
+
+    The step is a ``fraction`` of the standard error along that direction, of which ``error`` is a
+    guess. Each difference improves the guess, until the two agree within a factor of 20. The second
+    result is that error, or None if they never did. ``here`` is the gradient at the point.
+    """
+    for _ in range(4):
+        width = max(fraction * error, 1e-11 * abs(point[index]))
+        width = min(width, (box.upper[index] - box.lower[index]) / 100)
+        shift, ends = width * basis[:, index], list[tuple[Array, Array]]()
+        for side in (point + shift, point - shift):
+            if len(ends) <= central and (box.clip(side) == side).all():
+                value, slope = gradient(side)
+                ends += [(side, slope)] * bool(np.isfinite(value))
+        (far, up), (near, down) = (*ends, (point, here), (point, here))[:2]
+        column = (up - down) @ basis / ((far - near) @ shift / (shift @ shift) * width)
+        if not 0 < abs(column[index]) < np.inf:
+            break
+        used, error = error, float(np.clip(abs(column[index]) ** -0.5, error / 1e4, error * 1e4))
+        if 0.05 < used / error < 20:
+            return column, error
+    return column, None

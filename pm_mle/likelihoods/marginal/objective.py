@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,15 @@ from pm_mle.core.memo import LastCall
 from pm_mle.likelihoods.marginal.conditional import EFFECT_STEP, Affine, AffineRows, Conditional
 from pm_mle.likelihoods.marginal.integral import Factoriser, Laplace, NoMode, Quadrature
 from pm_mle.likelihoods.products import cross_product
-from pm_mle.solver import Box, Curvature, Objective, Quadratic, Rebased, full_curvature
+from pm_mle.solver import (
+    Box,
+    Curvature,
+    Objective,
+    Quadratic,
+    Rebased,
+    full_curvature,
+    hessian_column,
+)
 
 # Steps for differencing the gradient, in standard errors: forward, and central.
 _FORWARD, _CENTRAL = 3e-6, 1e-4
@@ -228,29 +237,25 @@ class Marginal:
         if self._basis is not None:
             basis, fraction, central = self._basis.directions, self._basis.step, True
         error = self._errors.get(index, abs(point[index]) or 1.0)
-        for _ in range(4):
-            width = max(fraction * error, 1e-11 * abs(point[index]))
-            width = min(width, (box.upper[index] - box.lower[index]) / 100)
-            shift = width * basis[:, index]
-            sides = [
-                side for side in (point + shift, point - shift) if (box.clip(side) == side).all()
-            ]
-            far, near = (*sides[: 1 + central], point)[:2]
-            change = self.gradient(far)[1] - (here if near is point else self.gradient(near)[1])
-            column = change @ basis / ((far - near) @ shift / (shift @ shift) * width)
-            if not 0 < abs(column[index]) < np.inf:
-                break
-            used, error = (
-                error,
-                float(np.clip(abs(column[index]) ** -0.5, error / 1e4, error * 1e4)),
-            )
-            if 0.05 < used / error < 20:
-                self._errors[index] = error
-                break
-        return np.asarray(column)
+        column, found = hessian_column(
+            self.gradient,
+            box,
+            point,
+            here,
+            basis,
+            index,
+            error=error,
+            fraction=fraction,
+            central=central,
+        )
+        if found is not None:
+            self._errors[index] = found
+        return column
 
     def information(self, point: Array, local: Quadratic) -> Curvature:
         """The observed information."""
         if local.exact or not local.finite:
             return local.curvature
-        return full_curvature(self, self._box, point, local) or local.curvature
+        # The expansion is one small step behind the point, which a forward difference would magnify.
+        here = replace(local, gradient=self.gradient(point)[1])
+        return full_curvature(self, self._box, point, here) or local.curvature

@@ -25,13 +25,8 @@ from pm_mle.model.densities import log_densities
 from pm_mle.model.latent.sparsity import read_slots
 from pm_mle.model.latent.standardised import Standardised
 from pm_mle.model.laws import response_values
-from pm_mle.model.observations import (
-    Observations,
-    context_of,
-    drawn,
-    read_observations,
-    weighted_terms,
-)
+from pm_mle.model.matching import context_of, read_observations, weighted_terms
+from pm_mle.model.observations import Observations, drawn
 from pm_mle.model.roles import Roles
 from pm_mle.model.weights import Weights
 

@@ -256,6 +256,6 @@ class Marginal:
         """The observed information."""
         if local.exact or not local.finite:
             return local.curvature
-        # The expansion is one small step behind the point, which a forward difference would magnify.
+        # The expansion is one small step behind, which a forward difference would magnify.
         here = replace(local, gradient=self.gradient(point)[1])
         return full_curvature(self, self._box, point, here) or local.curvature

@@ -21,7 +21,7 @@ from pm_mle.inference.covariance.choice import check_request, with_covariance
 from pm_mle.inference.covariance.sandwich import single_cluster
 from pm_mle.inference.influence.influential import influential_rows
 from pm_mle.model.reading import read_problem
-from pm_mle.model.stand_in import is_stand_in
+from pm_mle.model.subsample_model import holds_subsample
 from pm_mle.model.weights import Weighting
 from pm_mle.result import Fit
 
@@ -159,7 +159,7 @@ def pose(
 ) -> Target:
     """What `fit` maximises, given its arguments."""
     arguments: dict[str, Any] = reading_arguments(options) | {"weighting": weighting}
-    if is_dask_frame(data) or (data is None and is_stand_in(model)):
+    if is_dask_frame(data) or (data is None and holds_subsample(model)):
         problem = read_partitioned(model, data, **arguments)
     else:
         problem = read_problem(model, data=data, **arguments)

@@ -239,7 +239,7 @@ class Function:
         examples = self.inputs.examples() | {w: np.zeros(w.type.shape) for w in weights}
         return None if gradients is None else Program(examples, gradients, self.data, sketch=True)
 
-    def pullback(self, point: Array, weights: Array) -> Array:
+    def vjp(self, point: Array, weights: Array) -> Array:
         """``weights @ jacobian``, in one reverse pass."""
         if (reverse := self._reverse) is not None:
             parts = np.split(

@@ -21,7 +21,7 @@ class AtDraws:
         self.model = model = shallow_copy(model)
         self._observations = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
         self.data = shared_values([*model.named_vars.values(), *self._observations.values()])
-        self._stand_ins = {rv: placeholder(rv) for rv in model.free_RVs}
+        self._symbols = {rv: placeholder(rv) for rv in model.free_RVs}
         self._draws = [widen(np.array(draws[rv.name])) for rv in model.free_RVs]
         self.shape = self._draws[0].shape[:2]
 
@@ -29,13 +29,13 @@ class AtDraws:
         draws = [values[chosen] for values in self._draws]
         leading = draws[0].shape[:2]
         flat = [values.reshape(-1, *values.shape[2:]) for values in draws]
-        examples = dict(zip(self._stand_ins.values(), (v[0, ...] for v in flat), strict=True))
+        examples = dict(zip(self._symbols.values(), (v[0, ...] for v in flat), strict=True))
         found = run_many(Program(examples, graphs, self.data), flat)
         return [values.reshape(*leading, *values.shape[1:]) for values in found]
 
     def values(self, expressions: Sequence[Any]) -> list[Array]:
         """Expressions in the model's variables, such as its Deterministics."""
-        return self._evaluate(substitute(expressions, self._stand_ins | self._observations))
+        return self._evaluate(substitute(expressions, self._symbols | self._observations))
 
     def _log_densities(self, terms: Sequence[Any], jacobian: bool) -> list[Any]:
         model = self.model
@@ -45,7 +45,7 @@ class AtDraws:
             else transform.forward(rv, *rv.owner.inputs)
             for rv in model.free_RVs
         ]
-        values = substitute(unconstrained, self._stand_ins | self._observations)
+        values = substitute(unconstrained, self._symbols | self._observations)
         with without_compiler():
             densities = model.logp(list(terms), jacobian=jacobian, sum=False)
             graphs = substitute(densities, dict(zip(model.value_vars, values, strict=True)))

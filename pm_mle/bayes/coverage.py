@@ -139,8 +139,10 @@ def _missed_atoms(model: pm.Model) -> str:
     free = model.free_RVs
     for rv in free:
         parts = ancestors([rv], blockers=[other for other in free if other is not rv])
-        laws = (type(p.owner.op).__name__ for p in parts if p.owner and (p is rv or p not in free))
-        if "float" in rv.type.dtype and any(map(_ATOMS.search, laws)):
+        distributions = (
+            type(p.owner.op).__name__ for p in parts if p.owner and (p is rv or p not in free)
+        )
+        if "float" in rv.type.dtype and any(map(_ATOMS.search, distributions)):
             return (
                 f"the draws miss the point mass that the prior of {rv.name!r} has. Use a prior "
                 "with none, such as pm.Truncated, or clip a wider variable in the model"

@@ -160,8 +160,10 @@ def _parabola(squares: Regression, centre: Array) -> Losses:
 
     def losses(points: Array) -> Array:
         steps = points - centre
-        bends = steps @ local.curvature.matrix * steps if root is None else (steps @ root.T) ** 2
-        return np.asarray(local.value + steps @ local.gradient + bends.sum(axis=1) / 2)
+        curvatures = (
+            steps @ local.curvature.matrix * steps if root is None else (steps @ root.T) ** 2
+        )
+        return np.asarray(local.value + steps @ local.gradient + curvatures.sum(axis=1) / 2)
 
     return losses
 

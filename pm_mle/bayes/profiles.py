@@ -1,6 +1,6 @@
 """The posterior's profile along one coordinate, from a peak to the end of the prior.
 
-At each point the other coordinates are at their best, so the walk follows a ridge that bends.
+At each point the other coordinates are at their best, so the walk follows a ridge that curvatures.
 Laplace's method over those others then gives the marginal density (Tierney and Kadane, 1986).
 """
 
@@ -94,7 +94,7 @@ class Profile:
         root, tangent = near.root, near.tangent
         if not self.smooth and root.size:
             root = root * np.nan_to_num(self.target.widths(found.point, root), posinf=1)
-        elif spectrum.firm.all():
+        elif spectrum.positive.all():
             root = spectrum.whitening
             tangent = held - root @ curvature.between(root, 1.0 * held)
         return _profile_point(found.point, found.value, slope, root, tangent, self.index)
@@ -137,8 +137,10 @@ class Profile:
     def _rough(self, one: ProfilePoint, other: ProfilePoint) -> bool:
         high, low = (one, other) if one.height > other.height else (other, one)
         step = low.point - high.point
-        bend = np.linalg.lstsq(high.root, step - step[self.index] * high.tangent)[0]
-        return bool(high.height - low.height > _MAX_CHANGE or np.linalg.norm(bend) > _MAX_BEND)
+        geodesic_gradient = np.linalg.lstsq(high.root, step - step[self.index] * high.tangent)[0]
+        return bool(
+            high.height - low.height > _MAX_CHANGE or np.linalg.norm(geodesic_gradient) > _MAX_BEND
+        )
 
     def split(self, gap: int) -> None:
         """Add a point in the middle of a gap."""

@@ -26,7 +26,7 @@ from pm_mle.model.copies import as_fitted
 from pm_mle.model.problem import Problem
 from pm_mle.model.reading import read_problem
 from pm_mle.model.roles import current_model
-from pm_mle.model.stand_in import ONLY_A_SAMPLE, is_stand_in
+from pm_mle.model.subsample_model import ONLY_A_SAMPLE, holds_subsample
 from pm_mle.result import Fit, estimate_of
 
 _LOG = logging.getLogger("pm_mle")
@@ -99,7 +99,7 @@ def sample(
         sampled = as_fitted(problem)
     else:
         sampled = current_model(model).root
-        if is_stand_in(sampled):
+        if holds_subsample(sampled):
             raise ModelError(ONLY_A_SAMPLE)
         problem = _readable(sampled)
     if problem is not None:

@@ -30,9 +30,9 @@ MAX_POINTWISE = 50_000_000
 def values_per_draw(problem: Problem) -> int:
     """How many numbers one draw holds, Deterministics included."""
     roles, starts = problem.roles, problem.starts
-    stand_ins = {rv: placeholder(rv) for rv in starts}
-    graphs = substitute(roles.model.deterministics, stand_ins | roles.observations)
-    found = evaluate(graphs, problem.data, {stand_ins[rv]: start for rv, start in starts.items()})
+    symbols = {rv: placeholder(rv) for rv in starts}
+    graphs = substitute(roles.model.deterministics, symbols | roles.observations)
+    found = evaluate(graphs, problem.data, {symbols[rv]: start for rv, start in starts.items()})
     return sum(values.size for values in (*starts.values(), *found))
 
 

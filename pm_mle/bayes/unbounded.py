@@ -123,7 +123,7 @@ class _Opened:
 
     def quadratic(self, point: Array) -> Quadratic:
         inside, volume = self.opening.points(point)
-        slope, growth, bend = self.opening.slopes(point)
+        slope, growth, geodesic_gradient = self.opening.slopes(point)
         local = self.inner.quadratic(inside)
         own = local.curvature
         carried = (
@@ -131,7 +131,7 @@ class _Opened:
             if own.root is None
             else Curvature(root=own.root * slope)
         )
-        extra = np.maximum(local.gradient * slope * growth - bend, 0)
+        extra = np.maximum(local.gradient * slope * growth - geodesic_gradient, 0)
         return Quadratic(
             local.value - float(volume),
             local.gradient * slope - growth,
@@ -209,13 +209,13 @@ class Unbounded:
         if not (found.converged or cornered):
             return None
         spectrum = found.local.curvature.spectrum(everywhere.movable)
-        firm = spectrum.firm.all()
-        axes = spectrum.whitening if firm else np.eye(len(start))
+        positive = spectrum.positive.all()
+        axes = spectrum.whitening if positive else np.eye(len(start))
         widths = np.ones(len(start))
-        if self._has_corners or not firm:
+        if self._has_corners or not positive:
             widths = self.widths(found.point, axes)
         # Many a graph with corners has none near its peak, as the widths then show.
-        if firm and not (widths < _MISLEADING).any():
+        if positive and not (widths < _MISLEADING).any():
             return Peak(found.point, axes, found.value)
         if np.isinf(widths).any():
             return None

@@ -13,7 +13,7 @@ from pytensor.tensor import TensorVariable
 from pm_mle.builders.columns import Numbers, split_counts
 from pm_mle.builders.formula.arithmetic import split_formula
 from pm_mle.builders.formula.syntax import in_formula
-from pm_mle.builders.frames import stand_in_table
+from pm_mle.builders.frames import subsample_table
 from pm_mle.builders.means import ArithmeticMean, CallableMean, LinearMean, Mean
 from pm_mle.builders.priors import Priors, Typical
 from pm_mle.builders.recipe import TableRecipe
@@ -21,7 +21,7 @@ from pm_mle.core.errors import ArgumentError, DataError, FormulaError, listing
 from pm_mle.core.partitions import is_dask_frame
 from pm_mle.core.recipe import Call
 from pm_mle.families.base import Family
-from pm_mle.model.stand_in import StandIn, guard
+from pm_mle.model.subsample_model import SubsampleModel, guard
 from pm_mle.tables.table import Table
 
 
@@ -117,10 +117,10 @@ class Draft:
 
     def open(self) -> pm.Model:
         """A new model that holds the data."""
-        self._model = (pm.Model if self._frame is None else StandIn)(model=None)
+        self._model = (pm.Model if self._frame is None else SubsampleModel)(model=None)
         try:
             if self._frame is not None:
-                self.table = stand_in_table(self._frame, self.recipe, self._arguments["priors"])
+                self.table = subsample_table(self._frame, self.recipe, self._arguments["priors"])
                 self.recipe.frame = self._frame
             self.recipe.declare(self._model, self.table, self._dim)
         except DataError as error:

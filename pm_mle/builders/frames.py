@@ -11,13 +11,13 @@ from pm_mle.builders.groups.grouping import Grouping
 from pm_mle.builders.recipe import TableRecipe
 from pm_mle.builders.responses import Levels, Outcomes
 from pm_mle.core.errors import ArgumentError, FormulaError
-from pm_mle.distributed.subsample import survey
+from pm_mle.distributed.subsample import draw_subsample
 from pm_mle.tables.table import Table
 
 _ALL_KNOTS = ({"knots", "lower_bound", "upper_bound"}, {"knots", "Boundary.knots"})
 
 
-def stand_in_table(frame: Any, recipe: TableRecipe, priors: Any) -> Table:
+def subsample_table(frame: Any, recipe: TableRecipe, priors: Any) -> Table:
     """A sample that has every level of the frame, for a recipe that learns nothing else from it."""
     if priors == "weak":
         raise ArgumentError(
@@ -40,7 +40,7 @@ def stand_in_table(frame: Any, recipe: TableRecipe, priors: Any) -> Table:
                 _refuse_learning(variable)
                 if variable.function in {*AS_LEVELS, "cut", "ifelse"}:
                     derived.update(variable.columns)
-    return Table(survey(frame, recipe.columns, levels, derived))
+    return Table(draw_subsample(frame, recipe.columns, levels, derived))
 
 
 def _refuse_learning(variable: Variable) -> None:

@@ -13,7 +13,7 @@ from pm_mle.core.partitions import needs_all_rows, with_row_labels
 from pm_mle.core.tally import Tally
 from pm_mle.distributed.independence import require_sum_over_rows
 from pm_mle.distributed.shards import Blueprint, Shards, packed
-from pm_mle.distributed.subsample import projected, survey
+from pm_mle.distributed.subsample import draw_subsample, projected
 from pm_mle.likelihoods.one_scale import WithScale
 from pm_mle.likelihoods.regression import Regression
 from pm_mle.likelihoods.rows import Summed
@@ -28,7 +28,7 @@ from pm_mle.model.problem import Partitioning, Problem
 from pm_mle.model.reading import Template, is_current, own_data, read_template
 from pm_mle.model.roles import Roles, read_roles
 from pm_mle.model.scale_factor import LogFactor
-from pm_mle.model.stand_in import unguarded
+from pm_mle.model.subsample_model import unguarded
 from pm_mle.model.weights import Weighting
 
 
@@ -57,7 +57,7 @@ def read_partitioned(model: Any, frame: Any, **arguments: Any) -> Problem:
         arguments["weighting"] = _over_the_frame(weighting, frame, columns)
         others, table = (weighting.source,) * (weighting.source not in columns), None
     if table is None:
-        table = survey(frame, [*columns, *others], levels)
+        table = draw_subsample(frame, [*columns, *others], levels)
     try:
         sample, template = read_template(model, table, **arguments)
     except DataError as error:

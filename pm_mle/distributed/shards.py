@@ -18,7 +18,7 @@ from pm_mle.core.memo import Memo
 from pm_mle.core.partitions import Resident, is_dask_frame, over_partitions, with_row_labels
 from pm_mle.core.recipe import Rows
 from pm_mle.core.tally import Tally, digest, total
-from pm_mle.distributed.subsample import projected, survey
+from pm_mle.distributed.subsample import draw_subsample, projected
 from pm_mle.families.squares import Squares
 from pm_mle.likelihoods.protocol import Combine, Part
 from pm_mle.likelihoods.regression import Regression
@@ -260,7 +260,7 @@ class Shards:
 
     def sample(self, others: Sequence[str]) -> Any:
         """A few rows of the model's columns and some others, for which the frame is read again."""
-        return survey(self._frame, [*self._blueprint.read, *others], ())
+        return draw_subsample(self._frame, [*self._blueprint.read, *others], ())
 
     def check(self, work: Callable[[Problem], None]) -> None:
         """Read the frame again, and raise the first error that ``work`` finds in its rows."""

@@ -27,7 +27,7 @@ def projected(frame: "dd.DataFrame", columns: Collection[str]) -> "dd.DataFrame"
     return frame[[name for name in frame.columns if name in columns]]
 
 
-def survey(
+def draw_subsample(
     frame: "dd.DataFrame",
     columns: Sequence[str],
     levels: Collection[str],
@@ -45,7 +45,7 @@ def survey(
     quota = -(-SAMPLE_ROWS // frame.npartitions)
     showing = partial(_showing_levels, levels, derived)
     spread, rare, incomplete = zip(
-        *over_partitions(frame, partial(_surveyed, quota, showing)), strict=True
+        *over_partitions(frame, partial(_drawn, quota, showing)), strict=True
     )
     if not any(map(len, spread)):
         # Reading these says that there are no rows, or which columns leave none.
@@ -56,7 +56,7 @@ def survey(
     return rows[(np.arange(len(rows)) < count) | showing(rows)]
 
 
-def _surveyed(
+def _drawn(
     quota: int, showing: Callable[[pd.DataFrame], Array], partition: pd.DataFrame, place: int
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     complete = np.ones(len(partition), dtype=bool)

@@ -146,7 +146,7 @@ class Estimate:
         return (
             self
             if self.problem.partitioning is None
-            else replace(self, target=self.target.proposer)
+            else replace(self, target=self.target.on_subsample)
         )
 
     @cached_property
@@ -262,7 +262,10 @@ def _with_sigma(target: Target, optimum: Optimum) -> Estimate:
     rows, box = scale.squares.count, coordinates.box
     squares = 2 * solution.value
     df = round(rows) - _rank(target, optimum)
-    exact = np.sqrt(squares) <= 8 * solution.local.blur(solution.point) and optimum.trouble is None
+    exact = (
+        np.sqrt(squares) <= 8 * solution.local.resolution(solution.point)
+        and optimum.trouble is None
+    )
     wanted = np.sqrt(scale.squares.unit(solution.value))
     point = with_factor(scale, box, solution.point, max(wanted, 1e-100))
     factor = scale.factor(point)

@@ -73,10 +73,12 @@ def examine(
     # On a ridge, the solver may have come to rest on a bound only by chance.
     if (slack := _slack_bounds(box, solution) & (curvature.norms > 0)).any():
         spectrum = curvature.spectrum(free | slack)
-        free = free | (slack & (np.linalg.norm(spectrum.vectors[:, ~spectrum.firm], axis=1) > 1e-6))
+        free = free | (
+            slack & (np.linalg.norm(spectrum.vectors[:, ~spectrum.positive], axis=1) > 1e-6)
+        )
     bound = box.movable & ~free
     spectrum = curvature.spectrum(free)
-    firm, idle = spectrum.firm, np.zeros_like(free)
+    positive, idle = spectrum.positive, np.zeros_like(free)
     probes = spectrum.whitening
     if sound is not None and not objective.convex:
         # For each other coordinate, the direction in which its own profile sets out.
@@ -89,19 +91,19 @@ def examine(
         alone = np.eye(len(free))[:, active] / curvature.norms[active]
         idle[active] = ~_confirmed(objective, box, solution, alone)
         spectrum = curvature.spectrum(free & ~idle)
-        firm = spectrum.firm
-        firm[firm] = _confirmed(objective, box, solution, spectrum.whitening)
-    whitening = spectrum.directions[:, firm] / np.sqrt(spectrum.values[firm])
-    flat = np.hstack([spectrum.vectors[:, ~firm], np.eye(len(free))[:, idle]])
-    tolerance = _tilt(spectrum, firm)
+        positive = spectrum.positive
+        positive[positive] = _confirmed(objective, box, solution, spectrum.whitening)
+    whitening = spectrum.directions[:, positive] / np.sqrt(spectrum.values[positive])
+    flat = np.hstack([spectrum.vectors[:, ~positive], np.eye(len(free))[:, idle]])
+    tolerance = _tilt(spectrum, positive)
     return Information(whitening, flat, spectrum.scale, tolerance, bound)
 
 
-def _tilt(spectrum: Spectrum, firm: Array) -> float:
+def _tilt(spectrum: Spectrum, positive: Array) -> float:
     """An eigenvector moves by about the perturbation over the gap to the other eigenvalues."""
     sizes = np.abs(spectrum.values) ** (0.5 if spectrum.rooted else 1)
-    error = max(sizes[~firm].max(initial=0), 10 * EPS)
-    return float(np.clip(100 * error / sizes[firm].min(initial=1), 1e-10, 1e-3))
+    error = max(sizes[~positive].max(initial=0), 10 * EPS)
+    return float(np.clip(100 * error / sizes[positive].min(initial=1), 1e-10, 1e-3))
 
 
 def _confirmed(objective: Objective, box: Box, solution: Solution, directions: Array) -> Array:

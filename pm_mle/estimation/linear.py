@@ -41,7 +41,7 @@ def solve_linear(target: Target) -> Optimum:
     if few.is_sparse and few is target.objective:
         return _solve_sparse(target, few)
     in_memory = few is target.objective
-    part = subsample_target(target) if in_memory else replace(target.proposer, objective=few)
+    part = subsample_target(target) if in_memory else replace(target.on_subsample, objective=few)
     tolerance = 0.0 if part is None else _SUBSAMPLE_TOLERANCE
     first = _from_start(part or target, _REGULAR_ITERATIONS, tolerance)
     certified = certifies(part or target, first, whole=part is None)
@@ -114,7 +114,7 @@ def _after_subsample(target: Target, part: Target, first: Solution, certified: b
     """Solve the whole table. The subsample only proposes, and the exact curvature decides."""
     few, spectrum = part.regression, first.local.curvature.spectrum(target.box.movable)
     assert few is not None
-    usable = first.converged and bool(spectrum.firm.all())
+    usable = first.converged and bool(spectrum.positive.all())
     if usable and not certified:
         # A subsample that is nearly separated has large errors, and would mislead.
         changes = few.take(slice(None, None, RUN)).changes(first.point, spectrum.whitening)

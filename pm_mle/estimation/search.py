@@ -51,7 +51,9 @@ def search(
     if starts is not None and starts > 1:
         points = [
             point
-            for _, point in islice(Restarts(target.proposer, rng).points(20 * starts), starts - 1)
+            for _, point in islice(
+                Restarts(target.on_subsample, rng).points(20 * starts), starts - 1
+            )
         ]
         tasks = list(zip(points, rng.spawn(len(points)), strict=True))
         executor = None if target.problem.partitioning else executor
@@ -116,9 +118,9 @@ def _first(target: Target, rng: np.random.Generator) -> Array:
     if target.problem.partitioning is None:
         return target.start if target.is_wide else first_start(target)
     few = (
-        target.proposer
+        target.on_subsample
         if target.structure is None
-        else replace(target.proposer, objective=target.structure)
+        else replace(target.on_subsample, objective=target.structure)
     )
     proposal = search(few, None, rng, progressbar=False)
     if proposal.trouble is not None:
@@ -129,7 +131,7 @@ def _first(target: Target, rng: np.random.Generator) -> Array:
 def _from_start(target: Target, task: tuple[Array, np.random.Generator]) -> Optimum:
     """One attempt, whose result does not depend on where it runs, and holds no rows."""
     found = attempt(replace(target, objective=_afresh(target.objective)), *task)
-    local = replace(found.solution.local, bend=None)
+    local = replace(found.solution.local, geodesic_gradient=None)
     return replace(found, solution=replace(found.solution, local=local))
 
 
@@ -159,7 +161,7 @@ def _recover(target: Target, first: Optimum, rng: np.random.Generator) -> list[O
     if target.width > WIDE and not invalid:
         return []
     screened = int(np.clip(RECOVERY_BUDGET / 4 / target.iteration_cost, 12, _SCREENED))
-    points = sorted(Restarts(target.proposer, rng).points(screened), key=lambda pair: pair[0])
+    points = sorted(Restarts(target.on_subsample, rng).points(screened), key=lambda pair: pair[0])
     # The best few may all lie in one basin, so every other try comes from further down the list.
     half = min(_MAX_RESTARTS, len(points)) // 2
     further = np.linspace(half, 0.7 * len(points), half).astype(int)

@@ -70,7 +70,7 @@ class Target:
         return self.width > WIDE and not (self.structure and self.structure.has_linear_f)
 
     @cached_property
-    def proposer(self) -> "Target":
+    def on_subsample(self) -> "Target":
         """The target that proposes starts: this one, or for partitioned rows that of a sample."""
         if (partitioning := self.problem.partitioning) is None:
             return self
@@ -98,7 +98,7 @@ class Target:
 
     @cached_property
     def evaluation_cost(self) -> float:
-        observations, few = self.problem.observations, self.proposer.problem.observations
+        observations, few = self.problem.observations, self.on_subsample.problem.observations
         work = sum(function.work for function in few.functions)
         if isinstance(marginal := observations.likelihood, Marginal):
             # Finding the effects' mode takes several passes, unless the model is Gaussian.
@@ -113,7 +113,7 @@ class Target:
     @cached_property
     def iteration_cost(self) -> float:
         observations, width = self.problem.observations, self.width
-        passes = 3 + width * (0.3 if self.proposer.problem.observations.regression else 2)
+        passes = 3 + width * (0.3 if self.on_subsample.problem.observations.regression else 2)
         return (
             passes * self.evaluation_cost + 4e-11 * observations.count * width**2 + 1e-9 * width**3
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -163,11 +163,20 @@ class Family:
         """The rows' terms, with their censoring and their weights."""
         order = min(order, Order.OBSERVED) if self.is_censored else order
         terms = self.density(predictors, order)
-        for side in (-1, 1) if self.is_censored else ():
-            if (beyond := self.censoring == side).any():
-                tail = self.tail(predictors, order, upper=side > 0)
-                terms = combined(partial(_either, beyond), tail, terms)
+        for upper, rows, family in self._tails if self.is_censored else ():
+            own = [v if v.shape[-1] == 1 else v[..., rows] for v in predictors]
+            tail = family.tail(own, order, upper=upper)
+            shape = np.broadcast_shapes(self.response.shape, *map(np.shape, predictors))
+            beyond = family.censoring == (1 if upper else -1)
+            terms = combined(partial(_placed, shape, rows, beyond), tail, terms)
         return terms if self.weights is None else terms.times(self.weights)
+
+    @cached_property
+    def _tails(self) -> list[tuple[bool, Array, Self]]:
+        """For each side, the rows that are censored on it in any response, and their family."""
+        sides = np.atleast_2d(self.censoring)
+        found = ((side > 0, np.flatnonzero((sides == side).any(axis=0))) for side in (-1, 1))
+        return [(upper, rows, self.take(rows)) for upper, rows in found if len(rows)]
 
     def weight_slopes(self, predictors: Predictors, terms: Terms) -> list[Array]:
         """∂³ℓ/∂f²∂η_j for each predictor, which the gradient of Laplace's approximation needs."""
@@ -227,7 +236,7 @@ class Family:
     def take(self, rows: Array | slice) -> Self:
         """The family of some of the rows, which may repeat."""
         fields = ((name, getattr(self, name)) for name in self.__dataclass_fields__)
-        return replace(self, **{n: v[rows] for n, v in fields if isinstance(v, np.ndarray)})
+        return replace(self, **{n: v[..., rows] for n, v in fields if isinstance(v, np.ndarray)})
 
     def weighted(self, factors: Array) -> Self:
         return replace(self, weights=factors if self.weights is None else factors * self.weights)
@@ -243,7 +252,7 @@ class Family:
     def is_censored(self) -> bool:
         return self.lower is not None or self.upper is not None
 
-    @property
+    @cached_property
     def censoring(self) -> Array:
         """For each row, -1 if it is censored on the left, 1 if on the right, and otherwise 0."""
         sides = np.zeros(self.response.shape)
@@ -414,8 +423,11 @@ class Family:
         raise NotImplementedError
 
 
-def _either(chosen: Array, yes: Array, no: Array) -> Array:
-    return np.where(chosen, yes, no)
+def _placed(shape: tuple[int, ...], rows: Array, chosen: Array, some: Array, whole: Array) -> Array:
+    """Values for all rows, with those of some rows in their place where they are chosen."""
+    whole = np.array(np.broadcast_to(whole, shape))
+    whole[..., rows] = np.where(chosen, some, whole[..., rows])
+    return whole
 
 
 def pearson_scatter(family: Family, excess: Array, variance: Array, fourth: Array) -> Scatter:

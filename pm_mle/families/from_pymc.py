@@ -192,11 +192,11 @@ class _Cut:
         """A graph for one row. If its last axis is over a mixture's parts, that of one part."""
         if (graph, part) not in self._written:
             if graph not in self._known:
-                self._survey(graph)
+                self._classify(graph)
             self._written[graph, part] = self._write(graph, part)
         return self._written[graph, part]
 
-    def _survey(self, graph: TensorVariable) -> None:
+    def _classify(self, graph: TensorVariable) -> None:
         nodes = list(toposort([graph], blockers=self._known))
         for node in nodes:
             self._known.update(node.outputs)

@@ -10,7 +10,7 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.prediction.linked import fitted_family
-from pm_mle.model.laws import Responses, tanh_sinh, too_many_outcomes
+from pm_mle.model.distributions import Responses, tanh_sinh, too_many_outcomes
 
 # Values of the responses, each with a weight for each row.
 type Outcomes = Iterator[tuple[Responses, Array]]
@@ -24,7 +24,7 @@ def outcomes(estimate: Estimate, name: str) -> Iterator[tuple[Array, Array]]:
     """Values of a variable and their weights, which sum to an expectation for each row."""
     fitted = fitted_family(estimate)
     if fitted is None or fitted[0].is_censored:
-        yield from estimate.problem.laws.outcomes(name, estimate.point)
+        yield from estimate.problem.distributions.outcomes(name, estimate.point)
         return
     family, predictors = fitted
     law, rows = family.law(predictors), len(family.response)
@@ -43,7 +43,7 @@ def outcomes(estimate: Estimate, name: str) -> Iterator[tuple[Array, Array]]:
 def scores_of(estimate: Estimate, responses: Responses, directions: Array) -> Array:
     """Each row's score along some directions, had it had other responses and counted once."""
     if (regression := estimate.problem.observations.regression) is None:
-        return estimate.problem.laws.terms(responses).jacobian(estimate.point, directions)
+        return estimate.problem.distributions.terms(responses).jacobian(estimate.point, directions)
     (values,) = responses.values()
     family = replace(regression.family, response=np.ravel(values).astype(float), weights=None)
     return replace(regression, family=family).scores(estimate.point, directions)
@@ -55,13 +55,13 @@ def expectation(estimate: Estimate, total: Callable[[Outcomes], Array]) -> Array
     The sum is exact if there is one variable, discrete or with a quantile function. Otherwise it
     is over seeded simulations.
     """
-    laws, point = estimate.problem.laws, estimate.point
-    if len(laws.responses) == 1:
-        (name,) = laws.responses
+    distributions, point = estimate.problem.distributions, estimate.point
+    if len(distributions.responses) == 1:
+        (name,) = distributions.responses
         with suppress(ModelError):
             return total(({name: values}, mass) for values, mass in outcomes(estimate, name))
     rng, weight = np.random.default_rng(0), np.full(1, 1 / _DRAWS)
-    return total((laws.draw(point, rng), weight) for _ in range(_DRAWS))
+    return total((distributions.draw(point, rng), weight) for _ in range(_DRAWS))
 
 
 def variances(estimate: Estimate, means: Array) -> Array:
@@ -89,9 +89,11 @@ def exponential_family_variances(
     ``slopes`` are the means' derivatives along directions that hold any dispersion. In such a
     model, and in no other, the score of a row is linear in its response: (y - μ) μ' / V.
     """
-    laws = estimate.problem.laws
-    ((name, observed),) = laws.responses.items()
-    steps = np.ones(observed.size) if laws.is_discrete(name) else np.abs(observed.ravel()) / 4
+    distributions = estimate.problem.distributions
+    ((name, observed),) = distributions.responses.items()
+    steps = (
+        np.ones(observed.size) if distributions.is_discrete(name) else np.abs(observed.ravel()) / 4
+    )
     scores = [
         scores_of(estimate, {name: observed.ravel() + count * steps}, directions)
         for count in range(3)

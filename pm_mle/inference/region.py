@@ -14,7 +14,7 @@ from scipy import special
 from pm_mle.core.arrays import Array, widened
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.estimation.target import Target
-from pm_mle.inference.profile.ridge import Ridge, Station
+from pm_mle.inference.profile.ridge import ProfilePoint, Ridge
 from pm_mle.inference.profile.walk import Walk
 from pm_mle.inference.quantities import Quantity
 from pm_mle.likelihoods.predictors import Selection
@@ -99,7 +99,7 @@ class WaldRegion:
         along = element.jacobian(self._point)[0] @ self._spread[element.columns]
         error = float(np.linalg.norm(along))
         tangent = self._spread @ along / error**2 * self._target.box.movable
-        base = Station(float(element(self._point)[0]), 0.0, 0.0, self._point, tangent)
+        base = ProfilePoint(float(element(self._point)[0]), 0.0, 0.0, self._point, tangent)
         return Ridge(
             self._target, element, 0.0, 1.0, error, base, (-np.inf, np.inf), False, 0.0, ()
         )
@@ -112,27 +112,27 @@ class WaldRegion:
     def statistic(self, index: int, null: float) -> float:
         """The distance to where one element is ``null``, with the sign of its excess over that."""
         ridge = self._ridge(index)
-        station, excess = ridge.base, ridge.base.value - null
+        node, excess = ridge.base, ridge.base.value - null
         if abs(excess) < _CLOSE * ridge.scale:
-            return self._exact(ridge, station, null) if self._only_sigma else excess / ridge.scale
+            return self._exact(ridge, node, null) if self._only_sigma else excess / ridge.scale
         for _ in range(_APPROACHES):
-            if (found := ridge.at(null, station, 1e-12)) is None or not found[0].root:
+            if (found := ridge.at(null, node, 1e-12)) is None or not found[0].root:
                 break
-            station = found[0]
-            left = (null - station.value) * station.slope / station.root
+            node = found[0]
+            left = (null - node.value) * node.slope / node.root
             if abs(left) < _CLOSE and self._only_sigma:
-                return self._exact(ridge, station, null)
+                return self._exact(ridge, node, null)
             if abs(left) < _CLOSE:
-                return float(np.copysign(station.root + left, excess))
+                return float(np.copysign(node.root + left, excess))
         return np.nan
 
-    def _exact(self, ridge: Ridge, near: Station, null: float) -> float:
+    def _exact(self, ridge: Ridge, near: ProfilePoint, null: float) -> float:
         """For a function of σ alone, the t whose tail area is that of RSS/σ² under χ²."""
         scale, df = self._estimate.target.one_scale, self._estimate.df
         assert scale is not None
         at_null, here, higher = (
-            scale.factor(station.point + station.tangent * change)
-            for station, change in (
+            scale.factor(node.point + node.tangent * change)
+            for node, change in (
                 (near, null - near.value),
                 (ridge.base, 0),
                 (ridge.base, _CLOSE * ridge.scale),

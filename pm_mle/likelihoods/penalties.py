@@ -67,10 +67,10 @@ class _Penalty:
 
 
 @dataclass(frozen=True)
-class Tether(_Penalty):
+class LogDistancePenalty(_Penalty):
     """A pull towards ``anchor`` that grows only as the squared logarithm of the distance.
 
-    So ``scale`` hardly matters, and a weak tether holds only what the likelihood does not.
+    So ``scale`` hardly matters, and a weak penalty holds only what the likelihood does not.
     """
 
     anchor: Array

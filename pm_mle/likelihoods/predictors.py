@@ -28,7 +28,7 @@ class Differentiable(Protocol):
     def jacobian(self, point: Array) -> Array:
         """Derivatives, with a row for each output and a column for each of ``columns``."""
 
-    def pullback(self, point: Array, weights: Array) -> Array:
+    def vjp(self, point: Array, weights: Array) -> Array:
         """``weights @ jacobian``."""
 
 
@@ -62,7 +62,7 @@ class Linear:
         design: Array = self.design
         return design
 
-    def pullback(self, point: Array, weights: Array) -> Array:
+    def vjp(self, point: Array, weights: Array) -> Array:
         return np.asarray(weights @ self.design)
 
     def take(self, rows: Array | slice) -> Self:
@@ -102,7 +102,7 @@ class Shared:
     def jacobian(self, point: Array) -> Array:
         return self.single.jacobian(point)
 
-    def pullback(self, point: Array, weights: Array) -> Array:
+    def vjp(self, point: Array, weights: Array) -> Array:
         return np.asarray(weights.sum() * self.jacobian(point)[0])
 
     def hessian(self, point: Array, weights: Array, directions: Array | None) -> Array:
@@ -140,8 +140,8 @@ class Selection:
         count = len(self.whole(point))
         return np.bincount(np.arange(count)[self.rows], weights, count)
 
-    def pullback(self, point: Array, weights: Array) -> Array:
-        return self.whole.pullback(point, self._spread(point, weights))
+    def vjp(self, point: Array, weights: Array) -> Array:
+        return self.whole.vjp(point, self._spread(point, weights))
 
     def hessian(self, point: Array, weights: Array, directions: Array | None) -> Array:
         whole: Any = self.whole

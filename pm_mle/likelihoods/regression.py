@@ -216,7 +216,7 @@ class Regression:
         terms, gradient = self.terms(point, Order.SLOPES), np.zeros(self.size)
         for j in self._moving:
             predictor, slope = self.predictors[j], np.broadcast_to(terms.slopes[j], self.rows)
-            gradient[predictor.columns] += predictor.pullback(point, slope)
+            gradient[predictor.columns] += predictor.vjp(point, slope)
         return defined(terms.losses.sum()), gradient
 
     def quadratic(self, point: Array, *, refine: bool = True, expected: bool = False) -> Quadratic:
@@ -231,10 +231,13 @@ class Regression:
             sums, curvature = self._curved_sweep(point, order, jacobians, refine, expected)
             if self.convex and self.least_squares and refine:
                 self._constant_curvature = curvature
-        bend: Callable[[Array], Array] | None = None
+        geodesic_gradient: Callable[[Array], Array] | None = None
         if approximate:
-            bend = partial(
-                self._bend, point, None if self._parts else self.values(point), jacobians
+            geodesic_gradient = partial(
+                self._geodesic_gradient,
+                point,
+                None if self._parts else self.values(point),
+                jacobians,
             )
         return Quadratic(
             sums.loss,
@@ -244,7 +247,7 @@ class Regression:
             unit=self.unit(sums.loss) if self.scoring else 1.0,
             rounding=self.family.rounding,
             exact=not approximate,
-            bend=bend,
+            geodesic_gradient=geodesic_gradient,
         )
 
     def information(self, point: Array, local: Quadratic) -> Curvature:
@@ -358,13 +361,17 @@ class Regression:
                 column[self.predictors[j].columns] += products.summed(slope, jacobian, self.rows)
         return found
 
-    def _bend(self, point: Array, values: list[Array] | None, jacobians: Any, step: Array) -> Array:
+    def _geodesic_gradient(
+        self, point: Array, values: list[Array] | None, jacobians: Any, step: Array
+    ) -> Array:
         """Jᵀ W (η(θ + δ) - η(θ) - Jδ): what a step's nonlinearity adds to the gradient."""
         if values is None:
             assert self._parts is not None
             return np.asarray(
                 self._parts.fold(
-                    lambda p: p._bend(point, p.values(point), p._jacobians(point), step)
+                    lambda p: p._geodesic_gradient(
+                        point, p.values(point), p._jacobians(point), step
+                    )
                 )
             )
         terms = self.family.terms(values, Order.EXPECTED if len(values) > 1 else Order.OBSERVED)

@@ -132,14 +132,14 @@ class Summed:
             unit=self.unit(value),
             rounding=self.rounding,
             exact=not approximate,
-            bend=partial(self._bend, point) if approximate else None,
+            geodesic_gradient=partial(self._geodesic_gradient, point) if approximate else None,
         )
 
     def product(self, point: Array, directions: Array) -> Array:
         return np.asarray(self.fold(operator.methodcaller("product", point, directions)))
 
-    def _bend(self, point: Array, step: Array) -> Array:
-        return np.asarray(self.fold(partial(_bend, point, step)))
+    def _geodesic_gradient(self, point: Array, step: Array) -> Array:
+        return np.asarray(self.fold(partial(_geodesic_gradient, point, step)))
 
     def information(self, point: Array, local: Quadratic) -> Curvature:
         if self.convex and self.subsample.least_squares:
@@ -203,6 +203,6 @@ def _expansion(
     return local.value, local.gradient, curvature
 
 
-def _bend(point: Array, step: Array, part: Part) -> Array:
-    bend = part.quadratic(point).bend
-    return np.zeros_like(point) if bend is None else bend(step)
+def _geodesic_gradient(point: Array, step: Array, part: Part) -> Array:
+    geodesic_gradient = part.quadratic(point).geodesic_gradient
+    return np.zeros_like(point) if geodesic_gradient is None else geodesic_gradient(step)

@@ -30,17 +30,17 @@ def log_densities(
     """
     model = roles.model
     needed = {source.owner for source in ancestors(terms)}
-    stand_ins = {rv: rv.type(name=rv.name) for rv in model.basic_RVs if rv.owner in needed}
+    symbols = {rv: rv.type(name=rv.name) for rv in model.basic_RVs if rv.owner in needed}
     try:
         with without_compiler():
-            densities = conditional_logp(stand_ins, warn_rvs=False)
+            densities = conditional_logp(symbols, warn_rvs=False)
     except (NotImplementedError, RuntimeError) as error:
         raise ModelError(f"PyMC cannot derive this model's log density: {error}") from error
     # A variable that the likelihood does not use may still shape a graph, as imputed rows do.
     values = {rv: pt.constant(start) for rv, start in starts.items()}
     values |= coordinates.naturals | dict(responses or roles.observations)
-    graphs = [densities[stand_ins[term]] if term in stand_ins else term for term in terms]
-    return substitute(graphs, values | {stand_in: values[rv] for rv, stand_in in stand_ins.items()})
+    graphs = [densities[symbols[term]] if term in symbols else term for term in terms]
+    return substitute(graphs, values | {symbol: values[rv] for rv, symbol in symbols.items()})
 
 
 def own_log_density(variable: TensorVariable, value: TensorVariable) -> TensorVariable | None:

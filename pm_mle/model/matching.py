@@ -9,7 +9,7 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from pm_mle.autodiff.analysis.structure import is_separable
+from pm_mle.autodiff.analysis.structure import is_scalar_multiple
 from pm_mle.autodiff.expressions import placeholder
 from pm_mle.autodiff.functions import Function
 from pm_mle.autodiff.log_density import LogDensity
@@ -255,7 +255,7 @@ class _Reader:
             return replace(found, likelihood=likelihood, description="Gaussian, known σ")
         coordinate = int(sigma.columns[0])
         alone = len(sigma.columns) == 1 and coordinate not in mean.columns
-        if not (alone and is_separable(sigma.program)):
+        if not (alone and is_scalar_multiple(sigma.program)):
             return replace(found, description="Gaussian, modelled σ")
         # Any point at which σ is positive shows the rows' relative sizes, which at 1 are weights.
         for guess in (1.0, start[coordinate], -1.0, 0.5, 2.0):

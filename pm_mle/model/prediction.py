@@ -29,8 +29,8 @@ from pm_mle.families.expectation import Expectation, uncensored
 from pm_mle.families.links import LINKS, Link
 from pm_mle.families.registry import display_name
 from pm_mle.model.binding import kept_rows_of, reader, with_rows
+from pm_mle.model.distributions import Sampler
 from pm_mle.model.latent.new_groups import Unseen, unseen_groups
-from pm_mle.model.laws import Sampler
 from pm_mle.model.observations import drawn
 from pm_mle.model.parameters.transforms import default_steps
 from pm_mle.model.problem import Problem

@@ -36,8 +36,8 @@ class Nonlinear:
     def jacobian(self, point: Array) -> Array:
         return self.function.jacobian(point)
 
-    def pullback(self, point: Array, weights: Array) -> Array:
-        return self.function.pullback(point, weights)
+    def vjp(self, point: Array, weights: Array) -> Array:
+        return self.function.vjp(point, weights)
 
     @cached_property
     def _weighted(self) -> tuple[LogDensity, TensorVariable]:

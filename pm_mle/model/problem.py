@@ -17,8 +17,8 @@ from pm_mle.core.recipe import Rows
 from pm_mle.core.tally import Tally
 from pm_mle.model.binding import row_counts
 from pm_mle.model.densities import log_densities
+from pm_mle.model.distributions import Distributions
 from pm_mle.model.latent.marginal import Hierarchy
-from pm_mle.model.laws import Laws
 from pm_mle.model.matching import read_observations
 from pm_mle.model.observations import Observations
 from pm_mle.model.parameters.coordinates import Coordinates
@@ -148,9 +148,9 @@ class Problem:
         return row_counts(self.roles, self.data)
 
     @cached_property
-    def laws(self) -> Laws:
+    def distributions(self) -> Distributions:
         self.require_independent_rows()
-        return Laws(self.roles, self.coordinates, self.starts, self.observations.responses)
+        return Distributions(self.roles, self.coordinates, self.starts, self.observations.responses)
 
     @cached_property
     def own_scales(self) -> Array:

@@ -26,7 +26,7 @@ from pm_mle.model.parameters.coordinates import Coordinates, build_coordinates
 from pm_mle.model.parameters.initial import label_parameters, starting_values
 from pm_mle.model.problem import Problem
 from pm_mle.model.roles import PotentialRoles, Roles, current_model, read_roles
-from pm_mle.model.stand_in import ONLY_A_SAMPLE, is_stand_in, unguarded
+from pm_mle.model.subsample_model import ONLY_A_SAMPLE, holds_subsample, unguarded
 from pm_mle.model.weights import Weighting, Weights
 
 
@@ -94,7 +94,7 @@ def read_template(
     latent = list(latent) if isinstance(latent, Iterator) else latent
     arguments = initvals, fixed, potentials, latent, quadrature_points
     if data is None:
-        if is_stand_in(model):
+        if holds_subsample(model):
             raise ModelError(ONLY_A_SAMPLE)
         return _read(model, None, *arguments, weighting)
     options = [plain(each) for each in arguments]

@@ -24,5 +24,5 @@ class LogFactor:
     def jacobian(self, point: Array) -> Array:
         return np.asarray(self.scale.sigma.jacobian(point)[:1] / self.scale.sigma(point)[0])
 
-    def pullback(self, point: Array, weights: Array) -> Array:
+    def vjp(self, point: Array, weights: Array) -> Array:
         return np.asarray(weights @ self.jacobian(point))

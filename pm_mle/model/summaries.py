@@ -85,13 +85,13 @@ class _Reader:
             return Outline(self._expressions, {}, {})
         graphs = _inlined(self._expressions)
         kinds = self._kinds(graphs)
-        stand_ins: dict[Variable, Variable] = {}
+        symbols: dict[Variable, Variable] = {}
         copies: dict[Variable, Variable] = {}
 
         def copy(variable: Variable, is_value: bool) -> Variable:
             kind = kinds.get(variable)
             if kind is _Kind.SUMMARY or (kind is _Kind.LENGTH and is_value):
-                return stand_ins.setdefault(variable, variable.type())
+                return symbols.setdefault(variable, variable.type())
             return copies.get(variable, variable)
 
         for node in toposort(graphs):
@@ -106,12 +106,12 @@ class _Reader:
         if any(isinstance(v.owner.op, _RANKING) for v in kinds if v.owner):
             rows = (v for v in kinds if kinds[v] is _Kind.ROWS)
             self._refuse_ranks(graphs, {copies.get(v, v): v for v in rows})
-        read = {*self._arrays, *self._lengths}.intersection(graph_inputs(stand_ins))
+        read = {*self._arrays, *self._lengths}.intersection(graph_inputs(symbols))
         shared = [v for v in read if isinstance(v, SharedVariable)]
         own = {v: type(v)(type=v.type, value=v.container.value, strict=True) for v in shared}
-        fitted = substitute(list(stand_ins), own)
+        fitted = substitute(list(symbols), own)
         data = {leaf_key(own[v]): leaf_value(v, self._data) for v in shared}
-        found = Outline(graphs, dict(zip(stand_ins.values(), fitted, strict=True)), data)
+        found = Outline(graphs, dict(zip(symbols.values(), fitted, strict=True)), data)
         self._require_reproduced(found)
         return found
 

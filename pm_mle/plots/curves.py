@@ -73,8 +73,8 @@ def trace(profiler: Profiler, index: int, ci_prob: float) -> Curve:
             found = [ridge.at(value, ridge.base, 1e-3) for value in values[::2]]
             ends = [pair[0] for pair in found if pair and pair[1]]
             if len(ends) == 2 and all(abs(end.root / reach - 1) < _PARABOLIC for end in ends):
-                stations = [ends[0], ridge.base, ends[1]]
-                return Curve.through(*np.array([(s.value, 2 * s.drop) for s in stations]).T)
+                nodes = [ends[0], ridge.base, ends[1]]
+                return Curve.through(*np.array([(s.value, 2 * s.drop) for s in nodes]).T)
     values, drops = np.reshape(profiler.curve(index, ci_prob), (-1, 2)).T
     return refined(profiler, index, Curve.through(values, 2 * drops))
 
@@ -89,11 +89,11 @@ def refined(profiler: Profiler, index: int, curve: Curve) -> Curve:
         if gaps.max() < _MAX_GAP:
             break
         middle = curve.values[gaps.argmax() :][:2].mean()
-        station, converged = ridge.at(middle, ridge.base, 1e-6) or (ridge.base, False)
+        node, converged = ridge.at(middle, ridge.base, 1e-6) or (ridge.base, False)
         if not converged:
             break
         curve = Curve.through(
-            np.r_[curve.values, station.value], np.r_[curve.deviances, 2 * station.drop]
+            np.r_[curve.values, node.value], np.r_[curve.deviances, 2 * node.drop]
         )
     if np.isnan(estimate):
         # One point of a ridge says nothing of its scale, so show a good stretch of it.

@@ -9,7 +9,7 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError, listing
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.profile.profiler import Profiler
-from pm_mle.inference.profile.ridge import Ridge, Station
+from pm_mle.inference.profile.ridge import ProfilePoint, Ridge
 from pm_mle.likelihoods.penalties import Penalised, Spring
 from pm_mle.plots.curves import HIGHER, Curve, extended, is_costly, trace
 
@@ -56,14 +56,14 @@ def profile_surface(
         for i, ridge in zip(pair, ridges, strict=True)
     ]
     outer = int(needs[1] > needs[0])
-    survey = _Survey(
+    draw_subsample = _Survey(
         ridges[outer],
         ridges[1 - outer],
         (curves[1 - outer].values[0], curves[1 - outer].values[-1]),
         1.1 * np.sqrt(joint_cutoff(estimate, ci_prob)),
         coarse=is_costly(estimate),
     )
-    along, across, deviances = survey.run(curves[outer])
+    along, across, deviances = draw_subsample.run(curves[outer])
     if deviances.min() < HIGHER:
         raise ModelError(
             "The likelihood has a higher maximum than this fit's, so its contours would mislead. "
@@ -114,30 +114,30 @@ class _Survey:
         centre, count = np.clip(self.outer.base.value, *ends), _FEW_STOPS if self.coarse else _STOPS
         return np.unique(np.linspace(centre, ends, count))
 
-    def _held(self, station: Station) -> Ridge:
-        """The inner parameter's ridge, with the outer one held at a station's value."""
+    def _held(self, node: ProfilePoint) -> Ridge:
+        """The inner parameter's ridge, with the outer one held at a node's value."""
         outer, target = self.outer, self.outer.target
         if isinstance(outer.quantity, int):
-            own = np.arange(len(station.point)) == outer.quantity
-            target = replace(target, box=target.box.pin(own, station.point))
+            own = np.arange(len(node.point)) == outer.quantity
+            target = replace(target, box=target.box.pin(own, node.point))
         elif outer.concentrated:
             raise ModelError(
                 "Both parameters are constrained by others, so neither can be held for a contour. "
                 "Choose another pair with var_names=."
             )
         else:
-            spring = Spring(outer.quantity, station.value, 1e-3 * outer.scale / np.sqrt(outer.unit))
+            spring = Spring(outer.quantity, node.value, 1e-3 * outer.scale / np.sqrt(outer.unit))
             target = replace(target, objective=Penalised(target.objective, spring))
         start = replace(
-            station, value=self.inner.value_at(station.point), slope=0.0, tangent=0 * station.point
+            node, value=self.inner.value_at(node.point), slope=0.0, tangent=0 * node.point
         )
         return replace(
             outer, target=target, quantity=self.inner.quantity, scale=self.inner.scale, base=start
         )
 
-    def _cut(self, station: Station) -> tuple[float, Array, Array] | None:
+    def _cut(self, node: ProfilePoint) -> tuple[float, Array, Array] | None:
         """The lowest deviance at a stop, and inner values with the root of the rise at each."""
-        ridge = self._held(station)
+        ridge = self._held(node)
         # The window holds the region, and a margin keeps the ends of the cuts smooth.
         margin = 0.5 * (self.window[1] - self.window[0])
         edges = np.clip([self.window[0] - margin, self.window[1] + margin], *self.inner.limits)
@@ -153,7 +153,7 @@ class _Survey:
             np.r_[left_roots[::-1], right_roots[1:]],
         )
 
-    def _side(self, ridge: Ridge, start: Station, edge: float) -> tuple[Array, Array]:
+    def _side(self, ridge: Ridge, start: ProfilePoint, edge: float) -> tuple[Array, Array]:
         direction, room = np.sign(edge - start.value), abs(edge - start.value)
         rise = self.height / (1 if self.coarse else 3)
         distances, roots, near, step = [0.0], [0.0], start, 0.5 * rise * ridge.scale

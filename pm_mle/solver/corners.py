@@ -90,7 +90,7 @@ def _metric(local: Quadratic, box: Box, scale: Array) -> Array:
     Where the curvature is zero or negative, its magnitude is used, and at least 1 on ``scale``.
     """
     spectrum = local.curvature.spectrum(box.movable, np.maximum(local.curvature.norms, scale))
-    values = np.where(spectrum.firm, spectrum.values, np.maximum(np.abs(spectrum.values), 1))
+    values = np.where(spectrum.positive, spectrum.values, np.maximum(np.abs(spectrum.values), 1))
     return np.asarray(spectrum.directions / np.sqrt(values))
 
 
@@ -116,13 +116,13 @@ def _step(
     # Carry each cut over its offset d with the curvature H, so that smooth bending is not taken for
     # a corner: its slope becomes g + Hd, and its value f + gᵀd + dᵀHd / 2.
     offsets = point - places
-    bends = offsets @ local.curvature.matrix
-    misfit = local.value - values - np.einsum("ij,ij->i", gradients + bends / 2, offsets)
+    curvatures = offsets @ local.curvature.matrix
+    misfit = local.value - values - np.einsum("ij,ij->i", gradients + curvatures / 2, offsets)
     distances = np.square(np.linalg.lstsq(whitening[box.movable], offsets.T[box.movable])[0]).sum(
         axis=0
     )
     errors = np.maximum(np.abs(misfit), _LOCALITY * distances) / local.unit
-    planes = (gradients + bends) @ whitening / np.sqrt(local.unit)
+    planes = (gradients + curvatures) @ whitening / np.sqrt(local.unit)
     walls = np.vstack([whitening, -whitening]) * np.sqrt(local.unit)
     limits = np.concatenate([box.lower - point, point - box.upper])
     sizes = np.linalg.norm(walls, axis=1)

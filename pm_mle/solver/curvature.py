@@ -40,7 +40,7 @@ class Spectrum:
     rooted: bool = False
 
     @property
-    def firm(self) -> Array:
+    def positive(self) -> Array:
         """Which eigenvalues are positive beyond rounding error."""
         return self.values > self.floor
 
@@ -51,8 +51,8 @@ class Spectrum:
 
     @property
     def whitening(self) -> Array:
-        """W = D⁻¹V / √Λ over the firm eigenvalues, so WᵀHW = I and WWᵀ is a generalised inverse."""
-        return np.asarray(self.directions[:, self.firm] / np.sqrt(self.values[self.firm]))
+        """W = D⁻¹V / √Λ for the positive Λ, so that WᵀHW = I and WWᵀ is a generalised inverse."""
+        return np.asarray(self.directions[:, self.positive] / np.sqrt(self.values[self.positive]))
 
     def components(self, gradient: Array) -> Array:
         """The slope along each of ``directions``: VᵀD⁻¹g for the gradient g."""

@@ -35,7 +35,7 @@ def whitened_hessian(
     leaves the box, or where the objective is far from smooth.
     """
     # A step of 1e5 blurs keeps the rounding error of a difference to about 1e-5 of its size.
-    step = max(_STEP * np.sqrt(local.unit), 1e5 * local.blur(point))
+    step = max(_STEP * np.sqrt(local.unit), 1e5 * local.resolution(point))
     if not basis.size or not 0 < step**2 <= local.unit:
         return None
     moves = basis.any(axis=1)
@@ -69,8 +69,10 @@ def full_curvature(
     # With BᵀHB = V Λ Vᵀ and U the left inverse of B, H = RᵀΛR for the rows R = VᵀU. If every
     # eigenvalue is positive, √Λ R is a root of H, which keeps more digits.
     values, vectors = np.linalg.eigh(whitened)
-    firm = spectrum.firm
-    unwhitening = (spectrum.vectors[:, firm] * np.sqrt(spectrum.values[firm])).T * spectrum.scale
+    positive = spectrum.positive
+    unwhitening = (
+        spectrum.vectors[:, positive] * np.sqrt(spectrum.values[positive])
+    ).T * spectrum.scale
     rows = vectors.T @ unwhitening
     held = np.diag(local.curvature.norms)[~inside]
     if values[0] > 0:

@@ -28,7 +28,7 @@ class Quadratic:
     # False if the curvature leaves out part of the Hessian, as Gauss-Newton does.
     exact: bool = True
     # Given a step, the gradient due to the terms' departure from linearity along it.
-    bend: Callable[[Array], Array] | None = None
+    geodesic_gradient: Callable[[Array], Array] | None = None
     # True at a minimum on a corner, where the gradient is that of one side.
     cornered: bool = False
     # Rounding error of the value beyond the usual, where it has been measured.
@@ -40,27 +40,27 @@ class Quadratic:
             np.isfinite(self.value) and np.isfinite(self.gradient).all() and self.curvature.finite
         )
 
-    def blur(self, point: Array) -> float:
+    def resolution(self, point: Array) -> float:
         """The distance that floating point cannot resolve, with a step s measured as √(sᵀHs).
 
         Rounding moves each coordinate by up to ε|xᵢ|, which adds up to at most ε Σ √Hᵢᵢ |xᵢ|. The
         rounding error of the residuals comes on top.
         """
-        blur = self.rounding + EPS * (self.curvature.norms @ np.abs(point))
-        # 1e8 is about 1/√ε. A blur that far above the residuals' rounding means that terms cancel
+        resolution = self.rounding + EPS * (self.curvature.norms @ np.abs(point))
+        # 1e8 is about 1/√ε. A distance so far above the residuals' rounding means that terms cancel
         # to half their digits, which marks a bad point and must not loosen the tolerances. Without
-        # residuals, the cap of 1e100 only keeps the square of the blur finite.
-        return float(min(blur, 1e8 * self.rounding or 1e100))
+        # residuals, the cap of 1e100 only keeps the square of the resolution finite.
+        return float(min(resolution, 1e8 * self.rounding or 1e100))
 
     def noise(self, point: Array) -> float:
         """The rounding error of the value.
 
         For half a sum of squares, the residuals r have the norm √(terms × unit), and an error δ in
-        them changes the value by at most δ|r| + δ²/2. Here δ is the blur. Storing the value adds
-        ε|value|, and the factor 4 is a margin.
+        them changes the value by at most δ|r| + δ²/2. Here δ is the resolution. Storing the value
+        adds ε|value|, and the factor 4 is a margin.
         """
-        blur, size = self.blur(point), float(np.sqrt(self.terms * self.unit))
-        return 4 * (EPS * abs(self.value) + blur * (size + blur)) + self.roughness
+        resolution, size = self.resolution(point), float(np.sqrt(self.terms * self.unit))
+        return 4 * (EPS * abs(self.value) + resolution * (size + resolution)) + self.roughness
 
 
 class Objective(Protocol):

@@ -32,7 +32,7 @@ class Subproblem:
         values, slopes = spectrum.values, spectrum.components(local.gradient)
         negative = values < -NEGATIVE * max(1.0, values.max(initial=0))
         sloped = np.abs(slopes) > _FLAT_SLOPE * np.sqrt(local.terms * local.unit) + local.rounding
-        kept = spectrum.firm | negative | sloped
+        kept = spectrum.positive | negative | sloped
         # Eigenvalues that are zero within rounding become slightly positive, so that the slopes can
         # be divided by them. 1e-30 serves when all of them are zero, and so is the floor.
         values = np.where(negative, values, np.maximum(np.abs(values), max(spectrum.floor, 1e-30)))

@@ -151,7 +151,7 @@ class _Search:
         acceptable = _LOOSELY_ACCEPTABLE if self.tolerance else _ACCEPTABLE
         # Terms that cancel in the value do so in the gradient too, by about as much per error.
         rough = self.roughness**2 / self.local.unit
-        return acceptable * self.local.unit + (8 * self.local.blur(self.point)) ** 2 + rough
+        return acceptable * self.local.unit + (8 * self.local.resolution(self.point)) ** 2 + rough
 
     def _own_scale(self) -> Array:
         """Each coordinate's scale at this point: √|Hᵢᵢ|, or a bound from the slope if larger."""
@@ -260,7 +260,7 @@ class _Search:
             # A step that gains under 75% of the prediction may have left a curved valley. A Newton
             # step that gains over 110%, well clear of the noise, may have been too short.
             if local.value - trial.value < 0.75 * predicted:
-                trial = self._corrected(trial, problem, damping)
+                trial = self._with_geodesic_correction(trial, problem, damping)
             elif local.value - trial.value > 1.1 * predicted + 100 * noise and not damping:
                 trial = self._extended(trial)
             ratio = (local.value - trial.value) / predicted if predicted > 0 else -np.inf
@@ -346,17 +346,19 @@ class _Search:
         value = local.value if local else self.objective.value(point)
         return _Trial(point, value if np.isfinite(value) else np.inf, local)
 
-    def _corrected(self, trial: _Trial, problem: Subproblem, damping: float) -> _Trial:
+    def _with_geodesic_correction(
+        self, trial: _Trial, problem: Subproblem, damping: float
+    ) -> _Trial:
         """Correct a step that gained less than predicted, so that it follows a curved valley.
 
         The correction is -(H + μD²)⁻¹b, where μ is the damping and b the gradient due to the terms'
         nonlinearity along the step. As a second-order term, it is trusted only if it is under half
         as long as the step.
         """
-        if self.local.bend is None or not np.isfinite(trial.value):
+        if self.local.geodesic_gradient is None or not np.isfinite(trial.value):
             return trial
         step = trial.point - self.point
-        correction = problem.respond(self.local.bend(step), damping)
+        correction = problem.respond(self.local.geodesic_gradient(step), damping)
         if not np.linalg.norm(self.scale * correction) < 0.5 * np.linalg.norm(self.scale * step):
             return trial
         return min(trial, self._try(self.box.clip(trial.point + correction)), key=lambda t: t.value)

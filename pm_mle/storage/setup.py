@@ -83,7 +83,9 @@ def _plain(optimum: Optimum) -> Optimum:
     curvature = local.curvature
     if (root := curvature.root) is not None and len(root) > root.shape[1] and curvature.finite:
         curvature = Curvature(root=np.linalg.qr(root, mode="r"))
-    solution = replace(optimum.solution, local=replace(local, bend=None, curvature=curvature))
+    solution = replace(
+        optimum.solution, local=replace(local, geodesic_gradient=None, curvature=curvature)
+    )
     rivals = tuple(map(_plain, optimum.rivals))
     return replace(optimum, solution=solution, separation=None, remainder=None, rivals=rivals)
 

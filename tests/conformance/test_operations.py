@@ -13,7 +13,7 @@ from pytensor.gradient import disconnected_grad, grad_clip, grad_scale, zero_gra
 from pytensor.tensor import fft
 from pytensor.tensor.signal import convolve1d
 
-from pm_mle.autodiff.analysis.structure import is_separable
+from pm_mle.autodiff.analysis.structure import is_scalar_multiple
 from pm_mle.autodiff.batches import at_points
 from pm_mle.autodiff.functions import Function, Inputs
 from pm_mle.autodiff.log_density import LogDensity
@@ -177,4 +177,4 @@ def test_operations_on_parameters(name):
 )
 def test_structure_is_not_claimed_through_other_types(expression, affine, separable):
     function = function_of(expression)
-    assert (function.is_affine, is_separable(function.program)) == (affine, separable)
+    assert (function.is_affine, is_scalar_multiple(function.program)) == (affine, separable)

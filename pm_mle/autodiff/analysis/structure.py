@@ -80,7 +80,7 @@ def is_affine(program: Program, inputs: Iterable[int]) -> bool:
     return all(degree.get(slot, _CONSTANT) < _CURVED for slot in program.outputs)
 
 
-def is_separable(program: Program) -> bool:
+def is_scalar_multiple(program: Program) -> bool:
     """Whether the output is a constant array times one number that depends on the inputs."""
     proved: set[int] = set()
 

@@ -41,21 +41,21 @@ def parse(
     require_formula(text)
     written: list[str] = []
 
-    def stand_in(name: str) -> str:
+    def symbol(name: str) -> str:
         written.append(name)
         return f"__name{len(written) - 1}__"
 
     def in_python(token: re.Match[str]) -> str:
         if quoted := token["quoted"]:
-            return stand_in(quoted[1:-1]) if quoted[0] == "`" else quoted
+            return symbol(quoted[1:-1]) if quoted[0] == "`" else quoted
         if word := token["word"]:
             name = _leading_name(word, token["next"], names)
             # Python would fold µ into μ, and refuse `yield` as a name.
             reserved = keyword.iskeyword(name) and (not keywords or name in names)
             plain = name.isascii() and name.isidentifier() and not name.startswith("__name")
-            return word if plain and not reserved else stand_in(name) + word[len(name) :]
+            return word if plain and not reserved else symbol(name) + word[len(name) :]
         if token[0] in _SPECIAL:
-            return f" @{stand_in(token[0])}@ "
+            return f" @{symbol(token[0])}@ "
         if token[0] in _LOGICAL:
             return _LOGICAL[token[0]] if r_logic else token[0]
         return token["integer"] or "**"

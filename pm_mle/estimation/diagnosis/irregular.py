@@ -15,7 +15,7 @@ from pm_mle.estimation.attempt import (
     is_exact,
     ties,
 )
-from pm_mle.estimation.diagnosis.runaway import Path, follow_tether
+from pm_mle.estimation.diagnosis.runaway import Path, penalty_path
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.starts.points import Restarts
 from pm_mle.estimation.target import Target
@@ -41,7 +41,7 @@ def diagnose(target: Target, optimum: Optimum, rng: np.random.Generator) -> Opti
         # A ridge cannot be told from a runaway at this size, so neither is claimed.
         status = Status.LEVEL if solution.converged else solution.status
         return Optimum(replace(solution, status=status), None, Kind.NOT_CONVERGED)
-    path = follow_tether(target, solution)
+    path = penalty_path(target, solution)
     released = attempt(target, path.points[-1], rng)
     if released.trouble is Kind.UNBOUNDED:
         return optimum if solution.converged else released
@@ -56,7 +56,7 @@ def diagnose(target: Target, optimum: Optimum, rng: np.random.Generator) -> Opti
     ):
         # From so far out, a pull to the start may end at another maximum. This one is gentler.
         anchor = np.where(far, np.sign(solution.point) * np.sqrt(_FAR), solution.point)
-        found = _along(target, follow_tether(target, solution, anchor), (solution,), best)
+        found = _along(target, penalty_path(target, solution, anchor), (solution,), best)
     return found or _without_steps(target, best_of(target, [released, optimum]), rng)
 
 
@@ -83,7 +83,7 @@ def _without_steps(target: Target, optimum: Optimum, rng: np.random.Generator) -
     solution = optimum.solution
     level = target.box.movable & (solution.local.curvature.norms == 0)
     if optimum.trouble is None and level.any():
-        for _, other in Restarts(target.proposer, rng).points(20):
+        for _, other in Restarts(target.on_subsample, rng).points(20):
             step = np.where(level, other - solution.point, 0)
             value, *near = (
                 target.objective.value(solution.point + s * step) for s in (1, 1e-5, -1e-5)
@@ -120,7 +120,7 @@ def _runaway(target: Target, path: Path, end: Solution, fleeing: Array, signs: A
 
 def _runaway_kind(target: Target, path: Path, end: Solution) -> Kind:
     """Separation, if the runaway makes some rows certain, as only those with a side can become."""
-    problem, partitioning = target.proposer.problem, target.problem.partitioning
+    problem, partitioning = target.on_subsample.problem, target.problem.partitioning
     regression = problem.row_model.regression
     if regression is None or not regression.family.locations:
         return Kind.NO_FINITE_MLE

@@ -7,7 +7,7 @@ import numpy as np
 
 from pm_mle.core.arrays import Array
 from pm_mle.estimation.target import Target
-from pm_mle.likelihoods.penalties import Penalised, Tether
+from pm_mle.likelihoods.penalties import LogDistancePenalty, Penalised
 from pm_mle.solver import Solution, Status, minimize
 
 # In units of log-likelihood. Rounding error in a runaway's log density swamps weaker ones.
@@ -39,7 +39,7 @@ class Path:
         return np.asarray(sign * (steady & large & beyond & noticeable))
 
 
-def follow_tether(target: Target, solution: Solution, anchor: Array | None = None) -> Path:
+def penalty_path(target: Target, solution: Solution, anchor: Array | None = None) -> Path:
     """Trace the path for the place where a solution ended. The pull is to the start by default."""
     anchor = target.box.clip(target.problem.coordinates.start if anchor is None else anchor)
     point, unit = solution.point, solution.local.unit
@@ -50,8 +50,8 @@ def follow_tether(target: Target, solution: Solution, anchor: Array | None = Non
     points = []
     limit = int(np.clip(0.7 / target.iteration_cost, 25 if target.width > 30 else 100, 200))
     for strength in _STRENGTHS:
-        tethered = Penalised(target.objective, Tether(anchor, scale, strength * unit))
-        held = minimize(tethered, point, target.box, limit, tolerance=1e-5 * strength)
+        penalised = Penalised(target.objective, LogDistancePenalty(anchor, scale, strength * unit))
+        held = minimize(penalised, point, target.box, limit, tolerance=1e-5 * strength)
         point = held.point
         points.append(point)
     return Path(points)
@@ -65,7 +65,7 @@ def exploding(target: Target, solution: Solution) -> Array | None:
     if bounded or solution.status is Status.INVALID_START:
         return None
     # A collapse ends where floating point can no longer resolve a location, or not at all.
-    unresolved = local.blur(point) > 0.05
+    unresolved = local.resolution(point) > 0.05
     if solution.converged and not unresolved:
         return None
     coordinates = target.problem.coordinates

@@ -19,7 +19,7 @@ def unusable_start(target: Target) -> Error:
     problem = target.problem
     if problem.partitioning is not None:
         problem.partitioning.shards.check(partial(_require_usable, target.start))
-    return _unusable(target.start, target.proposer.problem)
+    return _unusable(target.start, target.on_subsample.problem)
 
 
 def _require_usable(start: Array, problem: Problem) -> None:

@@ -116,7 +116,7 @@ def find_by_parts(whole: Summed, box: Box) -> Separation | None:
     for _ in range(_MAX_PASSES):
         # These have to span all the rows, or a level that they lack could be separated unseen.
         spectrum = Curvature(root=rows[:, :-1]).spectrum(box.movable[columns])
-        flat = spectrum.vectors[:, ~spectrum.firm]
+        flat = spectrum.vectors[:, ~spectrum.positive]
         span, others = Span(columns, np.diag(1 / spectrum.scale), flat, _LEFT_OVER), rows[:0]
         if flat.size:
             (others,) = _fetch(whole.parts, span, np.zeros((1, flat.shape[1])))

@@ -86,20 +86,20 @@ class Cone:
         # Each open question is whether the function can take the other sign.
         pools = dict.fromkeys(np.flatnonzero(~np.isnan(signs)), self.binding)
         while pools:
-            witnesses = {}
+            counterexamples = {}
             for index, pool in pools.items():
                 contrary = np.vstack([pool, -signs[index] * functions[index]])
                 if (found := strict_direction(contrary, self.tolerance)[0]) is not None:
-                    witnesses[index] = found
-            if not witnesses:
+                    counterexamples[index] = found
+            if not counterexamples:
                 break
-            failing = self.offenders(np.array(list(witnesses.values())))
-            for witness, rows in zip(witnesses.values(), failing, strict=True):
+            failing = self.offenders(np.array(list(counterexamples.values())))
+            for counterexample, rows in zip(counterexamples.values(), failing, strict=True):
                 if not len(rows):
-                    signs[signs * (functions @ witness) < 0] = np.nan
+                    signs[signs * (functions @ counterexample) < 0] = np.nan
             pools = {
                 index: np.vstack([pools[index], rows])
-                for index, rows in zip(witnesses, failing, strict=True)
+                for index, rows in zip(counterexamples, failing, strict=True)
                 if len(rows) and not np.isnan(signs[index])
             }
         return signs

@@ -175,7 +175,7 @@ def _among_the_rest(regression: Regression, box: Box, held: Array) -> Separation
     norms = np.where(norms > 0, norms, 1)
     free = box.movable & np.isin(np.arange(len(norms)), columns)
     spectrum = gram(regression, held & relevant).spectrum(free, norms)
-    span, norms = spectrum.vectors[:, ~spectrum.firm][columns], norms[columns]
+    span, norms = spectrum.vectors[:, ~spectrum.positive][columns], norms[columns]
     if not span.size:
         return None
     directions = span / norms[:, None]

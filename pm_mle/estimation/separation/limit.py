@@ -59,7 +59,7 @@ def certifies(target: Target, solution: Solution, *, whole: bool) -> bool:
     free = ~target.box.blocks(solution.point, -local.gradient)
     doubtful = (_slopes(regression, solution, target.box) <= 1).any(axis=0)
     if not doubtful.any():
-        return whole or bool(local.curvature.spectrum(free).firm.all())
+        return whole or bool(local.curvature.spectrum(free).positive.all())
     others = regression.weighted(1.0 * ~doubtful).quadratic(solution.point, refine=False).curvature
     return others.finite and bool(others.spectrum(free).values.min(initial=1) > FULL_RANK)
 

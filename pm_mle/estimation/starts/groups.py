@@ -180,5 +180,5 @@ class _LogSizes:
         shares = values / np.square(values).sum(axis=1, keepdims=True)
         return np.asarray(np.einsum("ki,kic->kc", shares, slopes))
 
-    def pullback(self, point: Array, weights: Array) -> Array:
+    def vjp(self, point: Array, weights: Array) -> Array:
         return np.asarray(weights @ self.jacobian(point))

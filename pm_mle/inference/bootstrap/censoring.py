@@ -112,9 +112,10 @@ def _require_custom_draws(estimate: Estimate, what: str) -> None:
     if spread is None or estimate.optimum.solution.local.cornered:
         return
     # Under the model's own law the score has a mean of zero.
-    rng, laws = np.random.default_rng(0), problem.laws
+    rng, distributions = np.random.default_rng(0), problem.distributions
     scores = [
-        laws.density(laws.draw(point, rng)).gradient(point)[1] @ spread for _ in range(_DRAWS)
+        distributions.density(distributions.draw(point, rng)).gradient(point)[1] @ spread
+        for _ in range(_DRAWS)
     ]
     if (np.abs(np.mean(scores, axis=0)) > np.maximum(np.std(scores, axis=0), 0.1)).any():
         raise ModelError(
@@ -128,8 +129,8 @@ def _from_outcomes(estimate: Estimate) -> list[_Side]:
     """The sides whose limits cannot be those under which the data arose."""
     if not (sides := _differing(estimate)):
         return []
-    laws, rng = given_modes(estimate).problem.laws, np.random.default_rng(0)
-    draws = [laws.draw(estimate.point, rng) for _ in range(_DRAWS)]
+    distributions, rng = given_modes(estimate).problem.distributions, np.random.default_rng(0)
+    draws = [distributions.draw(estimate.point, rng) for _ in range(_DRAWS)]
 
     def too_rare(side: _Side) -> bool:
         counts = [(side.sign * draw[side.name] >= side.limits).sum() for draw in draws]

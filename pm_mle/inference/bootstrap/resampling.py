@@ -84,7 +84,9 @@ class Resampler:
         points = (np.r_[self.estimate.point, rng.standard_normal(size)] for _ in range(count))
         problem = problem.joint if marginal else problem
         if (family := problem.observations.family) is None:
-            return np.array([np.concatenate([*problem.laws.draw(p, rng).values()]) for p in points])
+            return np.array(
+                [np.concatenate([*problem.distributions.draw(p, rng).values()]) for p in points]
+            )
         rows, functions = (
             slice(None) if self.rows is None else self.rows,
             problem.observations.predictors,
@@ -139,9 +141,15 @@ class Resampler:
         if marginal := marginal_of(self.estimate):
             return marginal.given(responses, self.rows)
         counts = None if parametric else replicate.astype(float)
-        density, terms = problem.laws.density(responses, counts), problem.laws.terms(responses)
+        density, terms = (
+            problem.distributions.density(responses, counts),
+            problem.distributions.terms(responses),
+        )
         return General(
-            density, sum(int(np.prod(shape)) for shape in problem.laws.term_shapes), terms, counts
+            density,
+            sum(int(np.prod(shape)) for shape in problem.distributions.term_shapes),
+            terms,
+            counts,
         )
 
 

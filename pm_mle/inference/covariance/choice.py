@@ -108,8 +108,8 @@ def _observed(estimate: Estimate) -> Array:
 def _expected(estimate: Estimate) -> Array:
     """The expected information where it is not the default, by summing over each row's outcomes."""
     estimate.problem.require_rows_in_memory("The expected information of this distribution")
-    laws, spread, counts = (
-        estimate.problem.laws,
+    distributions, spread, counts = (
+        estimate.problem.distributions,
         estimate.model_spread,
         term_weights(estimate.problem),
     )
@@ -117,10 +117,10 @@ def _expected(estimate: Estimate) -> Array:
     if estimate.target.penalty is not None:
         raise ArgumentError('A penalised fit of this distribution has only cov_type="observed".')
     information, drift, first = np.zeros((spread.shape[1],) * 2), np.zeros(spread.shape[1]), 0
-    for name, observed in laws.responses.items():
+    for name, observed in distributions.responses.items():
         for values, chances in outcomes(estimate, name):
             weights = chances if counts is None else chances * counts[first : first + observed.size]
-            scores = scores_of(estimate, {**laws.responses, name: values}, spread)
+            scores = scores_of(estimate, {**distributions.responses, name: values}, spread)
             scores = np.nan_to_num(scores[first : first + observed.size], posinf=0, neginf=0)
             information += scores.T * weights @ scores
             drift += weights @ scores

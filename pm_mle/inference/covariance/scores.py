@@ -26,7 +26,7 @@ def term_shapes(problem: Problem) -> list[tuple[int, ...]]:
     shapes = (
         [v.shape for v in observations.responses.values()]
         if observations.regression
-        else problem.laws.term_shapes
+        else problem.distributions.term_shapes
     )
     for (name, values), shape in zip(observations.responses.items(), shapes, strict=True):
         if values.size > 1 and np.prod(shape) == 1:
@@ -140,7 +140,7 @@ def fold_scores[T](
         return work(scored_rows(estimate), clusters)
     if problem.roles.likelihood_potentials:
         # This raises, since a Potential's terms are not those of observations.
-        problem.partitioning.sample.laws  # noqa: B018
+        problem.partitioning.sample.distributions  # noqa: B018
     if problem.observations.one_scale and not estimate.target.one_scale:
         problem.require_rows_in_memory("The sandwich of a penalised Gaussian fit")
     if not isinstance(clusters, str | None):

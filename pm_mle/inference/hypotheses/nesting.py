@@ -202,7 +202,7 @@ class _Stacked:
     def jacobian(self, point: Array) -> Array:
         return np.vstack([widened(p.jacobian(point), p.columns, len(point)) for p in self.parts])
 
-    def pullback(self, point: Array, weights: Array) -> Array:
+    def vjp(self, point: Array, weights: Array) -> Array:
         return np.asarray(weights @ self.jacobian(point))
 
 
@@ -210,8 +210,14 @@ def _signature(estimate: Estimate, other: Estimate) -> _Stacked:
     """What has to be equal in two models: the predictors of one family, or each row's density."""
     observations = [each.problem.observations for each in (estimate, other)]
     forms = [o.match and o.match.form for o in observations]
-    laws = None if forms[0] is not None and forms[0] == forms[1] else estimate.problem.laws
-    parts = observations[0].predictors if laws is None else [laws.terms(laws.responses)]
+    distributions = (
+        None if forms[0] is not None and forms[0] == forms[1] else estimate.problem.distributions
+    )
+    parts = (
+        observations[0].predictors
+        if distributions is None
+        else [distributions.terms(distributions.responses)]
+    )
     return _Stacked(parts, np.arange(len(estimate.point)))
 
 

@@ -173,7 +173,7 @@ def _by_least_squares(fitted: Estimate) -> Array | None:
     if not may_have_far_residuals(residuals) or squares.rows * squares.size > _MAX_CELLS:
         return None
     basis = predictor.jacobian(point) @ information.whitening[predictor.columns]
-    return far_residuals(residuals, (basis.T * roots).T, 1e3 * local.blur(point))
+    return far_residuals(residuals, (basis.T * roots).T, 1e3 * local.resolution(point))
 
 
 def far_in_frame(partitioning: Partitioning) -> Iterator[tuple[Any, str]]:

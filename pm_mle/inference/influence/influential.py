@@ -88,8 +88,8 @@ def _fit_well(fitted: Estimate, terms: Array) -> bool:
     """Whether some far responses are no less likely than the rest, as in a mixture's own part."""
     if fitted.problem.observations.scoring:
         return False
-    laws = fitted.problem.laws
-    densities = laws.terms(laws.responses)(fitted.point)
+    distributions = fitted.problem.distributions
+    densities = distributions.terms(distributions.responses)(fitted.point)
     return bool(densities[terms].max() > densities[~terms].min())
 
 

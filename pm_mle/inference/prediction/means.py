@@ -25,7 +25,7 @@ from pm_mle.inference.prediction.linked import (
 )
 from pm_mle.inference.wald import quantile as critical_value
 from pm_mle.inference.wald import require_probability
-from pm_mle.model.laws import Sampler
+from pm_mle.model.distributions import Sampler
 from pm_mle.model.prediction import Expressions, OnRows
 from pm_mle.tables.table import TableLike
 

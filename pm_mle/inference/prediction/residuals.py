@@ -70,12 +70,14 @@ def _quantile(family: Family, predictors: Predictors, rng: np.random.Generator) 
 
 
 def _general(estimate: Estimate, kind: str, rng: np.random.Generator, rows: Array | slice) -> Array:
-    laws, point = estimate.problem.laws, estimate.point
+    distributions, point = estimate.problem.distributions, estimate.point
     if kind == "quantile":
-        lower, upper = np.hstack([laws.below(name, point) for name in laws.responses])[:, rows]
+        lower, upper = np.hstack(
+            [distributions.below(name, point) for name in distributions.responses]
+        )[:, rows]
         return _between(lower, upper, rng.random(len(lower)))
     means = fitted_means(estimate)
-    ((name, observed),) = laws.responses.items()
+    ((name, observed),) = distributions.responses.items()
     excess = observed.ravel() - means
     if kind == "deviance":
         raise ModelError(
@@ -83,7 +85,7 @@ def _general(estimate: Estimate, kind: str, rng: np.random.Generator, rows: Arra
             f'{estimate.problem.observations.description}. Use kind="quantile".'
         )
     if kind == "pearson":
-        outcomes = laws.outcomes(name, point)
+        outcomes = distributions.outcomes(name, point)
         squares = (w * np.nan_to_num(v - means, posinf=0, neginf=0) ** 2 for v, w in outcomes)
         excess = excess / np.sqrt(sum(squares))
     return np.asarray(excess[rows])

@@ -13,7 +13,7 @@ from pm_mle.core.findings import Finding, Kind, warn
 from pm_mle.estimation.attempt import attempt
 from pm_mle.estimation.estimate import Estimate, complete
 from pm_mle.estimation.target import Target
-from pm_mle.inference.profile.ridge import MAX_SEARCHED_COST, Ridge, Station
+from pm_mle.inference.profile.ridge import MAX_SEARCHED_COST, ProfilePoint, Ridge
 from pm_mle.inference.profile.walk import End, Side, Walk
 from pm_mle.inference.quantities import Quantity
 from pm_mle.inference.wald import quantile, require_probability, sigma_points
@@ -161,7 +161,7 @@ class Profiler:
             tangent = estimate.model_spread @ along / scale**2
         noise = estimate.optimum.solution.local.noise(estimate.point) / estimate.dispersion
         concentrated = target.one_scale is not None and estimate.residual is not None
-        base = Station(value, 0.0, 0.0, point, tangent)
+        base = ProfilePoint(value, 0.0, 0.0, point, tangent)
         optimum = estimate.optimum
         alternatives = (
             *optimum.approach[:1],
@@ -195,8 +195,8 @@ class Profiler:
             threshold(self.estimate, ci_prob),
             self._parameter_ends(ci_prob),
         )
-        known = [end.station.point for end in others if end.station and end.side is not Side.BETTER]
-        plain = all(end.plain for end in (low, high, *others) if end.station)
+        known = [end.node.point for end in others if end.node and end.side is not Side.BETTER]
+        plain = all(end.plain for end in (low, high, *others) if end.node)
         search = (
             not plain or not self.estimate.optimum.regular or bool(self.estimate.optimum.rivals)
         )
@@ -291,10 +291,10 @@ class Profiler:
         return table, better
 
     def _better(self, ends: list[End]) -> Estimate | None:
-        stations = [end.station for end in ends if end.side is Side.BETTER and end.station]
-        if not stations:
+        nodes = [end.node for end in ends if end.side is Side.BETTER and end.node]
+        if not nodes:
             return None
-        target, start = self.estimate.target, min(stations, key=lambda s: s.drop).point
+        target, start = self.estimate.target, min(nodes, key=lambda s: s.drop).point
         return complete(target, attempt(target, start, np.random.default_rng(0)))
 
     def curve(self, index: int, ci_prob: float) -> list[tuple[float, float]]:
@@ -322,10 +322,10 @@ class Profiler:
             )
             near = ridge.base
             for value in np.linspace(centre, last, _CURVE_POINTS + 1)[1:] if last != centre else ():
-                station, converged = ridge.at(value, near, 1e-8) or (near, False)
+                node, converged = ridge.at(value, near, 1e-8) or (near, False)
                 if converged:
-                    near = station
-                    points.append((station.value, station.drop))
+                    near = node
+                    points.append((node.value, node.drop))
         return sorted(points)
 
 

@@ -1,6 +1,6 @@
 """The profile likelihood: the highest likelihood at each value of one quantity.
 
-The "ridge" is the path of the points that attain it, and a "station" is one of them. At a value v
+The "ridge" is the path of the points that attain it, and a "node" is one of them. At a value v
 of the quantity q::
 
     drop(v) = max loglik - max {loglik(x) : q(x) = v}
@@ -23,7 +23,7 @@ from pm_mle.likelihoods.penalties import Penalised, Spring
 from pm_mle.likelihoods.predictors import Differentiable
 from pm_mle.solver import Solution, Status, minimize
 
-# The solver's iterations at one station: for a trial that can be repeated with a shorter step, and
+# The solver's iterations at one node: for a trial that can be repeated with a shorter step, and
 # for a full solve.
 FEW_ITERATIONS, INNER_ITERATIONS = 8, 150
 # A rise in log-likelihood that rounding error does not explain.
@@ -39,7 +39,7 @@ MAX_SEARCHED_COST = 0.02
 
 
 @dataclass(frozen=True)
-class Station:
+class ProfilePoint:
     """One point of a profile."""
 
     value: float
@@ -69,9 +69,9 @@ class Ridge:
     unit: float
     # The size of a first step.
     scale: float
-    base: Station
+    base: ProfilePoint
     limits: tuple[float, float]
-    # Whether the objective is a sum of squares whose σ is re-estimated at each station.
+    # Whether the objective is a sum of squares whose σ is re-estimated at each node.
     concentrated: bool
     # The rounding error of a drop.
     noise: float
@@ -95,9 +95,9 @@ class Ridge:
         )
 
     def at(
-        self, value: float, near: Station, tolerance: float, limit: int = INNER_ITERATIONS
-    ) -> tuple[Station, bool] | None:
-        """The station at a value, or as near as it can be had, and whether the solver converged."""
+        self, value: float, near: ProfilePoint, tolerance: float, limit: int = INNER_ITERATIONS
+    ) -> tuple[ProfilePoint, bool] | None:
+        """The node at a value, or as near as it can be had, and whether the solver converged."""
         # Start from the linear prediction along the ridge, and failing that from the last point.
         starts = [near.point + near.tangent * (value - near.value), near.point]
         if isinstance(self.quantity, int):
@@ -114,12 +114,12 @@ class Ridge:
         self,
         quantity: Differentiable,
         value: float,
-        near: Station,
+        near: ProfilePoint,
         starts: list[Array],
         tolerance: float,
         limit: int,
-    ) -> tuple[Station, bool] | None:
-        """The station near a value of a quantity q that is not a coordinate.
+    ) -> tuple[ProfilePoint, bool] | None:
+        """The node near a value of a quantity q that is not a coordinate.
 
         It minimises drop + (q - goal)² / (2 give²). The penalty depends on the point only through
         q, so the result is on the profile even if q misses the value. The minimum is at q = goal -
@@ -142,28 +142,28 @@ class Ridge:
             starts = sorted(map(target.box.clip, starts), key=target.objective.value)
             if (solution := _solve(target, starts, tolerance, limit)) is None:
                 return None
-            station = self._sprung(target, spring, solution)
-            # A miss of under a fifth of the step will do, since the station records its own value.
-            if abs(station.value - value) < 0.2 * step or not solution.converged:
-                return station, solution.converged
+            node = self._sprung(target, spring, solution)
+            # A miss of under a fifth of the step will do, since the node records its own value.
+            if abs(node.value - value) < 0.2 * step or not solution.converged:
+                return node, solution.converged
             give, starts = give / 10, [solution.point]
-        return replace(station, blocked=True), True
+        return replace(node, blocked=True), True
 
-    def _station(
+    def _node(
         self, value: float, loss: float, slope: float, point: Array, tangent: Array
-    ) -> Station:
+    ) -> ProfilePoint:
         # With σ re-estimated, the drop (n / 2) log(loss / lowest) has the derivative n / (2 loss).
         unit = (
             2 * loss / self.target.problem.observations.weighted_count
             if self.concentrated
             else self.unit
         )
-        return Station(
+        return ProfilePoint(
             value, self._drop(loss), slope / unit, point, np.nan_to_num(tangent, posinf=0, neginf=0)
         )
 
-    def _pinned(self, target: Target, solution: Solution) -> Station:
-        """The station for a solution with the coordinate held.
+    def _pinned(self, target: Target, solution: Solution) -> ProfilePoint:
+        """The node for a solution with the coordinate held.
 
         The other coordinates f stay at their optimum if they move by -H_ff⁻¹ H_fq for each unit of
         the held one, q. That is the tangent, and the profile's slope is the gradient along it.
@@ -180,7 +180,7 @@ class Ridge:
             else 0
         )
         value = self.value_at(point)
-        return self._station(
+        return self._node(
             value,
             max(local.value - undone, 0) if self.concentrated else local.value - undone,
             float(local.gradient @ tangent),
@@ -188,8 +188,8 @@ class Ridge:
             tangent,
         )
 
-    def _sprung(self, target: Target, spring: Spring, solution: Solution) -> Station:
-        """The station for a solution with a spring, whose penalty is left out of the value.
+    def _sprung(self, target: Target, spring: Spring, solution: Solution) -> ProfilePoint:
+        """The node for a solution with a spring, whose penalty is left out of the value.
 
         With a the quantity's gradient, the tangent H⁻¹a / (aᵀH⁻¹a) is the move that changes the
         quantity by 1 at the least cost in the objective.
@@ -199,56 +199,56 @@ class Ridge:
         normal = spring.normal(point) @ whitening
         tangent = whitening @ normal / (normal @ normal)
         loss, gradient = self.target.objective.gradient(point)
-        return self._station(
+        return self._node(
             float(spring.quantity(point)[0]), loss, float(gradient @ tangent), point, tangent
         )
 
-    def other_branch(self, station: Station) -> Station | None:
-        """The best station at the same value that other starts lead to."""
+    def other_branch(self, node: ProfilePoint) -> ProfilePoint | None:
+        """The best node at the same value that other starts lead to."""
         target = self.target
         if isinstance(self.quantity, int):
             target = replace(
                 target,
-                box=target.box.pin(np.arange(len(station.point)) == self.quantity, station.point),
+                box=target.box.pin(np.arange(len(node.point)) == self.quantity, node.point),
             )
         else:
             spring = Spring(
                 self.quantity,
-                station.value,
-                0.1 * abs(station.value - self.base.value) / np.sqrt(self.unit),
+                node.value,
+                0.1 * abs(node.value - self.base.value) / np.sqrt(self.unit),
             )
             target = replace(target, objective=Penalised(target.objective, spring))
         if not target.width or target.iteration_cost > MAX_SEARCHED_COST:
             return None
         screened = sorted(
-            Restarts(target.proposer, np.random.default_rng(0)).points(_SCREENED),
+            Restarts(target.on_subsample, np.random.default_rng(0)).points(_SCREENED),
             key=lambda pair: pair[0],
         )
         found = []
         for start in (*self.alternatives, *(point for _, point in screened[:2])):
-            # A short, loose solve screens each start. Only one that beats the station by 1e-3,
+            # A short, loose solve screens each start. Only one that beats the node by 1e-3,
             # which is well above what that tolerance leaves undone, is solved in full.
             rough = minimize(target.objective, start, target.box, 20, tolerance=1e-4)
-            if self._drop(rough.value) < station.drop - 1e-3:
+            if self._drop(rough.value) < node.drop - 1e-3:
                 near = replace(
-                    station, value=self.base.value, point=rough.point, tangent=0 * rough.point
+                    node, value=self.base.value, point=rough.point, tangent=0 * rough.point
                 )
-                found.append(self.at(station.value, near, 1e-8))
+                found.append(self.at(node.value, near, 1e-8))
         return min((pair[0] for pair in found if pair), key=lambda each: each.drop, default=None)
 
-    def better(self, station: Station, direction: int) -> Station | None:
-        """A higher maximum than the fit's, if a free minimisation from the station finds one.
+    def better(self, node: ProfilePoint, direction: int) -> ProfilePoint | None:
+        """A higher maximum than the fit's, if a free minimisation from the node finds one.
 
-        It is sought only if the station's likelihood is above the fit's, or rises on the way
+        It is sought only if the node's likelihood is above the fit's, or rises on the way
         outwards. A convex objective has no other maximum.
         """
-        climbing = direction * station.slope * abs(station.value - self.base.value) < -_BETTER
-        if self.target.objective.convex or not (climbing or station.drop < -_BETTER):
+        climbing = direction * node.slope * abs(node.value - self.base.value) < -_BETTER
+        if self.target.objective.convex or not (climbing or node.drop < -_BETTER):
             return None
-        free = minimize(self.target.objective, station.point, self.target.box, 50, tolerance=1e-6)
+        free = minimize(self.target.objective, node.point, self.target.box, 50, tolerance=1e-6)
         drop = self._drop(free.value)
         return (
-            replace(station, drop=drop, point=free.point)
+            replace(node, drop=drop, point=free.point)
             if free.converged and drop < -_BETTER
             else None
         )

@@ -4,8 +4,8 @@ The end is where the drop in log-likelihood equals a threshold. The root of the 
 drop), is linear in the quantity if the log-likelihood is a parabola, and so suits Newton's method.
 Since dr/dv = slope / r, the step to the goal √(2 threshold) is (goal - r) r / slope.
 
-The walk goes outwards until a station lies beyond the threshold, and then narrows the bracket. A
-step that fails, or gives a station that cannot be trusted, is a "setback" and is halved.
+The walk goes outwards until a node lies beyond the threshold, and then narrows the bracket. A
+step that fails, or gives a node that cannot be trusted, is a "setback" and is halved.
 """
 
 from collections.abc import Iterable
@@ -15,14 +15,14 @@ from enum import StrEnum
 import numpy as np
 
 from pm_mle.core.arrays import Array
-from pm_mle.inference.profile.ridge import FEW_ITERATIONS, INNER_ITERATIONS, Ridge, Station
+from pm_mle.inference.profile.ridge import FEW_ITERATIONS, INNER_ITERATIONS, ProfilePoint, Ridge
 
 # How near r must come to its goal. A last Newton step about squares the error that is left.
 _CLOSE = 3e-4
-# Limits on the work for one end: the stations of a walk, and the moves to a higher branch.
+# Limits on the work for one end: the nodes of a walk, and the moves to a higher branch.
 _MAX_STATIONS, _MAX_BRANCHES = 120, 3
-# A station beyond the threshold whose r exceeds its linear forecast by _SURPRISE may be on a worse
-# branch, and counts as a setback. After _MAX_SETBACKS, such a station is believed. After more than
+# A node beyond the threshold whose r exceeds its linear forecast by _SURPRISE may be on a worse
+# branch, and counts as a setback. After _MAX_SETBACKS, such a node is believed. After more than
 # _MAX_REFUSALS setbacks on a level profile, the walk stops.
 _SURPRISE, _MAX_SETBACKS, _MAX_REFUSALS = 0.5, 25, 6
 # A profile that arrives within these multiples of a parabola's slope counts as plain.
@@ -46,11 +46,11 @@ class Side(StrEnum):
 
 @dataclass(frozen=True)
 class End:
-    """One end of an interval, and the last station on the way to it."""
+    """One end of an interval, and the last node on the way to it."""
 
     value: float
     side: Side
-    station: Station | None = None
+    node: ProfilePoint | None = None
     # Whether the profile arrives much as a parabola would, which gives no sign of other branches.
     plain: bool = False
 
@@ -61,9 +61,9 @@ class Walk:
     def __init__(self, ridge: Ridge, direction: int, threshold: float) -> None:
         self.ridge, self.direction, self.threshold = ridge, direction, threshold
         self.goal, self.limit = np.sqrt(2 * threshold), ridge.limits[direction > 0]
-        # The furthest station inside the interval, the nearest beyond it, and the next start.
+        # The furthest node inside the interval, the nearest beyond it, and the next start.
         self.inner = self.near = ridge.base
-        self.outer: Station | None = None
+        self.outer: ProfilePoint | None = None
         # The first guess is the end of the Wald interval, if the scale is a standard error.
         self.guess = ridge.base.value + direction * self.goal * ridge.scale
         # The longest step allowed, and the solver's tolerance, which tightens near the end.
@@ -90,9 +90,7 @@ class Walk:
             found = ridge.at(value, replace(ridge.base, point=point, tangent=0 * point), 1e-8)
             end = End(np.nan, Side.FAILED) if found is None else self._resume(found[0])
         for _ in range(_MAX_BRANCHES if search else 0):
-            rival = (
-                ridge.other_branch(end.station) if end.side is Side.SOLVED and end.station else None
-            )
+            rival = ridge.other_branch(end.node) if end.side is Side.SOLVED and end.node else None
             # Another branch matters only if it is inside the threshold by ten times the accuracy to
             # which the end was solved.
             if rival is None or rival.root > self.goal - 10 * (_CLOSE + ridge.noise):
@@ -100,9 +98,9 @@ class Walk:
             end = self._resume(rival)
         return end
 
-    def _resume(self, station: Station) -> End:
-        self.outer, self.near, self.stride, self.setbacks = None, station, np.inf, 0
-        return self._advance(station, converged=True) or self.run()
+    def _resume(self, node: ProfilePoint) -> End:
+        self.outer, self.near, self.stride, self.setbacks = None, node, np.inf, 0
+        return self._advance(node, converged=True) or self.run()
 
     def run(self) -> End:
         for _ in range(_MAX_STATIONS):
@@ -135,42 +133,42 @@ class Walk:
                 return end
         return self._stuck()
 
-    def _distance(self, station: Station) -> float:
-        return abs(station.value - self.ridge.base.value)
+    def _distance(self, node: ProfilePoint) -> float:
+        return abs(node.value - self.ridge.base.value)
 
-    def _credible(self, station: Station, converged: bool) -> bool:
-        """Whether a station can be used. One beyond the threshold may be on a worse branch."""
-        near, step = self.near, station.value - self.near.value
+    def _credible(self, node: ProfilePoint, converged: bool) -> bool:
+        """Whether a node can be used. One beyond the threshold may be on a worse branch."""
+        near, step = self.near, node.value - self.near.value
         if step * np.sign(self.guess - near.value) < -1e-3 * abs(self.guess - near.value):
             # A spring has pulled the wrong way, across a pole of the quantity.
             return False
-        if station.drop < self.threshold:
+        if node.drop < self.threshold:
             return True
         if not converged or self.ridge.target.objective.convex or self.setbacks > _MAX_SETBACKS:
             return converged
-        # dr/dv at the last station. At the estimate it is 0/0, and a parabola's is used.
+        # dr/dv at the last node. At the estimate it is 0/0, and a parabola's is used.
         rate = near.slope / near.root if near.root > 0 else self.direction / self.ridge.scale
-        return bool(station.root < near.root + rate * step + _SURPRISE)
+        return bool(node.root < near.root + rate * step + _SURPRISE)
 
-    def _advance(self, station: Station, converged: bool) -> End | None:
-        """Take in a station and choose the next guess, unless it settles the end."""
-        if converged and (better := self.ridge.better(station, self.direction)) is not None:
+    def _advance(self, node: ProfilePoint, converged: bool) -> End | None:
+        """Take in a node and choose the next guess, unless it settles the end."""
+        if converged and (better := self.ridge.better(node, self.direction)) is not None:
             return End(np.nan, Side.BETTER, better)
-        miss, step = self.goal - station.root, self.direction * np.inf
-        if self.direction * station.slope > 0 and station.root > 0:
-            step = miss * station.root / station.slope
+        miss, step = self.goal - node.root, self.direction * np.inf
+        if self.direction * node.slope > 0 and node.root > 0:
+            step = miss * node.root / node.slope
         arrived = abs(miss) < _CLOSE + self.ridge.noise and converged
-        # An end is accepted only from a station that was solved to a tight tolerance.
+        # An end is accepted only from a node that was solved to a tight tolerance.
         if arrived and self.tolerance < 1e-5:
-            distance = self._distance(station)
+            distance = self._distance(node)
             # On a parabola, slope × distance = 2 drop, so this ratio is 1.
-            bend = abs(station.slope) * distance / (2 * self.threshold)
+            geodesic_gradient = abs(node.slope) * distance / (2 * self.threshold)
             # A last step of over 1% of the distance means a nearly level profile, and is left out.
-            value = station.value + (step if abs(step) < 0.01 * distance else 0)
-            return End(value, Side.SOLVED, station, _PARABOLIC[0] < bend < _PARABOLIC[1])
-        if miss > 0 and station.blocked and self.outer is None:
-            return End(station.value, Side.BOUND, station)
-        # The tolerance is a squared distance, so 1e-3 miss² solves the next station to about 3% of
+            value = node.value + (step if abs(step) < 0.01 * distance else 0)
+            return End(value, Side.SOLVED, node, _PARABOLIC[0] < geodesic_gradient < _PARABOLIC[1])
+        if miss > 0 and node.blocked and self.outer is None:
+            return End(node.value, Side.BOUND, node)
+        # The tolerance is a squared distance, so 1e-3 miss² solves the next node to about 3% of
         # the present miss. Below 1e-7, a nuisance parameter that runs off to infinity would be
         # chased into rounding error; a convex objective may go to 1e-12.
         tightest = 1e-12 if self.ridge.target.objective.convex else 1e-7
@@ -178,21 +176,21 @@ class Walk:
             float(np.clip(1e-3 * miss**2, tightest, 1e-3)),
             2 * self.stride,
         )
-        if arrived and abs(step) < 0.01 * self._distance(station) and self.tolerance < 1e-5:
+        if arrived and abs(step) < 0.01 * self._distance(node) and self.tolerance < 1e-5:
             # A parabola's first guess is exact, and leaves nothing to bracket. Confirm it.
-            self.guess, self.near = station.value + step, station
+            self.guess, self.near = node.value + step, node
             return None
         if miss > 0:
-            self.inner = station
+            self.inner = node
         else:
-            self.outer = station
+            self.outer = node
         return (
-            self._march(station, step)
+            self._march(node, step)
             if self.outer is None
-            else self._narrow(self.outer, station.value + step)
+            else self._narrow(self.outer, node.value + step)
         )
 
-    def _narrow(self, outer: Station, newton: float) -> End | None:
+    def _narrow(self, outer: ProfilePoint, newton: float) -> End | None:
         """Guess inside the bracket: Newton's value if it lies there, and otherwise the middle."""
         low, high = sorted((self.inner.value, outer.value))
         if high - low <= 1e-9 * self._distance(outer) + 4 * np.spacing(abs(high)):
@@ -206,40 +204,40 @@ class Walk:
                 self.inner,
             )
         self.guess = newton if low < newton < high else (low + high) / 2
-        self.near = min(self.inner, outer, key=lambda station: abs(station.value - self.guess))
+        self.near = min(self.inner, outer, key=lambda node: abs(node.value - self.guess))
         return None
 
-    def _march(self, station: Station, step: float) -> End | None:
-        """Step outwards while no station is beyond the threshold, unless the profile is level."""
-        distance, remaining = self._distance(station), self.threshold - station.drop
+    def _march(self, node: ProfilePoint, step: float) -> End | None:
+        """Step outwards while no node is beyond the threshold, unless the profile is level."""
+        distance, remaining = self._distance(node), self.threshold - node.drop
         # The profile is level if, at this slope, the threshold is over 1,000 times the distance
         # away, and the last step changed the drop by under 1% of what remains.
         flat = (
-            abs(station.slope) * distance < 1e-3 * remaining
-            and abs(station.drop - self.near.drop) < 1e-2 * remaining
+            abs(node.slope) * distance < 1e-3 * remaining
+            and abs(node.drop - self.near.drop) < 1e-2 * remaining
         )
         # Only a step that more than triples the distance counts as a long one.
         self.level = self.level + (distance > 3 * self._distance(self.near)) if flat else 0
         # A drop of more than 0.01 counts as having fallen.
-        self.plateau = flat and station.drop > 1e-2
-        levelled = self.level >= _LEVEL_STEPS + (0 if station.drop > 1e-2 else 2)
+        self.plateau = flat and node.drop > 1e-2
+        levelled = self.level >= _LEVEL_STEPS + (0 if node.drop > 1e-2 else 2)
         # At 1e15 times the scale, a change of one scale is about the last digit of the value.
         if np.isinf(self.limit) and (levelled or distance > 1e15 * self.ridge.scale):
-            return End(self.limit, Side.INFINITE, station)
+            return End(self.limit, Side.INFINITE, node)
         # The distance grows at most tenfold in a step on the level, and 2.5-fold otherwise.
         length = min(abs(step), (9 if flat else 1.5) * distance, self.stride)
         self.guess, self.near = (
-            self.limit if levelled else station.value + self.direction * length,
-            station,
+            self.limit if levelled else node.value + self.direction * length,
+            node,
         )
         return None
 
     def _stuck(self) -> End:
-        """The end for a walk that has run out of stations, or whose shortest steps still fail.
+        """The end for a walk that has run out of nodes, or whose shortest steps still fail.
 
         On a level profile, the failure is put down to overflow, and the end is the quantity's
         limit. Within 1e-8 scales of that limit, the end is the limit too. With no other parameter
-        free, the likelihood itself ends at the last station. Anything else has failed.
+        free, the likelihood itself ends at the last node. Anything else has failed.
         """
         inner = self.inner
         if self.outer is None and (self.level or self.plateau):

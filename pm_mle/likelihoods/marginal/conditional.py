@@ -28,14 +28,14 @@ class Local(Protocol):
         """First derivatives, by colour and row."""
 
     @property
-    def bends(self) -> Array:
+    def curvatures(self) -> Array:
         """Second derivatives, by pair of colours and row."""
 
-    def bend_slope(self, shares: Array) -> Array:
-        """The gradient in the effects of ``shares · bends``."""
+    def curvature_gradient(self, shares: Array) -> Array:
+        """The gradient in the effects of ``shares · curvatures``."""
 
-    def pull(self, counts: Array | float, along: Array | None, shares: Array | None) -> Array:
-        """The gradient in the point of ``counts · losses + along · slopes + shares · bends``."""
+    def vjp(self, counts: Array | float, along: Array | None, shares: Array | None) -> Array:
+        """The gradient in the point of counts·losses + along·slopes + shares·curvatures."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +107,7 @@ class AffineRows:
         return np.asarray(self.residual_slopes * self.loadings)
 
     @property
-    def bends(self) -> Array:
+    def curvatures(self) -> Array:
         weighted = self.weights * self.loadings
         return np.array([weighted[k] * self.loadings[j] for k, j in self._model.slots.pairs])
 
@@ -117,17 +117,17 @@ class AffineRows:
         return self._model.pooled.family.weight_slopes(self._predictors, self._terms)
 
     def _paired(self, shares: Array) -> tuple[Array, Array]:
-        """``shares · bends`` for unit weights in each row, and its gradient in the loadings."""
+        """``shares · curvatures`` for weights of one, by row, and its gradient in the loadings."""
         gradient = np.zeros_like(self.loadings)
         for share, (k, j) in zip(shares, self._model.slots.pairs, strict=True):
             gradient[k] += share * self.loadings[j]
             gradient[j] += share * self.loadings[k]
         return np.einsum("ki,ki->i", gradient, self.loadings) / 2, gradient
 
-    def bend_slope(self, shares: Array) -> Array:
+    def curvature_gradient(self, shares: Array) -> Array:
         return self._model.slots.scatter(self._third[0] * self._paired(shares)[0] * self.loadings)
 
-    def pull(self, counts: Array | float, along: Array | None, shares: Array | None) -> Array:
+    def vjp(self, counts: Array | float, along: Array | None, shares: Array | None) -> Array:
         # A row's slopes are s·L and its curvatures w·LLᵀ, where L is its loadings. So the total
         # is Σ counts·ℓ + moved·s + spread·w, and each predictor η_j enters through ℓ, s and w.
         model, terms = self._model, self._terms
@@ -154,7 +154,7 @@ class AffineRows:
         gradient = np.zeros(len(self._point))
         for function, weights in parts:
             if len(function.columns):
-                gradient[function.columns] += function.pullback(self._point, weights)
+                gradient[function.columns] += function.vjp(self._point, weights)
         return gradient
 
 
@@ -190,37 +190,39 @@ class _CurvedRows:
         self._third: tuple[Array, Array] | None = None
 
     @cached_property
-    def bends(self) -> Array:
+    def curvatures(self) -> Array:
         found = self._model.joint.jacobian(self._both, self._directions.T).T
         return np.array([found[j].reshape(self._shape)[k + 1] for k, j in self._model.slots.pairs])
 
-    def _pullback(self, both: Array, weights: Array) -> Array:
+    def _vjp(self, both: Array, weights: Array) -> Array:
         gradient, joint = np.zeros(len(both)), self._model.joint
-        gradient[joint.columns] = joint.pullback(both, weights.ravel())
+        gradient[joint.columns] = joint.vjp(both, weights.ravel())
         return gradient
 
-    def _of_bends(self, shares: Array) -> Array:
+    def _of_curvatures(self, shares: Array) -> Array:
         if self._third is None or self._third[0] is not shares:
             pairs, total = self._model.slots.pairs, np.zeros(len(self._both))
             for colour, direction in enumerate(self._directions):
                 weights = np.zeros(self._shape)
                 weights[1 + colour :] = shares[[j == colour for _, j in pairs]]
                 up, down = (
-                    self._pullback(self._both + step * direction, weights)
+                    self._vjp(self._both + step * direction, weights)
                     for step in (EFFECT_STEP, -EFFECT_STEP)
                 )
                 total += (up - down) / (2 * EFFECT_STEP)
             self._third = shares, total
         return self._third[1]
 
-    def bend_slope(self, shares: Array) -> Array:
-        return self._of_bends(shares)[self._count :]
+    def curvature_gradient(self, shares: Array) -> Array:
+        return self._of_curvatures(shares)[self._count :]
 
-    def pull(self, counts: Array | float, along: Array | None, shares: Array | None) -> Array:
+    def vjp(self, counts: Array | float, along: Array | None, shares: Array | None) -> Array:
         weights = np.zeros(self._shape)
         weights[0], weights[1:] = counts, 0 if along is None else along
-        gradient = self._pullback(self._both, weights)
-        return (gradient if shares is None else gradient + self._of_bends(shares))[: self._count]
+        gradient = self._vjp(self._both, weights)
+        return (gradient if shares is None else gradient + self._of_curvatures(shares))[
+            : self._count
+        ]
 
 
 type Conditional = Affine | Curved

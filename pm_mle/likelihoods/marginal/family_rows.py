@@ -55,11 +55,9 @@ class FamilyRows:
             columns.append(np.r_[(slopes * changes).sum(axis=0), of_slopes.sum(axis=1).ravel()])
         return np.transpose(columns)
 
-    def pullback(self, point: Array, weights: Array) -> Array:
+    def vjp(self, point: Array, weights: Array) -> Array:
         terms, slopes, loadings = self._terms(point, Order.OBSERVED)
         on_loss, *rest = weights.reshape(-1, len(self.family.response))
         on_slopes = np.array(rest)[:, None]
         on_predictors = on_loss * slopes + self._curved(terms, (on_slopes * loadings).sum(axis=0))
-        return self.inner.pullback(
-            point, np.r_[on_predictors.ravel(), (on_slopes * slopes).ravel()]
-        )
+        return self.inner.vjp(point, np.r_[on_predictors.ravel(), (on_slopes * slopes).ravel()])

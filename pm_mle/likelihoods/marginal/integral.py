@@ -33,8 +33,8 @@ class Factoriser:
         self._slots = conditional.slots
         self._last: tuple[Array, Factor] | None = None
 
-    def __call__(self, bends: Array, ridge: float = 1.0) -> Factor:
-        values, last = self._slots.curvature(bends, ridge), self._last
+    def __call__(self, curvatures: Array, ridge: float = 1.0) -> Factor:
+        values, last = self._slots.curvature(curvatures, ridge), self._last
         if not np.isfinite(values).all():
             raise NoMode
         if last is None or not np.array_equal(values, last[0]):
@@ -50,11 +50,11 @@ def _height(local: Local, effects: Array) -> float:
     return float(local.losses.sum() + effects @ effects / 2)
 
 
-def _damped(factorise: Factoriser, bends: Array) -> tuple[Factor, bool]:
+def _damped(factorise: Factoriser, curvatures: Array) -> tuple[Factor, bool]:
     """The curvature's factor, with as much added as makes it positive, and whether any was."""
     for ridge in 4.0 ** np.arange(40):
         try:
-            return factorise(bends, ridge), bool(ridge > 1)
+            return factorise(curvatures, ridge), bool(ridge > 1)
         except np.linalg.LinAlgError:
             continue
     raise NoMode
@@ -69,7 +69,7 @@ def _mode(
         raise NoMode
     for _ in range(_MAX_STEPS):
         gradient = slots.scatter(local.slopes) + effects
-        factor, damped = _damped(factorise, local.bends)
+        factor, damped = _damped(factorise, local.curvatures)
         step = -factor.solve(gradient[:, None])[:, 0]
         if conditional.exact and not damped:
             return effects + step, rows(effects + step), factor
@@ -90,7 +90,11 @@ def _mode(
 
 
 class Laplace:
-    """``value`` is the negative log of the integral, without the rows' constant."""
+    """``value`` is the negative log of the integral, without the rows' constant.
+
+    That is Σℓ + ẑᵀẑ/2 + ½ log det H at the mode ẑ of the standardised effects, where H is the
+    identity plus the rows' curvatures. ``shares`` are the slopes of ½ log det H in those.
+    """
 
     def __init__(
         self, conditional: Conditional, factorise: Factoriser, point: Array, start: Array
@@ -106,13 +110,17 @@ class Laplace:
     def gradient(self) -> Array:
         shares = self._conditional.slots.shares(self.factor.inverse())
         if self._conditional.exact:
-            return self.local.pull(1.0, None, shares)
+            return self.local.vjp(1.0, None, shares)
         return self._following(1.0, 0.0, shares)
 
     def _following(self, counts: float, slope: Array | float, shares: Array) -> Array:
-        """The gradient of something with this slope in the mode, and these shares of its bends."""
-        answer = self.factor.solve((slope + self.local.bend_slope(shares))[:, None])[:, 0]
-        return self.local.pull(counts, -self._conditional.slots.gather(answer), shares)
+        """The gradient in θ of F = counts·Σℓ + shares·C + G(ẑ), where ∂G/∂ẑ is ``slope``.
+
+        C is the rows' curvatures, and ẑ the mode. The rows' slopes g and ẑ sum to zero there, so
+        dẑ/dθ = -H⁻¹ ∂g/∂θ. With a = H⁻¹ ∂F/∂ẑ, the mode's move then adds -a·∂g/∂θ.
+        """
+        answer = self.factor.solve((slope + self.local.curvature_gradient(shares))[:, None])[:, 0]
+        return self.local.vjp(counts, -self._conditional.slots.gather(answer), shares)
 
 
 class Quadrature(Laplace):
@@ -151,7 +159,7 @@ class Quadrature(Laplace):
             # Far out, a row's loss may overflow where its group has no mass.
             place = np.where(mass > 0, place, self.effects)
             local = self._rows(place)
-            direct = direct + local.pull(
+            direct = direct + local.vjp(
                 slots.gather(mass)[0] + self._alone / len(self._nodes), None, None
             )
             slope = mass * (slots.scatter(local.slopes) + place)

@@ -50,7 +50,7 @@ def _distinct(pooled: Objective, free: Array, point: Array, rounding: float) -> 
         return None
     free = free & (np.diag(local.curvature.matrix) > 0)
     spectrum = local.curvature.spectrum(free)
-    if not (weak := spectrum.firm & (spectrum.values < _DOUBTFUL)).any():
+    if not (weak := spectrum.positive & (spectrum.values < _DOUBTFUL)).any():
         return None
     pivots = scipy.linalg.qr(spectrum.vectors[:, weak].T, pivoting=True, mode="r")[1][: weak.sum()]
     directions = np.eye(len(point))

@@ -75,10 +75,10 @@ class Slots:
     def plan(self) -> Plan:
         return self._layout[0]
 
-    def curvature(self, bends: Array, ridge: float = 1.0) -> Array:
+    def curvature(self, curvatures: Array, ridge: float = 1.0) -> Array:
         """The values of ``ridge`` times the identity plus each row's second derivatives."""
         chosen, places, (filled, mirrored), diagonal = self._layout
-        values = np.bincount(places.ravel(), bends.ravel(), len(chosen.pattern) + 1)[:-1]
+        values = np.bincount(places.ravel(), curvatures.ravel(), len(chosen.pattern) + 1)[:-1]
         values[mirrored] = values[filled]
         values[diagonal] += ridge
         return values

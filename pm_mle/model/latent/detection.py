@@ -146,7 +146,7 @@ class _Likelihood:
     def __init__(self, roles: Roles, starts: Mapping[Variable, Array], data: Data) -> None:
         self.roles, self.data, self.starts = roles, data, starts
         self.inputs = {rv: placeholder(rv) for rv in (*roles.parameters, *roles.latent)}
-        self.rvs = {stand_in: rv for rv, stand_in in self.inputs.items()}
+        self.rvs = {symbol: rv for rv, symbol in self.inputs.items()}
         sources = [s for rv in (*roles.observed, *roles.latent) for s in distribution(rv)[1]]
         self.graphs = substitute(
             [*sources, *roles.likelihood_potentials], roles.observations | self.inputs
@@ -186,7 +186,7 @@ class _Likelihood:
     def _scales(self, vector: Variable, factor: Variable, *, alone: bool) -> list[Variable]:
         """The free variables in a factor, if it may be a vector's scale or Cholesky factor."""
         parts = [part for part in _factors(factor) if reached([part], self.rvs)]
-        rvs = [self.rvs[stand_in] for stand_in in reached(parts, self.rvs)]
+        rvs = [self.rvs[symbol] for symbol in reached(parts, self.rvs)]
         ops = [source.owner.op for source in ancestors(parts) if source.owner]
         positive = (
             any("Cholesky" in str(op) or isinstance(scalar_op(op), _POSITIVE) for op in ops)

@@ -22,9 +22,9 @@ from pm_mle.families.registry import match
 from pm_mle.likelihoods.marginal import Affine, Curved, Marginal, Slots
 from pm_mle.likelihoods.marginal.family_rows import FamilyRows
 from pm_mle.model.densities import log_densities
+from pm_mle.model.distributions import response_values
 from pm_mle.model.latent.sparsity import read_slots
 from pm_mle.model.latent.standardised import Standardised
-from pm_mle.model.laws import response_values
 from pm_mle.model.matching import context_of, read_observations, weighted_terms
 from pm_mle.model.observations import Observations, drawn
 from pm_mle.model.roles import Roles
@@ -153,11 +153,11 @@ def _curved(
     roles: Roles, hierarchy: Hierarchy, starts: Mapping[Any, Array]
 ) -> tuple[Curved, list[Function]]:
     standardised, responses = hierarchy.standardised, hierarchy.pooled.responses
-    joint, stand_ins = standardised.joint, {rv: placeholder(rv) for rv in roles.observed}
-    extras = partial(response_values, stand_ins, responses)
+    joint, symbols = standardised.joint, {rv: placeholder(rv) for rv in roles.observed}
+    extras = partial(response_values, symbols, responses)
     inputs = replace(joint.inputs, extras=extras(responses))
     terms = log_densities(
-        roles, joint, starts, [*roles.observed, *roles.likelihood_potentials], stand_ins
+        roles, joint, starts, [*roles.observed, *roles.likelihood_potentials], symbols
     )
     with without_compiler():
         # Without PyMC's rewrites, log(sigmoid(x)) and the like underflow.

@@ -82,9 +82,9 @@ class Coordinates:
 
 
 def _at(graphs: list[Variable], values: Mapping[Variable, Array], data: Data) -> list[Array]:
-    stand_ins = {rv: placeholder(rv) for rv in values}
-    given = {stand_ins[rv]: value for rv, value in values.items()}
-    return evaluate(substitute(graphs, stand_ins), data, given)
+    symbols = {rv: placeholder(rv) for rv in values}
+    given = {symbols[rv]: value for rv, value in values.items()}
+    return evaluate(substitute(graphs, symbols), data, given)
 
 
 def build_coordinates(

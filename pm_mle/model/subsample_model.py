@@ -16,11 +16,11 @@ ONLY_A_SAMPLE = (
 )
 
 
-class StandIn(pm.Model):  # type: ignore[misc]
+class SubsampleModel(pm.Model):  # type: ignore[misc]
     """A model that says why it has no log density, before a compiled sampler hides the reason."""
 
     def logp(self, *arguments: Any, **options: Any) -> Any:
-        if is_stand_in(self):
+        if holds_subsample(self):
             raise ModelError(ONLY_A_SAMPLE)
         return super().logp(*arguments, **options)
 
@@ -33,14 +33,14 @@ def guard(model: Any) -> None:
         pm.Potential(_GUARD, CheckAndRaise(ModelError, ONLY_A_SAMPLE)(pt.constant(0.0), never))
 
 
-def is_stand_in(model: Any) -> bool:
+def holds_subsample(model: Any) -> bool:
     return _GUARD in current_model(model).root.named_vars
 
 
 def unguarded(model: Any) -> Any:
     """The model, for a caller that gives it other rows."""
     model = current_model(model).root
-    if not is_stand_in(model):
+    if not holds_subsample(model):
         return model
     model = shallow_copy(model)
     term = dict.pop(model.named_vars, _GUARD)

@@ -44,14 +44,14 @@ def too_many_outcomes(name: str, outcomes: int) -> None:
 
 
 def response_values(
-    stand_ins: Mapping[Any, Any], like: Responses, responses: Responses
+    symbols: Mapping[Any, Any], like: Responses, responses: Responses
 ) -> dict[Any, Array]:
     """Responses as the values of the observed variables' stand-ins, in the shapes of others."""
     return {
         value: np.reshape(responses[rv.name], like[rv.name].shape).astype(
             float if "float" in value.dtype else np.int64
         )
-        for rv, value in stand_ins.items()
+        for rv, value in symbols.items()
     }
 
 
@@ -73,7 +73,7 @@ class Sampler:
         return self._function.given(states).parts(point)
 
 
-class Laws:
+class Distributions:
     """Each piece is built on first use, and then serves any values of the responses."""
 
     def __init__(

@@ -11,13 +11,16 @@ from pm_mle.autodiff.expressions import placeholder, shared_values, substitute
 from pm_mle.autodiff.performers import widen
 from pm_mle.autodiff.program import Program, without_compiler
 from pm_mle.core.arrays import Array
+from pm_mle.model.copies import weighted_sum
 from pm_mle.model.roles import shallow_copy
+from pm_mle.model.weights import Weights
 
 
 class AtDraws:
     """Draws of a model's free variables, by chain and draw, with its data as they are now."""
 
-    def __init__(self, model: Any, draws: Any) -> None:
+    def __init__(self, model: Any, draws: Any, weights: Weights | None = None) -> None:
+        self._weights = weights
         self.model = model = shallow_copy(model)
         self._observations = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
         self.data = shared_values([*model.named_vars.values(), *self._observations.values()])
@@ -53,14 +56,19 @@ class AtDraws:
             return [rewrite_pregrad(graph) for graph in graphs]
 
     def pointwise(self, rv: Any, chosen: Any = np.s_[:, :]) -> Array:
-        """The log density of each independent element of a variable."""
+        """The log density of each independent element of a variable, with no weight."""
         return self._evaluate(self._log_densities([rv], False), chosen)[0]
 
     def total(
         self, terms: Sequence[Any], *, jacobian: bool = False, chosen: Any = np.s_[:, :]
     ) -> Array:
-        """The summed log density of some variables and Potentials."""
+        """The summed log density of some variables and Potentials, with the rows' weights."""
         if not terms:
             return np.asarray(np.zeros(self.shape)[chosen])
-        graphs = self._log_densities(terms, jacobian)
-        return np.asarray(sum(self._evaluate([graph.sum() for graph in graphs], chosen)))
+        sums = [
+            weighted_sum(graph, self._weights)
+            if self._weights is not None and term in self._observations
+            else graph.sum()
+            for term, graph in zip(terms, self._log_densities(terms, jacobian), strict=True)
+        ]
+        return np.asarray(sum(self._evaluate(sums, chosen)))

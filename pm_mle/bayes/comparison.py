@@ -55,7 +55,8 @@ def compare_posterior(
     Raises
     ------
     Error
-        If the posterior is of other data, priors or likelihood.
+        If the posterior is of other data, weights, priors or likelihood, or the fit has sampling
+        weights.
     """
     require_probability(ci_prob)
     if not has_model(fit):

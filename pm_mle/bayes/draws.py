@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pm_mle.bayes.weights import difference_in_weights
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, listing
 from pm_mle.core.parameters import Variable
@@ -18,10 +19,12 @@ def labelled_draws(problem: Problem, idata: xr.DataTree) -> Array:
 
 
 def parameter_draws(problem: Problem, idata: Any) -> Array:
-    """The `labelled_draws` of a posterior that has to be of this problem's data."""
+    """The `labelled_draws` of a posterior that has to be of this problem's data and weights."""
     problem.require_rows_in_memory("A comparison with a posterior")
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
         raise ArgumentError("idata must be a DataTree with a posterior group, as `sample` returns.")
+    if difference := difference_in_weights(problem, idata):
+        raise another_model(difference)
     draws = labelled_draws(problem, idata)
     _require_same_data(problem, idata)
     fixed = problem.coordinates.fixed

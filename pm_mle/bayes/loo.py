@@ -5,21 +5,28 @@ import warnings
 import arviz as az
 import numpy as np
 import xarray as xr
+from scipy import special
 
 from pm_mle.bayes.draws import another_model, parameter_draws
 from pm_mle.bayes.provenance import model_at_draws
 from pm_mle.bayes.verdicts import checked, distrust, statistics
+from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, ModelError
 from pm_mle.core.findings import Finding, Kind, warn
-from pm_mle.inference.covariance.scores import term_count
+from pm_mle.inference.covariance.scores import term_count, term_weights
 from pm_mle.model.problem import Problem
 
 COLUMNS = ["looic", "looic_se", "p_loo", "pareto_k"]
 _MAX_POINTWISE = 500_000_000
+# A smaller change in a row's log density is rounding error.
+_ROUNDING = 1e-9
 
 
 def leave_one_out(name: str, problem: Problem, idata: xr.DataTree) -> list[float]:
-    """The values of `COLUMNS`, by Pareto-smoothed importance sampling (Vehtari et al., 2017)."""
+    """The values of `COLUMNS`, by Pareto-smoothed importance sampling (Vehtari et al., 2017).
+
+    A row with a frequency weight stands for that many observations, each left out by itself.
+    """
     everything = parameter_draws(problem, idata)
     values = everything[..., np.isnan(problem.coordinates.fixed)]
     try:
@@ -40,9 +47,13 @@ def leave_one_out(name: str, problem: Problem, idata: xr.DataTree) -> list[float
         raise another_model("it lacks some of the model's variables")
     parts = [draws.pointwise(rv).reshape(*draws.shape, -1) for rv in draws.model.observed_RVs]
     rows, dims = np.concatenate(parts, axis=-1), ("chain", "draw")
+    if (counts := term_weights(problem)) is None:
+        counts = np.ones(rows.shape[-1])
+    else:
+        rows, counts = rows[..., counts > 0], counts[counts > 0]
     # A row that no parameter affects has equal weights, whose tail ArviZ refuses to fit.
-    level = np.ptp(rows, axis=(0, 1)) == 0
-    rows[..., level] += 1e-9 * np.random.default_rng(0).random((*draws.shape, 1))
+    level = np.ptp(rows, axis=(0, 1)) < _ROUNDING
+    rows[..., level] += _ROUNDING * np.random.default_rng(0).random((*draws.shape, 1))
     groups = {
         "posterior": {"value": ((*dims, "place"), values)},
         "log_likelihood": {"rows": ((*dims, "row"), rows)},
@@ -61,4 +72,12 @@ def leave_one_out(name: str, problem: Problem, idata: xr.DataTree) -> list[float
             f"{found.good_k:.2g}, so looic is probably too low. See Fit.influence() for those rows."
         )
         warn(Finding(Kind.NOT_CONVERGED, (), message))
-    return [-2 * found.elpd, 2 * found.se, found.p, float(np.nanmax(shapes))]
+    return [*_totals(np.asarray(found.elpd_i), rows, counts), float(np.nanmax(shapes))]
+
+
+def _totals(left_out: Array, rows: Array, counts: Array) -> list[float]:
+    """looic, its standard error and p_loo, from each row's elpd and its log densities."""
+    elpd = counts @ left_out
+    error = np.sqrt(counts @ (left_out - elpd / counts.sum()) ** 2)
+    within = special.logsumexp(rows, axis=(0, 1)) - np.log(rows[..., 0].size)
+    return [-2 * elpd, 2 * error, counts @ within - elpd]

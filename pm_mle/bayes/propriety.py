@@ -6,11 +6,13 @@ import numpy as np
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from scipy import special
 
+from pm_mle.autodiff.functions import Function
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError, listing
 from pm_mle.core.findings import Kind
 from pm_mle.estimation.diagnosis.checks import find
 from pm_mle.estimation.estimate import Estimate
+from pm_mle.families.links import LINKS, Link
 from pm_mle.inference.profile.profiler import MAX_PROFILED, Profiler
 from pm_mle.inference.profile.walk import Side
 from pm_mle.model.parameters.flat_prior import flat_elements
@@ -23,6 +25,11 @@ _LEVELLING = (Kind.SEPARATION, Kind.NO_FINITE_MLE, Kind.NOT_IDENTIFIED, Kind.UNB
 _REACHABLE = 1 - 1e-4
 # The fall in log density at that edge.
 REACH = float(special.chdtri(1, 1 - _REACHABLE) / 2)
+# Two distances on the scale of an auxiliary parameter's link, and the change in the log-likelihood
+# between them that counts as none. One row that confines the parameter changes it by about 1.
+_FAR, _LEVEL = np.array([20.0, 22.0]), 0.05
+_NUDGE = 1e-6
+_LEVELS_OFF = "the likelihood levels off"
 
 
 def endless_values(problem: Problem) -> Array:
@@ -46,6 +53,7 @@ def refuse_improper(mode: Estimate) -> None:
         return
     if (
         causes := _by_findings(mode, endless)
+        or _by_limits(mode, endless)
         or _by_tails(mode, endless)
         or _by_profiles(mode, endless)
     ):
@@ -80,6 +88,41 @@ def _by_findings(mode: Estimate, endless: Array) -> dict[str, str]:
                 named = (label for label in named if not _closes(mode, label))
             causes |= dict.fromkeys(named, finding.kind)
     return causes
+
+
+def _by_limits(mode: Estimate, endless: Array) -> dict[str, str]:
+    """Auxiliary parameters, and their formulas' coefficients, that have another law as a limit.
+
+    A negative binomial tends to a Poisson as its shape grows. However badly that fits, a flat
+    prior gives it infinite mass.
+    """
+    problem, rows = mode.problem, mode.problem.row_model
+    if rows.family is None or rows.family.has_levels or mode.target.one_scale:
+        return {}
+    positions, likelihood = problem.coordinates.positions, problem.observations.likelihood
+    flat, causes = endless[positions] & (positions >= 0), {}
+    for own, function in zip(rows.family.auxiliary.values(), rows.predictors[1:], strict=True):
+        for index in function.columns[flat[function.columns]][:MAX_PROFILED]:
+            with np.errstate(all="ignore"):
+                for points in _far_points(mode, function, LINKS[own.link], index):
+                    near, far = map(likelihood.value, points)
+                    if abs(far - near) < _LEVEL:
+                        causes[problem.parameters.labels[positions[index]]] = _LEVELS_OFF
+    return causes
+
+
+def _far_points(mode: Estimate, auxiliary: Function, link: Link, index: int) -> list[Array]:
+    """For each open side of a coordinate, two points that take an auxiliary parameter far out."""
+    box, axis = mode.problem.coordinates.box, np.arange(len(mode.point)) == index
+    if np.isfinite(box.upper[index]):
+        return []
+    if np.isfinite(box.lower[index]):
+        steps = [np.exp(_FAR) * max(abs(mode.point[index]), 1)]
+    else:
+        here, there = (link.inverse(auxiliary(mode.point + s * axis)) for s in (0, _NUDGE))
+        slope = np.abs(there - here).max() / _NUDGE
+        steps = [_FAR / slope, -_FAR / slope] if 0 < slope < np.inf else []
+    return [mode.point + np.outer(each, axis) for each in steps]
 
 
 def _by_tails(mode: Estimate, endless: Array) -> dict[str, str]:
@@ -139,7 +182,7 @@ def _by_profiles(mode: Estimate, endless: Array) -> dict[str, str]:
     profiler = Profiler(mode)
     with np.errstate(all="ignore"):
         return {
-            profiler.labels[index]: "the likelihood levels off"
+            profiler.labels[index]: _LEVELS_OFF
             for index in map(int, np.flatnonzero(endless))
             if any(end.side is Side.INFINITE for end in profiler.ends(index, _REACHABLE))
         }

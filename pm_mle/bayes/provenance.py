@@ -7,6 +7,7 @@ import xarray as xr
 
 from pm_mle.bayes.at_draws import AtDraws
 from pm_mle.bayes.draws import another_model, group_of
+from pm_mle.bayes.weights import frequencies
 from pm_mle.core.arrays import Array
 from pm_mle.model.copies import as_fitted
 from pm_mle.model.problem import Problem
@@ -29,7 +30,7 @@ def model_at_draws(problem: Problem, idata: xr.DataTree) -> AtDraws | None:
     if any(rv.name not in posterior for rv in model.free_RVs):
         return None
     draws = {rv.name: posterior[rv.name].transpose("chain", "draw", ...) for rv in model.free_RVs}
-    return AtDraws(model, draws)
+    return AtDraws(model, draws, frequencies(problem))
 
 
 def recorded_density(draws: AtDraws, idata: xr.DataTree) -> Recorded | None:

@@ -143,7 +143,7 @@ class Regions:
         heights = target(np.vstack([peak.point, points.reshape(-1, size)]))[0]
         ratios = (heights[0] - heights[1:]).reshape(2, 3, size) / (distances[..., None] ** 2 / 2)
         departures = np.abs(np.log(np.maximum(ratios, 1e-9))).max(axis=1)
-        least = np.log(_NORMAL) * (target.problem.observations.count >= _MANY_ROWS)
+        least = np.log(_NORMAL) * (target.problem.observations.weighted_count >= _MANY_ROWS)
         for flat in np.argsort(-departures, axis=None, kind="stable"):
             side, index = divmod(int(flat), size)
             if departures[side, index] < least or self._spent > _BUDGET:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pymc as pm
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from pm_mle.bayes.coverage import MISSED, SEVERAL_MODES, missed_mass, record
 from pm_mle.bayes.draws import divergences, labelled_draws
@@ -17,16 +18,18 @@ from pm_mle.bayes.mode import searched_modes
 from pm_mle.bayes.nuts import compiled_nuts, gains_by_whitening, whitened_nuts
 from pm_mle.bayes.propriety import refuse_improper
 from pm_mle.bayes.regions import Regions
-from pm_mle.bayes.tree import add_log_likelihood, as_tree, values_per_draw
+from pm_mle.bayes.tree import add_log_likelihood, as_tree, data_groups, values_per_draw
 from pm_mle.bayes.unbounded import LATENT, Unsuitable
-from pm_mle.core.errors import ModelError, checked_seed, require_choice
+from pm_mle.bayes.weights import frequencies, record_weights
+from pm_mle.core.errors import ArgumentError, ModelError, checked_seed, require_choice
 from pm_mle.core.findings import Finding, Kind, warn
 from pm_mle.core.limits import require_draws
-from pm_mle.model.copies import as_fitted
+from pm_mle.model.copies import as_fitted, with_weights
 from pm_mle.model.problem import Problem
 from pm_mle.model.reading import read_problem
 from pm_mle.model.roles import current_model
 from pm_mle.model.stand_in import ONLY_A_SAMPLE, is_stand_in
+from pm_mle.model.weights import FREQUENCY, Weighting, Weights
 from pm_mle.result import Fit, estimate_of
 
 _LOG = logging.getLogger("pm_mle")
@@ -43,11 +46,13 @@ class _Request(NamedTuple):
     chains: int
     seed: int
     progressbar: bool
+    weights: Weights | None
 
 
 def sample(
     model: pm.Model | Fit | None = None,
     *,
+    freq_weights: str | ArrayLike | None = None,
     draws: int = 1000,
     chains: int = 4,
     method: str = "auto",
@@ -60,7 +65,9 @@ def sample(
     ----------
     model
         A PyMC model, by default that of the enclosing ``with`` block; or a `Fit`, for its model,
-        data and fixed values.
+        data, frequency weights and fixed values.
+    freq_weights
+        As in `fit`: the posterior is that of the table with its rows repeated.
     draws
         The number of draws in each chain.
     chains
@@ -85,30 +92,23 @@ def sample(
     ------
     Error
         If flat priors leave the posterior improper, naming the parameters that need a prior.
+        Also for a fit with sampling weights, which has no posterior.
     """
     require_choice("method", method, ["auto", "nuts"])
     require_draws("chains", chains)
     require_draws("draws", draws, chains)
     started, seed = time.perf_counter(), checked_seed(random_seed)
     seed = int(np.random.default_rng().integers(2**31) if seed is None else seed)
-    problem: Problem | None
     fitted = estimate_of(model) if isinstance(model, Fit) else None
-    if isinstance(model, Fit):
-        problem = estimate_of(model).problem
-        problem.require_rows_in_memory("Sampling")
-        sampled = as_fitted(problem)
-    else:
-        sampled = current_model(model).root
-        if is_stand_in(sampled):
-            raise ModelError(ONLY_A_SAMPLE)
-        problem = _readable(sampled)
+    sampled, problem = _posed(model, Weighting.of(freq_weights, None))
+    weights = None if problem is None else frequencies(problem)
     if problem is not None:
         require_draws("draws", draws, chains * values_per_draw(problem))
     regions = None
     if problem is not None and (modes := searched_modes(problem, fitted)) is not None:
         refuse_improper(modes.best)
         regions = Regions(modes)
-    request = _Request(draws, chains, seed, progressbar)
+    request = _Request(draws, chains, seed, progressbar, weights)
     if method == "auto":
         idata = _by_best_method(sampled, regions, request)
     else:
@@ -121,16 +121,36 @@ def sample(
         _LOG.warning("NUTS diverged in %d draw(s), so the posterior may be wrong.", diverged)
     if problem is not None:
         _warn_of_regions(idata, tuple(problem.parameters.labels))
-    add_log_likelihood(idata, sampled)
+    record_weights(idata, weights)
+    add_log_likelihood(idata, sampled, weights)
     return idata
 
 
-def _readable(model: pm.Model) -> Problem | None:
-    """The model as a problem; None if it has no MLE to speak of, though it has a posterior."""
+def _posed(
+    source: pm.Model | Fit | None, weighting: Weighting | None
+) -> tuple[pm.Model, Problem | None]:
+    """The model to sample, and its problem; None if it has a posterior but no MLE to speak of."""
+    if isinstance(source, Fit):
+        if weighting is not None:
+            raise ArgumentError(
+                f"A fit is sampled with its own weights. Give {FREQUENCY} to mle.fit, or sample "
+                "the model."
+            )
+        problem = estimate_of(source).problem
+        problem.require_rows_in_memory("Sampling")
+        return as_fitted(problem), problem
+    model = current_model(source).root
+    if is_stand_in(model):
+        raise ModelError(ONLY_A_SAMPLE)
     try:
-        return read_problem(model, potentials="likelihood")
-    except ModelError:
-        return None
+        return model, read_problem(model, potentials="likelihood", weighting=weighting)
+    except ModelError as error:
+        if weighting is None:
+            return model, None
+        hint = ' If the Potentials are priors, sample a fit that was given potentials="prior".'
+        raise ModelError(
+            f"This model cannot be sampled with weights. {error}{hint * bool(model.potentials)}"
+        ) from error
 
 
 def _warn_of_regions(idata: xr.DataTree, labels: tuple[str, ...]) -> None:
@@ -201,13 +221,17 @@ def _by_nuts(
     remedied: bool = False,
 ) -> xr.DataTree:
     """``remedied`` says that the default method is still there to be tried."""
+    settings, weights = request[:4], request.weights
     if regions is not None and gains_by_whitening(regions):
         target = regions.target
-        points, stats = whitened_nuts(target, regions.main, *request)
+        points, stats = whitened_nuts(target, regions.main, *settings)
         densities = target(points.reshape(-1, points.shape[-1]))[1].reshape(points.shape[:2])
         idata = as_tree(model, target.problem, target.values(points), densities, stats)
     else:
-        idata = compiled_nuts(model, regions.target.mode if regions else None, *request)
+        compiled = model if weights is None else with_weights(model, weights)
+        idata = compiled_nuts(compiled, regions.target.mode if regions else None, *settings)
+        if weights is not None:
+            idata.update(data_groups(model))
     idata["posterior"].attrs |= {
         "sampling_method": "NUTS" + " and discrete steps" * bool(model.discrete_value_vars),
         "sampling_reason": f"NUTS was used because {reason}.",

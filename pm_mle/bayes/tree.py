@@ -20,8 +20,10 @@ from pm_mle.autodiff.expressions import placeholder, substitute
 from pm_mle.autodiff.program import evaluate
 from pm_mle.bayes.at_draws import AtDraws
 from pm_mle.bayes.provenance import NATURAL
+from pm_mle.bayes.weights import frequencies
 from pm_mle.core.arrays import Array
 from pm_mle.model.problem import Problem
+from pm_mle.model.weights import Weights
 
 # Writing the tree to a file computes this many values, so larger groups are left to the user.
 MAX_POINTWISE = 50_000_000
@@ -45,7 +47,6 @@ def as_tree(
     latent: dict[str, Array] | None = None,
 ) -> xr.DataTree:
     """The tree for a problem's natural values, by chain, draw and label."""
-    coords, dims = coords_and_dims_for_inferencedata(model)
     draws, free = dict(latent or {}), np.isnan(problem.coordinates.fixed)
     for variable in problem.parameters.variables:
         span = problem.parameters.spans[variable.name]
@@ -55,31 +56,33 @@ def as_tree(
     posterior = {rv.name: draws[rv.name].copy() for rv in model.free_RVs}
     if latent:
         # The sampler's own density has the latent variables integrated out.
-        log_densities = AtDraws(model, posterior).total([*model.basic_RVs, *model.potentials])
+        joint = AtDraws(model, posterior, frequencies(problem))
+        log_densities = joint.total([*model.basic_RVs, *model.potentials])
     if model.deterministics:
         found = AtDraws(model, posterior).values(model.deterministics)
         for variable, array in zip(model.deterministics, found, strict=True):
             posterior[variable.name] = array.astype(variable.type.dtype, copy=False)
-
-    def dataset(arrays: dict[str, Any], **options: Any) -> Any:
-        return dict_to_dataset_drop_incompatible_coords(arrays, dims=dims, coords=coords, **options)
-
     groups = {
-        "posterior": dataset(posterior),
-        "sample_stats": dataset({"lp": log_densities, **stats}),
+        "posterior": _dataset(model, posterior),
+        "sample_stats": _dataset(model, {"lp": log_densities, **stats}),
     }
     groups["sample_stats"]["lp"].attrs |= NATURAL
     groups["posterior"].attrs |= {
         "inference_library": "pm_mle",
         "inference_library_version": version("pm-mle"),
     }
-    for name, arrays in (
-        ("observed_data", find_observations(model)),
-        ("constant_data", find_constants(model)),
-    ):
-        if arrays:
-            groups[name] = dataset(arrays, sample_dims=[])
-    return xr.DataTree.from_dict(groups)
+    return xr.DataTree.from_dict(groups | data_groups(model))
+
+
+def data_groups(model: Any) -> dict[str, xr.Dataset]:
+    """The groups that hold a model's responses and its other data."""
+    found = {"observed_data": find_observations(model), "constant_data": find_constants(model)}
+    return {name: _dataset(model, each, sample_dims=[]) for name, each in found.items() if each}
+
+
+def _dataset(model: Any, arrays: dict[str, Any], **options: Any) -> xr.Dataset:
+    coords, dims = coords_and_dims_for_inferencedata(model)
+    return dict_to_dataset_drop_incompatible_coords(arrays, dims=dims, coords=coords, **options)
 
 
 class _OnDemand(BackendArray):
@@ -97,12 +100,16 @@ class _OnDemand(BackendArray):
         return indexing.NumpyIndexingAdapter, (self._compute(),)
 
 
-def add_log_likelihood(idata: xr.DataTree, model: Any) -> None:
-    """Add the group that ``az.loo`` reads. It costs no time or memory until it is used."""
+def add_log_likelihood(idata: xr.DataTree, model: Any, weights: Weights | None) -> None:
+    """Add the group that ``az.loo`` reads. It costs no time or memory until it is used.
+
+    ArviZ knows nothing of weights, so each row is there as many times as it counts.
+    """
     if not model.observed_RVs:
         return
     posterior, observed = idata["posterior"].dataset, idata["observed_data"].dataset
     cells = posterior.sizes["chain"] * posterior.sizes["draw"]
+    cells *= 1 if weights is None else weights.values.mean()
     if cells * sum(values.size for values in observed.values()) > MAX_POINTWISE or any(
         rv.name not in observed for rv in model.observed_RVs
     ):
@@ -113,11 +120,17 @@ def add_log_likelihood(idata: xr.DataTree, model: Any) -> None:
         shape = data.shape if rv.type.ndim else ()
         if getattr(rv.owner.op, "ndim_supp", None) != 0:
             shape = draws.pointwise(rv, np.s_[:1, :1]).shape[2:]
-        lazy = _OnDemand(partial(draws.pointwise, rv), (*draws.shape, *shape))
-        arrays[rv.name] = xr.Variable(
-            ("chain", "draw", *data.dims[: len(shape)]),
-            indexing.LazilyIndexedArray(lazy),
-        )
+        compute, dims = partial(draws.pointwise, rv), data.dims[: len(shape)]
+        if weights is not None:
+            compute = partial(_repeated, compute, weights)
+            shape = (int(weights.values.sum()), *shape[1:])
+            dims = (f"{dims[0]}_repeated", *dims[1:])
+        lazy = indexing.LazilyIndexedArray(_OnDemand(compute, (*draws.shape, *shape)))
+        arrays[rv.name] = xr.Variable(("chain", "draw", *dims), lazy)
     used = {dim for array in arrays.values() for dim in array.dims}
     coords = {d: c for d, c in (*posterior.coords.items(), *observed.coords.items()) if d in used}
     idata["log_likelihood"] = xr.Dataset(arrays, coords)
+
+
+def _repeated(compute: Callable[[], Array], weights: Weights) -> Array:
+    return np.repeat(compute(), weights.values.astype(int), axis=2)

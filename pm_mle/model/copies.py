@@ -1,4 +1,4 @@
-"""Edited copies of a model: with flat priors, or with a fit's data and fixed values."""
+"""Edited copies of a model: with flat priors, with a fit's data and fixed values, or weighted."""
 
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
@@ -21,6 +21,7 @@ from pymc.pytensorf import toposort_replace
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
+from pytensor.tensor import TensorVariable
 from pytensor.xtensor import as_xtensor
 
 from pm_mle.autodiff.expressions import has_dims, like, reached, substitute
@@ -44,6 +45,7 @@ from pm_mle.model.parameters.transforms import (
 from pm_mle.model.problem import Problem
 from pm_mle.model.reading import read_problem
 from pm_mle.model.roles import PotentialRoles, parents, shallow_copy
+from pm_mle.model.weights import Weights
 
 # The copy of each variable and node of a model.
 type _Copies = dict[Variable | Apply, Variable | Apply]
@@ -204,21 +206,54 @@ def as_fitted(problem: Problem) -> pm.Model:
             fgraph.add_output(variable, import_missing=True)
         toposort_replace(fgraph, changes, reverse=True)
 
-    model = _edited(problem, edit)
-    for rv in model.free_RVs:
-        if rv.name in problem.roles.model.named_vars:
-            model.set_initval(
-                rv, problem.roles.model.rvs_to_initial_values[problem.roles.model[rv.name]]
-            )
-    return model
+    return _starting_as(problem.roles.model, _edited(problem, edit))
 
 
-def _edited(problem: Problem, edit: Callable[[FunctionGraph, _Copies], None]) -> pm.Model:
-    source = shallow_copy(problem.roles.model)
+def with_weights(model: pm.Model, weights: Weights) -> pm.Model:
+    """A copy for a compiled sampler, with a weighted Potential for each observed variable."""
+
+    def edit(fgraph: FunctionGraph, copies: _Copies) -> None:
+        changes = []
+        for rv in model.observed_RVs:
+            drawn, value = copies[rv].owner.inputs[:2]
+            terms = pm.logp(drawn, value)
+            total = weighted_sum(terms.values if has_dims(terms) else terms, weights)
+            fgraph.add_output(model_potential(total, rv.name), import_missing=True)
+            fgraph.remove_output(fgraph.outputs.index(copies[rv]))
+            changes.append((copies[rv], value))
+        toposort_replace(fgraph, [pair for pair in changes if pair[0] in fgraph.variables])
+
+    return _starting_as(model, _copy(model, edit))
+
+
+def weighted_sum(terms: TensorVariable, weights: Weights) -> TensorVariable:
+    """The sum of log densities whose first axis is the rows. A row of no weight may be -inf."""
+    counted = np.flatnonzero(weights.values)
+    return (pt.shape_padright(weights.values[counted], terms.ndim - 1) * terms[counted]).sum()
+
+
+def _starting_as(source: pm.Model, copy: pm.Model) -> pm.Model:
+    for rv in copy.free_RVs:
+        if rv.name in source.named_vars:
+            copy.set_initval(rv, source.rvs_to_initial_values[source[rv.name]])
+    return copy
+
+
+def _copy(original: pm.Model, edit: Callable[[FunctionGraph, _Copies], None]) -> pm.Model:
+    source = shallow_copy(original)
     source.rvs_to_initial_values = dict.fromkeys(source.free_RVs)
     fgraph, copies = fgraph_from_model(source)
     edit(fgraph, copies)
     model = model_from_fgraph(fgraph, mutate_fgraph=True)
+    order = [rv.name for rv in source.free_RVs]
+    model.free_RVs.sort(key=lambda rv: order.index(rv.name) if rv.name in order else len(order))
+    return model
+
+
+def _edited(problem: Problem, edit: Callable[[FunctionGraph, _Copies], None]) -> pm.Model:
+    """An edited copy of a problem's model, which holds the problem's data."""
+    source = problem.roles.model
+    model = _copy(source, edit)
     for variable in source.data_vars:
         if isinstance(variable, SharedVariable):
             model[variable.name].set_value(
@@ -230,6 +265,4 @@ def _edited(problem: Problem, edit: Callable[[FunctionGraph, _Copies], None]) ->
             model.dim_lengths[dim].set_value(size)
             if len(model.coords[dim] or ()) not in (0, size):
                 model.coords[dim] = tuple(range(size))
-    order = [rv.name for rv in source.free_RVs]
-    model.free_RVs.sort(key=lambda rv: order.index(rv.name) if rv.name in order else len(order))
     return model

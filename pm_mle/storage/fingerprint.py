@@ -8,7 +8,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.basic import VonMisesRV
 
 from pm_mle.autodiff.functions import Function
-from pm_mle.core.arrays import Array
+from pm_mle.core.arrays import EPS, Array
 from pm_mle.core.errors import ModelError, listing
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.estimation.target import Target
@@ -38,8 +38,12 @@ class Fingerprint:
     # What the solver minimised, at the last point. Its saved state is in these terms.
     objective: float
 
-    def require(self, target: Target) -> None:
-        """Raise unless a target has the same parameters, data, likelihood and priors."""
+    def require(self, target: Target, *, ran_away: bool = False) -> float:
+        """Raise unless a target has the same parameters, data, likelihood and priors.
+
+        The result is what to add to a saved value of the objective to put it in the target's
+        terms. ``ran_away`` says that the estimate is on its way to infinity.
+        """
         problem = target.problem
         coordinates, labels = problem.coordinates, problem.parameters.labels
         if labels != self.labels:
@@ -64,7 +68,9 @@ class Fingerprint:
                 and _close([coordinates.natural(point) for point in self.points], self.naturals)
             ):
                 raise ModelError("Its priors give the parameters other bounds or constraints.")
-            pairs = zip(_logliks(problem, self.points), self.logliks, self.noise, strict=True)
+            cancelled = _cancellation(problem, self.naturals) if ran_away else 0.0
+            margins = self.noise + cancelled
+            pairs = zip(_logliks(problem, self.points), self.logliks, margins, strict=True)
             for place, (own, saved, noise) in enumerate(pairs):
                 if np.isfinite(noise) and not _close(own, saved, _TOLERANCE + noise):
                     raise ModelError(
@@ -74,10 +80,11 @@ class Fingerprint:
             objective = target.objective.value(self.points[-1])
         if changed:
             raise ModelError(f"It has another prior for {listing(changed)}.")
-        if not _close(objective, self.objective, _TOLERANCE):
-            raise ModelError(
-                "It has the same likelihood, but in a form that is fitted another way."
-            )
+        # A file may hold the whole negative log-likelihood where the target leaves out a constant.
+        for shift in (0.0, -problem.observations.likelihood.constant):
+            if _close(objective, self.objective + shift, _TOLERANCE + cancelled):
+                return shift
+        raise ModelError("It has the same likelihood, but in a form that is fitted another way.")
 
 
 def fingerprint(found: Estimate) -> Fingerprint:
@@ -124,6 +131,12 @@ def _within_composite_priors(problem: Problem, saved: Box) -> Box:
         np.where(composite, np.maximum(saved.lower, own.lower), saved.lower),
         np.where(composite, np.minimum(saved.upper, own.upper), saved.upper),
     )
+
+
+def _cancellation(problem: Problem, naturals: Array) -> float:
+    """The rounding error of a log-likelihood in which the log-gammas of a huge shape cancel."""
+    size = np.abs(naturals).max(initial=1)
+    return float(EPS * problem.observations.weighted_count * size * np.log(size))
 
 
 def _logliks(problem: Problem, points: Array) -> Array:

@@ -78,6 +78,9 @@ def _plain(value: Any, name: str) -> Any:
         return prior_of(value, name)
     if isinstance(value, Real) and not isinstance(value, Integral):
         return float(value)
+    if not isinstance(value, list | tuple | np.ndarray) and np.ndim(value):
+        # Such as a Series, which would be kept as it prints.
+        return np.asarray(value)
     return value.item() if isinstance(value, np.ndarray) and not value.ndim else value
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import Error, ModelError
+from pm_mle.core.findings import Kind
 from pm_mle.core.options import Options
 from pm_mle.core.tally import Tally
 from pm_mle.distributed.reading import without_rows
@@ -88,12 +89,21 @@ def _plain(optimum: Optimum) -> Optimum:
     return replace(optimum, solution=solution, separation=None, remainder=None, rivals=rivals)
 
 
+def _shifted(optimum: Optimum, shift: float) -> Optimum:
+    """An optimum of the same objective plus a constant."""
+    local = optimum.solution.local
+    solution = replace(optimum.solution, local=replace(local, value=local.value + shift))
+    rivals = tuple(_shifted(rival, shift) for rival in optimum.rivals)
+    return replace(optimum, solution=solution, rivals=rivals)
+
+
 def restore(setup: Setup, model: Any, options: Options) -> Estimate:
     """The saved estimate, on a model that proves to be the one that was fitted.
 
     With no model, that of the saved formula is built.
     """
     rows, other_rows, rebuilt = setup.rows, options["data"], model is None
+    optimum = setup.estimate["optimum"]
     if rebuilt:
         assert setup.formula is not None
         model = setup.formula.build()
@@ -103,10 +113,11 @@ def restore(setup: Setup, model: Any, options: Options) -> Estimate:
         target = pose(
             model, rows.columns if rows and other_rows else None, options, setup.weighting
         )
-        setup.fingerprint.require(target)
+        ran_away = optimum.trouble is Kind.NO_FINITE_MLE
+        optimum = _shifted(optimum, setup.fingerprint.require(target, ran_away=ran_away))
         if rows is not None and (other_rows or rebuilt):
             target = _on_original_rows(target, rows, setup, options)
-    found = Estimate(target, **setup.estimate)
+    found = Estimate(target, **setup.estimate | {"optimum": optimum})
     return _with_separation(found) if setup.separated else found
 
 

@@ -231,7 +231,9 @@ def _by_nuts(
         compiled = model if weights is None else with_weights(model, weights)
         idata = compiled_nuts(compiled, regions.target.mode if regions else None, *settings)
         if weights is not None:
-            idata.update(data_groups(model))
+            # The copy observes nothing.
+            for name, group in data_groups(model).items():
+                idata[name] = group
     idata["posterior"].attrs |= {
         "sampling_method": "NUTS" + " and discrete steps" * bool(model.discrete_value_vars),
         "sampling_reason": f"NUTS was used because {reason}.",

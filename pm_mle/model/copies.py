@@ -11,6 +11,7 @@ from pymc.dims.distributions.scalar import Flat as LabelledFlat
 from pymc.dims.distributions.transforms import IntervalTransform as LabelledInterval
 from pymc.logprob.transforms import ChainedTransform, Transform
 from pymc.model.fgraph import (
+    ModelVar,
     fgraph_from_model,
     model_deterministic,
     model_free_rv,
@@ -21,6 +22,7 @@ from pymc.pytensorf import toposort_replace
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.replace import graph_replace
 from pytensor.tensor import TensorVariable
 from pytensor.xtensor import as_xtensor
 
@@ -216,7 +218,7 @@ def with_weights(model: pm.Model, weights: Weights) -> pm.Model:
         changes = []
         for rv in model.observed_RVs:
             drawn, value = copies[rv].owner.inputs[:2]
-            terms = pm.logp(drawn, value)
+            terms = _log_density(fgraph, drawn, value)
             total = weighted_sum(terms.values if has_dims(terms) else terms, weights)
             fgraph.add_output(model_potential(total, rv.name), import_missing=True)
             fgraph.remove_output(fgraph.outputs.index(copies[rv]))
@@ -224,6 +226,15 @@ def with_weights(model: pm.Model, weights: Weights) -> pm.Model:
         toposort_replace(fgraph, [pair for pair in changes if pair[0] in fgraph.variables])
 
     return _starting_as(model, _copy(model, edit))
+
+
+def _log_density(fgraph: FunctionGraph, drawn: Variable, value: Variable) -> Variable:
+    """``pm.logp`` in a model's graph, whose own variables it must not copy."""
+    own = {
+        n.outputs[0]: n.outputs[0].type() for n in fgraph.toposort() if isinstance(n.op, ModelVar)
+    }
+    detached = graph_replace([drawn, value], own, strict=False)
+    return graph_replace(pm.logp(*detached), {new: old for old, new in own.items()}, strict=False)
 
 
 def weighted_sum(terms: TensorVariable, weights: Weights) -> TensorVariable:

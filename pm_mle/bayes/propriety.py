@@ -25,9 +25,9 @@ _LEVELLING = (Kind.SEPARATION, Kind.NO_FINITE_MLE, Kind.NOT_IDENTIFIED, Kind.UNB
 _REACHABLE = 1 - 1e-4
 # The fall in log density at that edge.
 REACH = float(special.chdtri(1, 1 - _REACHABLE) / 2)
-# Two distances on the scale of an auxiliary parameter's link, and the change in the log-likelihood
-# between them that counts as none. One row that confines the parameter changes it by about 1.
-_FAR, _LEVEL = np.array([20.0, 22.0]), 0.05
+# Pairs of distances on the scale of an auxiliary parameter's link, and the change in log density
+# within one that counts as none. A single row that confines the parameter changes it by about 1.
+_FAR, _LEVEL = np.array([[20.0, 22.0], [40.0, 42.0]]), 0.05
 _NUDGE = 1e-6
 _LEVELS_OFF = "the likelihood levels off"
 
@@ -99,20 +99,20 @@ def _by_limits(mode: Estimate, endless: Array) -> dict[str, str]:
     problem, rows = mode.problem, mode.problem.row_model
     if rows.family is None or rows.family.has_levels or mode.target.one_scale:
         return {}
-    positions, likelihood = problem.coordinates.positions, problem.observations.likelihood
+    positions, objective = problem.coordinates.positions, mode.target.objective
     flat, causes = endless[positions] & (positions >= 0), {}
     for own, function in zip(rows.family.auxiliary.values(), rows.predictors[1:], strict=True):
         for index in function.columns[flat[function.columns]][:MAX_PROFILED]:
             with np.errstate(all="ignore"):
                 for points in _far_points(mode, function, LINKS[own.link], index):
-                    near, far = map(likelihood.value, points)
+                    near, far = map(objective.value, points)
                     if abs(far - near) < _LEVEL:
                         causes[problem.parameters.labels[positions[index]]] = _LEVELS_OFF
     return causes
 
 
 def _far_points(mode: Estimate, auxiliary: Function, link: Link, index: int) -> list[Array]:
-    """For each open side of a coordinate, two points that take an auxiliary parameter far out."""
+    """On each open side of a coordinate, pairs of points with an auxiliary parameter far out."""
     box, axis = mode.problem.coordinates.box, np.arange(len(mode.point)) == index
     if np.isfinite(box.upper[index]):
         return []
@@ -122,12 +122,12 @@ def _far_points(mode: Estimate, auxiliary: Function, link: Link, index: int) -> 
         here, there = (link.inverse(auxiliary(mode.point + s * axis)) for s in (0, _NUDGE))
         slope = np.abs(there - here).max() / _NUDGE
         steps = [_FAR / slope, -_FAR / slope] if 0 < slope < np.inf else []
-    return [mode.point + np.outer(each, axis) for each in steps]
+    return [mode.point + np.outer(each, axis) for side in steps for each in side]
 
 
 def _by_tails(mode: Estimate, endless: Array) -> dict[str, str]:
     """Scales whose posterior falls no faster than 1/σ, with flat coefficients integrated out."""
-    problem, objective = mode.problem, mode.problem.observations.likelihood
+    problem, objective = mode.problem, mode.target.objective
     positions, box, causes = problem.coordinates.positions, problem.coordinates.box, {}
     flat = endless[positions] & (positions >= 0)
     locations = flat & np.isinf(box.lower) & np.isinf(box.upper) & _linear(mode)

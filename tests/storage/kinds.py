@@ -54,6 +54,10 @@ def bernoulli(f, data=None, **arguments):
     return lambda: mle.bernoulli(f, rows() if data is None else data, **arguments)
 
 
+def regression(family, f, data=None, **arguments):
+    return lambda: mle.regression(f, rows() if data is None else data, family=family, **arguments)
+
+
 def line(declare_sigma, **coords):
     def build():
         data = rows(12)
@@ -158,6 +162,19 @@ FORMULAS = {
     "influential_row": (gaussian("y ~ x", rows().eval("y = y - 999 * (index == 7)")), {}),
     "single_cluster": (gaussian("y ~ x + I(site == 1)"), {"clusters": "site"}),
     "lack_of_fit": (gaussian("y ~ x", sigma=0.1), {}),
+    "empty level": (
+        regression("cumulative", "grade ~ z", rows().query("grade != 'mid'")),
+        {},
+    ),
+    "known thresholds": (regression("cumulative", "grade ~ z", threshold=pd.Series([-1, 1])), {}),
+    "numbered levels": (regression("categorical", "`dose (mg)` ~ z"), {}),
+    "censored": (regression("weibull", "w ~ z", censored="flag", alpha="~ x"), {}),
+    "level of zeros": (regression("poisson", "k ~ flag", rows().eval("k = k * flag")), {}),
+    "frequencies": (regression("gamma", "w ~ x", gappy(_DAYS)), {"freq_weights": "k"}),
+    "sampling weights": (
+        regression("poisson", "k ~ x", gappy(_DAYS)),
+        {"sampling_weights": np.arange(60.0)},
+    ),
 }
 
 # Those that need model=.
@@ -172,6 +189,7 @@ OTHERS = {
     "softplus": (line(lambda: pm.math.log1pexp(pm.Normal("raw"))), {}),
     "odd labels": (line(lambda: pm.Uniform("sd", 0, 1.5), **{"a/b": [("x", 1), ("y", 2)]}), {}),
     "general": (counts, {"clusters": np.arange(60) // 5}),
+    "weighted": (counts, {"freq_weights": np.arange(60) % 3}),
     "simplex": (shares, {}),
     "potential": (with_potential, {"potentials": "likelihood", "initvals": {"rate": 0.5}}),
     "infinite": (all_zero, {}),

@@ -10,7 +10,8 @@ from models import endometrial
 from pm_mle.result import description_of
 from tests.reference.test_r import assert_equals_r, r_name
 from tests.references import R_ANSWERS, table
-from tests.support import kinds
+from tests.storage.first_release import MODELS
+from tests.support import kinds, quiet_fit
 
 VERSION_1 = Path(__file__).parent / "version_1"
 
@@ -46,6 +47,16 @@ def test_a_version_1_file_has_its_description_and_can_be_saved_again(name, tmp_p
     mle.save(old := mle.load(VERSION_1 / name), tmp_path / name)
     assert repr(mle.load(tmp_path / name)) == repr(old)
     assert description_of(old).versions["pm-mle"] == "0.1.0"
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_fit_by_pymcs_density_opens_on_a_family(name):
+    """It gives what a new fit of the same model gives."""
+    old, new = mle.load(VERSION_1 / f"{name}.nc", model=MODELS[name]()), quiet_fit(MODELS[name]())
+    np.testing.assert_allclose(old.params, new.params, 1e-5)
+    assert old.loglik_at(old.point) == pytest.approx(old.loglik, abs=1e-5)
+    if old.converged:
+        np.testing.assert_allclose(old.confint("b"), new.confint("b"), 1e-5)
 
 
 def test_a_version_1_fit_with_random_effects():

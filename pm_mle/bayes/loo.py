@@ -78,6 +78,6 @@ def leave_one_out(name: str, problem: Problem, idata: xr.DataTree) -> list[float
 def _totals(left_out: Array, rows: Array, counts: Array) -> list[float]:
     """looic, its standard error and p_loo, from each row's elpd and its log densities."""
     elpd = counts @ left_out
-    error = np.sqrt(counts @ (left_out - elpd / counts.sum()) ** 2)
+    error = np.sqrt(counts.sum() * np.cov(left_out, fweights=counts))
     within = special.logsumexp(rows, axis=(0, 1)) - np.log(rows[..., 0].size)
     return [-2 * elpd, 2 * error, counts @ within - elpd]

@@ -82,7 +82,10 @@ def data_groups(model: Any) -> dict[str, xr.Dataset]:
 
 def _dataset(model: Any, arrays: dict[str, Any], **options: Any) -> xr.Dataset:
     coords, dims = coords_and_dims_for_inferencedata(model)
-    return dict_to_dataset_drop_incompatible_coords(arrays, dims=dims, coords=coords, **options)
+    dataset: xr.Dataset = dict_to_dataset_drop_incompatible_coords(
+        arrays, dims=dims, coords=coords, **options
+    )
+    return dataset
 
 
 class _OnDemand(BackendArray):

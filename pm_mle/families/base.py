@@ -223,7 +223,10 @@ class Family:
 
     @property
     def locations(self) -> int:
-        """How many of the predictors, from the first, are f's."""
+        """How many of the predictors, from the first, are f's.
+
+        If there are several, adding one number to them all changes nothing.
+        """
         return 1
 
     @property

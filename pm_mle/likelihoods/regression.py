@@ -356,6 +356,10 @@ class Regression:
         )
         for column, direction in zip(found.T, directions.T, strict=True):
             changes = {j: v @ direction[self.predictors[j].columns] for j, v in jacobians.items()}
+            if (count := self.family.locations) > 1 and 0 in changes:
+                # Only their differences matter. Taking those first keeps a flat direction flat to
+                # twice the digits, which tells it from a weakly determined one.
+                changes |= {j: changes.get(j, 0) - changes[0] for j in range(count)}
             for j, jacobian in jacobians.items():
                 slope = added([terms.curvature(j, m) * change for m, change in changes.items()])
                 column[self.predictors[j].columns] += products.summed(slope, jacobian, self.rows)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 import statsmodels.formula.api as smf
 from hypothesis import given, settings
@@ -133,3 +134,26 @@ def test_small_tables_agree_with_a_linear_program(family, seed):
     assert "not_converged" not in kinds(fit)
     own = fit.predict().to_numpy()[np.arange(len(y)), y]
     assert np.log(own).sum() == pytest.approx(fit.loglik, abs=1e-8)
+
+
+def test_a_term_in_f_and_in_the_thresholds_is_not_identified(table):
+    fit = quiet_fit(mle.regression("grade ~ x + g", table, family="cumulative", threshold="~ x"))
+    rest = mle.fit(mle.regression("grade ~ g", table, family="cumulative", threshold="~ x"))
+    assert kinds(fit) == ["not_identified"]
+    assert list(fit.params.index[fit.params.isna()]) == ["x", *rest.params.index[-2:]]
+    np.testing.assert_allclose(fit.std_errors.dropna(), rest.std_errors[:-2], 1e-6)
+
+
+@pytest.mark.parametrize("rows", [60, 150])
+def test_odds_with_no_baseline_are_not_identified(rows, table):
+    """Against statsmodels, which takes the first level for the baseline."""
+    x, y = table.x.to_numpy()[:rows], table.grade[:rows]
+    with pm.Model():
+        logits = pm.Flat("a", shape=3) + x[:, None] * pm.Flat("b", shape=3)
+        pm.Categorical("y", logit_p=logits, observed=y)
+        fit = quiet_fit()
+    peer = smf.mnlogit("grade ~ x", table[:rows]).fit(disp=0)
+    assert (kinds(fit), fit.n_params, fit.params.isna().all()) == (["not_identified"], 4, True)
+    np.testing.assert_allclose(fit.predict(), peer.predict(), 1e-7)
+    slope = fit.derived(lambda b: b[2] - b[0], method="delta").iloc[0]
+    assert list(slope[:2]) == pytest.approx([peer.params.iloc[1, 1], peer.bse.iloc[1, 1]])

@@ -1,4 +1,4 @@
-# Writes data/*.csv and families.json. Run in this folder: Rscript families.R
+# Writes its tables and families.json. Run in this folder: Rscript families.R
 # Needs Debian's r-cran-{mass,sandwich,survival,lme4,pscl,ordinal,nnet,survey,glmmtmb,numderiv,jsonlite}.
 #
 # Significant digits to trust (an estimate near zero: relative to its standard error):
@@ -14,11 +14,10 @@
 suppressMessages({library(MASS); library(sandwich); library(survival); library(lme4); library(pscl); library(ordinal)
                   library(nnet); library(survey); library(glmmTMB); library(jsonlite)})
 options(warn = 1)
-dir.create("data", showWarnings = FALSE)
 from <- function(name, package, file = name) { e <- new.env(); data(list = file, package = package, envir = e); e[[name]] }
 # Models are fitted to the file as read back. Text is sorted by code point, as Python sorts it.
 keep <- function(name, d, columns = names(d)) {
-  file <- paste0("data/", name, ".csv")
+  file <- paste0(name, ".csv")
   write.csv(d[columns], file, row.names = FALSE)
   d <- read.csv(file)
   d[] <- lapply(d, function(x) if (is.character(x)) factor(x, sort(unique(x), method = "radix")) else x)

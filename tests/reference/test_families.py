@@ -311,14 +311,14 @@ def test_deviance_residuals(name):
 
 @having("profile")
 def test_profile_intervals(name):
-    """Of the last coefficient alone, for speed."""
     fit, answer = fit_of(name), ANSWERS[name]
     if package(name) == "glm.nb":
         model = mle.regression(DAYS, table_of(name), family="negativebinomial")
         fit = mle.fit(model, fixed={"alpha": fit.params["alpha"]})
-    last, expected = list(answer["profile"].items())[-1]
-    (label,) = (label for label in fit.params.index if r_name(label) == last)
-    errors = np.abs(fit.confint(label).loc[label] - expected) / np.diff(expected)
+    labels = {r_name(label): label for label in fit.params.index}
+    labels["group_sd"] = "subject_sd[Intercept]"
+    chosen, expected = [labels[k] for k in answer["profile"]], [*answer["profile"].values()]
+    errors = np.abs(fit.confint(chosen).loc[chosen] - np.array(expected)) / np.diff(expected)
     assert_array_less(errors, 10.0 ** -digits(name).profile)
 
 

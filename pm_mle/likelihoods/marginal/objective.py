@@ -50,7 +50,7 @@ def _distinct(pooled: Objective, free: Array, point: Array, rounding: float) -> 
         return None
     free = free & (np.diag(local.curvature.matrix) > 0)
     spectrum = local.curvature.spectrum(free)
-    if not (weak := spectrum.firm & (spectrum.values < _DOUBTFUL)).any():
+    if not (weak := spectrum.positive & (spectrum.values < _DOUBTFUL)).any():
         return None
     pivots = scipy.linalg.qr(spectrum.vectors[:, weak].T, pivoting=True, mode="r")[1][: weak.sum()]
     directions = np.eye(len(point))
@@ -256,6 +256,6 @@ class Marginal:
         """The observed information."""
         if local.exact or not local.finite:
             return local.curvature
-        # The expansion is one small step behind the point, which a forward difference would magnify.
+        # The expansion is one small step behind, which a forward difference would magnify.
         here = replace(local, gradient=self.gradient(point)[1])
         return full_curvature(self, self._box, point, here) or local.curvature

@@ -11,7 +11,9 @@ import numpy as np
 from pm_mle.autodiff.expressions import (
     distribution,
 )
-from pm_mle.display.equations import Expression, Writer, is_builders
+from pm_mle.display.equations import Writer, is_builders
+from pm_mle.display.statements import Expression
+from pm_mle.display.words import builder_call, ratio_words, threshold_labels, weight_words
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.model.problem import Problem
 from pm_mle.model.roles import parents
@@ -40,6 +42,12 @@ class Description:
         axis if it has several effects for each group.
     spreads
         The labels of the parameters that only say how the effects spread.
+    thresholds
+        The labels of those that only place the thresholds between ordered levels.
+    ratios
+        Sentences that say what exp(θ) is.
+    call
+        The call of the builder, if a formula made the model.
     """
 
     likelihood: list[Expression]
@@ -50,6 +58,9 @@ class Description:
     effects: list[Expression] = field(default_factory=list)
     effect_columns: dict[str, list[str]] = field(default_factory=dict)
     spreads: list[str] = field(default_factory=list)
+    thresholds: list[str] = field(default_factory=list)
+    ratios: list[str] = field(default_factory=list)
+    call: str = ""
 
 
 def describe(estimate: Estimate) -> Description:
@@ -62,6 +73,9 @@ def describe(estimate: Estimate) -> Description:
     writer.by_row = False
     effects = writer.effects()
     arrays = {**problem.observations.responses, **writer.arrays}
+    if (weights := problem.observations.weights) is not None:
+        arrays[weights.kind] = weights.values
+    likelihood += (["text", words] for words in weight_words(problem))
     digest = hashlib.sha256()
     for values in arrays.values():
         digest.update(str(values.shape).encode())
@@ -78,6 +92,9 @@ def describe(estimate: Estimate) -> Description:
         effects,
         _effect_columns(problem),
         _spreads(problem),
+        threshold_labels(problem),
+        ratio_words(problem),
+        builder_call(problem),
     )
 
 

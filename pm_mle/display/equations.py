@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+from collections.abc import Collection
 from typing import Any, cast
 
 import numpy as np
@@ -32,16 +33,26 @@ from pm_mle.autodiff.expressions import (
 from pm_mle.autodiff.kernels import scalar_op
 from pm_mle.autodiff.program import evaluate
 from pm_mle.core.arrays import Array
+from pm_mle.display.statements import (
+    Argument,
+    Expression,
+    clipped,
+    family_arguments,
+    level_lines,
+    linked,
+)
+from pm_mle.display.words import link_name
+from pm_mle.families.base import Match
+from pm_mle.families.expectation import censoring_limits, uncensored
 from pm_mle.families.link_patterns import split_link
+from pm_mle.families.links import LINKS
+from pm_mle.families.patterns import Context
+from pm_mle.families.registry import display_name, match
 from pm_mle.model.binding import row_counts
+from pm_mle.model.observations import context_of
 from pm_mle.model.parameters.flat_prior import FLAT_TAG, is_flat
 from pm_mle.model.problem import Problem
 from pm_mle.model.roles import parents
-
-# A name, a finite number, or a list: an operator and its operands. The operators are "~", "=",
-# "+", "-" (of one or two), "*", "/", "^", "@", comparisons, "_" (a value and its subscripts),
-# "()" (a tuple), ":" (a slice), "text" (words), and "call" (a function's name and its arguments).
-type Expression = str | float | list[Any]
 
 _SIGNS = {
     **{ps.Add: "+", ps.Sub: "-", ps.Neg: "-", ps.Mul: "*", ps.TrueDiv: "/", ps.Pow: "^"},
@@ -96,6 +107,10 @@ def _simplified(expression: list[Any]) -> Expression:
     """Without the signs and factors that cancel once a link has been taken off."""
     match expression:
         case ["-", ["-", inner]]:
+            return cast(Expression, inner)
+        case ["/", 1.0, ["/", above, below]]:
+            return ["/", below, above]
+        case ["+", inner, 0.0] | ["+", 0.0, inner]:
             return cast(Expression, inner)
         case ["*", ["/", inner, float(divisor)], float(factor)] if np.isclose(
             abs(divisor), abs(factor), 1e-6, 0
@@ -232,9 +247,10 @@ class Writer:
         known = [values for values in constants if values is not None]
         return len(known) == len(constants) and any(np.ptp(v) > 0 for v in known if v.size > 1)
 
-    def _plain(self, variable: Any) -> Any:
-        """A variable's graph, cut at the model's other named variables."""
-        others = reached(variable.owner.inputs if variable.owner else [], self._stand_ins)
+    def _plain(self, variable: Any, through: Collection[Any] = ()) -> Any:
+        """A variable's graph, cut at the model's other named variables, except for some."""
+        cuts = [other for other in self._stand_ins if other not in through]
+        others = reached(variable.owner.inputs if variable.owner else [], cuts)
         (graph,) = substitute([variable], {other: self._stand_ins[other] for other in others})
         return graph
 
@@ -244,15 +260,83 @@ class Writer:
     def _subscripted(self, name: str, per_row: bool = True) -> Expression:
         return ["_", name, "i"] if self.by_row and per_row else name
 
+    @property
+    def _context(self) -> Context:
+        """What a match may ask about graphs in the stand-ins."""
+        problem = self.problem.joint if self.problem.hierarchy else self.problem
+        known = context_of(problem.coordinates, {})
+
+        def shape(graph: Any) -> tuple[int, ...]:
+            whole = substitute([graph], self._originals)
+            values = problem.roles.observations | problem.coordinates.naturals
+            return known.shape(substitute(whole, values)[0])
+
+        moving = [s for s, v in self._originals.items() if v not in self.model.data_vars]
+        return Context(moving, shape)
+
+    def _matched(self, rv: Any) -> Match | None:
+        """The variable's family in the stand-ins, if its predictors say more than PyMC's graph."""
+        rows, recipe = self.problem.row_model, self.problem.roles.recipe
+        known, family = rows.match, rows.family
+        if known is None or family is None or not known.direct:
+            return None
+        link = link_name(known, family)
+        has_link = f"{link} link" in known.description or (recipe and recipe.link == link)
+        if not (has_link and (family.legend or family.has_levels)):
+            return None
+        # The levels' probabilities may have a name, behind which the predictors lie.
+        named = reached(rv.owner.inputs, self._stand_ins) if family.has_levels else []
+        for through in ((), [v for v in named if v in self.model.deterministics]):
+            found = match(_bare(self._plain(rv, through)), self._context)
+            if found is not None and found.form == known.form:
+                return found
+        return None
+
     def _observed(self, rv: Any) -> list[Expression]:
-        """The distribution of the data, and an equation for each of its longer parameters."""
-        graph, lines = _bare(self._plain(rv)), list[Expression]()
+        """The distribution of the data, with the equations and the words that explain it."""
+        graph, found = _bare(self._plain(rv)), self._matched(rv)
         name = rv.name.removesuffix("_observed") if self.problem.roles.imputed else rv.name
-        arguments = self._arguments(graph)
+        family, inner = self.problem.row_model.family, _bare(uncensored(graph))
+        limits = censoring_limits(graph)
+        latent = f"{name}∗" if limits else name
+        if found is None or family is None:
+            arguments = [
+                linked(key, source, *LINKS if key in ("p", "psi") else ())
+                for key, source in self._arguments(inner)
+            ]
+            lines = self._distributed(latent, display_name(inner), arguments)
+        elif family.has_levels:
+            return self._levels(name, found, link_name(found, family) if family.ordered else None)
+        else:
+            title = found.description.partition(",")[0]
+            lines = self._distributed(latent, title, family_arguments(found, family))
+            lines.append(["text", family.legend])
+        return [*lines, self._censoring(name, latent, limits)] if limits else lines
+
+    def _levels(self, name: str, found: Match, link: str | None) -> list[Expression]:
+        recipe = self.problem.roles.recipe
+        levels = (recipe and recipe.levels) or range(len(found.predictors))
+        eta = self._subscripted(f"eta_{name}" if "eta" in self.model.named_vars else "eta")
+        predictors = map(self._whole, found.predictors)
+        return level_lines(self._subscripted(name), levels, predictors, eta, link)
+
+    def _censoring(self, name: str, latent: str, limits: list[Any]) -> Expression:
+        # Writing the limits also counts their arrays among the data.
+        lower, upper = map(self._whole, limits)
+        recipe = self.problem.roles.recipe
+        if recipe is None or name not in recipe.variables:
+            return ["=", self._subscripted(name), clipped(self._subscripted(latent), lower, upper)]
+        return [
+            "text",
+            f"{latent} is the response before censoring. It equals {name} in an exact row, is at "
+            f"least {name} in a row censored on the right, and at most {name} in one on the left.",
+        ]
+
+    def _distributed(self, name: str, title: str, arguments: list[Argument]) -> list[Expression]:
+        """A distribution, and an equation for each of its longer parameters."""
         alone = len(self.problem.roles.observed) == 1
-        written: list[Expression] = []
-        for key, source in arguments:
-            link, predictor = split_link(source) if key == "p" else ("identity", source)
+        lines, written = list[Expression](), list[Expression]()
+        for key, link, predictor in arguments:
             value = self._whole(predictor)
             short = not isinstance(value, list) or value[0] in ("_", "text")
             if key and (link != "identity" or not short):
@@ -264,7 +348,7 @@ class Writer:
                 value = symbol
             named = key and value not in (key, ["_", key, "i"])
             written.append(["=", key, value] if named else value)
-        return [["~", self._subscripted(name), ["call", distribution_name(rv), *written]], *lines]
+        return [["~", self._subscripted(name), ["call", title, *written]], *lines]
 
     def _arguments(self, rv: Any) -> list[tuple[str, Any]]:
         op, sources = distribution(rv)
@@ -274,6 +358,10 @@ class Writer:
             sources = sources[-len(names) :] if len(names) > 2 else sources[2:]
         elif distribution_name(rv) == "Censored":
             names = ["", "lower", "upper"]
+        elif self._is_beside_zero(rv, sources):
+            # The name says whether the other part is cut off at zero.
+            own = [p for p in self._arguments(sources[2]) if p[0] not in ("lower", "upper")]
+            return [*own, ("psi", self._context.pick(sources[0], -1, 1))]
         elif _is_packed_factor(rv):
             names = ["n", "eta", "sd_dist"]
         elif op.name == "negative_binomial" and (mean := _mean_behind(sources[1])) is not None:
@@ -283,6 +371,11 @@ class Writer:
             names if len(names) == len(sources) else [""] * len(sources), sources, strict=True
         )
         return [pair for pair in pairs if pair[0] != "loc"]
+
+    def _is_beside_zero(self, rv: Any, sources: list[Any]) -> bool:
+        """Whether a distribution is made of two weights, a point mass at 0, and another."""
+        composed = len(sources) == 3 and display_name(rv) != distribution_name(rv)
+        return composed and self._whole(sources[1]) == 0
 
     def _law(self, rv: Any, place: int | None = None) -> Expression:
         """A distribution, or that of one element of a vector."""
@@ -296,8 +389,8 @@ class Writer:
             else:
                 value = self._whole(source)
             written.append(["=", key, value] if key else value)
-        name = "LKJCholeskyCov" if _is_packed_factor(rv) else distribution_name(rv)
-        return ["call", name, *written]
+        name = distribution_name(rv) if censoring_limits(rv) else display_name(rv)
+        return ["call", "LKJCholeskyCov" if _is_packed_factor(rv) else name, *written]
 
     def _whole(self, variable: Any) -> Expression:
         spent, self._symbols = self._symbols, 0
@@ -364,7 +457,7 @@ class Writer:
         if isinstance(op, ps.Sqr):
             return ["^", operands[0], 2.0]
         if isinstance(op, ps.Reciprocal):
-            return ["/", 1.0, operands[0]]
+            return _simplified(["/", 1.0, operands[0]])
         if type(op) in _SIGNS:
             return _simplified([_SIGNS[type(op)], *operands])
         name = type(op).__name__.lower().removeprefix("scalar")
@@ -404,17 +497,32 @@ class Writer:
     def _product(self, left: Any, right: Any) -> Expression:
         factors = [self._write(left), self._write(right)]
         self.by_row &= not _has_row(factors[1])
+        name, part = factors[1], slice(None)
+        match name:
+            case ["_", str(whole), [":", float(start), float(stop)]]:
+                # One level's coefficients.
+                name, part = whole, slice(int(start), int(stop))
         recipe, variables = self.problem.roles.recipe, self.problem.parameters.variables
-        vector = next((v for v in variables if v.name == factors[1]), None)
-        terms = [] if vector is None else [*itertools.chain(*vector.coords.values())]
+        vector = next((v for v in variables if v.name == name), None)
+        terms = [] if vector is None else [*itertools.chain(*vector.coords.values())][part]
         if not (recipe and 0 < len(terms) <= _MAX_TERMS and isinstance(terms[0], str)):
             return ["@", *factors]
         products: list[Expression] = []
-        for term in terms:
-            coefficient = ["_", factors[1], ["text", term]]
-            column = self._subscripted(term)
-            products.append(coefficient if term == "Intercept" else ["*", coefficient, column])
+        for term, column in zip(terms, self._without_level(terms), strict=True):
+            coefficient = ["_", name, ["text", term]]
+            product = ["*", coefficient, self._subscripted(column)]
+            products.append(coefficient if column == "Intercept" else product)
         return ["+", *products] if len(products) > 1 else products[0]
+
+    def _without_level(self, labels: list[str]) -> list[str]:
+        """The columns of some coefficients, which may be those of one level or one threshold."""
+        recipe, family = self.problem.roles.recipe, self.problem.row_model.family
+        levels = list(map(str, recipe.levels)) if recipe else []
+        ordered = family is not None and family.ordered
+        for level in map("|".join, itertools.pairwise(levels)) if ordered else levels:
+            if all(label.endswith(f"[{level}]") for label in labels):
+                return [label.removesuffix(f"[{level}]") for label in labels]
+        return labels
 
     def _named(self, variable: Any) -> Expression:
         name = variable.name

@@ -80,6 +80,8 @@ def overview(estimate: Estimate, findings: tuple[Finding, ...]) -> Overview:
     recipe = problem.roles.recipe
     subject = recipe.description if recipe else ", ".join(problem.observations.responses)
     method = "Maximum likelihood" if penalty is None else "Penalised likelihood"
+    if (weights := problem.observations.weights) is not None and not weights.are_frequencies:
+        method = "Weighted likelihood" if penalty is None else "Penalised, weighted likelihood"
     title = f"{method}: {subject} ({problem.observations.description})"
     table = estimates_table(estimate)
     notes = [

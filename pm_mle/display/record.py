@@ -20,6 +20,7 @@ from pm_mle.inference.hypotheses.tests import term_tests
 from pm_mle.inference.latent import latent_table
 from pm_mle.inference.sigma import ModelledSigma
 from pm_mle.inference.tangent import Tangent, tangent
+from pm_mle.model.weights import FREQUENCY, SAMPLING
 
 _NO_FINGERPRINT = "not taken, because the rows are in the partitions of a Dask frame"
 
@@ -34,7 +35,7 @@ def _description(found: Estimate) -> dict[str, Any]:
         return asdict(described)
     sample = partitioning.sample
     assert sample.rows is not None
-    by_row = {*sample.rows.arrays, *sample.observations.responses}
+    by_row = {*sample.rows.arrays, *sample.observations.responses, FREQUENCY, SAMPLING}
     shapes = {
         name: [partitioning.tally.rows, *shape[1:]] if name in by_row else shape
         for name, shape in described.data.items()

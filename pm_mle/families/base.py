@@ -129,6 +129,12 @@ class Family:
     smooth: ClassVar[bool] = True
     # What the loss of a fit is called, if it is more than the mean negative log-likelihood.
     loss_name: ClassVar[str] = ""
+    # By link, what exp(θ) is for the slopes of a linear f.
+    ratios: ClassVar[Mapping[str, str]] = {"log": "ratios of means"}
+    # Where PyMC's parameters are not the family's: a sentence that explains those of the family,
+    # and the name that it gives to the inverse link of f.
+    legend: ClassVar[str] = ""
+    symbol: ClassVar[str] = "mu"
 
     # From and to PyMC.
 

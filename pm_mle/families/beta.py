@@ -37,6 +37,8 @@ class Beta(Family):
     support = FRACTION
     link = LINKS["logit"]
     log_concave = False
+    ratios = {"logit": "ratios of the mean's odds, μ/(1 − μ)"}
+    legend = "The mean is μ, and the variance is μ(1 − μ)/(1 + κ)."
 
     @classmethod
     def match(cls, op: Op, parameters: list[TensorVariable], context: Context) -> Match | None:

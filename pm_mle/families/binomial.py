@@ -36,6 +36,7 @@ class Binomial(Family):
     options = ("trials", "success")
     discrete = by_scoring = True
     loss_name = "mean cross-entropy"
+    ratios = {"logit": "odds ratios", "log": "risk ratios", "cloglog": "hazard ratios"}
 
     @classmethod
     def match(cls, op: Op, parameters: list[TensorVariable], context: Context) -> Match | None:

@@ -26,6 +26,7 @@ class Categorical(Levelled):
     name = "categorical"
     links = ("softmax",)
     ordered = False
+    ratios = {"softmax": "odds ratios of a level against the baseline level"}
 
     @classmethod
     def match(cls, op: Op, parameters: list[TensorVariable], context: Context) -> Match | None:

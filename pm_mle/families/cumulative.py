@@ -83,6 +83,7 @@ class Cumulative(Levelled):
     name = "cumulative"
     links = tuple(_LATENT)
     auxiliary = {"threshold": Auxiliary("identity")}
+    ratios = {"logit": "odds ratios of lying above any given level"}
 
     @classmethod
     def match(cls, op: Op, parameters: list[TensorVariable], context: Context) -> Match | None:

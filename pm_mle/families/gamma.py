@@ -34,6 +34,7 @@ class Gamma(Family):
     auxiliary = {"alpha": Auxiliary()}
     support = POSITIVE
     link = LINKS["log"]
+    legend = "The mean is μ, and the variance is μ²/α."
 
     @classmethod
     def match(cls, op: Op, parameters: list[TensorVariable], context: Context) -> Match | None:

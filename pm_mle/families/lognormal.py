@@ -31,6 +31,7 @@ class LogNormal(LocationScale):
     standard = LINKS["probit"]
     link = LINKS["log"]
     mean_predictors = 2
+    ratios = {"log": "ratios of medians, which for durations are time ratios"}
 
     @classmethod
     def match(cls, op: Op, parameters: list[TensorVariable], context: Context) -> Match | None:

@@ -39,6 +39,7 @@ class Counts(Family):
     support = COUNTS
     discrete = True
     link = LINKS["log"]
+    ratios = {"log": "rate ratios"}
 
     @cached_property
     def tabulated(self) -> tuple[Array, Array] | None:

@@ -32,6 +32,9 @@ class Weibull(LocationScale):
     standard = LINKS["cloglog"]
     link = LINKS["log"]
     mean_predictors = 2
+    ratios = {"log": "time ratios, not hazard ratios: above 1, the time to the event is longer"}
+    legend = "The scale is λ and the shape is α: the cumulative hazard at t is t/λ to the power α."
+    symbol = "lambda"
 
     @classmethod
     def match(cls, op: Op, parameters: list[TensorVariable], context: Context) -> Match | None:

@@ -56,6 +56,10 @@ class ZeroInflated(Counts):
     part: ClassVar[type[Counts]]
     in_pymc: ClassVar[type]
     log_concave = False
+    ratios = {"log": "rate ratios of the count part"}
+    legend = (
+        "With probability ψ a row comes from the count part, whose mean is μ. Otherwise it is 0."
+    )
 
     @classmethod
     def match(cls, op: Op, parameters: list[TensorVariable], context: Context) -> Match | None:

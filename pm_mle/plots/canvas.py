@@ -17,10 +17,12 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodF
 from pm_mle.core.arrays import Array
 from pm_mle.core.findings import Kind
 from pm_mle.core.text import printable
-from pm_mle.result import Fit
+from pm_mle.model.weights import SAMPLING
+from pm_mle.result import Fit, options_of
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 MLE, POSTERIOR, DATA, FAINT = "#d55e00", "#0072b2", "#3a3a3a", "#8c8c8c"
+CENSORED = "#009e73"
 
 # Not a seed that people simulate data with, whose numbers would then repeat the data's.
 SEED = 730_418_659
@@ -82,11 +84,10 @@ def styled() -> Iterator[None]:
 
 
 def panels(
-    count: int, height: float, *, wide: bool = False, stacked: bool = False, **sharing: bool
+    count: int, height: float, *, wide: bool = False, columns: int = 0, **sharing: bool
 ) -> tuple[Figure, list[Axes]]:
     """A figure as wide as a page, with a grid of panels. ``height`` is that of one row."""
-    columns = count if count <= 3 else 2 if count == 4 else 3 if count <= 12 else 4
-    columns = 1 if stacked else columns
+    columns = columns or (count if count <= 3 else 2 if count == 4 else 3 if count <= 12 else 4)
     rows = -(-count // columns)
     size = (_WIDTH if wide or count > 1 else 0.85 * _WIDTH, rows * height + 0.9)
     figure = Plot(figsize=size, layout="constrained")
@@ -95,7 +96,9 @@ def panels(
     for place in range(count):
         shared = {name: axes[0] for name, wanted in sharing.items() if wanted and axes}
         axes.append(ax := figure.add_subplot(grid[place], **shared))
-        ax.xaxis.set_major_locator(MaxNLocator(min(12 // columns, 7), steps=[1, 2, 2.5, 5, 10]))
+        ax.xaxis.set_major_locator(
+            MaxNLocator(int(np.clip(12 // columns, 3, 7)), steps=[1, 2, 2.5, 5, 10])
+        )
     return figure, axes
 
 
@@ -126,7 +129,9 @@ def estimator(fit: Fit, *, penalised: bool) -> str:
     """What a fit's values may be called."""
     if any(finding.kind == Kind.NOT_CONVERGED for finding in fit.findings):
         return "unconverged fit"
-    return "penalised fit" if penalised else "MLE"
+    if penalised:
+        return "penalised fit"
+    return "MLE" if options_of(fit).get(SAMPLING) is None else "weighted fit"
 
 
 def padded(*values: Array | Sequence[float], share: float = 0.04) -> tuple[float, float]:

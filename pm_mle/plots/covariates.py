@@ -33,6 +33,8 @@ class Covariate:
     values: Array
     levelled: bool
     categories: Any = None
+    # How much each row counts towards the typical value; None if all count alike.
+    weights: Array | None = None
 
     @cached_property
     def distinct(self) -> Array:
@@ -49,7 +51,10 @@ class Covariate:
     def typical(self) -> Any:
         """The commonest level, or the median."""
         if self.discrete:
-            return self.distinct[np.bincount(np.searchsorted(self.distinct, self.values)).argmax()]
+            places = np.searchsorted(self.distinct, self.values)
+            return self.distinct[np.bincount(places, self.weights).argmax()]
+        if self.weights is not None:
+            return np.quantile(self.values, 0.5, method="inverted_cdf", weights=self.weights)
         return np.quantile(self.values, 0.5, method="lower")
 
     def spelt(self, value: Any) -> str:
@@ -116,9 +121,10 @@ class Design:
         ]
 
     def _split(self, name: str, levelled: bool) -> list[Covariate]:
-        column = self._columns[name]
+        column, given = self._columns[name], self._estimate.problem.observations.weights
+        weights = None if given is None else given.values
         if isinstance(column, pd.Categorical):
-            return [Covariate(name, name, (), column.codes, True, column.categories)]
+            return [Covariate(name, name, (), column.codes, True, column.categories, weights)]
         model = self._estimate.problem.roles.model
         dims = list(model.named_vars_to_dims.get(name) or ())[1:]
         labels = model.coords.get(dims[0]) if len(dims) == 1 else None
@@ -126,7 +132,8 @@ class Design:
         for place in np.ndindex(column.shape[1:]):
             inside = labels[place[0]] if labels else ", ".join(map(str, place))
             whole = f"{name}[{inside}]" if place else name
-            covariates.append(Covariate(whole, name, place, column[:, *place], levelled))
+            values = column[:, *place]
+            covariates.append(Covariate(whole, name, place, values, levelled, weights=weights))
         return covariates
 
     def table(

@@ -24,12 +24,15 @@ def effect_scores(estimate: Estimate) -> dict[str, Array]:
     own = np.arange(slots.size)
     variances = 1 - integral.factor.inverse()[slots.plan.pattern.places(own, own)]
     scores = integral.effects / np.sqrt(np.where(variances > _UNINFORMED, variances, np.nan))
-    found = {}
+    found, ordered = {}, getattr(problem.row_model.family, "ordered", True)
     parts = problem.hierarchy.standardised.effects.split(scores)
     for rv, values in zip(problem.roles.latent, parts, strict=True):
         dims = list(model.named_vars_to_dims.get(rv.name) or [None] * values.ndim)
         by_formula = recipe is not None and rv.name in recipe.latent
         name = dims[0].rstrip("_") if by_formula else rv.name
+        if by_formula and len(recipe.levels if recipe else ()) > 2 and not ordered:
+            # Each level has its own effects for the same groups.
+            name = rv.name.rstrip("_").removesuffix("_z")
         if values.ndim != 2:
             found[name] = values.ravel()
             continue

@@ -1,5 +1,7 @@
 """The data, with the fitted mean and the bands of the MLE and the posterior."""
 
+from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,14 +19,21 @@ from pm_mle.plots.covariates import Covariate, Design
 from pm_mle.plots.group_means import GroupMeans
 from pm_mle.plots.group_panels import lay_out_groups
 from pm_mle.plots.groupings import Grouping
+from pm_mle.plots.levels import shown_levels
 from pm_mle.plots.means import Means
 from pm_mle.plots.panels import MAX_MARKED, Panel, lay_out, loose, on_log
 from pm_mle.plots.posterior import checked_draws
+from pm_mle.plots.rows import weights_note
 from pm_mle.result import Fit, estimate_of
 
 _MAX_NAMED_LEVELS = 40
 # The fewest binary outcomes that are pooled.
 _MIN_GROUPED = 40
+# For a response with levels: the most panels in all, and the most side by side.
+_MAX_PANELS, _MAX_COLUMNS = 30, 5
+
+# Panels, each with the means that its data are adjusted from, and their notes.
+type Layout = tuple[list[tuple[Panel, Means]], list[str]]
 
 
 @canvas.styled()
@@ -35,6 +44,9 @@ def plot_fit(
 
     Other covariates get a panel for each combination of their levels, if there are six at most.
     Otherwise they are held at typical values, and the data are adjusted to those values.
+
+    A response with levels has these panels for each level's probability. For a censored response
+    the curve is the uncensored mean, and triangles mark the rows that are only limits.
 
     With random effects, the bands are for a group whose effects are zero, and thin lines show the
     groups' own means. Along the groups themselves, each has its own intervals.
@@ -61,35 +73,68 @@ def plot_fit(
     means = (GroupMeans if estimate.problem.hierarchy else Means)(estimate, draws, ci_prob)
     design = Design(estimate, means.parts)
     chosen = None if x is None else _chosen(x, design, means)
-    if isinstance(means, GroupMeans):
-        panels, notes, means = lay_out_groups(means, design, chosen)
-    else:
-        assert not isinstance(chosen, Grouping)
-        panels, notes = lay_out(means, design, chosen)
+    has_levels = means.parts.family.has_levels
+    drawn, notes = (_lay_out_levels if has_levels else _lay_out)(means, design, chosen)
+    panels = [panel for panel, _ in drawn]
     if not any(np.isfinite(panel.confidence[0]).any() for panel in panels):
         raise ModelError("The fit determines no mean, so there is none to draw. See its findings.")
     faceted = len({panel.x for panel in panels}) == 1
     height = 3.6 if len(panels) == 1 else 2.9 if len(panels) == 2 else 2.2
     by_group = panels[0].average is not None
+    levels = len({own.level for _, own in drawn})
+    columns = 1 if by_group else levels if 1 < levels <= _MAX_COLUMNS else 0
+    if columns > 1:
+        height = 2.9 if len(panels) == columns else 1.7 if faceted else 2.2
     figure, axes = canvas.panels(
-        len(panels), height, wide=by_group, stacked=by_group, sharex=faceted, sharey=True
+        len(panels), height, wide=by_group, columns=columns, sharex=faceted, sharey=True
     )
     name = canvas.estimator(fit, penalised=estimate.target.penalty is not None)
+    name += " of the uncensored mean" * bool(means.censoring.any())
     banded = any(np.isfinite(panel.confidence[1:]).any() for panel in panels)
-    for ax, panel in zip(axes, panels, strict=True):
+    for ax, (panel, own) in zip(axes, drawn, strict=True):
         _axis(ax, panel)
-        _data(ax, panel, means)
+        _data(ax, panel, own)
         if panel.average is not None:
             _bands(ax, panel.average, name, ci_prob, banded=banded, prefix="average: ")
         prefix = "group: " if by_group else "average: " * any(p.lines for p in panels)
         _bands(ax, panel, name, ci_prob, banded=banded, prefix=prefix)
         _group_lines(ax, panel)
+    for place, ax in enumerate(axes if columns > 1 else []):
+        repeated = faceted and place < len(axes) - columns
+        ax.tick_params(labelleft=place % columns == 0, labelbottom=not repeated)
+        ax.xaxis.label.set_visible(not repeated)
     if means.trials is None and all(panel.joined for panel in panels):
         _limit(axes, panels, means)
     figure.supylabel(canvas.label(means.name, 45), size=9)
     if any(np.isnan(panel.confidence[1:]).any() for panel in panels):
         notes.append("There is no confidence band where the fit gives no standard error.")
-    return canvas.finish(figure, fit, [*notes, draws.warning if draws else ""])
+    notes += [weights_note(estimate.problem), draws.warning if draws else ""]
+    return canvas.finish(figure, fit, notes)
+
+
+def _lay_out(means: Means, design: Design, chosen: Covariate | Grouping | None) -> Layout:
+    if isinstance(means, GroupMeans):
+        panels, notes, means = lay_out_groups(means, design, chosen)
+    else:
+        assert not isinstance(chosen, Grouping)
+        panels, notes = lay_out(means, design, chosen)
+    return [(panel, means) for panel in panels], notes
+
+
+def _lay_out_levels(means: Means, design: Design, chosen: Covariate | Grouping | None) -> Layout:
+    """Each panel once for each level, with the levels side by side."""
+    titles, note = shown_levels(means.estimate.problem)
+    by_level, notes = [], [note]
+    for level, title in titles.items():
+        # A layout may change its design.
+        drawn, own = _lay_out(replace(means, level=level), copy(design), chosen)
+        by_level.append([(replace(panel, level=title), each) for panel, each in drawn])
+        notes += own
+    count, most = len(by_level[0]), _MAX_PANELS // len(titles)
+    if count > most:
+        notes.append(f"Each level has the first {most} of its {count} panels; x= chooses others.")
+    rows = list(zip(*by_level, strict=True))[:most]
+    return [pair for row in rows for pair in row], list(dict.fromkeys(notes))
 
 
 def _chosen(x: Any, design: Design, means: Means) -> Covariate | Grouping:
@@ -126,7 +171,8 @@ def _places(x: Covariate, values: Array) -> Array:
 def _axis(ax: Axes, panel: Panel) -> None:
     x, room = panel.x, canvas.room(ax)
     ax.set_xlabel(canvas.label(x.name, room))
-    ax.set_title(canvas.label(panel.title, room))
+    titles = (canvas.label(text, room) for text in (panel.level, panel.title) if text)
+    ax.set_title("\n".join(titles))
     if on_log(x):
         canvas.logarithmic(ax)
     if x.discrete:
@@ -143,34 +189,39 @@ def _axis(ax: Axes, panel: Panel) -> None:
 
 
 def _data(ax: Axes, panel: Panel, means: Means) -> None:
-    rows, discrete = panel.rows, panel.x.discrete
+    weights = means.weights if means.trials is None else means.weights.times(means.trials)
+    rows = np.arange(len(means.observed))[panel.rows]
+    if not len(rows := rows[weights.counts[rows] > 0]):
+        return
     x, y = _places(panel.x, panel.x.values[rows]), means.observed[rows]
     name = "adjusted data" if panel.adjusted else "data"
     curve = np.interp(x, _places(panel.x, panel.grid), panel.confidence[0]) if panel.adjusted else y
-    trials = None if means.trials is None else means.trials[rows]
-    if trials is not None and np.median(trials) < 5:
+    if means.trials is not None and np.median(means.trials[rows]) < 5:
         # Single outcomes say little to the eye, so they are pooled.
-        if len(x) <= MAX_MARKED and not (panel.adjusted or discrete):
+        weights, plain = weights[rows], not (panel.adjusted or panel.x.discrete)
+        if len(x) <= MAX_MARKED and plain and not means.weights[rows].differ:
             ax.plot(x, y, "o", color=canvas.DATA, mew=0, ms=4.5, alpha=0.4, label=name)
-            if trials.sum() < _MIN_GROUPED:
+            if weights.size < _MIN_GROUPED:
                 return
-        bins = points.Bins.along(
-            x, len(panel.grid) if discrete else points.bin_count(len(x)), trials
-        )
+        count = len(panel.grid) if panel.x.discrete else points.bin_count(weights.size)
+        bins = points.Bins.along(x, count, weights)
         shares = bins.means(y)
         found = np.vstack([shares, points.proportion_interval(shares, bins.sizes, means.ci_prob)])
         if panel.adjusted:
             found = means.moved(found, bins.means(means.fitted[rows]), bins.means(curve))
-        points.whiskers(ax, bins.means(x) - 0.2 * discrete, found[0], found[1:], f"{name} in bins")
+        at = bins.means(x) - 0.2 * panel.x.discrete
+        points.whiskers(ax, at, found[0], found[1:], f"{name} in bins")
         return
     if panel.adjusted:
         y = means.moved(y, means.fitted[rows], curve)
-    if discrete:
+    if panel.x.discrete:
         x = x + np.random.default_rng(canvas.SEED).uniform(-0.3, -0.05, len(x))
-    if means.known_errors is not None and len(x) <= MAX_MARKED:
+    counts = means.weights.counts[rows]
+    if means.known_errors is not None and len(x) <= MAX_MARKED and np.ptp(counts) == 0:
         points.whiskers(ax, x, y, y + np.outer([-1, 1], means.known_errors[rows]), f"{name} ± σ")
     else:
-        points.scatter(ax, x, y, name)
+        labels = {0: name, -1: "censored: at most this", 1: "censored: at least this"}
+        points.scatter_with_limits(ax, x, y, means.censoring[rows], counts, labels)
 
 
 def _group_lines(ax: Axes, panel: Panel) -> None:

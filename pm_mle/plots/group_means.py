@@ -64,7 +64,7 @@ class GroupMeans(Means):
             self.estimate, family, functions, family.linked_means, []
         )
         critical = quantile(self.estimate, self.ci_prob)
-        return confidence_rows(family, values, errors, critical)[[0, 2, 3], 0]
+        return confidence_rows(family, values, errors, critical)[[0, 2, 3], self.level]
 
     def credible_band(self, table: Any = None, rows: Any = slice(None)) -> Array | None:
         """None also if the kept effects cannot be read from the draws."""

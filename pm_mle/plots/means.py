@@ -16,7 +16,9 @@ from pm_mle.families.registry import display_name
 from pm_mle.inference.prediction.linked import fitted_means, unlinked
 from pm_mle.inference.prediction.means import predict
 from pm_mle.model.prediction import Expressions
+from pm_mle.plots.levels import response_name
 from pm_mle.plots.posterior import Draws
+from pm_mle.plots.rows import RowWeights, censoring_of
 
 # Draws behind a band: fewer where each costs a pass over many rows, or a change of coordinates.
 _MANY_DRAWS, _FEW_DRAWS, _MAX_CELLS = 2000, 250, 2e7
@@ -24,11 +26,15 @@ _MANY_DRAWS, _FEW_DRAWS, _MAX_CELLS = 2000, 250, 2e7
 
 @dataclass(frozen=True)
 class Means:
-    """Bands are rows of centres, lower ends and upper ends."""
+    """Bands are rows of centres, lower ends and upper ends.
+
+    For a response with levels, the mean is the probability of the one whose code is ``level``.
+    """
 
     estimate: Estimate
     draws: Draws | None
     ci_prob: float
+    level: int = 0
 
     def __post_init__(self) -> None:
         observed = self.estimate.problem.roles.observed
@@ -51,18 +57,30 @@ class Means:
 
     @property
     def name(self) -> str:
-        roles = self.estimate.problem.roles
-        name = str(roles.observed[0].name).removesuffix("_observed" * bool(roles.imputed))
+        name = response_name(self.estimate.problem)
+        if self.parts.family.has_levels:
+            return "probability, and observed share"
         return f"{name} (proportion)" if self.trials is not None else name
 
     @cached_property
     def trials(self) -> Array | None:
-        return self.parts.family.counts
+        family = self.parts.family
+        return np.ones(len(family.response)) if family.has_levels else family.counts
+
+    @cached_property
+    def weights(self) -> RowWeights:
+        return RowWeights.of(self.estimate.problem)
+
+    @cached_property
+    def censoring(self) -> Array:
+        return censoring_of(self.estimate.problem)
 
     @cached_property
     def observed(self) -> Array:
         """The responses, on the scale of the mean."""
         (values,) = self.estimate.problem.observations.responses.values()
+        if self.parts.family.has_levels:
+            return np.where(values.ravel() == self.level, 1.0, 0.0)
         return values.ravel() if self.trials is None else values.ravel() / self.trials
 
     @cached_property
@@ -74,7 +92,7 @@ class Means:
 
     @cached_property
     def fitted(self) -> Array:
-        return fitted_means(self.estimate)
+        return np.asarray(np.atleast_2d(fitted_means(self.estimate))[self.level])
 
     def moved(self, observed: Array, fitted: Array, curve: Array) -> Array:
         """Data moved from their own means to a curve's, on a scale that keeps their range."""
@@ -87,7 +105,10 @@ class Means:
 
     def confidence_band(self, table: Any = None) -> Array:
         found = predict(self.estimate, table, "response", "confidence", self.ci_prob)
-        return np.asarray(found[["estimate", "conf_low", "conf_high"]]).T
+        names = ("estimate", "conf_low", "conf_high")
+        return np.array(
+            [np.reshape(found[n].to_numpy(), (len(found), -1))[:, self.level] for n in names]
+        )
 
     def credible_band(self, table: Any = None, rows: Any = slice(None)) -> Array | None:
         """The posterior's median and equal-tailed interval."""
@@ -109,7 +130,7 @@ class Means:
     def _at(self, functions: list[Function], point: Array) -> Array:
         family = self.parts.family
         with np.errstate(all="ignore"):
-            return unlinked(family, family.linked_means([f(point) for f in functions])[0])
+            return unlinked(family, family.linked_means([f(point) for f in functions])[self.level])
 
     def _summarised(self, draws: list[Array]) -> Array:
         means = np.array(draws)

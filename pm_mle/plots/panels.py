@@ -25,6 +25,8 @@ class Panel:
     credible: Array | None
     rows: Any = field(default_factory=lambda: slice(None))
     title: str = ""
+    # For a response with levels, the title of the one whose probability this is.
+    level: str = ""
     # Whether the rows have other covariates than the curve, so that they have to be moved to it.
     adjusted: bool = False
     # The covariates that are set to other values than their typical ones.

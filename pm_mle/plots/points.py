@@ -1,6 +1,8 @@
 """Draws the rows of the data, however many there are."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.stats
@@ -9,21 +11,28 @@ from matplotlib.colors import LinearSegmentedColormap, LogNorm
 
 from pm_mle.core.arrays import Array
 from pm_mle.plots import canvas
+from pm_mle.plots.rows import RowWeights
 
 _MAX_POINTS, _MAX_DISTINCT = 5000, 8
 _CELLS = (110, 70)
+# The most rows that decide the edges of bins, and the most limits that are marked on one side.
+_MAX_SORTED, _MAX_LIMITS = 50_000, 1500
+# The least and the greatest area of a point, beside that of a row of average weight.
+_AREAS = (0.15, 15)
 # A cell with one row stays visible, since that is where the outliers are.
 _GREYS = LinearSegmentedColormap.from_list("rows", ["0.85", "0.55"])
 
 
-def scatter(ax: Axes, x: Array, y: Array, label: str | None = None) -> None:
+def scatter(
+    ax: Axes, x: Array, y: Array, label: str | None = None, weights: Array | None = None
+) -> None:
     """Points, or beyond a few thousand of them, a grid shaded by how many each cell holds."""
+    areas = _areas(weights, len(x))
     if not (known := np.isfinite(x) & np.isfinite(y)).all():
-        x, y = x[known], y[known]
+        x, y, areas = x[known], y[known], areas[known]
     if len(x) <= _MAX_POINTS:
-        size, alpha = (16, 0.8) if len(x) <= 100 else (9, 0.5) if len(x) <= 1000 else (4, 0.3)
-        dense = len(x) > 1000
-        ax.scatter(x, y, size, color=canvas.DATA, alpha=alpha, lw=0, rasterized=dense, label=label)
+        size, look = _look(len(x))
+        ax.scatter(x, y, size * areas.clip(*_AREAS), color=canvas.DATA, lw=0, label=label, **look)
         return
     on_log = ax.get_xscale() == "log"
     cells, edges = [], []
@@ -31,7 +40,7 @@ def scatter(ax: Axes, x: Array, y: Array, label: str | None = None) -> None:
         low, high = canvas.padded([values.min(), values.max()], share=1e-3)
         cells.append(((values - low) * (count / (high - low))).astype(int).clip(0, count - 1))
         edges.append(np.linspace(low, high, count + 1))
-    counts = np.bincount(cells[1] * _CELLS[0] + cells[0], minlength=np.prod(_CELLS))
+    counts = np.bincount(cells[1] * _CELLS[0] + cells[0], areas, np.prod(_CELLS))
     ax.pcolormesh(
         np.exp(edges[0]) if on_log else edges[0],
         edges[1],
@@ -45,32 +54,76 @@ def scatter(ax: Axes, x: Array, y: Array, label: str | None = None) -> None:
     ax.plot([], [], "s", color="0.7", label=label and f"{label}, shaded by density")
 
 
+def _areas(weights: Array | None, count: int) -> Array:
+    return np.ones(count) if weights is None or not count else weights / weights.mean()
+
+
+def _look(count: int) -> tuple[float, dict[str, Any]]:
+    """The area of a point among so many, and how it is drawn."""
+    size, alpha = (16, 0.8) if count <= 100 else (9, 0.5) if count <= 1000 else (4, 0.3)
+    return size, {"alpha": alpha, "rasterized": count > 1000}
+
+
+def scatter_with_limits(
+    ax: Axes, x: Array, y: Array, sides: Array, weights: Array, labels: Mapping[int, str]
+) -> None:
+    """Rows by their side of censoring. A hollow triangle points to where the response lies."""
+    if (exact := sides == 0).all():
+        scatter(ax, x, y, labels.get(0), weights)
+        return
+    size, look = _look(len(x))
+    areas = size * _areas(weights, len(x)).clip(*_AREAS)
+    if exact.sum() > _MAX_POINTS:
+        scatter(ax, x[exact], y[exact], labels.get(0), weights[exact])
+    elif exact.any():
+        ax.scatter(
+            x[exact], y[exact], areas[exact], color=canvas.DATA, lw=0, label=labels.get(0), **look
+        )
+    look |= {"facecolors": "none", "edgecolors": canvas.CENSORED, "alpha": look["alpha"] ** 0.4}
+    for side, marker in ((-1, "v"), (1, "^")):
+        rows, label = np.flatnonzero(sides == side), labels[side]
+        if len(rows) > _MAX_LIMITS:
+            rows = np.random.default_rng(canvas.SEED).choice(rows, _MAX_LIMITS, replace=False)
+            label += f" (a random {_MAX_LIMITS:,})"
+        if len(rows):
+            ax.scatter(
+                x[rows], y[rows], 1.8 * areas[rows], marker=marker, lw=0.7, label=label, **look
+            )
+
+
 @dataclass(frozen=True)
 class Bins:
-    """Groups of rows with neighbouring values, of about one size. Equal values share a group."""
+    """Groups of rows with neighbouring values, of about one weight. Equal values share a group."""
 
     members: Array
-    weights: Array
+    weights: RowWeights
 
     @classmethod
-    def along(cls, x: Array, count: int, weights: Array | None = None) -> "Bins":
-        sample = np.sort(
-            x if len(x) <= 50_000 else np.random.default_rng(canvas.SEED).choice(x, 50_000)
-        )
-        edges = np.unique(sample)
+    def along(cls, x: Array, count: int, weights: RowWeights) -> "Bins":
+        """Every row must have some weight."""
+        rows = np.arange(len(x))
+        if len(x) > _MAX_SORTED:
+            rows = np.random.default_rng(canvas.SEED).choice(rows, _MAX_SORTED)
+        rows = rows[np.argsort(x[rows])]
+        edges = np.unique(x[rows])
         if len(edges) > max(count, _MAX_DISTINCT):
-            edges = sample[np.arange(1, count) * len(sample) // count - 1]
+            totals = np.cumsum(weights.counts[rows])
+            edges = x[rows[np.searchsorted(totals, np.arange(1, count) * totals[-1] // count)]]
         places = np.searchsorted(edges, x)
         # Numbered again, without the empty ones.
-        members = (np.cumsum(np.bincount(places) > 0) - 1)[places]
-        return cls(members, np.ones(len(x)) if weights is None else weights)
+        return cls((np.cumsum(np.bincount(places) > 0) - 1)[places], weights)
 
     @property
     def sizes(self) -> Array:
-        return np.bincount(self.members, self.weights)
+        """As `RowWeights.size`, for each bin."""
+        return np.asarray(self._totals**2 / np.bincount(self.members, self.weights.variances))
+
+    @property
+    def _totals(self) -> Array:
+        return np.bincount(self.members, self.weights.counts)
 
     def means(self, values: Array) -> Array:
-        return np.bincount(self.members, self.weights * values) / self.sizes
+        return np.bincount(self.members, self.weights.counts * values) / self._totals
 
 
 def bin_count(rows: float) -> int:

@@ -112,7 +112,8 @@ def _panel(ax: Axes, row: Any, curve: Curve, estimate: Estimate, ci_prob: float)
         squares = ((grid - row.estimate) / row.std_error) ** 2
         if estimate.residual is not None:
             # On the scale of the deviance, so that it meets the cut-off where t does.
-            squares = estimate.problem.observations.count * np.log1p(squares / estimate.residual.df)
+            count = estimate.problem.observations.weighted_count
+            squares = count * np.log1p(squares / estimate.residual.df)
         ax.plot(
             grid, squares, color=canvas.DATA, lw=1, ls="--", zorder=1, label="Wald approximation"
         )

@@ -30,7 +30,7 @@ class Surface:
 def joint_cutoff(estimate: Estimate, ci_prob: float) -> float:
     """The deviance at the edge of a region for two parameters: by χ², or by F for one σ."""
     residual = estimate.residual
-    inflation = estimate.problem.observations.count / residual.df if residual else 1
+    inflation = estimate.problem.observations.weighted_count / residual.df if residual else 1
     return float(-2 * np.log1p(-ci_prob) * inflation)
 
 

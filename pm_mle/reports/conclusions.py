@@ -15,6 +15,8 @@ from pm_mle.reports import tables
 from pm_mle.reports.evidence import Evidence
 
 _MAX_QUOTED, _MISFIT = 6, 0.01
+# The label of an intercept: that of f, of one level, or of an auxiliary formula.
+_INTERCEPT = r"^intercept(?:\[|$)|\[intercept\]$"
 _FINDINGS = {
     Kind.SEPARATION: (
         "The data predict some outcomes perfectly, so there is no finite estimate of {}."
@@ -47,7 +49,7 @@ _FINDINGS = {
     ),
     Kind.LACK_OF_FIT: (
         "The data scatter more than the model allows, so its standard errors and intervals are "
-        "too small to rely on."
+        "too small to rely on. The findings say what to try instead."
     ),
     Kind.POOR_APPROXIMATION: (
         "The random effects were integrated out too roughly, which biases the estimate of {}."
@@ -125,6 +127,12 @@ def _state(found: Evidence) -> Iterator[Conclusion]:
         )
         method = "penalised" if found.penalised else "maximum"
         caveat = " The penalty shifts the estimates, so they are not the MLE." * found.penalised
+        if found.has_sampling_weights:
+            method += " weighted"
+            caveat += (
+                " With the sampling weights it estimates the model of the whole population, and "
+                "its standard errors allow for them."
+            )
         yield Conclusion(
             f"The model was fitted{rows} by {method} likelihood, and the fit converged.{caveat}"
         )
@@ -160,7 +168,7 @@ def _estimates(found: Evidence, exponentiate: bool) -> Iterator[Conclusion]:
     kind = "Wald" if found.profile is None else "profile"
     table, slopes = tables.intervals(found), tables.coefficients(found)
     usable = np.isfinite(table["estimate"]) & table[["low", "high"]].notna().all(axis=1)
-    slopes = slopes[usable[slopes.index] & (slopes.index.str.casefold() != "intercept")]
+    slopes = slopes[usable[slopes.index] & ~slopes.index.str.contains(_INTERCEPT, case=False)]
     which = "The estimates" if usable.all() else "The other estimates"
     if held := list(table.index[~usable & np.isfinite(table["estimate"])]):
         yield Conclusion(f"There is no interval for {_names(held)}.")
@@ -169,6 +177,8 @@ def _estimates(found: Evidence, exponentiate: bool) -> Iterator[Conclusion]:
         yield Conclusion(text, _quoted(tables.ratios(slopes)))
     elif 0 < usable.sum() <= _MAX_QUOTED:
         yield Conclusion(f"{which}, with 95% {kind} intervals, are:", _quoted(table[usable]))
+    if exponentiate and len(slopes) and found.ratios:
+        yield Conclusion(found.ratios)
     # The signs of a network's many weights, for example, can be swapped at no cost.
     arbitrary = len(slopes) > _MAX_QUOTED and not found.linear
     if slopes.empty or arbitrary or found.has(Kind.MULTIPLE_OPTIMA) or _misfits(found):

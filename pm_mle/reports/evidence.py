@@ -18,6 +18,7 @@ from pm_mle.core.options import Options
 from pm_mle.display.description import Description
 from pm_mle.display.overview import MAX_ROWS, Overview
 from pm_mle.inference.profile.profiler import MAX_PROFILED
+from pm_mle.model.weights import SAMPLING
 from pm_mle.plots.posterior import checked_draws
 from pm_mle.result import (
     Fit,
@@ -33,6 +34,11 @@ LEVEL = 0.95
 # In the units of Target.iteration_cost, summed over the parameters: some ten seconds of refits.
 _REFIT_BUDGET = 0.5
 _INTEGRATED = "Integrated out "
+_NEED_A_LIKELIHOOD = "AIC, BIC, profile likelihoods, tests of fit and the posterior"
+_NO_LIKELIHOOD = (
+    "Each needs the likelihood of the data. With sampling weights the fit maximises an estimate of "
+    "the population's log-likelihood instead, whose curvature does not measure the uncertainty."
+)
 
 
 @dataclass
@@ -59,6 +65,15 @@ class Evidence:
     @property
     def penalised(self) -> bool:
         return self.options["penalty"] is not None
+
+    @property
+    def has_sampling_weights(self) -> bool:
+        return self.options.get(SAMPLING) is not None
+
+    @property
+    def ratios(self) -> str:
+        """What exp(θ) is, in words."""
+        return " ".join(self.description.ratios if self.description else [])
 
     @property
     def compared(self) -> bool:
@@ -115,12 +130,14 @@ class Evidence:
 
 
 def gather(fit: Fit, idata: xr.DataTree | None) -> Evidence:
-    overview = overview_of(fit)
+    found = Evidence(fit, idata, overview_of(fit), options_of(fit), fit.summary(ci_prob=LEVEL))
+    if found.has_sampling_weights:
+        found.omissions[_NEED_A_LIKELIHOOD] = _NO_LIKELIHOOD
+        found.idata = idata = None
     if idata is not None and has_model(fit):
         # Once, and not again for each figure.
         problem = estimate_of(fit).problem
-        idata = with_coverage(problem, idata, parameter_draws(problem, idata))
-    found = Evidence(fit, idata, overview, options_of(fit), fit.summary(ci_prob=LEVEL))
+        found.idata = idata = with_coverage(problem, idata, parameter_draws(problem, idata))
     if idata is not None:
         with found.listening():
             found.posterior = _posterior(found, idata)
@@ -144,7 +161,7 @@ def gather(fit: Fit, idata: xr.DataTree | None) -> Evidence:
         found.omissions["Tests of fit, and influence"] = (
             "They need independent rows, and the rows of a group share its random effects."
         )
-    else:
+    elif not found.has_sampling_weights:
         found.goodness = found.attempt("A test of fit", fit.goodness_of_fit)
     return found
 

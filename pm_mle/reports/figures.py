@@ -68,11 +68,11 @@ def figures(found: Evidence) -> list[Image]:
         plots["Profile likelihoods"] = partial(plot_profile, fit, var_names=_least_parabolic(found))
         if len(estimate.point) > 1:
             plots["Joint region"] = partial(plot_pair, fit, found.idata)
-    elif estimate.robust:
+    elif estimate.robust and not found.has_sampling_weights:
         found.omissions["Profile likelihoods"] = (
             "They trust the likelihood, and a sandwich covariance does not."
         )
-    elif not found.can_refit and estimate.information is not None:
+    elif not (found.can_refit or estimate.robust) and estimate.information is not None:
         found.omissions["Plots of profiles"] = (
             "They are slow at this size; mle.plot_profile and mle.plot_pair draw them."
         )
@@ -82,6 +82,8 @@ def figures(found: Evidence) -> list[Image]:
         captions["Data and fit"] = (
             "The intervals are for means. Single observations scatter more widely."
         )
+    if (family := estimate.problem.row_model.family) is not None and family.has_levels:
+        captions["Data and fit"] = "Each level's probability, with the share of rows that have it."
     if len(found.wald) > _MAX_PROFILES:
         captions["Profile likelihoods"] += " These are the parameters whose curves depart most."
     return [_image(title, captions[title], figure) for title, figure in drawn.items() if figure]

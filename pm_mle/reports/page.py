@@ -42,7 +42,7 @@ def report(
         Draws from the posterior of the same model and data, to compare the fit with. By default,
         those that were saved with a loaded fit.
     exponentiate
-        Also give exp(θ) for the coefficients, such as odds ratios.
+        Also give exp(θ) for the coefficients, and say what it is: an odds, rate or time ratio.
     notes
         Sentences of your own, shown after the conclusions as plain text.
 

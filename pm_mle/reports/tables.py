@@ -60,9 +60,10 @@ def intervals(found: Evidence) -> pd.DataFrame:
 def coefficients(found: Evidence) -> pd.DataFrame:
     """The rows of `intervals` for which zero is a possible value, unlike σ's.
 
-    The correlations of random effects are not among them.
+    Thresholds and the correlations of random effects are not among them.
     """
-    table = intervals(found).drop(found.description.spreads if found.description else [])
+    described = found.description
+    table = intervals(found).drop([*described.spreads, *described.thresholds] if described else [])
     return table[table["statistic"].notna() | (np.isinf(table["estimate"]) & ~(table["low"] == 0))]
 
 
@@ -86,16 +87,13 @@ def estimates(found: Evidence, *, exponentiate: bool) -> list[Table]:
     note += "A dash marks a number that has no meaning here." * bool(table.isna().any(axis=None))
     made = [_table("Estimates", "Parameter", table, value | test | ends, note)]
     if exponentiate and len(rows := coefficients(found)):
-        odds = "Under the logit link, these are odds ratios for slopes, and odds for an intercept."
-        odds += " They compare rows with the same random effects." * bool(found.integration)
-        note = odds * ("logit link" in found.overview.title)
         made.append(
             _table(
                 "Exponentiated",
                 "Parameter",
                 ratios(rows),
                 {"exp(estimate)": value["Estimate"]} | ends,
-                note,
+                found.ratios,
             )
         )
     return made
@@ -221,6 +219,8 @@ def provenance(found: Evidence) -> dict[str, str]:
         facts["Seed of the sampler"] = str(attrs.get("random_seed", "not recorded"))
     written = (f"{name}={'…' if value is True else repr(value)}" for name, value in options.items())
     cut = [text if len(text) <= _MAX_OPTION else f"{text[:_MAX_OPTION]}…" for text in written]
+    if found.description is not None and found.description.call:
+        facts["Model"] = found.description.call
     facts["Arguments of the fit"] = ", ".join(cut) or "the defaults"
     if (description := found.description) is not None:
         shapes = (

@@ -9,6 +9,7 @@ from html import unescape
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+import pytest
 
 import pm_mle as mle
 from pm_mle.display.description import Description
@@ -151,3 +152,65 @@ def test_expressions_from_a_file_are_text_whatever_their_shape():
     ):
         assert "&lt;i&gt;" in typeset(expression)
         assert "<i>" not in typeset(expression)
+
+
+SMALL = {
+    "x": [1.0, 2, 3, 4, 5, 6, 7, 8, 9],
+    "y": [1, 2, 1, 3, 2, 1, 3, 2, 3],
+    "n": [0, 3, 0, 5, 0, 2, 7, 0, 6],
+    "c": [0, 0, 1, 0, 0, 0, 1, 0, 0],
+}
+LINEAR = "β[Intercept] + β[x]*x[i]"
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "lines", "ratio"),
+    [
+        (
+            "y ~ x",
+            {"family": "cumulative"},
+            [
+                "logit(P(y[i] ≤ 1)) = threshold[1|2] − η[i]",
+                "logit(P(y[i] ≤ 2)) = threshold[2|3] − η[i]",
+                "η[i] = β[x]*x[i]",
+            ],
+            "odds ratios of lying above",
+        ),
+        (
+            "y ~ x",
+            {"family": "categorical"},
+            ["log((P(y[i] = 2))/(P(y[i] = 1))) = β[Intercept[2]] + β[x[2]]*x[i]"],
+            "odds ratios of a level against",
+        ),
+        (
+            "n ~ x",
+            {"family": "zero_inflated_poisson"},
+            ["n[i] ∼ Zero-inflated Poisson(μ[i], ψ)", f"log(μ[i]) = {LINEAR}"],
+            "rate ratios of the count part",
+        ),
+        (
+            "y ~ x",
+            {"family": "weibull", "censored": "c"},
+            ["y∗[i] ∼ Weibull(λ[i], α)", f"log(λ[i]) = {LINEAR}"],
+            "time ratios",
+        ),
+        ("y ~ x", {"family": "gamma"}, ["y[i] ∼ Gamma(μ[i], α)"], "ratios of means"),
+        ("c ~ x", {"family": "bernoulli", "link": "probit"}, ["c[i] ∼ Bernoulli(p[i])"], "No link"),
+    ],
+    ids=["cumulative", "categorical", "zero-inflated", "censored", "gamma", "probit"],
+)
+def test_a_family_is_written_in_its_own_terms(formula, options, lines, ratio):
+    found = description_of(quiet_fit(mle.regression(formula, SMALL, **options)))
+    assert [plain(line) for line in found.likelihood[: len(lines)]] == lines
+    assert ratio in found.ratios[0]
+    assert all(f"{name}={value!r}" in found.call for name, value in options.items())
+    assert len(found.thresholds) == 2 * (options["family"] == "cumulative")
+
+
+def test_hand_written_censoring_and_hurdles():
+    with pm.Model() as model:
+        pm.Censored("n", pm.Normal.dist(pm.Flat("a"), 2), lower=0, upper=None, observed=SMALL["n"])
+    assert equations(model)[:2] == ["n∗[i] ∼ Normal(μ = a, σ = 2)", "n[i] = max(n∗[i], 0)"]
+    with pm.Model() as model:
+        pm.HurdlePoisson("n", psi=pm.Beta("psi", 1, 1), mu=3, observed=SMALL["n"])
+    assert equations(model)[0] == "n[i] ∼ Hurdle Poisson(μ = 3, ψ)"

@@ -200,3 +200,14 @@ def test_in_a_browser_it_requests_nothing_and_fits_a_phone(tmp_path, rng):
         assert MARKUP in page.inner_text(".equations")
         assert MARKUP in page.inner_text("table")
         browser.close()
+
+
+def test_sampling_weights_leave_out_what_needs_a_likelihood(challenger, write):
+    data = table("challenger").assign(w=lambda d: 1.0 + d.index % 3)
+    model = mle.bernoulli("failure ~ temperature", data, priors="weak")
+    said = write(mle.fit(model, sampling_weights="w"), idata=challenger[1])
+    assert "maximum weighted likelihood" in said["Conclusions"]
+    assert "MLE against posterior" not in said
+    assert not re.search(r"AIC \d|profile", said["The fit"])
+    assert said["Left out"].startswith("AIC, BIC, profile likelihoods, tests of fit and the post")
+    assert "sampling_weights='w'" in said["Reproducing this"]

@@ -32,7 +32,7 @@ def scatter(
         x, y, areas = x[known], y[known], areas[known]
     if len(x) <= _MAX_POINTS:
         size, look = _look(len(x))
-        ax.scatter(x, y, size * areas.clip(*_AREAS), color=canvas.DATA, lw=0, label=label, **look)
+        _marks(ax, x, y, size * areas.clip(*_AREAS), color=canvas.DATA, lw=0, label=label, **look)
         return
     on_log = ax.get_xscale() == "log"
     cells, edges = [], []
@@ -58,6 +58,11 @@ def _areas(weights: Array | None, count: int) -> Array:
     return np.ones(count) if weights is None or not count else weights / weights.mean()
 
 
+def _marks(ax: Axes, x: Array, y: Array, areas: Array, **look: Any) -> None:
+    # A vector file holds one shape for all the points only if they have one size.
+    ax.scatter(x, y, areas if (areas != areas[:1]).any() else areas[:1], **look)
+
+
 def _look(count: int) -> tuple[float, dict[str, Any]]:
     """The area of a point among so many, and how it is drawn."""
     size, alpha = (16, 0.8) if count <= 100 else (9, 0.5) if count <= 1000 else (4, 0.3)
@@ -76,8 +81,15 @@ def scatter_with_limits(
     if exact.sum() > _MAX_POINTS:
         scatter(ax, x[exact], y[exact], labels.get(0), weights[exact])
     elif exact.any():
-        ax.scatter(
-            x[exact], y[exact], areas[exact], color=canvas.DATA, lw=0, label=labels.get(0), **look
+        _marks(
+            ax,
+            x[exact],
+            y[exact],
+            areas[exact],
+            color=canvas.DATA,
+            lw=0,
+            label=labels.get(0),
+            **look,
         )
     look |= {"facecolors": "none", "edgecolors": canvas.CENSORED, "alpha": look["alpha"] ** 0.4}
     for side, marker in ((-1, "v"), (1, "^")):
@@ -86,8 +98,8 @@ def scatter_with_limits(
             rows = np.random.default_rng(canvas.SEED).choice(rows, _MAX_LIMITS, replace=False)
             label += f" (a random {_MAX_LIMITS:,})"
         if len(rows):
-            ax.scatter(
-                x[rows], y[rows], 1.8 * areas[rows], marker=marker, lw=0.7, label=label, **look
+            _marks(
+                ax, x[rows], y[rows], 1.8 * areas[rows], marker=marker, lw=0.7, label=label, **look
             )
 
 

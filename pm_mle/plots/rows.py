@@ -57,7 +57,7 @@ def weights_note(problem: Problem) -> str:
         return ""
     kind = "frequency" if weights.are_frequencies else "sampling"
     zeros = " Rows of weight zero are left out." * (not weights.values.all())
-    return f"Rows count by their {kind} weights, as does the area of any one row's point.{zeros}"
+    return f"Rows count by their {kind} weights. A single row's point has an area to match.{zeros}"
 
 
 def censoring_of(problem: Problem) -> Array:

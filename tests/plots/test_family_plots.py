@@ -27,7 +27,9 @@ def test_each_level_has_its_probability_by_statsmodels():
     assert [ax.get_title("left") for ax in figure.axes] == ["y = 0", "y = 1", "y = 2"]
     for level, ax in enumerate(figure.axes):
         x, chances = line(ax, "MLE")
-        np.testing.assert_allclose(chances, reference.predict({"ment": x})[level], rtol=1e-6)
+        np.testing.assert_allclose(
+            chances, reference.predict(pd.DataFrame({"ment": x}))[level], rtol=1e-6
+        )
 
 
 def test_frequency_weights_give_the_shares_of_the_repeated_rows():

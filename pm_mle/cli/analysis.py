@@ -4,19 +4,22 @@ import sys
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pm_mle as mle
-from pm_mle.cli import sources, values
+from pm_mle.cli import families, sources, values
 from pm_mle.cli.messages import as_options, flag, tell
 from pm_mle.cli.options import Declaring, Fitting, Sampling, Showing
 from pm_mle.core.errors import require_count
 from pm_mle.core.limits import require_draws
-from pm_mle.tables.files.folder import notes_on_codes, read_folder, without_codes
+from pm_mle.tables.files.folder import notes_on_codes, read_folder, with_order, without_codes
 from pm_mle.tables.files.reading import Reading
 
 if TYPE_CHECKING:
     from pm_mle.core.arrays import Array
+
+# The arguments of `fit` that name a column.
+_BY_ROW = ("clusters", "freq_weights", "sampling_weights")
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,25 @@ class Analysis:
     def noting(self, *notes: str) -> "Analysis":
         tell(*notes)
         return replace(self, notes=(*self.notes, *notes))
+
+
+class Obstacle(NamedTuple):
+    """What in a command rules out a posterior, and why."""
+
+    cause: str
+    reason: str
+
+
+def obstacle_to_sampling(file: Path, fitting: Fitting, reading: Reading) -> Obstacle | None:
+    if fitting.penalty:
+        reason = "a penalised fit is not an MLE, which is what a posterior is compared with"
+        return Obstacle("--penalty", reason)
+    if fitting.sampling_weights is not None:
+        reason = "a sum with sampling weights is not the likelihood of any data"
+        return Obstacle("--sampling-weights", reason)
+    if sources.is_partitioned(file, fitting.scheduler, reading):
+        return Obstacle("a folder or --scheduler", "sampling needs all the rows in memory")
+    return None
 
 
 def check_numbers(fitting: Fitting, sampling: Sampling, showing: Showing) -> None:
@@ -67,16 +89,11 @@ def fitted(
         if formula is None:
             return Analysis(mle.fit(sources.model_from_code(file), **arguments), ())
         if partitioned:
-            frame = read_folder(file)
-            clean = without_codes(frame, reading)
-            fit = mle.fit(
-                sources.model_from_formula(formula, clean, list(frame.columns), model), **arguments
-            )
-            used = {*sources.columns_used(fit), arguments["clusters"]} & set(frame.columns)
-            return Analysis(fit, ()).noting(*notes_on_codes(frame, used, reading))
+            return _fitted_in_parts(file, formula, model, reading, arguments)
         model = replace(model, priors=("weak",)) if weak else model
-        with sources.data_file(file, reading, sources.mentions_of(formula, model)) as sheet:
-            model = sources.with_labelled_success(formula, model, sheet)
+        mentions = sources.mentions_of(formula, model, _columns_named(arguments))
+        with sources.data_file(file, reading, mentions) as sheet:
+            model = families.with_response_of(formula, model, sheet)
             fit = mle.fit(
                 sources.model_from_formula(formula, sheet, sheet.names, model), **arguments
             )
@@ -84,6 +101,23 @@ def fitted(
     return Analysis(fit, (), rows=sheet.index.to_numpy()).noting(
         *sheet.notes, *[sources.WEAK_PRIORS] * weak
     )
+
+
+def _fitted_in_parts(
+    file: Path, formula: str, model: Declaring, reading: Reading, arguments: dict[str, Any]
+) -> Analysis:
+    frame = read_folder(file)
+    names, clean = list(frame.columns), without_codes(frame, reading)
+    families.family_of(model)
+    if levels := families.levels_of(formula, model, names):
+        clean = with_order(clean, families.response_of(formula), levels)
+    fit = mle.fit(sources.model_from_formula(formula, clean, names, model), **arguments)
+    used = {*sources.columns_used(fit), *_columns_named(arguments)} & set(names)
+    return Analysis(fit, ()).noting(*notes_on_codes(frame, used, reading))
+
+
+def _columns_named(arguments: dict[str, Any]) -> list[str]:
+    return [arguments[name] for name in _BY_ROW if arguments[name]]
 
 
 def _fit_arguments(fitting: Fitting) -> dict[str, Any]:
@@ -96,7 +130,7 @@ def _fit_arguments(fitting: Fitting) -> dict[str, Any]:
         "initvals": values.numbers("--initvals", fitting.initvals),
         "penalty": penalty[0] if len(penalty) == 1 else penalty or None,
         "cov_type": fitting.cov_type,
-        "clusters": fitting.clusters and sources.composed(fitting.clusters),
+        **{name: (text := getattr(fitting, name)) and values.composed(text) for name in _BY_ROW},
         "starts": fitting.starts,
         "max_iter": fitting.max_iter,
         "potentials": potentials,

@@ -38,8 +38,6 @@ pm-mle predict fit.nc patients.csv
 
 The exit code is 0 for success, 1 for a fit that did not converge, and 2 for bad input.
 """
-_PENALISED = "a penalised fit is not an MLE, which is what a posterior is compared with"
-_PARTITIONED = "sampling needs all the rows in memory"
 _DECLARING, _FITTING, _SAMPLING = Declaring(), Fitting(), Sampling()
 _SHOWING, _READING = Showing(), Reading()
 
@@ -72,6 +70,8 @@ def fit(
 
     ```
     pm-mle fit trial.csv 'cured ~ dose + C(site)' --family bernoulli
+    pm-mle fit survey.csv 'rating ~ age' --family cumulative --levels low,mid,high
+    pm-mle fit lung.csv 'time ~ age' --family weibull --censored '1 - status'
     pm-mle fit runs.xlsx 'rate ~ v * conc / (k + conc)' \
         --family gaussian --params v=200,k=0.1
     pm-mle fit models/challenger.py --posterior
@@ -93,11 +93,9 @@ def fit(
     source = sources.data_source(file, may_be_folder=True)
     sources.check_destinations({"--save": (showing.save, NETCDF)}, source)
     analysis.check_numbers(fitting, sampling, showing)
-    if posterior and fitting.penalty:
-        raise mle.ArgumentError(f"--posterior does not go with --penalty: {_PENALISED}.")
-    if posterior and sources.is_partitioned(source, fitting.scheduler, reading):
+    if posterior and (obstacle := analysis.obstacle_to_sampling(source, fitting, reading)):
         raise mle.ArgumentError(
-            f"--posterior does not go with a folder or --scheduler: {_PARTITIONED}."
+            f"--posterior does not go with {obstacle.cause}: {obstacle.reason}."
         )
     for name in () if posterior else sources.given(sampling):
         raise mle.ArgumentError(f"{flag(name)} applies only with --posterior.")
@@ -153,15 +151,14 @@ def report(
         {"--output": (output, HTML), "--save": (showing.save, NETCDF)}, source
     )
     analysis.check_numbers(fitting, sampling, showing)
-    partitioned = sources.is_partitioned(source, fitting.scheduler, reading)
-    samples = posterior and not fitting.penalty and not partitioned
+    obstacle = analysis.obstacle_to_sampling(source, fitting, reading)
+    samples = posterior and obstacle is None
     with redirect_stdout(sys.stderr), scheduling(fitting.scheduler):
         found = analysis.fitted(source, formula, model, fitting, reading, for_sampling=samples)
         if samples:
             found = analysis.sampled_if_possible(found, sampling, fitting.seed)
-        elif posterior:
-            reason = _PENALISED if fitting.penalty else _PARTITIONED
-            found = found.noting(f"There is no posterior in the report: {reason}.")
+        elif posterior and obstacle:
+            found = found.noting(f"There is no posterior in the report: {obstacle.reason}.")
         # The comparison is slow for large data, and the report has it.
         results = _results(found if showing.json else replace(found, idata=None), showing)
         mle.report(
@@ -198,12 +195,13 @@ def predict(
     interval: Literal["confidence", "prediction"] = "confidence",
     ci_prob: float = 0.95,
     scale: Literal["response", "link"] = "response",
+    quantile: float | None = None,
     model: str | None = None,
     reading: ReadingOptions = _READING,
 ) -> int:
     """Predict new rows from a saved fit, and print them as CSV.
 
-    For example:
+    A response with levels has the probability of each, in a column of its own. For example:
 
     ```
     pm-mle predict fit.nc patients.xlsx --interval prediction -o predicted.csv
@@ -226,6 +224,8 @@ def predict(
         The level of the interval. By default 0.95.
     scale
         The mean or probability, by default, or the predictor.
+    quantile
+        Predict this quantile instead of the mean, such as 0.5 for a median time.
     model
         The Python file of a fit that was not made from a formula. It is run as code.
     """
@@ -239,7 +239,7 @@ def predict(
     with redirect_stdout(sys.stderr):
         from pm_mle.cli.prediction import predictions
 
-        request = {"interval": interval, "ci_prob": ci_prob, "scale": scale}
+        request = {"interval": interval, "ci_prob": ci_prob, "scale": scale, "quantile": quantile}
         table = predictions(saved, rows, code, reading, typed=form in tables.TYPED, **request)
     if output is None:
         sys.stdout.write(tables.as_text(table, form, for_terminal=sys.stdout.isatty()))

@@ -4,13 +4,22 @@ import re
 import sys
 from enum import IntEnum
 
+from pm_mle.cli.options import AUXILIARY
 from pm_mle.core.text import printable
 
 _ARGUMENTS = (
-    "ci_prob clusters cov_type fixed initvals interval latent link max_iter model offset params "
-    "penalty potentials priors quadrature_points scale sigma starts success trials weights"
+    "censored ci_prob clusters cov_type family fixed freq_weights initvals interval latent link "
+    "max_iter model offset params penalty potentials priors quadrature_points quantile "
+    "sampling_weights scale starts success trials weights"
 )
-_ARGUMENT = re.compile(rf"(?<![\w(])({_ARGUMENTS.replace(' ', '|')})=(?!=)(?=(.?))")
+_ARGUMENT = re.compile(rf"(?<![\w(])({'|'.join([*_ARGUMENTS.split(), *AUXILIARY])})=(?!=)(?=(.?))")
+# Advice for Python, and what takes its place here.
+_REWORDED = {
+    r"\blatent=\[\]": "--latent none",
+    r"Give it with pd\.Categorical\(.*ordered=True\)": "List them all, with commas, in --levels",
+    r"the weights= of mle\.gaussian": "--weights",
+    r"(?<![\w'`])(freq|sampling)_weights\b(?!=)": r"--\1-weights",
+}
 
 
 class ExitCode(IntEnum):
@@ -35,5 +44,6 @@ def flag(name: str) -> str:
 
 def as_options(message: str) -> str:
     """A message of the library, with ``success=`` and its like spelt as options."""
-    message = re.sub(r"\blatent=\[\]", "--latent none", message)
+    for pattern, words in _REWORDED.items():
+        message = re.sub(pattern, words, message)
     return _ARGUMENT.sub(lambda found: flag(found[1]) + " " * (found[2] not in " .,:;)"), message)

@@ -7,6 +7,9 @@ from cyclopts import Group, Parameter
 
 from pm_mle.tables.files.reading import Reading
 
+# The auxiliary parameters that have an option of their own. --auxiliary gives any other.
+AUXILIARY = ("sigma", "alpha", "psi", "nu", "kappa", "threshold")
+
 
 def _flattened(title: str, place: int) -> Parameter:
     return Parameter(name="*", group=Group(title, sort_key=place), allow_leading_hyphen=True)
@@ -19,19 +22,41 @@ class Declaring:
     Parameters
     ----------
     family
-        gaussian for a measurement, bernoulli for yes or no. Required with a formula.
+        The response's distribution, such as gaussian for a measurement, bernoulli for yes or no,
+        poisson for a count, weibull for a time or cumulative for a rating. A formula needs it,
+        and without it the command lists them all.
     params
         NAME=START or NAME=PRIOR, as in k=0.1 or 'k=HalfNormal(1)'. It makes the formula
         arithmetic. Can be repeated.
     sigma
         A known σ, as a number or a column; or '~ x' for a linear log σ. By default one σ is
         estimated.
+    alpha
+        The shape of a negative binomial, gamma or Weibull, in the forms of --sigma.
+    psi
+        With extra zeros, the chance of the count part, in the forms of --sigma. A formula is for
+        its logit.
+    nu
+        The degrees of freedom of a t, in the forms of --sigma.
+    kappa
+        The precision of a beta, in the forms of --sigma.
+    threshold
+        Known thresholds between ordered levels, as in -1,0.5; or '~ x' to let x move each one.
+    auxiliary
+        NAME=VALUE, for any auxiliary parameter, as in 'alpha=~ x'. Can be repeated.
+    levels
+        The response's levels, lowest first, as in low,medium,high. If they have no order, the
+        first is the reference.
+    censored
+        A column or arithmetic, as in '1 - status': 1 or right if the true value is at least the
+        response, -1 or left if at most, and 0 or none if it is exact.
     weights
-        A column w, for errors of σ/√w.
+        A column w, for errors of σ/√w. See also --freq-weights and --sampling-weights.
     offset
         A number, a column or arithmetic on columns, added to the predictor.
     link
-        By default logit. An arithmetic formula has to name it.
+        What the formula gives, such as log, logit, probit, cloglog or identity. Each family has a
+        default, but an arithmetic formula has to name it where identity is another choice.
     trials
         A number or a column. The response then counts successes.
     success
@@ -41,12 +66,20 @@ class Declaring:
         weak if a linear formula's posterior is sampled, and otherwise flat.
     """
 
-    family: Literal["gaussian", "bernoulli"] | None = None
+    family: str | None = None
     params: Annotated[tuple[str, ...], Parameter(alias="--param")] = ()
     sigma: str | None = None
+    alpha: str | None = None
+    psi: str | None = None
+    nu: str | None = None
+    kappa: str | None = None
+    threshold: str | None = None
+    auxiliary: tuple[str, ...] = ()
+    levels: tuple[str, ...] = ()
+    censored: str | None = None
     weights: str | None = None
     offset: str | None = None
-    link: Literal["logit", "probit", "cloglog", "log", "identity"] | None = None
+    link: str | None = None
     trials: str | None = None
     success: str | None = None
     priors: Annotated[tuple[str, ...], Parameter(alias="--prior")] = ()
@@ -64,6 +97,10 @@ class Fitting:
         LABEL=VALUE, to start from. Can be repeated.
     penalty
         firth; prior, for the MAP; or the variables whose priors are kept.
+    freq_weights
+        A column of whole numbers: how many observations each row stands for.
+    sampling_weights
+        A column of survey weights: the inverse of each row's chance of being in the sample.
     cov_type
         The covariance behind the standard errors.
     clusters
@@ -88,6 +125,8 @@ class Fitting:
     fixed: tuple[str, ...] = ()
     initvals: tuple[str, ...] = ()
     penalty: tuple[str, ...] = ()
+    freq_weights: str | None = None
+    sampling_weights: str | None = None
     cov_type: Literal["expected", "observed", "hc0", "hc1", "hc2", "hc3", "cluster"] | None = None
     clusters: str | None = None
     starts: int | None = None

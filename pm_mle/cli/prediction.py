@@ -18,11 +18,14 @@ def predictions(
     with sources.data_file(data, reading, " ".join(sources.columns_used(fit))) as sheet:
         predicted = fit.predict(sheet, **request)
     tell(*sheet.notes)
-    if len(unknown := predicted.index[predicted["estimate"].isna()]):
+    if len(unknown := predicted.index[predicted[["estimate"]].isna().any(axis="columns")]):
         tell(
             f"{len(unknown):,} of {len(predicted):,} rows have no prediction, the first being row "
             f"{unknown[0]}: a value is missing, or the fit does not determine it."
         )
+    if isinstance(predicted.columns, pd.MultiIndex):
+        # Inside brackets, no level can pass for another column or start a spreadsheet's formula.
+        predicted.columns = [f"{quantity}[{level}]" for quantity, level in predicted.columns]
     columns = {"row": sheet.index.to_numpy()}
     for name, column in sheet.copied_columns(typed=typed):
         while name in columns or name in predicted:

@@ -3,15 +3,14 @@
 import os
 import runpy
 import sys
-import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pm_mle as mle
-from pm_mle.cli import values
+from pm_mle.cli import families, values
 from pm_mle.cli.messages import flag
 from pm_mle.cli.options import Declaring
 from pm_mle.core.atomic import as_path, require_ending, require_writable
@@ -22,8 +21,6 @@ from pm_mle.tables.files.source import STANDARD_INPUT
 if TYPE_CHECKING:
     from pm_mle.tables.files.sheet import Sheet
 
-_OWN_OPTIONS = {"gaussian": ("sigma", "weights"), "bernoulli": ("link", "trials", "success")}
-_PER_ROW = ("sigma", "weights", "offset", "trials")
 WEAK_PRIORS = (
     "No priors were given, so the posterior uses weak ones, scaled to the data. They have no part "
     "in the maximum likelihood estimates; --priors sets others."
@@ -128,12 +125,8 @@ def check_declaration(file: Path, formula: str | None, model: Declaring, reading
         )
     if model.family is None:
         raise mle.ArgumentError(
-            "A formula needs --family gaussian, for a measurement, or --family bernoulli, for yes "
-            "or no."
+            f"A formula needs --family, the distribution of its response. {families.choices()}"
         )
-    for family, names in _OWN_OPTIONS.items():
-        for name in set(names) & set(given(model)) if family != model.family else ():
-            raise mle.ArgumentError(f"{flag(name)} applies only to --family {family}.")
 
 
 def is_partitioned(file: Path, scheduler: str | None, reading: Reading) -> bool:
@@ -150,17 +143,10 @@ def is_partitioned(file: Path, scheduler: str | None, reading: Reading) -> bool:
     return True
 
 
-def mentions_of(formula: str, model: Declaring) -> str:
+def mentions_of(formula: str, model: Declaring, others: Iterable[str]) -> str:
     """The text in which a command names the columns that it needs."""
-    return " ".join([formula, *(getattr(model, name) or "" for name in _PER_ROW)])
-
-
-def with_labelled_success(formula: str, model: Declaring, sheet: "Sheet") -> Declaring:
-    """Value labels on a response of zeros and ones do not change which of the two is a success."""
-    if model.family != "bernoulli" or model.success is not None:
-        return model
-    response = composed(formula).partition("~")[0].strip().strip("`")
-    return replace(model, success=sheet.label_of_one(response))
+    own = families.own_texts(replace(model, success=None)).values()
+    return " ".join(filter(None, [formula, model.offset, model.censored, *own, *others]))
 
 
 def columns_used(fit: Any) -> list[str]:
@@ -175,26 +161,15 @@ def columns_used(fit: Any) -> list[str]:
 
 def model_from_formula(formula: str, data: Any, names: list[str], model: Declaring) -> Any:
     assert model.family is not None
-    arguments: dict[str, Any] = {}
-    for name in ("offset", *_OWN_OPTIONS[model.family]):
-        if (text := getattr(model, name)) is not None:
-            text = composed(text)
-            amount = values.number(text) if name in _PER_ROW and text not in names else None
-            arguments[name] = text if amount is None else amount
+    arguments: dict[str, Any] = families.arguments_of(model, names)
     params = {
         name: values.distribution("--params", text)
         if values.number(text) is None
         else values.number(text)
         for name, text in values.pairs("--params", model.params, "k=0.1").items()
     }
-    priors = _priors(model.priors)
-    build = getattr(mle, model.family)
-    return build(composed(formula), data, params=params or None, priors=priors, **arguments)
-
-
-def composed(text: str) -> str:
-    """Text with its accents in the form that the names of a file's columns are given."""
-    return unicodedata.normalize("NFC", text)
+    arguments |= {"params": params or None, "priors": _priors(model.priors)}
+    return mle.regression(values.composed(formula), data, family=model.family, **arguments)
 
 
 def _priors(priors: tuple[str, ...]) -> Any:

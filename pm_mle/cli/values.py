@@ -4,6 +4,7 @@ import ast
 import inspect
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -42,6 +43,11 @@ def pairs(option: str, given: Iterable[str], example: str) -> dict[str, str]:
             raise ArgumentError(f"{option} names {name!r} twice.")
         found[name] = values[0]
     return found
+
+
+def composed(text: str) -> str:
+    """Text with its accents in the form that the names of a file's columns are given."""
+    return unicodedata.normalize("NFC", text)
 
 
 def number(text: str) -> float | None:

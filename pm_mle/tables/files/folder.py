@@ -1,14 +1,17 @@
 """A folder of Parquet files as a Dask frame, and the scheduler that works on it."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pm_mle.core.errors import ArgumentError, DataError, listing
 from pm_mle.tables.files.reading import Reading
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 PARQUET = (".parquet", ".pq")
 _LOCAL = ("threads", "synchronous", "processes")
@@ -50,6 +53,21 @@ def without_codes(frame: Any, reading: Reading) -> Any:
             for name, column in frame.items()
         }
     )
+
+
+def with_order(frame: Any, name: str, levels: Sequence[str]) -> Any:
+    """The frame with a column as these levels, in this order, still unread."""
+    column = frame[name]
+    meta = _ordered(column._meta, levels)
+    return frame.assign(**{name: column.map_partitions(_ordered, list(levels), meta=meta)})
+
+
+def _ordered(column: "pd.Series", levels: Sequence[str]) -> "pd.Series":
+    import pandas as pd
+
+    from pm_mle.tables.ordering import in_order
+
+    return pd.Series(in_order(column, str(column.name), levels), column.index, name=column.name)
 
 
 def notes_on_codes(frame: Any, columns: Collection[str], reading: Reading) -> list[str]:

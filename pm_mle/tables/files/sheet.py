@@ -21,6 +21,7 @@ from pm_mle.tables.files.source import source_of
 from pm_mle.tables.files.statistical import STATISTICAL, read_statistical
 from pm_mle.tables.files.totals import summary_rows
 from pm_mle.tables.files.typed import LabelledColumn, TypedColumn, TypedFile
+from pm_mle.tables.ordering import in_order
 from pm_mle.tables.table import Cells, Column
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -48,6 +49,7 @@ class Sheet(Cells):
         self.header_advice, self.remarks = "", list[str]()
         self._places, self._read, self._reading = names, read, reading
         self._used: dict[str, FileColumn] = {}
+        self._ordered: dict[str, pd.Categorical] = {}
         for option, given in (("--text", reading.text), ("--codes", reading.codes)):
             for name in set(given) - set(self.names):
                 raise ArgumentError(
@@ -80,13 +82,23 @@ class Sheet(Cells):
         return self._used[name]
 
     def __getitem__(self, name: str) -> Column:
-        return self._column(name).values
+        return self._ordered[name] if name in self._ordered else self._column(name).values
 
     def levels(self, name: str, fitted: Sequence[Any] | None) -> Column | None:
-        return self._column(name).levels(fitted)
+        return None if name in self._ordered else self._column(name).levels(fitted)
 
     def doubt(self, name: str) -> str | None:
-        return self._column(name).doubt
+        return None if name in self._ordered else self._column(name).doubt
+
+    def order(self, name: str, levels: Sequence[str]) -> None:
+        """Read a column as these levels, in this order."""
+        self._ordered[name] = in_order(self[name], name, levels)
+
+    def value_labels(self, name: str) -> list[str]:
+        """The labels in the order of their codes, if this names a column that is read as them."""
+        column = self._column(name) if name in self.names else None
+        labelled = isinstance(column, LabelledColumn) and column.doubt is None
+        return list(getattr(self[name], "categories", ())) if labelled else []
 
     def label_of_one(self, name: str) -> str | None:
         """The value label of 1, if this names a labelled column of zeros and ones."""

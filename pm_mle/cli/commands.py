@@ -201,7 +201,9 @@ def predict(
 ) -> int:
     """Predict new rows from a saved fit, and print them as CSV.
 
-    A response with levels has the probability of each, in a column of its own. For example:
+    A response with levels has the probability of each, in a column of its own.
+
+    For example:
 
     ```
     pm-mle predict fit.nc patients.xlsx --interval prediction -o predicted.csv

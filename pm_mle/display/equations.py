@@ -49,7 +49,7 @@ from pm_mle.families.links import LINKS
 from pm_mle.families.patterns import Context
 from pm_mle.families.registry import display_name, match
 from pm_mle.model.binding import row_counts
-from pm_mle.model.observations import context_of
+from pm_mle.model.matching import context_of
 from pm_mle.model.parameters.flat_prior import FLAT_TAG, is_flat
 from pm_mle.model.problem import Problem
 from pm_mle.model.roles import parents

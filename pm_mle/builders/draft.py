@@ -138,7 +138,9 @@ class Draft:
 
     def close(self, distribution: Any, observed: str, **parameters: Any) -> pm.Model:
         self.priors.finish()
-        rv = distribution(self.name, **parameters, observed=self._model[observed], dims=self._dim)
+        # PyMC narrows observed integers to 32 bits, where a count above 2³¹ would wrap round.
+        response = self._model[observed].astype("float64")
+        rv = distribution(self.name, **parameters, observed=response, dims=self._dim)
         self.recipe.attach(self._model, rv)
         if self._frame is not None:
             guard(self._model)

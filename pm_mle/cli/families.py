@@ -59,12 +59,12 @@ def family_of(model: Declaring) -> type["Family"]:
         hint = f"{hint} " * hint.endswith("?")
         raise ArgumentError(f"--family {model.family!r} is not known. {hint}{choices()}")
     for name in own_texts(model):
-        owners = [f.name for f in families.values() if name in (*f.auxiliary, *f.options)]
+        owners = [f for f in families.values() if name in (*f.auxiliary, *f.options)]
         if not owners:
             raise ArgumentError(f"No family has {name!r}. {_takes(family)}")
         _require_among(family, owners, flag(name) if name in _OPTIONS else repr(name))
     if model.levels:
-        _require_among(family, [f.name for f in families.values() if f.has_levels], "--levels")
+        _require_among(family, [f for f in families.values() if f.has_levels], "--levels")
     if model.link is not None and model.link not in family.links:
         raise ArgumentError(
             f"--family {family.name} takes --link {_names(family.links)}, not {model.link!r}."
@@ -72,12 +72,13 @@ def family_of(model: Declaring) -> type["Family"]:
     return family
 
 
-def _require_among(family: type["Family"], owners: list[str], option: str) -> None:
-    if family.name not in owners:
+def _require_among(family: type["Family"], owners: list[type["Family"]], option: str) -> None:
+    if family not in owners:
         advice = _takes(family)
         if option == "--weights":
             advice = "For weights on the rows, pass --freq-weights or --sampling-weights."
-        raise ArgumentError(f"{option} applies only to --family {_names(owners)}. {advice}")
+        names = _names([owner.name for owner in owners])
+        raise ArgumentError(f"{option} applies only to --family {names}. {advice}")
 
 
 def _takes(family: type["Family"]) -> str:

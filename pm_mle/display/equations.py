@@ -30,7 +30,6 @@ from pm_mle.autodiff.expressions import (
     reached,
     substitute,
 )
-from pm_mle.autodiff.kernels import scalar_op
 from pm_mle.autodiff.program import evaluate
 from pm_mle.core.arrays import Array
 from pm_mle.display.statements import (
@@ -44,10 +43,9 @@ from pm_mle.display.statements import (
 from pm_mle.display.words import link_name
 from pm_mle.families.base import Match
 from pm_mle.families.expectation import censoring_limits, uncensored
-from pm_mle.families.link_patterns import split_link
 from pm_mle.families.links import LINKS
 from pm_mle.families.patterns import Context
-from pm_mle.families.registry import display_name, match
+from pm_mle.families.registry import display_name, match, written_arguments
 from pm_mle.model.binding import row_counts
 from pm_mle.model.matching import context_of
 from pm_mle.model.parameters.flat_prior import FLAT_TAG, is_flat
@@ -74,16 +72,6 @@ def _argument_names(kind: type) -> list[str]:
     owners = (c for c in vars(pm.distributions).values() if getattr(c, "rv_type", None) is kind)
     density = getattr(next(owners, None), "logp", None)
     return list(inspect.signature(density).parameters)[1:] if density else []
-
-
-def _mean_behind(probability: Any) -> Any:
-    """The mean, if a negative binomial's p was written as logistic(log α - log μ)."""
-    link, odds = split_link(probability)
-    if link != "logit" or not isinstance(scalar_op(getattr(odds.owner, "op", None)), ps.Sub):
-        return None
-    size, mean = (_bare(source).owner for source in odds.owner.inputs)
-    logs = all(node and isinstance(scalar_op(node.op), ps.Log) for node in (size, mean))
-    return mean.inputs[0] if logs else None
 
 
 def _is_packed_factor(variable: Any) -> bool:
@@ -356,7 +344,7 @@ class Writer:
         if base := getattr(op, "base_rv_op", None):
             names = [*_argument_names(type(base)), "lower", "upper"]
             sources = sources[-len(names) :] if len(names) > 2 else sources[2:]
-        elif distribution_name(rv) == "Censored":
+        elif censoring_limits(rv):
             names = ["", "lower", "upper"]
         elif self._is_beside_zero(rv, sources):
             # The name says whether the other part is cut off at zero.
@@ -364,8 +352,8 @@ class Writer:
             return [*own, ("psi", self._context.pick(sources[0], -1, 1))]
         elif _is_packed_factor(rv):
             names = ["n", "eta", "sd_dist"]
-        elif op.name == "negative_binomial" and (mean := _mean_behind(sources[1])) is not None:
-            return [("mu", mean), ("alpha", sources[0])]
+        elif written := written_arguments(rv):
+            return list(written.items())
         sources = [s for s in sources if hasattr(s.type, "dtype") and 0 not in s.type.shape]
         pairs = zip(
             names if len(names) == len(sources) else [""] * len(sources), sources, strict=True

@@ -144,6 +144,13 @@ class Family:
         return None
 
     @classmethod
+    def written_arguments(
+        cls, op: Op, parameters: list[TensorVariable]
+    ) -> dict[str, TensorVariable]:
+        """The arguments that PyMC turned into these parameters; none if it left them alone."""
+        return {}
+
+    @classmethod
     def distribution(cls, eta: TensorVariable, link: str, **auxiliary: Any) -> Written:
         """PyMC's class for this family and its keyword arguments, given the graph of f."""
         raise NotImplementedError
@@ -269,6 +276,15 @@ class Family:
             if limits is not None:
                 sides[self.response == limits] = side
         return sides
+
+    @property
+    def lacks_limits(self) -> bool:
+        """Whether some rows are censored, and the others do not say where they would have been."""
+        limited = np.zeros(self.response.shape, dtype=bool)
+        for limits in (self.lower, self.upper):
+            if limits is not None:
+                limited |= np.isfinite(limits)
+        return bool(limited.any() and self.censoring[limited].all())
 
     def demands(self) -> list[tuple[str, Array]]:
         """What the response must be, in words, and the rows in which it is."""

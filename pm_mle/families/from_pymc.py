@@ -264,8 +264,9 @@ class _Cut:
             total = pt.log(sum(pt.exp(each - top) for each in parts)) + top
             return pt.switch(pt.isinf(top), top, total)
         if isinstance(op, OpFromGraph) and graph in self._observed:
-            given = dict(zip(op.inner_inputs, node.inputs, strict=True))
-            return self.row(substitute([op.inner_outputs[graph.index]], given)[0], part)
+            inner = op.fgraph.unfreeze()
+            given = dict(zip(inner.inputs, node.inputs, strict=True))
+            return self.row(substitute([inner.outputs[graph.index]], given)[0], part)
         return None
 
     def _is_over_parts(self, node: Apply) -> bool:

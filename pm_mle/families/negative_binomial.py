@@ -39,14 +39,22 @@ class NegativeBinomial(Counts):
         if not isinstance(op, NegBinomialRV):
             return None
         alpha, p = parameters
-        mean = alpha * (1 - p) / p
+        written = cls.written_arguments(op, parameters)
+        eta, direct = context.log(written["mu"] if written else alpha * (1 - p) / p)
+        return Match(cls, [eta, alpha], "Negative binomial" + ", log link" * direct, direct)
+
+    @classmethod
+    def written_arguments(
+        cls, op: Op, parameters: list[TensorVariable]
+    ) -> dict[str, TensorVariable]:
+        if not isinstance(op, NegBinomialRV):
+            return {}
+        alpha, p = parameters
         # PyMC writes p as sigmoid(log α - log μ).
         logs = [side for logit in operands(p, ps.Sigmoid) for side in operands(logit, ps.Sub)]
         inner = [value for side in logs for value in operands(side, ps.Log)]
-        if len(inner) == 2 and alike(inner[0], alpha):
-            mean = inner[1]
-        eta, direct = context.log(mean)
-        return Match(cls, [eta, alpha], "Negative binomial" + ", log link" * direct, direct)
+        found = len(inner) == 2 and alike(inner[0], alpha)
+        return {"mu": inner[1], "alpha": alpha} if found else {}
 
     @classmethod
     def distribution(cls, eta: TensorVariable, link: str, **auxiliary: Any) -> Written:

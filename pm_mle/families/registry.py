@@ -58,6 +58,13 @@ def _censored(parameters: list[TensorVariable], context: Context) -> Match | Non
     return found._replace(description=f"{found.description}, censored", known=known)
 
 
+def written_arguments(variable: TensorVariable) -> dict[str, TensorVariable]:
+    """A distribution's arguments as they were written, if PyMC has turned them into others."""
+    op, parameters = distribution(variable)
+    found = (family.written_arguments(op, parameters) for family in FAMILIES.values())
+    return next(filter(None, found), {})
+
+
 def display_name(variable: TensorVariable) -> str:
     """A distribution's name, with those of its parts where PyMC's own says too little."""
     op, parameters = distribution(variable)

@@ -89,6 +89,8 @@ def exponential_family_variances(
     ``slopes`` are the means' derivatives along directions that hold any dispersion. In such a
     model, and in no other, the score of a row is linear in its response: (y - μ) μ' / V.
     """
+    if (fitted := fitted_family(estimate)) is not None and fitted[0].is_censored:
+        return None
     distributions = estimate.problem.distributions
     ((name, observed),) = distributions.responses.items()
     steps = (

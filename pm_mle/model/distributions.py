@@ -206,7 +206,8 @@ class Distributions:
             mass = np.nan_to_num(
                 np.exp(self.terms({**self.responses, name: values}).parts(point)[index])
             )
-            yield values, mass
+            # A value outside a row's support has no mass, and no score either.
+            yield np.where(mass > 0, values, observed.ravel()), mass
             covered += mass
             if covered.min() > 1 - 1e-11:
                 return

@@ -41,6 +41,7 @@ def diagnose(target: Target, optimum: Optimum, rng: np.random.Generator) -> Opti
         # A ridge cannot be told from a runaway at this size, so neither is claimed.
         status = Status.LEVEL if solution.converged else solution.status
         return Optimum(replace(solution, status=status), None, Kind.NOT_CONVERGED)
+    solution = _within_reach(target, solution)
     path = penalty_path(target, solution)
     released = attempt(target, path.points[-1], rng)
     if released.trouble is Kind.UNBOUNDED:
@@ -58,6 +59,19 @@ def diagnose(target: Target, optimum: Optimum, rng: np.random.Generator) -> Opti
         anchor = np.where(far, np.sign(solution.point) * np.sqrt(_FAR), solution.point)
         found = _along(target, penalty_path(target, solution, anchor), (solution,), best)
     return found or _without_steps(target, best_of(target, [released, optimum]), rng)
+
+
+def _within_reach(target: Target, solution: Solution) -> Solution:
+    """Draw in any coordinate that leapt too far for a penalty to pull back, if that costs nothing.
+
+    Where the curvature all but vanishes, one Newton step can be as long as 1e300.
+    """
+    reach = _FAR * np.maximum(np.abs(target.box.clip(target.problem.coordinates.start)), 1)
+    leapt = np.abs(solution.point) > reach * _FAR**2
+    near = np.where(leapt, np.sign(solution.point) * reach, solution.point)
+    if leapt.any() and ties(target, solution, target.objective.value(near)):
+        return replace(solution, point=near)
+    return solution
 
 
 def _along(target: Target, path: Path, ends: tuple[Solution, ...], best: float) -> Optimum | None:

@@ -116,6 +116,11 @@ def _expected(estimate: Estimate) -> Array:
     assert spread is not None
     if estimate.target.penalty is not None:
         raise ArgumentError('A penalised fit of this distribution has only cov_type="observed".')
+    if (family := estimate.problem.observations.family) is not None and family.lacks_limits:
+        raise ModelError(
+            "The expected information depends on where every row would have been censored, and "
+            'only the censored rows have a limit. Use cov_type="observed", which does not.'
+        )
     information, drift, first = np.zeros((spread.shape[1],) * 2), np.zeros(spread.shape[1]), 0
     for name, observed in distributions.responses.items():
         for values, chances in outcomes(estimate, name):

@@ -18,7 +18,13 @@ from pm_mle.inference.moments import (
     scores_of,
     variances,
 )
-from pm_mle.inference.prediction.linked import gradients_of, predictor_values, slopes_of, unlinked
+from pm_mle.inference.prediction.linked import (
+    fitted_family,
+    gradients_of,
+    predictor_values,
+    slopes_of,
+    unlinked,
+)
 from pm_mle.model.prediction import Expressions, fitted_index
 from pm_mle.solver import Curvature
 
@@ -74,7 +80,9 @@ def _mean(estimate: Estimate, terms: int) -> tuple[Array, Array, Array] | None:
     values = predictor_values(estimate, family, functions, fitted=True)
     (linked, *others), (rv,) = family.linked_means(values), estimate.problem.roles.observed
     means = unlinked(family, linked)
-    if others or censoring_limits(rv) or len(means) != terms or not np.isfinite(means).all():
+    # A family knows the mean and variance before censoring, which no row's own limit moves.
+    unknown = censoring_limits(rv) and fitted_family(estimate) is None
+    if others or unknown or len(means) != terms or not np.isfinite(means).all():
         return None
     (jacobian,) = gradients_of(
         functions, slopes_of(family, family.linked_means, values), estimate.point

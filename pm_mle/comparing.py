@@ -43,6 +43,12 @@ def score_test(restricted: Fit, full: Fit) -> pd.DataFrame:
     -------
     pandas.DataFrame
         As from `lr_test`.
+
+    Raises
+    ------
+    ArgumentError
+        If the restricted fit lies on a bound of the full model or at an infinite limit, as a
+        Poisson fit does in a negative binomial or zero-inflated model. Use `lr_test` there.
     """
     return score_table(estimate_of(restricted), estimate_of(full))
 

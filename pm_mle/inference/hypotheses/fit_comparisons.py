@@ -10,7 +10,13 @@ from pm_mle.core.errors import ArgumentError, listing
 from pm_mle.core.tally import Tally, digest
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.criteria import aic, bic, corrected_aic
-from pm_mle.inference.hypotheses.nesting import by_label, embed, not_nested, require_nested_errors
+from pm_mle.inference.hypotheses.nesting import (
+    at_edge,
+    by_label,
+    embed,
+    not_nested,
+    require_nested_errors,
+)
 from pm_mle.inference.hypotheses.tests import held_at, likelihood_ratio, outcome, tests_table
 from pm_mle.inference.latent import component_count, marginal_of
 from pm_mle.inference.profile.profiler import refuse_sandwich
@@ -146,6 +152,10 @@ def lr_table(restricted: Estimate, full: Estimate, nested: bool) -> pd.DataFrame
     return tests_table({"likelihood_ratio": (statistic, df, df_resid, p_value)})
 
 
+def _no_score_test(reason: str) -> ArgumentError:
+    return ArgumentError(f"{reason}, so a score test does not hold. Use mle.lr_test.")
+
+
 def score_table(restricted: Estimate, full: Estimate) -> pd.DataFrame:
     _check_pair(restricted, full, "A score test")
     if component_count(full) > component_count(restricted):
@@ -163,15 +173,25 @@ def score_table(restricted: Estimate, full: Estimate) -> pd.DataFrame:
         )
         if point is None:
             raise not_nested()
+        if restricted.optimum.trouble is not None:
+            raise _no_score_test("The restricted fit is not at a finite maximum")
+        if (edge := at_edge(restricted, full, point)).any():
+            labels, places = full.problem.parameters.labels, full.problem.coordinates.positions
+            names = listing(labels[k] for k in places[edge] if k >= 0) or "a parameter"
+            raise _no_score_test(f"The restricted fit puts {names} on a bound or at infinity")
         if full.target.one_scale and not restricted.target.one_scale:
             # σ is among the things tested, so it cannot be left out of the objective.
             objective, dispersion, df_resid = full.problem.observations.likelihood, 1.0, np.inf
-        local, statistic = objective.quadratic(point), np.nan
-        if restricted.optimum.trouble is None and local.finite:
-            spectrum = objective.information(point, local).spectrum(
-                full.problem.coordinates.box.movable
+        local = objective.quadratic(point)
+        if not local.finite:
+            raise _no_score_test("The full model has no finite slope at the restricted fit")
+        spectrum = objective.information(point, local).spectrum(
+            full.problem.coordinates.box.movable
+        )
+        # Far from the maximum, an observed information need not be positive.
+        if not spectrum.values.min() > -1e-9:
+            raise _no_score_test(
+                "The full model's observed information is not positive at the restricted fit"
             )
-            # Far from the maximum, an observed information need not be positive.
-            if spectrum.values.min() > -1e-9:
-                statistic = float(np.square(local.gradient @ spectrum.whitening).sum()) / dispersion
+        statistic = float(np.square(local.gradient @ spectrum.whitening).sum()) / dispersion
     return tests_table({"score": outcome(statistic, full.rank - restricted.rank, df_resid)})

@@ -43,14 +43,43 @@ def by_label(restricted: Estimate, full: Estimate) -> tuple[Array, Array]:
     return held, point
 
 
+def _loss(fitted: Estimate, point: Array) -> float:
+    likelihood = fitted.problem.observations.likelihood
+    return float(likelihood.value(point) + likelihood.constant)
+
+
 def _coincide(restricted: Estimate, full: Estimate, point: Array) -> bool:
     """Whether the full model has, at a point, the likelihood of the restricted fit."""
-    small, large = (each.problem.observations.likelihood for each in (restricted, full))
-    ours, theirs = (
-        small.value(restricted.point) + small.constant,
-        large.value(point) + large.constant,
-    )
-    return bool(np.isclose(theirs, ours, rtol=1e-9))
+    return bool(np.isclose(_loss(full, point), _loss(restricted, restricted.point), rtol=1e-9))
+
+
+def at_edge(restricted: Estimate, full: Estimate, point: Array) -> Array:
+    """Which coordinates of the point that gives the restricted fit are on a bound or infinite.
+
+    A search stops short of a limit. It shows in that going on changes the likelihood by no more
+    than the search has left to gain.
+    """
+    box, target = full.problem.coordinates.box, full.target
+    free = box.movable.copy()
+    if target.one_scale:
+        free[target.one_scale.coordinate] = False
+    edge = free & ~box.inside(point)
+    if edge.any() or target.objective.convex or target.penalty is not None:
+        return np.asarray(edge)
+    here = _loss(full, point)
+    slack = 3 * abs(here - _loss(restricted, restricted.point)) + 1e-10 * abs(here)
+
+    def change(place: int, value: float) -> float:
+        moved = np.where(np.arange(len(point)) == place, value, point)
+        return abs(_loss(full, box.clip(moved)) - here)
+
+    for j in map(int, np.flatnonzero(free)):
+        value, bounds = point[j], [b for b in (box.lower[j], box.upper[j]) if np.isfinite(b)]
+        # A coefficient of zero can be multiplied at no cost too, but it can also be removed.
+        edge[j] = any(change(j, b + (value - b) / np.e) <= slack for b in bounds) or (
+            change(j, value * np.e) <= slack and not change(j, 1e-3 * np.tanh(value)) <= 100 * slack
+        )
+    return np.asarray(edge)
 
 
 def _on_common_rows(restricted: Estimate, full: Estimate) -> tuple[Estimate, Estimate] | None:

@@ -63,8 +63,12 @@ def marginal_effects(estimate: Estimate, ci_prob: float) -> pd.DataFrame:
     # The predictor's rounding error is large where its terms cancel, as those in timestamps do.
     fitted = max(parts.on_rows(parts.of_means).functions, key=lambda f: len(f.columns))
     terms = np.abs(fitted.jacobian(point)) @ np.abs(point[fitted.columns])
-    noise = EPS * np.nanmax(terms, initial=0)
-    step = float(np.clip(np.cbrt(noise / (np.ptp(fitted(point)) or 1)), _STEP, 1e-2))
+    # A mean may be infinite in some rows, or not exist.
+    heights = fitted(point)
+    finite = np.isfinite(heights) & np.isfinite(terms)
+    noise = EPS * terms[finite].max(initial=0)
+    span = np.ptp(heights[finite]) if finite.any() else 0
+    step = float(np.clip(np.cbrt(noise / (span or 1)), _STEP, 1e-2))
     labels, values, gradients, limits, separated = [], [], [], [], []
     with np.errstate(all="ignore"):
         for label, name, high, low, widths in _contrasts(columns, as_levels, step):
@@ -101,7 +105,7 @@ def marginal_effects(estimate: Estimate, ci_prob: float) -> pd.DataFrame:
         lost = ~estimate.determines(matrix, tolerance=DIFFERENCE_ERROR) | np.isnan(values)
         errors = delta_errors(estimate, matrix, tolerance=DIFFERENCE_ERROR)
         # Probabilities that are 0 or 1 in the limit have no slope, but are not known exactly.
-        errors[lost | separated] = np.nan
+        errors[lost | separated | np.isinf(values)] = np.nan
     table = delta_table(estimate, np.where(lost, np.nan, values), errors, labels, ci_prob)
     for end in ("conf_low", "conf_high"):
         table[end] = table[end].clip(-np.array(limits), np.array(limits))

@@ -20,6 +20,8 @@ type Outputs = Callable[[Predictors], list[Array]]
 
 # The step of a central difference, beside a predictor's scale, and the error that it leaves.
 _STEP, DIFFERENCE_ERROR = 1e-5, 1e-6
+# The least step, beside the predictor's own size.
+_LEAST_STEP = 1e-9
 
 
 def predictor_values(
@@ -48,8 +50,11 @@ def slopes_of(family: Family, outputs: Outputs, values: Predictors) -> list[list
         return None
     by_predictor = []
     for j, scale in enumerate(family.scales(values)[: len(values)]):
-        up, down = (outputs(shifted(values, {j: s * scale})) for s in (_STEP, -_STEP))
-        by_predictor.append(np.subtract(up, down) / (2 * _STEP * scale))
+        # Where a scale has collapsed, a step in proportion to it would be lost in rounding.
+        size = np.nan_to_num(np.abs(values[j]), posinf=0)
+        step = np.maximum(_STEP * scale, _LEAST_STEP * size)
+        up, down = (outputs(shifted(values, {j: s})) for s in (step, -step))
+        by_predictor.append(np.subtract(up, down) / (2 * step))
     return [list(each) for each in zip(*by_predictor, strict=True)]
 
 

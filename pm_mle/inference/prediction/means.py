@@ -15,6 +15,7 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, ModelError, require_choice
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.families.base import Family, Predictors
+from pm_mle.families.expectation import uncensored
 from pm_mle.inference.latent import at_modes
 from pm_mle.inference.prediction.linked import (
     Outputs,
@@ -73,14 +74,14 @@ def predict(
             values, errors = on_link_scale(
                 estimate, family, rows, outputs, len(graphs), data is None
             )
-            if quantile is not None and family.discrete:
-                # The quantile of a count moves in steps, so its slope says nothing.
-                errors = errors * np.nan
+            # The quantile of a count moves in steps, so its slope says nothing.
+            stepped = quantile is not None and _is_discrete(estimate, family)
+            errors = np.where(stepped | ~np.isfinite(values), np.nan, errors)
             on_link = scale == "link" and not parts.f_is_the_mean
             found = confidence_rows(
                 family, values, errors, critical_value(estimate, ci_prob), on_link
             )
-            if quantile is not None and family.discrete:
+            if stepped:
                 found[0] = np.rint(found[0])
             if on_link and family.link is not None and estimate.optimum.approach:
                 # A mean that tends to the edge of its range has a predictor that runs away.
@@ -117,6 +118,11 @@ def confidence_rows(
     means, ends = unlinked(family, values), link.probability(ends)
     ends = ends.clip(0, 1) if family.predicts_probabilities else ends
     return np.where(np.isnan(means), np.nan, [means, errors * link.slope(values), *ends])
+
+
+def _is_discrete(estimate: Estimate, family: Family) -> bool:
+    (observed,) = estimate.problem.roles.observed
+    return family.discrete or "float" not in uncensored(observed).dtype
 
 
 def _require_quantile(family: Family, level: object, scale: str, interval: str | None) -> None:

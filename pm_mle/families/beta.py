@@ -47,10 +47,11 @@ class Beta(Family):
         a, b = parameters
         first, second = operands(a, ps.Mul), operands(b, ps.Mul)
         for p, kappa in (first, first[::-1]) if len(first) == len(second) == 2 else ():
-            link, eta = split_link(p)
-            orders = second, second[::-1]
-            if link == "logit" and any(alike(q, 1 - p) and alike(k, kappa) for q, k in orders):
-                return Match(cls, [eta, kappa], "Beta, logit link")
+            if any(alike(q, 1 - p) and alike(k, kappa) for q, k in (second, second[::-1])):
+                link, eta = split_link(p)
+                if link == "logit":
+                    return Match(cls, [eta, kappa], "Beta, logit link")
+                return Match(cls, [pt.log(p) - pt.log1p(-p), kappa], "Beta")
         return Match(cls, [pt.log(a) - pt.log(b), a + b], "Beta")
 
     @classmethod

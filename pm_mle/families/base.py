@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
+from scipy.optimize.elementwise import find_root
 
 from pm_mle.core.arrays import Array
 from pm_mle.families.links import Link
@@ -384,23 +385,33 @@ class Family:
     def prediction_interval(
         self, predictors: Predictors, errors: Array, levels: Array, df: float
     ) -> list[Array]:
-        """Quantiles of a new response, averaged over a normal error in f, by bisection."""
+        """Quantiles of a new response, averaged over a normal error in f."""
         nodes, weights = np.polynomial.hermite_e.hermegauss(_NODES)
-        law = self.law([predictors[0] + np.outer(nodes, errors), *predictors[1:]])
-        ends = []
-        for level in levels:
-            # The mixture's quantile lies among those of its parts.
-            own = np.nan_to_num(law.ppf(level), posinf=1e300)
-            low, high = own.min(axis=0) - self.discrete, own.max(axis=0)
-            for _ in range(200):
-                middle = np.floor((low + high) / 2) if self.discrete else (low + high) / 2
-                if not (unsettled := (middle > low) & (high - low > 1e-10 * np.abs(high))).any():
-                    break
-                enough = weights @ law.cdf(middle) >= level * weights.sum()
+        parts = [predictors[0] + np.outer(nodes, errors), *predictors[1:]]
+        return [self.mixture_quantile(parts, weights / weights.sum(), level) for level in levels]
+
+    def mixture_quantile(self, predictors: Predictors, shares: Array, level: float) -> Array:
+        """Each row's quantile of a mixture, whose parts lie along the predictors' first axis."""
+        law = self.law(predictors)
+        # The mixture's quantile lies among those of its parts.
+        own = np.nan_to_num(law.ppf(level), posinf=1e300)
+        low, high = own.min(axis=0) - self.discrete, own.max(axis=0)
+        if self.discrete:
+            while (unsettled := ((middle := (low + high) // 2) > low) & (middle < high)).any():
+                enough = shares @ law.cdf(middle) >= level
                 low = np.where(unsettled & ~enough, middle, low)
                 high = np.where(unsettled & enough, middle, high)
-            ends.append(high)
-        return ends
+            return np.asarray(high)
+
+        def excess(values: Array, rows: Array) -> Array:
+            some = [each[:, rows] for each in np.broadcast_arrays(*predictors)]
+            return np.asarray(shares @ self.take(rows).law(some).cdf(values) - level)
+
+        found = find_root(
+            excess, (low, high), args=(np.arange(len(low)),), tolerances={"xrtol": 1e-10}
+        )
+        # Parts that are all alike leave no interval to search.
+        return np.where(found.success, found.x, high)
 
     # What tests and displays say.
 

@@ -1,12 +1,13 @@
 """Predictions, with intervals for their means or for new observations."""
 
-from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from numbers import Real
 
 import numpy as np
 import pandas as pd
+from scipy import special
+from scipy.stats import qmc
 
 from pm_mle.autodiff.batches import at_rows
 from pm_mle.autodiff.expressions import reached
@@ -31,8 +32,8 @@ from pm_mle.tables.table import TableLike
 
 _SIMULATIONS = 4000
 _MAX_SIMULATED = 200_000_000
-# So many numbers are drawn at a time.
-_BATCH_CELLS = 1_000_000
+# A family's distribution is averaged over so many pairs of points, for so many rows at a time.
+_PAIRS, _BATCH_ROWS = 128, 4000
 _COLUMNS = ["estimate", "std_error", "conf_low", "conf_high"]
 
 
@@ -168,8 +169,7 @@ def _new_observations(
     """The ends of an interval for a new observation in each row, before any censoring."""
     model, levels = estimate.problem.row_model, np.array([1 - ci_prob, 1 + ci_prob]) / 2
     if model.match is None:
-        sampler = parts.sampler(data)
-        return _simulated_ends(estimate, partial(_drawn_by_pymc, sampler), len(errors), levels)
+        return _simulated_ends(estimate, parts.sampler(data), len(errors), levels)
     functions = rows.functions[: len(parts.predictors)]
     if estimate.problem.hierarchy is None:
         values = predictor_values(estimate, parts.family, rows.functions, fitted=data is None)
@@ -179,33 +179,49 @@ def _new_observations(
     family = model.match.family(np.zeros(len(errors)), **known)
     shapes_vary = any(len(function.columns) for function in functions[1:])
     if shapes_vary and not (family.scoring or estimate.problem.hierarchy):
-        return _simulated_ends(estimate, partial(_drawn, family, functions), len(errors), levels)
+        return _averaged_ends(estimate, family, functions, levels)
     df = estimate.df if estimate.dispersion else np.nan
     return family.prediction_interval(values, errors, levels, df)
 
 
-type _Draws = Callable[[Array, np.random.Generator], Iterator[Array]]
+def _points(estimate: Estimate, scores: Array) -> Array:
+    """The points of the estimate's normal law that have some standard scores, if within bounds."""
+    assert estimate.spread is not None
+    points = estimate.point + scores @ estimate.spread.T
+    return np.asarray(points[(estimate.problem.coordinates.box.clip(points) == points).all(axis=1)])
 
 
-def _drawn_by_pymc(sampler: Sampler, points: Array, rng: np.random.Generator) -> Iterator[Array]:
-    for point in points:
-        # The point may lie outside the distribution's range, if no prior bounds the parameter.
-        with suppress(ValueError):
-            yield sampler(point, rng)[0]
+def _balanced_scores(size: int) -> Array:
+    """Evenly spread normal scores, in opposite pairs and with a covariance of one."""
+    scores = special.ndtri(qmc.Sobol(size, rng=0).random(_PAIRS).clip(1e-9))
+    left, _, right = np.linalg.svd(scores, full_matrices=False)
+    scores = left @ right * np.sqrt(max(_PAIRS, size))
+    return np.vstack([scores, -scores])
 
 
-def _drawn(
-    family: Family, functions: list[Function], points: Array, rng: np.random.Generator
-) -> Iterator[Array]:
-    rows = len(family.response)
-    for some in np.array_split(points, -(-len(points) * rows // _BATCH_CELLS) or 1):
-        values = [at_rows(function, some) for function in functions]
+def _averaged_ends(
+    estimate: Estimate, family: Family, functions: list[Function], levels: Array
+) -> list[Array]:
+    """Quantiles of the response's distribution, averaged over the estimate's normal law."""
+    ends = np.full((len(levels), len(family.response)), np.nan)
+    if estimate.spread is None:
+        return list(ends)
+    points = _points(estimate, _balanced_scores(estimate.spread.shape[1]))
+    if len(points) < _PAIRS / 2:
+        return list(ends)
+    values = [at_rows(function, points) for function in functions]
+    for start in range(0, ends.shape[1], _BATCH_ROWS):
+        rows = slice(start, start + _BATCH_ROWS)
+        own, some = family.take(rows), [each[:, rows] for each in values]
         # SciPy gives NaN where there is no distribution, as at a negative shape.
-        valid = ~np.isnan(family.law(values).cdf(np.zeros(1))).any(axis=1)
-        yield from family.law([each[valid] for each in values]).rvs((int(valid.sum()), rows), rng)
+        valid = ~np.isnan(own.law(some).cdf(np.zeros(1))).any(axis=1)
+        if (count := valid.sum()) >= _PAIRS / 2:
+            some, shares = [each[valid] for each in some], np.full(count, 1 / count)
+            ends[:, rows] = [own.mixture_quantile(some, shares, level) for level in levels]
+    return list(ends)
 
 
-def _simulated_ends(estimate: Estimate, draw: _Draws, rows: int, levels: Array) -> list[Array]:
+def _simulated_ends(estimate: Estimate, sampler: Sampler, rows: int, levels: Array) -> list[Array]:
     """Quantiles of new observations, each drawn at parameters from the estimate's normal law."""
     if estimate.spread is None:
         return [np.full(rows, np.nan)] * 2
@@ -214,10 +230,11 @@ def _simulated_ends(estimate: Estimate, draw: _Draws, rows: int, levels: Array) 
             "This model's prediction intervals are simulated, for at most "
             f"{_MAX_SIMULATED // _SIMULATIONS:,} rows at a time. Pass the rows in parts."
         )
-    box, rng = estimate.problem.coordinates.box, np.random.default_rng(0)
-    shifts = rng.normal(size=(_SIMULATIONS, estimate.spread.shape[1])) @ estimate.spread.T
-    points = estimate.point + shifts
-    draws = list(draw(points[(box.clip(points) == points).all(axis=1)], rng))
+    draws, rng = [], np.random.default_rng(0)
+    for point in _points(estimate, rng.normal(size=(_SIMULATIONS, estimate.spread.shape[1]))):
+        # The point may lie outside the distribution's range, if no prior bounds the parameter.
+        with suppress(ValueError):
+            draws.append(sampler(point, rng)[0])
     if len(draws) < _SIMULATIONS / 4:
         return [np.full(rows, np.nan)] * 2
     return list(np.quantile(draws, levels, axis=0, method="inverted_cdf"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import count
 from typing import Any
 
@@ -27,6 +27,7 @@ from pm_mle.model.roles import Roles
 type Responses = Mapping[str, Array]
 
 _MAX_OUTCOMES = 3000
+_LOG_STEP = 0.4
 
 
 def tanh_sinh() -> Iterator[tuple[float, float]]:
@@ -182,6 +183,30 @@ class Distributions:
         (at,) = function.inputs.extras
         less = values - 1 if self.is_discrete(name) else np.nextafter(values, -np.inf)
         return function.given({at: less})(point), function.given({at: values})(point)
+
+    def beyond(self, name: str, point: Array, sides: Array) -> tuple[Array, Array]:
+        """The log probability of each observation's tail, with its own value and without it.
+
+        ``sides`` is 1 for the upper tail and -1 for the lower. The density is summed, so this keeps
+        its digits far out in a tail, where `below` has none.
+        """
+        index, observed = list(self.responses).index(name), self.responses[name].ravel()
+
+        def log_density(distance: float) -> Array:
+            moved = {**self.responses, name: observed + sides * distance}
+            return np.asarray(np.fmax(self.terms(moved).parts(point)[index], -np.inf))
+
+        if not self.is_discrete(name):
+            # The trapezoidal rule in the logarithm of the distance suits any scale.
+            logs = np.arange(-40, 60, _LOG_STEP)
+            tail = reduce(np.logaddexp, (log_density(np.exp(t)) + t for t in logs))
+            return (tail + np.log(_LOG_STEP),) * 2
+        tail = np.full(observed.size, -np.inf)
+        for distance in range(1, _MAX_OUTCOMES):
+            tail = np.logaddexp(tail, term := log_density(distance))
+            if (term <= tail - 25)[sides != 0].all():
+                break
+        return np.logaddexp(tail, log_density(0)), tail
 
     def outcomes(self, name: str, point: Array) -> Iterator[tuple[Array, Array]]:
         """Values of a variable and their weights, which sum to an expectation for each row."""

@@ -11,6 +11,7 @@ from pm_mle.estimation.estimate import Estimate
 from pm_mle.families.base import Family, Predictors
 from pm_mle.inference.latent import given_modes
 from pm_mle.inference.prediction.linked import fitted_family, fitted_means
+from pm_mle.model.distributions import Distributions
 from pm_mle.model.prediction import fitted_index
 
 _STREAM = 1996
@@ -69,13 +70,25 @@ def _quantile(family: Family, predictors: Predictors, rng: np.random.Generator) 
     return np.where(np.isinf(predictors[0]) & (not family.has_levels), special.ndtri(share), scores)
 
 
+def _nearer_tail(distributions: Distributions, name: str, point: Array) -> Array:
+    """Two log probabilities that enclose each observation, and -1 if they are taken from above."""
+    lower, upper = distributions.below(name, point)
+    found = np.array([lower, upper, np.ones(len(lower))])
+    # Far out in a tail, the distribution function has rounded to one or to zero.
+    sides = 1 * (lower > -1e-12) - (upper == -np.inf)
+    if not sides.any():
+        return found
+    closed, opened = distributions.beyond(name, point, sides)
+    return np.where((sides != 0) & np.isfinite(closed), [closed, opened, -sides], found)
+
+
 def _general(estimate: Estimate, kind: str, rng: np.random.Generator, rows: Array | slice) -> Array:
     distributions, point = estimate.problem.distributions, estimate.point
     if kind == "quantile":
-        lower, upper = np.hstack(
-            [distributions.below(name, point) for name in distributions.responses]
+        lower, upper, signs = np.hstack(
+            [_nearer_tail(distributions, name, point) for name in distributions.responses]
         )[:, rows]
-        return _between(lower, upper, rng.random(len(lower)))
+        return np.asarray(signs * _between(lower, upper, rng.random(len(lower))))
     means = fitted_means(estimate)
     ((name, observed),) = distributions.responses.items()
     excess = observed.ravel() - means

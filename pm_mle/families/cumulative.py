@@ -1,6 +1,6 @@
 """A response with ordered levels: P(y ≤ k) = F(c_k - f). Its predictors are f and the c_k."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -23,7 +23,7 @@ from pm_mle.families.base import Auxiliary, Match, Predictors, Written
 from pm_mle.families.levels import Levelled
 from pm_mle.families.link_patterns import INVERSE_LINKS
 from pm_mle.families.links import log1mexp
-from pm_mle.families.patterns import Context, alike, unpadded
+from pm_mle.families.patterns import Context, alike, operands, unpadded
 from pm_mle.families.special import LOG_ROOT_2PI
 from pm_mle.families.terms import Order, Terms
 
@@ -104,12 +104,12 @@ class Cumulative(Levelled):
                 if (eta := _without_last_axis(eta)) is None:
                     continue
                 thresholds = unpadded(thresholds)
-                for link, latent in _LATENT.items() if thresholds.ndim else ():
-                    if alike(latent.graph(eta, thresholds), chances):
-                        count = context.length(thresholds, -1)
-                        each = [context.pick(thresholds, -1, k) for k in range(count)]
-                        family = partial(cls, levels=count + 1, latent=link)
-                        return Match(family, [eta, *each], f"Cumulative, {link} link")
+                for link, sigma in _readings(chances, eta, thresholds) if thresholds.ndim else ():
+                    count = context.length(thresholds, -1)
+                    each = [eta, *(context.pick(thresholds, -1, k) for k in range(count))]
+                    each = each if sigma is None else [graph / sigma for graph in each]
+                    family = partial(cls, levels=count + 1, latent=link)
+                    return Match(family, each, f"Cumulative, {link} link", direct=sigma is None)
         return None
 
     @classmethod
@@ -175,6 +175,21 @@ class Cumulative(Levelled):
 
     def limit_offsets(self, limits: Array) -> list[Array]:
         return [np.zeros(limits.shape[1]), *limits]
+
+
+def _readings(
+    chances: TensorVariable, eta: TensorVariable, thresholds: TensorVariable
+) -> Iterator[tuple[str, TensorVariable | None]]:
+    """The links that give these probabilities, each with the latent response's σ if it has one."""
+    for link, latent in _LATENT.items():
+        if alike(latent.graph(eta, thresholds), chances):
+            yield link, None
+    divisors = (d for graph in ancestors([chances]) for d in operands(graph, ps.TrueDiv)[1:])
+    for sigma in dict.fromkeys(divisors):
+        if sigma.ndim < chances.ndim and alike(
+            pm.OrderedProbit.compute_p(eta, thresholds, sigma), chances
+        ):
+            yield "probit", sigma
 
 
 def _without_last_axis(graph: TensorVariable) -> TensorVariable | None:

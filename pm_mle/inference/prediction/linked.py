@@ -83,6 +83,7 @@ def linked(
     """
     values = predictor_values(estimate, family, functions, fitted=fitted)
     found, information, optimum = np.array(outputs(values)), estimate.information, estimate.optimum
+    fitted = fitted and every_row_counts(estimate)
     spread, settled = np.full(found.shape, np.nan), fitted and not optimum.approach
     if information is None or (not errors and (settled or information.regular)):
         return found, spread
@@ -97,6 +98,12 @@ def linked(
         earlier = np.array(outputs([function(optimum.approach[-1]) for function in functions]))
         known = _has_limit(estimate, family, earlier, found) | np.isinf(found) | ~np.isnan(spread)
     return np.where(known, found, np.nan), spread
+
+
+def every_row_counts(estimate: Estimate) -> bool:
+    """False if a row has a weight of zero, so that the fit may not determine its prediction."""
+    weights = estimate.problem.observations.weights
+    return weights is None or bool(weights.values.all())
 
 
 def _has_limit(estimate: Estimate, family: Family, earlier: Array, last: Array) -> Array:

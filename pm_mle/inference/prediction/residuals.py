@@ -1,5 +1,7 @@
 """Residuals."""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -10,7 +12,7 @@ from pm_mle.core.findings import Kind
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.families.base import Family, Predictors
 from pm_mle.inference.latent import given_modes
-from pm_mle.inference.prediction.linked import fitted_family, fitted_means
+from pm_mle.inference.prediction.linked import every_row_counts, fitted_family, fitted_means
 from pm_mle.model.distributions import Distributions
 from pm_mle.model.prediction import fitted_index
 
@@ -22,6 +24,11 @@ def residuals(estimate: Estimate, kind: str, random_seed: int | None) -> pd.Seri
     estimate.problem.require_rows_in_memory("A residual for each row")
     with np.errstate(all="ignore"):
         values = residual_values(estimate, kind, random_seed)
+    if not every_row_counts(estimate) and not estimate.determined.all():
+        # A row that has no prediction has no residual. Some distributions have no mean to ask.
+        with suppress(ModelError):
+            unknown = np.isnan(np.atleast_2d(fitted_means(estimate))).any(axis=0)
+            values = np.where(unknown, np.nan, values)
     return pd.Series(values, fitted_index(estimate.problem), name=kind)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import pytensor.tensor as pt
+from pymc.distributions.distribution import PartialObservedRV
 from pymc.logprob.abstract import _logprob_helper
 from pymc.logprob.basic import conditional_logp
 from pytensor.graph.traversal import ancestors
@@ -48,6 +49,9 @@ def own_log_density(variable: TensorVariable, value: TensorVariable) -> TensorVa
 
     This spares the rewrites of `log_densities`, which read every constant of the model.
     """
+    # A variable with missing values has one density for its observed and imputed parts together.
+    if isinstance(variable.owner.op, PartialObservedRV):
+        return None
     try:
         with without_compiler():
             return _logprob_helper(variable, value)

@@ -123,6 +123,9 @@ class Expressions:
     def f_is_the_mean(self) -> bool:
         """Whether a builder was given the identity link, where the family's own is another."""
         recipe, link = self._problem.roles.recipe, self.link
+        # A probability is matched with whichever link f was written with, which is its scale.
+        if self.family.predicts_probabilities:
+            return False
         return bool(recipe and link and recipe.link == "identity" != link.name)
 
     @property

@@ -13,8 +13,8 @@ import pytest
 from pm_mle.families.registry import FAMILIES
 from tests.references import ROOT
 
-DATA = ROOT / "tests/reference/data"
-R = json.loads((ROOT / "tests/reference/families.json").read_text())
+DATA = ROOT / "tests/data"
+R = json.loads((ROOT / "tests/data/families.json").read_text())
 HOUSING = "'Sat ~ Infl + Type + Cont' --levels Low,Medium,High --freq-weights Freq --family"
 LUNG = "'time ~ age + sex' --family weibull --censored '1 - status'"
 ARTICLES = "'art ~ fem + mar + kid5 + phd + ment' --family"

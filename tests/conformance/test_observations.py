@@ -73,7 +73,7 @@ def test_density_derivatives_and_draws(name):
         (terms,) = model.logp([model["y"]], sum=False)
     by_row = evaluator(model.value_vars, terms)
     problem = read_problem(model)
-    likelihood, laws = problem.observations.likelihood, problem.laws
+    likelihood, laws = problem.observations.likelihood, problem.distributions
 
     local = likelihood.quadratic(POINT)
     assert np.isfinite(local.value)

@@ -158,7 +158,7 @@ def test_data_of_each_type(name, dtype):
 def test_operations_on_parameters(name):
     own, jacobian, atol = check(PLAIN[name])
     weights = np.linspace(1, 2, len(jacobian))
-    assert_allclose(own.pullback(POINT, weights), weights @ jacobian, rtol=1e-6, atol=atol)
+    assert_allclose(own.vjp(POINT, weights), weights @ jacobian, rtol=1e-6, atol=atol)
     density = LogDensity(own.inputs, [own.outputs[0] * weights], {})
     assert_allclose(density.gradient(POINT)[1], weights @ jacobian, rtol=1e-6, atol=atol)
     hessian = differences(lambda point: density.gradient(point)[1], POINT, 1e-4)

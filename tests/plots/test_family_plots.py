@@ -12,7 +12,7 @@ from tests.references import ROOT
 
 
 def read(name):
-    return pd.read_csv(ROOT / "tests" / "reference" / "data" / f"{name}.csv")
+    return pd.read_csv(ROOT / "tests" / "data" / f"{name}.csv")
 
 
 def marked(ax, label):

@@ -17,6 +17,7 @@ from pytensor.xtensor.basic import xtensor_from_tensor
 from pytensor.xtensor.shape import Transpose
 from pytensor.xtensor.type import XTensorType
 
+from pm_mle.autodiff.performers import is_continuous
 from pm_mle.autodiff.program import evaluate, without_compiler
 
 
@@ -49,7 +50,10 @@ def substitute(graphs: Sequence[Variable], values: Mapping[Variable, Variable]) 
         labelled = labelled or any(map(has_dims, node.inputs))
         if any(variable in copies for variable in node.inputs):
             inputs = [copies.get(variable, variable) for variable in node.inputs]
-            clone = node.clone_with_new_inputs(inputs, strict=False)
+            # Making a random variable's node anew is slow, and only another type or size needs it.
+            changed = [(v, copies[v]) for v in node.inputs if v in copies]
+            alike = all(old.type == new.type and is_continuous(old) for old, new in changed)
+            clone = node.clone_with_new_inputs(inputs, strict=alike)
             for old, new in zip(node.outputs, clone.outputs, strict=True):
                 copies.setdefault(old, new)
     results = [copies.get(graph, graph) for graph in graphs]

@@ -119,7 +119,8 @@ class TableRecipe:
         if not rows.kept.any():
             return rows
         designs = {name: piece for name, piece in pieces.items() if isinstance(piece, Design)}
-        if needed is not None:
+        # A Dask worker has the recipe without its rows, which were checked before it was sent.
+        if needed is not None and self.rows:
             for name, design in designs.items():
                 design.require_rowwise(self.rows.columns, self.rows.arrays[name])
         arrays, groups = {}, {}

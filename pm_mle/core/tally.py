@@ -52,6 +52,8 @@ class Tally:
     lightest: float = np.inf
     heaviest: float = 0.0
     successes: float = 0.0
+    censored_left: int = 0
+    censored_right: int = 0
     # The observed scalars, each as often as its frequency or sampling weight says, and of those
     # weights.
     weighted_count: float = 0.0
@@ -79,6 +81,8 @@ def total(tallies: Sequence[Tally]) -> Tally:
         "squared_rounding",
         "weight",
         "successes",
+        "censored_left",
+        "censored_right",
         "weighted_count",
     )
     names = dict.fromkeys(name for responses in each("responses") for name in responses)

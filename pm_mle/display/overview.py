@@ -162,10 +162,15 @@ def _about_responses(estimate: Estimate) -> list[str]:
     """What censoring and weights make of the rows."""
     problem, notes = estimate.problem, []
     family, weights = problem.at_hand.row_model.family, problem.observations.weights
-    if family is not None and family.is_censored and not problem.partitioning:
-        for name, side in (("left", -1), ("right", 1)):
-            if count := int((family.censoring == side).sum()):
-                notes.append(f"Censored on the {name}: {count:,} of {len(family.response):,} rows")
+    if family is not None and family.is_censored:
+        censored = [int((family.censoring == side).sum()) for side in (-1, 1)]
+        if tally := problem.partitioning and problem.partitioning.tally:
+            censored = [tally.censored_left, tally.censored_right]
+        notes += [
+            f"Censored on the {side}: {count:,} of {problem.observations.count:,} rows"
+            for side, count in zip(("left", "right"), censored, strict=True)
+            if count
+        ]
     if weights is not None and weights.are_frequencies:
         counts = problem.observations.count, problem.observations.weighted_count
         notes.append("Frequency weights: {:,} rows stand for {:,} observations".format(*counts))

@@ -229,7 +229,7 @@ class _Absent:
             "them. Fit again, with initvals=fit.point."
         )
 
-    check = fold_labelled = sample = fold
+    check = fold_labelled = fold_problems = sample = fold
 
 
 def without_rows(sample: Problem, template: Template, tally: Tally) -> Problem:

@@ -2,10 +2,10 @@
 
 import io
 import pickle
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from itertools import count
 from typing import Any
 
 import cloudpickle
@@ -32,8 +32,6 @@ from pm_mle.tables.table import Table
 # A partition is worked through in runs of this size, which bounds the memory that a pass takes.
 _RUN_CELLS = 4_000_000
 _MIN_RUN_ROWS, _MAX_RUN_ROWS = 4_000, 100_000
-# A formula finds an unseen level by a filter on warnings, which all threads share.
-_READING = threading.Lock()
 
 
 class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
@@ -118,16 +116,15 @@ class Blueprint:
         return results
 
     def _run(self, piece: Any, table: Table, rows: Rows) -> "_Run":
-        count = int(rows.kept.sum())
-        tally = Tally(count, len(piece) - count, rows.missing, digest(rows.kept))
-        if not count:
+        complete = int(rows.kept.sum())
+        tally = Tally(complete, len(piece) - complete, rows.missing, digest(rows.kept))
+        if not complete:
             return _Run(piece, rows, None, tally)
         columns = ((name, table.column(name)) for name in self.columns)
         numbers = {n: c for n, c in columns if isinstance(c, np.ndarray) and c.dtype.kind in "fiu"}
         ranges = {name: (float(c.min()), float(c.max())) for name, c in numbers.items()}
         tally = replace(tally, ranges=ranges)
-        with _READING:
-            rows = _unpacked(self.template).read(piece)
+        rows = _unpacked(self.template).read(piece)
         observations = self.problem(rows).observations
         part = self.part(observations)
         return _Run(
@@ -149,9 +146,12 @@ def _with_likelihood(tally: Tally, observations: Observations, part: Part) -> Ta
     responses = {name: digest(values) for name, values in observations.responses.items()}
     tally = replace(tally, responses=responses, terms=part.rows, constant=part.constant)
     if (weights := observations.weights) is not None:
-        count = observations.count * float(weights.values.mean())
+        weighted = observations.count * float(weights.values.mean())
         own = digest(weights.values) if weights.are_frequencies else (0, 0)
-        tally = replace(tally, weighted_count=count, weights=own)
+        tally = replace(tally, weighted_count=weighted, weights=own)
+    if (rows := observations.family) is not None and rows.is_censored:
+        left, right = (int((rows.censoring == side).sum()) for side in (-1, 1))
+        tally = replace(tally, censored_left=left, censored_right=right)
     if not isinstance(part, Regression) or (sizes := part.family.sizes) is None:
         return tally
     family = part.family
@@ -227,6 +227,18 @@ def _fold_labelled(
     return _combined(blueprint.each_run(labelled, partition, place), combine)
 
 
+def _fold_problems(
+    blueprint: Blueprint, work: Any, combine: Combine, partition: Any, place: int
+) -> Any:
+    runs = count()
+
+    def on_problem(run: _Run) -> Any:
+        own = place, next(runs)
+        return None if run.part is None else work(blueprint.problem(run.rows, run.weights), own)
+
+    return _combined(blueprint.each_run(on_problem, partition, place), combine)
+
+
 def _check(blueprint: Blueprint, work: Any, partition: Any, place: int) -> Error | None:
     try:
         blueprint.each_run(
@@ -267,6 +279,12 @@ class Shards:
         frame = projected(self._frame, self._blueprint.read)
         for error in filter(None, over_partitions(frame, partial(_check, self._blueprint, work))):
             raise error
+
+    def fold_problems(self, work: Callable[[Problem, Any], Any], combine: Combine) -> Any:
+        """Like `fold`, but ``work`` gets each run's problem and place. The frame is read again."""
+        frame = projected(self._frame, self._blueprint.read)
+        task = partial(_fold_problems, self._blueprint, work, combine)
+        return _combined(over_partitions(frame, task), combine)
 
     def fold_labelled(self, column: str, work: Callable[[Any, Any], Any], combine: Combine) -> Any:
         """Like `fold`, but ``work`` also gets a column of the frame, which is read again."""

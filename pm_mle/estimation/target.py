@@ -105,6 +105,9 @@ class Target:
             passes = len(marginal.conditional.slots.index) * (
                 1 if marginal.conditional.exact else 3
             )
+            # Third derivatives take differences in the predictor of each level, or within a tail.
+            if (family := self.problem.row_model.family) is not None:
+                passes *= max(family.locations, 4 * family.is_censored, 1)
             return (passes + marginal.points) * (1.5e-4 + 2e-9 * (work + observations.count))
         return 1e-4 + 3e-9 * (
             work * (observations.count / (few.count or 1) or 1) + observations.count

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy.optimize.elementwise import find_root
 
 from pm_mle.core.arrays import Array
+from pm_mle.families.laws import Law
 from pm_mle.families.links import Link
 from pm_mle.families.terms import Order, Terms, combined, differenced, shifted
 
@@ -37,24 +38,6 @@ COUNTS: Demand = ("a count: a whole number, 0 or more", lambda v: (v >= 0) & (v 
 _THIRD_STEP = 5e-5
 # Nodes of Gauss-Hermite quadrature over an uncertain predictor.
 _NODES = 41
-
-
-class Law(Protocol):
-    """The rows' distributions, as a frozen distribution of SciPy's gives them."""
-
-    def mean(self) -> Array: ...
-
-    def var(self) -> Array: ...
-
-    def cdf(self, values: Array) -> Array: ...
-
-    def logcdf(self, values: Array) -> Array: ...
-
-    def logsf(self, values: Array) -> Array: ...
-
-    def ppf(self, levels: Array | float) -> Array: ...
-
-    def rvs(self, size: tuple[int, ...], random_state: np.random.Generator) -> Array: ...
 
 
 class Auxiliary(NamedTuple):
@@ -272,6 +255,8 @@ class Family:
     @cached_property
     def censoring(self) -> Array:
         """For each row, -1 if it is censored on the left, 1 if on the right, and otherwise 0."""
+        if not self.is_censored:
+            return np.broadcast_to(0.0, self.response.shape)
         sides = np.zeros(self.response.shape)
         for side, limits in ((-1, self.lower), (1, self.upper)):
             if limits is not None:

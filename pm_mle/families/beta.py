@@ -15,7 +15,8 @@ from pytensor.tensor.random.basic import BetaRV
 from scipy import special
 
 from pm_mle.core.arrays import Array
-from pm_mle.families.base import FRACTION, Auxiliary, Family, Law, Match, Predictors, Written
+from pm_mle.families.base import FRACTION, Auxiliary, Family, Match, Predictors, Written
+from pm_mle.families.laws import Frozen, Law
 from pm_mle.families.link_patterns import INVERSE_LINKS, split_link
 from pm_mle.families.links import LINKS
 from pm_mle.families.patterns import Context, alike, operands
@@ -90,8 +91,7 @@ class Beta(Family):
 
     def law(self, predictors: Predictors) -> Law:
         eta, kappa = predictors
-        law: Law = scipy.stats.beta(special.expit(eta) * kappa, special.expit(-eta) * kappa)
-        return law
+        return Frozen(scipy.stats.beta, special.expit(eta) * kappa, special.expit(-eta) * kappa)
 
     def draw(self, predictors: Predictors, count: int, rng: np.random.Generator) -> Array:
         # A draw from small shapes may round to 0 or 1, which no fit could take.

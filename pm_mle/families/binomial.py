@@ -13,7 +13,8 @@ from pytensor.tensor.random.basic import BernoulliRV, BinomialRV
 from scipy import special
 
 from pm_mle.core.arrays import Array
-from pm_mle.families.base import Family, Law, Match, Predictors, Scatter, Written, pearson_scatter
+from pm_mle.families.base import Family, Match, Predictors, Scatter, Written, pearson_scatter
+from pm_mle.families.laws import Frozen, Law
 from pm_mle.families.link_patterns import INVERSE_LINKS, split_link
 from pm_mle.families.links import LINKS, Link
 from pm_mle.families.patterns import Context
@@ -123,8 +124,7 @@ class Binomial(Family):
         return np.asarray(self.link.probability(predictors[0]).clip(0, 1))
 
     def law(self, predictors: Predictors) -> Law:
-        law: Law = scipy.stats.binom(self.counts.astype(np.int64), self._chances(predictors))
-        return law
+        return Frozen(scipy.stats.binom, self.counts.astype(np.int64), self._chances(predictors))
 
     def draw(self, predictors: Predictors, count: int, rng: np.random.Generator) -> Array:
         chances, shape = self._chances(predictors), (count, len(self.response))

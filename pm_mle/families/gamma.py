@@ -15,7 +15,8 @@ from pytensor.tensor.random.basic import GammaRV
 
 from pm_mle.autodiff.expressions import literal
 from pm_mle.core.arrays import Array
-from pm_mle.families.base import POSITIVE, Auxiliary, Family, Law, Match, Predictors, Written
+from pm_mle.families.base import POSITIVE, Auxiliary, Family, Match, Predictors, Written
+from pm_mle.families.laws import Frozen, Law
 from pm_mle.families.link_patterns import INVERSE_LINKS
 from pm_mle.families.links import LINKS
 from pm_mle.families.patterns import Context, factors_of, operands, product_of
@@ -70,8 +71,7 @@ class Gamma(Family):
         return [1 / np.sqrt(1 + predictors[1]), predictors[1]]
 
     def law(self, predictors: Predictors) -> Law:
-        law: Law = scipy.stats.gamma(predictors[1], scale=np.exp(predictors[0]) / predictors[1])
-        return law
+        return Frozen(scipy.stats.gamma, predictors[1], scale=np.exp(predictors[0]) / predictors[1])
 
     def draw(self, predictors: Predictors, count: int, rng: np.random.Generator) -> Array:
         # A draw from a small shape may round to 0, which no fit could take.

@@ -12,7 +12,8 @@ from pytensor.tensor.random.basic import NormalRV
 from scipy import special
 
 from pm_mle.core.arrays import Array
-from pm_mle.families.base import Auxiliary, Law, Match, Predictors, Written
+from pm_mle.families.base import Auxiliary, Match, Predictors, Written
+from pm_mle.families.laws import Frozen, Law
 from pm_mle.families.links import LINKS
 from pm_mle.families.location_scale import LocationScale, Standardised, by_scale
 from pm_mle.families.patterns import Context
@@ -74,8 +75,7 @@ class Gaussian(LocationScale):
         return not self.is_censored
 
     def law(self, predictors: Predictors) -> Law:
-        law: Law = scipy.stats.norm(*predictors)
-        return law
+        return Frozen(scipy.stats.norm, *predictors)
 
     def draw(self, predictors: Predictors, count: int, rng: np.random.Generator) -> Array:
         # This is the inner loop of the commonest bootstrap, where SciPy's checks would show.

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from pm_mle.core.arrays import Array
-from pm_mle.families.base import Family, Law, Predictors
+from pm_mle.families.base import Family, Predictors
+from pm_mle.families.laws import Law
 from pm_mle.families.links import LINKS
 
 

@@ -12,7 +12,8 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.basic import LogNormalRV
 
 from pm_mle.core.arrays import Array
-from pm_mle.families.base import POSITIVE, Auxiliary, Law, Match, Predictors, Written
+from pm_mle.families.base import POSITIVE, Auxiliary, Match, Predictors, Written
+from pm_mle.families.laws import Frozen, Law
 from pm_mle.families.links import LINKS
 from pm_mle.families.location_scale import LocationScale, Standardised, by_scale, with_log
 from pm_mle.families.patterns import Context
@@ -57,8 +58,7 @@ class LogNormal(LocationScale):
         return [predictors[0] + predictors[1] ** 2 / 2]
 
     def law(self, predictors: Predictors) -> Law:
-        law: Law = scipy.stats.lognorm(predictors[1], scale=np.exp(predictors[0]))
-        return law
+        return Frozen(scipy.stats.lognorm, predictors[1], scale=np.exp(predictors[0]))
 
     def saturated_predictor(self) -> Array:
         return self._logs

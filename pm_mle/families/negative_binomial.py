@@ -12,7 +12,8 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.basic import NegBinomialRV
 
 from pm_mle.core.arrays import Array
-from pm_mle.families.base import Auxiliary, Law, Match, Predictors, Written
+from pm_mle.families.base import Auxiliary, Match, Predictors, Written
+from pm_mle.families.laws import Frozen, Law
 from pm_mle.families.link_patterns import INVERSE_LINKS
 from pm_mle.families.patterns import Context, alike, operands
 from pm_mle.families.poisson import Counts
@@ -92,8 +93,7 @@ class NegativeBinomial(Counts):
     def law(self, predictors: Predictors) -> Law:
         mean = np.exp(predictors[0])
         alpha = np.minimum(predictors[1], np.where(mean > 0, _LARGEST_RATIO * mean, 1))
-        law: Law = scipy.stats.nbinom(alpha, alpha / (alpha + mean))
-        return law
+        return Frozen(scipy.stats.nbinom, alpha, alpha / (alpha + mean))
 
     def excess(self, predictors: Predictors) -> tuple[Array, Array]:
         mean = np.exp(predictors[0])

@@ -16,13 +16,13 @@ from pm_mle.core.arrays import Array
 from pm_mle.families.base import (
     COUNTS,
     Family,
-    Law,
     Match,
     Predictors,
     Scatter,
     Written,
     pearson_scatter,
 )
+from pm_mle.families.laws import Frozen, Law
 from pm_mle.families.link_patterns import INVERSE_LINKS
 from pm_mle.families.links import LINKS
 from pm_mle.families.patterns import Context
@@ -44,9 +44,11 @@ class Counts(Family):
     @cached_property
     def tabulated(self) -> tuple[Array, Array] | None:
         """0, 1, … up to the largest count, and each row's place; None if they are too many."""
-        if (largest := self.response.max(initial=0)) >= self.response.size:
+        # A response is NaN where one is tried in a row that the fit does not determine.
+        largest = self.response.max(initial=0)
+        if not (largest < self.response.size and self.response.min(initial=0) >= 0):
             return None
-        return np.arange(largest + 1), self.response.astype(np.intp)
+        return np.arange(largest + 1), self.response.astype(np.min_scalar_type(int(largest)))
 
     @cached_property
     def log_factorials(self) -> Array:
@@ -93,8 +95,7 @@ class Poisson(Counts):
         return [terms.curvature(0, 0)]
 
     def law(self, predictors: Predictors) -> Law:
-        law: Law = scipy.stats.poisson(np.exp(predictors[0]))
-        return law
+        return Frozen(scipy.stats.poisson, np.exp(predictors[0]))
 
     def deviances(self, predictors: Predictors) -> Array:
         if self.is_censored:

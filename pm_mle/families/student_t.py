@@ -11,7 +11,8 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.basic import StudentTRV
 
 from pm_mle.core.arrays import Array
-from pm_mle.families.base import Auxiliary, Family, Law, Match, Predictors, Written
+from pm_mle.families.base import Auxiliary, Family, Match, Predictors, Written
+from pm_mle.families.laws import Frozen, Law
 from pm_mle.families.location_scale import by_scale, with_log
 from pm_mle.families.patterns import Context
 from pm_mle.families.special import LOG_ROOT_2PI, log_rising
@@ -65,8 +66,7 @@ class StudentT(Family):
         return [predictors[1], *predictors[1:]]
 
     def law(self, predictors: Predictors) -> Law:
-        law: Law = scipy.stats.t(predictors[2], predictors[0], predictors[1])
-        return law
+        return Frozen(scipy.stats.t, predictors[2], predictors[0], predictors[1])
 
     def excess(self, predictors: Predictors) -> tuple[Array, Array]:
         # The location is the centre even where there is no mean.

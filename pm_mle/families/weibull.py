@@ -14,7 +14,8 @@ from pytensor.tensor import TensorVariable
 from scipy import special
 
 from pm_mle.core.arrays import Array
-from pm_mle.families.base import POSITIVE, Auxiliary, Law, Match, Predictors, Written
+from pm_mle.families.base import POSITIVE, Auxiliary, Match, Predictors, Written
+from pm_mle.families.laws import Frozen, Law
 from pm_mle.families.links import LINKS
 from pm_mle.families.location_scale import LocationScale, Standardised, with_log
 from pm_mle.families.patterns import Context
@@ -67,8 +68,7 @@ class Weibull(LocationScale):
         return [predictors[0] + special.gammaln(1 + 1 / predictors[1])]
 
     def law(self, predictors: Predictors) -> Law:
-        law: Law = scipy.stats.weibull_min(predictors[1], scale=np.exp(predictors[0]))
-        return law
+        return Frozen(scipy.stats.weibull_min, predictors[1], scale=np.exp(predictors[0]))
 
     def draw(self, predictors: Predictors, count: int, rng: np.random.Generator) -> Array:
         # A draw from a small shape may round to 0, which no fit could take.

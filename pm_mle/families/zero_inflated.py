@@ -10,7 +10,8 @@ from pytensor.graph.op import Op
 from pytensor.tensor import TensorVariable
 
 from pm_mle.core.arrays import Array
-from pm_mle.families.base import Auxiliary, Law, Match, Predictors, Written
+from pm_mle.families.base import Auxiliary, Match, Predictors, Written
+from pm_mle.families.laws import Law
 from pm_mle.families.negative_binomial import NegativeBinomial
 from pm_mle.families.patterns import Context, zero_inflation
 from pm_mle.families.poisson import Counts, Poisson

@@ -9,6 +9,7 @@ import numpy as np
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
 from pm_mle.estimation.estimate import Estimate
+from pm_mle.estimation.separation.limit import at_limit
 from pm_mle.inference.prediction.linked import fitted_family
 from pm_mle.model.distributions import Responses, tanh_sinh, too_many_outcomes
 
@@ -45,7 +46,12 @@ def scores_of(estimate: Estimate, responses: Responses, directions: Array) -> Ar
     if (regression := estimate.problem.observations.regression) is None:
         return estimate.problem.distributions.terms(responses).jacobian(estimate.point, directions)
     (values,) = responses.values()
-    family = replace(regression.family, response=np.ravel(values).astype(float), weights=None)
+    counted = None
+    if (separation := estimate.optimum.separation) is not None:
+        # A row that the limit makes certain has no other response, and no score.
+        regression = at_limit(separation.sides, regression)
+        counted = np.sign(np.asarray(regression.weights))
+    family = replace(regression.family, response=np.ravel(values).astype(float), weights=counted)
     return replace(regression, family=family).scores(estimate.point, directions)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, DataError, ModelError, suggestion
@@ -57,7 +58,7 @@ class Weighting:
     def read(self, rows: Rows | None, kept: Array | None, held: Mapping[str, Array]) -> Weights:
         """The weights of the rows that were ``kept``. ``held`` has the model's own ``pm.Data``."""
         values = self._values(rows, held)
-        places = np.arange(len(values))
+        places = rows.index if rows and len(rows.index) == len(values) else np.arange(len(values))
         if kept is not None and len(values) == len(kept):
             values, places = values[kept], places[kept]
         self._require(
@@ -87,12 +88,11 @@ class Weighting:
             table = Table({source: held[source]})
         return np.array(table.numbers(source), dtype=float)
 
-    def _require(self, holds: Array, values: Array, places: Array, demand: str) -> None:
+    def _require(self, holds: Array, values: Array, places: Array | pd.Index, demand: str) -> None:
         if not holds.all():
             first = int(np.argmin(holds))
             name = f" ({self.source!r})" if isinstance(self.source, str) else ""
             found = "a missing value" if np.isnan(values[first]) else f"{values[first]:g}"
-            raise DataError(
-                f"{self.kind}{name} must be {demand}, but row {places[first]} (counting from 0) "
-                f"has {found}."
-            )
+            row = repr(places[first : first + 1].tolist()[0])
+            row += " (counting from 0)" * isinstance(places, np.ndarray)
+            raise DataError(f"{self.kind}{name} must be {demand}, but row {row} has {found}.")

@@ -177,7 +177,7 @@ def _estimates(found: Evidence, exponentiate: bool) -> Iterator[Conclusion]:
         yield Conclusion(text, _quoted(tables.ratios(slopes)))
     elif 0 < usable.sum() <= _MAX_QUOTED:
         yield Conclusion(f"{which}, with 95% {kind} intervals, are:", _quoted(table[usable]))
-    if exponentiate and len(slopes) and found.ratios:
+    if exponentiate and len(slopes):
         yield Conclusion(found.ratios)
     # The signs of a network's many weights, for example, can be swapped at no cost.
     arbitrary = len(slopes) > _MAX_QUOTED and not found.linear

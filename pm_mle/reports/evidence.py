@@ -34,6 +34,8 @@ LEVEL = 0.95
 # In the units of Target.iteration_cost, summed over the parameters: some ten seconds of refits.
 _REFIT_BUDGET = 0.5
 _INTEGRATED = "Integrated out "
+# For a fit whose description does not name its link, as that in a file from release 0.1 does not.
+_ANY_RATIO = "Under a logit link, the exponentiated slopes are odds ratios."
 _NEED_A_LIKELIHOOD = "AIC, BIC, profile likelihoods, tests of fit and the posterior"
 _NO_LIKELIHOOD = (
     "Each needs the likelihood of the data. With sampling weights the fit maximises an estimate of "
@@ -73,7 +75,8 @@ class Evidence:
     @property
     def ratios(self) -> str:
         """What exp(θ) is, in words."""
-        return " ".join(self.description.ratios if self.description else [])
+        stored = self.description.ratios if self.description else []
+        return " ".join(stored) or _ANY_RATIO
 
     @property
     def compared(self) -> bool:

@@ -194,6 +194,12 @@ def test_bad_weights_are_named(arguments, message):
         mle.fit(mle.regression("t ~ x", TABLE, family="gamma"), **arguments)
 
 
+def test_a_bad_weight_is_named_by_its_rows_label():
+    table = TABLE.set_axis(TABLE.index + 1000).assign(w=np.where(np.arange(len(TABLE)) == 7, -1, 1))
+    with pytest.raises(mle.DataError, match="but row 1007 has -1"):
+        mle.fit(mle.regression("t ~ x", table, family="gamma"), freq_weights="w")
+
+
 def by_hand(name, table):
     with pm.Model() as model:
         mean = pm.Flat("a") + pm.Flat("b") * pm.Data("x", table.x.to_numpy())

@@ -31,6 +31,31 @@ def test_a_level_without_weight_has_no_prediction(family, kind):
     assert_allclose(fit.residuals(), [np.nan, np.nan, -1, 1, 48, -2, 2], rtol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore::pm_mle.FitWarning")
+def test_a_separated_level_leaves_the_effects_of_the_others_their_errors():
+    """Expected by hand: a difference of Poisson means has the variance Σ ȳ / n."""
+    table = pd.DataFrame({"y": [9, 14, 13, 0, 0, 0, 4, 8, 3, 5, 1, 1], "g": list("aaabbbcccddd")})
+    model = mle.regression("y ~ g", table, family="poisson")
+    effects = mle.fit(model).marginal_effects()
+    assert_allclose(effects.estimate, [-12, -7, -29 / 3])
+    assert_allclose(effects.std_error, np.sqrt([np.nan, 17 / 3, 43 / 9]), rtol=1e-6)
+    # With equal levels, each row that counts has a leverage of 1/3.
+    weighted = mle.fit(model, freq_weights=1 * (table.g != "d"))
+    assert_allclose(weighted.influence().leverage[[0, 6, 9]], [1 / 3, 1 / 3, 0], atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::pm_mle.FitWarning")
+@pytest.mark.parametrize("family", ["poisson", "cumulative", "zero_inflated_poisson"])
+def test_separated_rows_add_nothing_to_the_expected_information(family):
+    """Expected: the fit without those rows."""
+    y = GRADES if family == "cumulative" else COUNTS
+    table = pd.DataFrame({"x": X, "y": y * (np.arange(200) >= 8), "odd": np.arange(200) < 8})
+    whole = mle.fit(mle.regression("y ~ x + odd", table, family=family))
+    rest = mle.fit(mle.regression("y ~ x", table[8:], family=family))
+    assert_allclose(whole.influence().leverage[8:], rest.influence().leverage, rtol=1e-5)
+    assert_allclose(whole.cov("expected").x.x, rest.cov("expected").x.x, rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     "family", [n for n, own in FAMILIES.items() if own.auxiliary and "identity" in own.links]
 )

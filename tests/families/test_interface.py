@@ -16,6 +16,7 @@ from scipy import stats
 
 import pm_mle as mle
 from pm_mle.families.base import POSITIVE, Family, Match
+from pm_mle.families.laws import Frozen
 from pm_mle.families.links import LINKS
 from pm_mle.families.registry import FAMILIES
 from pm_mle.families.terms import Terms
@@ -113,7 +114,7 @@ class Exponential(Family):
         return Terms(ratio + predictors[0], [1 - ratio], [ratio])
 
     def law(self, predictors):
-        return stats.expon(scale=np.exp(predictors[0]))
+        return Frozen(stats.expon, scale=np.exp(predictors[0]))
 
     def saturated_predictor(self):
         return np.log(self.response)

@@ -44,15 +44,7 @@ REFUSALS = {
     ),
     (DASK, "bootstrap"): (
         "needs all the rows in memory",
-        "Each replicate is a fit of all partitions. With so many rows the sandwich is its limit.",
-    ),
-    (DASK, "residuals"): (
-        "needs all the rows in memory",
-        "They are no sum over rows, but as large as the data. A sample shows their distribution.",
-    ),
-    (DASK, "marginal_effects"): (
-        "needs all the rows in memory",
-        "They average over changed copies of the rows, for which a sample of rows is unbiased.",
+        "With so many rows it differs from the sandwich by less than its own Monte Carlo error.",
     ),
 }
 

@@ -59,6 +59,10 @@ def test_fit_and_covariances(name):
     np.testing.assert_allclose(
         np.diag(found.cov(clusters="trials")), np.diag(expected.cov(clusters="trials")), 1e-8
     )
+    pd.testing.assert_frame_equal(found.marginal_effects(), expected.marginal_effects(), rtol=1e-6)
+    pd.testing.assert_series_equal(
+        found.residuals("pearson"), expected.residuals("pearson"), rtol=1e-6, atol=1e-8
+    )
     new = TABLE.iloc[-20:]
     pd.testing.assert_frame_equal(
         found.predict(new, interval="prediction"),

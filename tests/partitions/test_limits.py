@@ -88,8 +88,8 @@ def test_a_model_of_a_frame_cannot_be_sampled(fit):
     "ask",
     [
         *(mle.sample, mle.plot_fit, mle.plot_diagnostics),
-        *(mle.Fit.predict, mle.Fit.residuals, mle.Fit.influence, mle.Fit.simulate),
-        *(mle.Fit.bootstrap, mle.Fit.marginal_effects, mle.Fit.goodness_of_fit),
+        *(mle.Fit.predict, mle.Fit.influence, mle.Fit.simulate),
+        *(mle.Fit.bootstrap, mle.Fit.goodness_of_fit),
     ],
 )
 def test_what_needs_every_row(fit, ask):

@@ -68,3 +68,8 @@ def test_a_version_1_fit_with_random_effects():
     np.testing.assert_allclose(np.sort(shown[2:]), np.sort(spreads), 1e-3)
     assert fit.predict().shape == (180, 2)
     assert len(fit.latent) == 36
+
+
+def test_the_report_of_a_version_1_file_names_its_odds_ratios(tmp_path):
+    mle.report(mle.load(VERSION_1 / "endometrial.nc"), tmp_path / "page.html", exponentiate=True)
+    assert "odds ratios" in (tmp_path / "page.html").read_text()

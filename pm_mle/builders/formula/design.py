@@ -1,5 +1,6 @@
 """The right-hand side of a linear formula, as a design matrix."""
 
+import threading
 import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
@@ -32,6 +33,9 @@ _NOT_ROWWISE = (
     "center() or scale(), which keep their fitted values, or compute it as a column."
 )
 _INTERCEPT_TWICE = "A column named 'Intercept' needs `0 +` in the formula."
+
+# An unseen level is found by a filter on warnings, which all threads share.
+_FILTERING = threading.Lock()
 
 
 class Design:
@@ -163,7 +167,7 @@ class Design:
         known = {variable.label: value for variable, value in values.items()}
         known |= dict.fromkeys(apart, np.zeros(len(table), dtype=np.int8))
         try:
-            with warnings.catch_warnings(), np.errstate(all="ignore"):
+            with _FILTERING, warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("error", DataMismatchWarning)
                 matrix = spec.get_model_matrix(pd.DataFrame(index=range(len(table))), context=known)
         except (FormulaicError, DataMismatchWarning, ValueError, TypeError, IndexError) as error:

@@ -254,7 +254,12 @@ def bootstrap(
 ) -> Bootstrap:
     require_draws("draws", draws, len(estimate.values), least=2)
     require_fitted(estimate, "bootstrap")
-    estimate.problem.require_rows_in_memory("A bootstrap")
+    if estimate.problem.partitioning is not None:
+        raise ModelError(
+            "A bootstrap needs all the rows in memory. With the rows of a Dask frame it would add "
+            'nothing to cov_type="hc0" or clusters=: its errors tend to those as the rows grow, '
+            "and differ from them by less than its own Monte Carlo error."
+        )
     require_executor(executor)
     clustered = clusters is not None or (
         estimate.covariance is not None and estimate.covariance.clusters is not None

@@ -1,7 +1,9 @@
 """Average marginal effects of the original columns, on the scale of the response."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,7 @@ from pm_mle.core.arrays import EPS, Array
 from pm_mle.core.errors import ModelError
 from pm_mle.core.findings import Kind
 from pm_mle.estimation.estimate import Estimate
+from pm_mle.inference.parts import Place, fold_estimates
 from pm_mle.inference.prediction.linked import (
     DIFFERENCE_ERROR,
     gradients_of,
@@ -17,112 +20,201 @@ from pm_mle.inference.prediction.linked import (
     slopes_of,
 )
 from pm_mle.inference.wald import delta_errors, delta_table
+from pm_mle.likelihoods.rows import added
 from pm_mle.model.binding import containers, index_containers, row_counts
 from pm_mle.model.prediction import Expressions, kept_rows
 
 # The least step of a difference, as a fraction of a column's standard deviation.
 _STEP = 1e-5
 _ROWS_SCANNED, _GRID, _ZOOMS = 8, 200, 3
+# Beside what its terms could add up to, a drift of f below this is rounding error.
+_NO_DRIFT = 1e-7
 
-# A label, the column's name, two versions of the column, and how far apart they are.
-type Contrast = tuple[str, str, Any, Any, Array | float]
+type Column = Array | pd.Categorical
+
+
+@dataclass(frozen=True)
+class _Levels:
+    """The change from one level of a column to another. Each is a column of one row."""
+
+    label: str
+    name: str
+    other: Column
+    base: Column
+
+    def versions(self, column: Column) -> tuple[Column, Column, Array]:
+        """The column after and before the change, and the size of that change."""
+        rows = np.zeros(len(column), dtype=int)
+        return self.other[rows], self.base[rows], np.ones(1)
+
+
+@dataclass(frozen=True)
+class _Slope:
+    """A small change in a column, which stays within its range, where splines are defined."""
+
+    label: str
+    name: str
+    # For a column that is a matrix, which of its own columns changes.
+    place: tuple[int, ...]
+    ends: tuple[float, float]
+    spread: float
+    fraction: float
+
+    def versions(self, column: Column) -> tuple[Column, Column, Array]:
+        high, low = np.array(column, dtype=float), np.array(column, dtype=float)
+        values = high[:, *self.place].copy()
+        step = self.fraction * (
+            np.minimum(self.spread, values) if self.ends[0] > 0 else self.spread
+        )
+        high[:, *self.place], low[:, *self.place] = (
+            np.clip(values + s, *self.ends) for s in (step, -step)
+        )
+        return high, low, (high - low)[:, *self.place]
+
+
+class _Totals(NamedTuple):
+    """Sums over rows, by contrast and output."""
+
+    weight: float
+    changes: Array
+    gradients: Array
+    # Above zero if the change depends on how far a separation has gone.
+    separated: Array
 
 
 def marginal_effects(estimate: Estimate, ci_prob: float) -> pd.DataFrame:
     """For numbers, the mean slope; for levels, the mean difference from the first."""
-    problem, parts = estimate.problem, Expressions(estimate.problem)
-    family, link, point = parts.family, parts.link, estimate.point
-    columns, as_levels = fitted_columns(estimate, parts)
-    count, weights = problem.observations.count, problem.observations.weights
-    shares = np.ones(count) if family.counts is None else family.counts
-    if weights is not None:
-        ((name, observed),) = problem.observations.responses.items()
-        shares = shares * weights.by_element(name, observed.shape)
-    shares = shares / shares.sum()
-    # One of the directions in which a separation sends the coefficients.
-    astray = np.zeros((len(estimate.point), 0))
-    if estimate.optimum.trouble is Kind.SEPARATION and estimate.information is not None:
-        flat = estimate.information.flat / estimate.information.scale[:, None]
-        astray = flat @ np.random.default_rng(0).normal(size=(flat.shape[1], 1))
-
-    def average(name: str, column: Any, widths: Array | float) -> tuple[Array, Array, Array]:
-        """By output, the rows' parts of the mean and its gradient; and how f drifts, row by row."""
-        functions = parts.on_rows(parts.of_means, columns | {name: column}).functions
-        predictors = predictor_values(estimate, family, functions, fitted=False)
-        factors = shares / np.repeat(widths, count // np.size(widths))
-        linked, gradients = np.array(family.linked_means(predictors)), []
-        by_row = gradients_of(functions, slopes_of(family, family.linked_means, predictors), point)
-        for values, rows in zip(linked, by_row, strict=True):
-            slopes = factors * link.slope(values) if link else factors
-            gradients.append(slopes[slopes != 0] @ rows[slopes != 0])
-        own = functions[: family.locations] if astray.size else []
-        drifts = np.array([f.jacobian(point) @ astray[f.columns] for f in own])
-        means = link.probability(linked) if link else linked
-        return np.where(factors != 0, means * factors, 0), np.array(gradients), drifts
-
-    # The predictor's rounding error is large where its terms cancel, as those in timestamps do.
-    fitted = max(parts.on_rows(parts.of_means).functions, key=lambda f: len(f.columns))
-    terms = np.abs(fitted.jacobian(point)) @ np.abs(point[fitted.columns])
-    # A mean may be infinite in some rows, or not exist.
-    heights = fitted(point)
-    finite = np.isfinite(heights) & np.isfinite(terms)
-    noise = EPS * terms[finite].max(initial=0)
-    span = np.ptp(heights[finite]) if finite.any() else 0
-    step = float(np.clip(np.cbrt(noise / (span or 1)), _STEP, 1e-2))
-    labels, values, gradients, limits, separated = [], [], [], [], []
+    at_hand = estimate.on_sample
+    parts = Expressions(at_hand.problem)
+    partitioning = estimate.problem.partitioning
     with np.errstate(all="ignore"):
-        for label, name, high, low, widths in _contrasts(columns, as_levels, step):
-            if (
-                np.ndim(widths)
-                and np.ndim(high) == 1
-                and _jumps(estimate, parts, columns, name, noise)
-            ):
-                raise ModelError(
-                    f"The mean jumps as {name!r} changes, so its slope says nothing of that "
-                    "column's effect. Make the step a boolean or categorical column of its own, "
-                    "or compare two calls of predict."
-                )
-            (up, up_gradient, up_drift), (down, down_gradient, down_drift) = (
-                average(name, high, widths),
-                average(name, low, widths),
-            )
-            drift = np.abs(up_drift - down_drift).max(initial=0)
-            runs = drift > 1e-9 * np.abs(up_drift).max(initial=0)
-            labels += [label] * len(up)
-            separated += [runs] * len(up)
-            # An infinite coefficient leaves a difference of means, but no slope.
-            values += list(np.sum(up - down, axis=1) * (np.nan if runs and np.ndim(widths) else 1))
-            bounded = family.predicts_probabilities and not np.ndim(widths)
-            limits += [1.0 if bounded else np.inf] * len(up)
-            gradients += list(up_gradient - down_gradient)
-        if not labels:
+        contrasts = list(
+            _contrasts(at_hand, parts, partitioning.tally.ranges if partitioning else {})
+        )
+        if not contrasts:
             raise ModelError(
                 "The mean depends on no column. In a hand-written model, wrap each covariate in "
                 "pm.Data."
             )
-        matrix = np.array(gradients)
+        found = fold_estimates(estimate, partial(_totals, contrasts), _added)
+        labels, outputs = [contrast.label for contrast in contrasts], found.changes.shape[1]
+        slopes = np.repeat([isinstance(contrast, _Slope) for contrast in contrasts], outputs)
+        separated = found.separated.ravel() > 0
+        # An infinite coefficient leaves a difference of means, but no slope.
+        values = np.where(separated & slopes, np.nan, found.changes.ravel() / found.weight)
+        matrix = found.gradients.reshape(len(values), -1) / found.weight
         # Differences carry more rounding error than the flat directions do.
         lost = ~estimate.determines(matrix, tolerance=DIFFERENCE_ERROR) | np.isnan(values)
         errors = delta_errors(estimate, matrix, tolerance=DIFFERENCE_ERROR)
         # Probabilities that are 0 or 1 in the limit have no slope, but are not known exactly.
         errors[lost | separated | np.isinf(values)] = np.nan
-    table = delta_table(estimate, np.where(lost, np.nan, values), errors, labels, ci_prob)
+    values[lost] = np.nan
+    table = delta_table(estimate, values, errors, np.repeat(labels, outputs).tolist(), ci_prob)
+    limits = np.where(~slopes & parts.family.predicts_probabilities, 1, np.inf)
     for end in ("conf_low", "conf_high"):
-        table[end] = table[end].clip(-np.array(limits), np.array(limits))
+        table[end] = table[end].clip(-limits, limits)
     if (levels := parts.levels) is not None:
-        table.index = pd.MultiIndex.from_product([labels[:: len(levels)], levels])
+        table.index = pd.MultiIndex.from_product([labels, levels])
     return table
 
 
+def _added(found: Sequence[_Totals]) -> _Totals:
+    return _Totals(*added(found))
+
+
+def _totals(contrasts: list[_Levels | _Slope], estimate: Estimate, place: Place) -> _Totals:
+    observations, parts = estimate.problem.observations, Expressions(estimate.problem)
+    family, link, point, count = parts.family, parts.link, estimate.point, observations.count
+    columns = fitted_columns(estimate, parts)[0]
+    shares = np.ones(count) if family.counts is None else family.counts
+    if observations.weights is not None:
+        ((name, observed),) = observations.responses.items()
+        shares = shares * observations.weights.by_element(name, observed.shape)
+    # One of the directions in which a separation sends the coefficients, and their units.
+    astray = units = np.zeros(0)
+    if estimate.optimum.trouble is Kind.SEPARATION and estimate.information is not None:
+        flat, units = estimate.information.flat, 1 / estimate.information.scale
+        astray = units * (flat @ np.random.default_rng(0).normal(size=flat.shape[1]))
+
+    def summed(name: str, column: Column, widths: Array) -> tuple[Array, Array, Array, float]:
+        """By output, the rows' parts of the sum and its gradient; f's drift, and its scale."""
+        functions = parts.on_rows(parts.of_means, columns | {name: column}).functions
+        predictors = predictor_values(estimate, family, functions, fitted=False)
+        factors = shares / np.repeat(widths, count // len(widths))
+        linked, gradients = np.array(family.linked_means(predictors)), []
+        by_row = gradients_of(functions, slopes_of(family, family.linked_means, predictors), point)
+        for values, rows in zip(linked, by_row, strict=True):
+            slopes = factors * link.slope(values) if link else factors
+            gradients.append(slopes[slopes != 0] @ rows[slopes != 0])
+        own = [f.full_jacobian(point) for f in functions[: family.locations] if astray.size]
+        drifts = np.array([jacobian @ astray for jacobian in own])
+        scale = max((np.max(np.abs(jacobian) @ units) for jacobian in own), default=0.0)
+        means = link.probability(linked) if link else linked
+        return np.where(factors != 0, means * factors, 0), np.array(gradients), drifts, scale
+
+    changes, gradients, separated = [], [], []
+    for contrast in contrasts:
+        high, low, widths = contrast.versions(columns[contrast.name])
+        up, up_gradient, up_drift, scale = summed(contrast.name, high, widths)
+        down, down_gradient, down_drift, _ = summed(contrast.name, low, widths)
+        # A slope's two columns differ by a small step, and so would their drifts.
+        least = _NO_DRIFT * scale * (contrast.fraction if isinstance(contrast, _Slope) else 1)
+        changes.append(np.sum(up - down, axis=1))
+        gradients.append(up_gradient - down_gradient)
+        separated.append([np.abs(up_drift - down_drift).max(initial=0) > least] * len(up))
+    return _Totals(shares.sum(), np.array(changes), np.array(gradients), np.array(separated, int))
+
+
+def _contrasts(
+    estimate: Estimate, parts: Expressions, ranges: Mapping[str, tuple[float, float]]
+) -> Iterator[_Levels | _Slope]:
+    """``ranges`` are those of all the rows, if the estimate has only a subsample of them."""
+    (columns, as_levels), point = fitted_columns(estimate, parts), estimate.point
+    # The predictor's rounding error is large where its terms cancel, as those in timestamps do.
+    fitted = max(parts.on_rows(parts.of_means).functions, key=lambda f: len(f.columns))
+    terms, heights = np.abs(fitted.jacobian(point)) @ np.abs(point[fitted.columns]), fitted(point)
+    # A mean may be infinite in some rows, or not exist.
+    finite = np.isfinite(heights) & np.isfinite(terms)
+    noise = EPS * terms[finite].max(initial=0)
+    span = np.ptp(heights[finite]) if finite.any() else 0
+    fraction = float(np.clip(np.cbrt(noise / (span or 1)), _STEP, 1e-2))
+    for name, levelled in as_levels.items():
+        column = columns[name]
+        if levelled or isinstance(column, pd.Categorical) or column.dtype == bool:
+            _, firsts = np.unique(getattr(column, "codes", column), return_index=True)
+            base, *others = (column[[first]] for first in firsts)
+            for other in others:
+                level = f"{other[0]:g}" if isinstance(other[0], float) else other[0]
+                label = name if column.dtype == bool else f"{name}[T.{level}]"
+                yield _Levels(label, name, other, base)
+            continue
+        for place in np.ndindex(column.shape[1:]):
+            values = column[:, *place].astype(float)
+            low, high = ends = ranges.get(name, (values.min(), values.max()))
+            if not low < high:
+                continue
+            if not place and _jumps(estimate, parts, columns, name, ends, noise):
+                raise ModelError(
+                    f"The mean jumps as {name!r} changes, so its slope says nothing of that "
+                    "column's effect. Make the step a boolean or categorical column of its own, "
+                    "or compare two calls of predict."
+                )
+            label = f"{name}[{', '.join(map(str, place))}]" if place else name
+            yield _Slope(label, name, place, ends, values.std() or high - low, fraction)
+
+
 def _jumps(
-    estimate: Estimate, parts: Expressions, columns: dict[str, Any], name: str, noise: float
+    estimate: Estimate,
+    parts: Expressions,
+    columns: dict[str, Any],
+    name: str,
+    extent: tuple[float, float],
+    noise: float,
 ) -> bool:
     """Whether the predictor has a step in a column: a change that zooming in does not shrink."""
-    values = np.asarray(columns[name], dtype=float)
-    rows = np.repeat(np.linspace(0, len(values) - 1, _ROWS_SCANNED).astype(int), _GRID)
+    rows = np.repeat(np.linspace(0, len(columns[name]) - 1, _ROWS_SCANNED).astype(int), _GRID)
     others = {other: column[rows] for other, column in columns.items()}
-    ends = np.tile([values.min(), values.max()], (_ROWS_SCANNED, 1))
-    largest = []
+    ends, largest = np.tile(extent, (_ROWS_SCANNED, 1)), []
     for _ in range(_ZOOMS):
         grid = np.linspace(ends[:, 0], ends[:, 1], _GRID, axis=1)
         functions = parts.on_rows(parts.of_means, others | {name: grid.ravel()}).functions
@@ -163,30 +255,3 @@ def fitted_columns(
         if values.ndim and len(values) in counts
     }
     return columns, {name: name in indices for name in columns}
-
-
-def _contrasts(
-    columns: dict[str, Any], as_levels: dict[str, bool], fraction: float
-) -> Iterator[Contrast]:
-    for name, levelled in as_levels.items():
-        column = columns[name]
-        if levelled or isinstance(column, pd.Categorical) or column.dtype == bool:
-            _, firsts = np.unique(getattr(column, "codes", column), return_index=True)
-            base, *others = (column[np.full(len(column), first)] for first in firsts)
-            for other in others:
-                level = f"{other[0]:g}" if isinstance(other[0], float) else other[0]
-                yield name if column.dtype == bool else f"{name}[T.{level}]", name, other, base, 1.0
-            continue
-        for place in np.ndindex(column.shape[1:]):
-            values = column[:, *place].astype(float)
-            # Steps stay within the fitted range, where splines and logarithms are defined.
-            step = fraction * (
-                np.minimum(values.std(), values) if values.min() > 0 else values.std()
-            )
-            high, low = column.astype(float), column.astype(float)
-            high[:, *place], low[:, *place] = (
-                np.clip(values + s, values.min(), values.max()) for s in (step, -step)
-            )
-            label = f"{name}[{', '.join(map(str, place))}]" if place else name
-            if values.std() > 0:
-                yield label, name, high, low, (high - low)[:, *place]

@@ -1,6 +1,7 @@
 """Residuals."""
 
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from pm_mle.core.findings import Kind
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.families.base import Family, Predictors
 from pm_mle.inference.latent import given_modes
+from pm_mle.inference.parts import Place, fold_estimates
 from pm_mle.inference.prediction.linked import every_row_counts, fitted_family, fitted_means
 from pm_mle.model.distributions import Distributions
 from pm_mle.model.prediction import fitted_index
@@ -21,9 +23,12 @@ _STREAM = 1996
 
 def residuals(estimate: Estimate, kind: str, random_seed: int | None) -> pd.Series:
     require_choice("kind", kind, ["response", "pearson", "deviance", "quantile"])
-    estimate.problem.require_rows_in_memory("A residual for each row")
+    return fold_estimates(estimate, partial(_labelled, kind, random_seed), pd.concat)
+
+
+def _labelled(kind: str, random_seed: int | None, estimate: Estimate, place: Place) -> pd.Series:
     with np.errstate(all="ignore"):
-        values = residual_values(estimate, kind, random_seed)
+        values = residual_values(estimate, kind, random_seed, place=place)
     if not every_row_counts(estimate) and not estimate.determined.all():
         # A row that has no prediction has no residual. Some distributions have no mean to ask.
         with suppress(ModelError):
@@ -33,7 +38,11 @@ def residuals(estimate: Estimate, kind: str, random_seed: int | None) -> pd.Seri
 
 
 def residual_values(
-    estimate: Estimate, kind: str, random_seed: int | None = 0, rows: Array | slice = slice(None)
+    estimate: Estimate,
+    kind: str,
+    random_seed: int | None = 0,
+    rows: Array | slice = slice(None),
+    place: Place = (),
 ) -> Array:
     """The residuals of some rows. One that is repeated has a new quantile residual each time."""
     estimate = given_modes(estimate)
@@ -41,7 +50,7 @@ def residual_values(
         # These are measured against a scale that has collapsed.
         return np.full(estimate.problem.observations.count, np.nan)[rows]
     # A stream of its own: data simulated with the same seed would be correlated with the jitter.
-    rng = np.random.default_rng(np.random.SeedSequence(random_seed, spawn_key=(_STREAM,)))
+    rng = np.random.default_rng(np.random.SeedSequence(random_seed, spawn_key=(_STREAM, *place)))
     if (fitted := fitted_family(estimate)) is None:
         return _general(estimate, kind, rng, rows)
     family, predictors = fitted[0].take(rows), [values[rows] for values in fitted[1]]

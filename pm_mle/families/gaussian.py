@@ -57,9 +57,9 @@ class Gaussian(LocationScale):
         slopes, weight = [z * inverse, (1 - squared) * inverse], inverse * inverse
         if order is not Order.OBSERVED:
             return Terms(losses, slopes, [weight, 2 * weight])
-        return Terms(
-            losses, slopes, [weight, (3 * squared - 1) * weight], {(0, 1): -2 * z * weight}
-        )
+        # Each product with a value for every row is one pass over them.
+        own = squared * (3 * weight) - weight
+        return Terms(losses, slopes, [weight, own], {(0, 1): z * (-2 * weight)})
 
     def weight_slopes(self, predictors: Predictors, terms: Terms) -> list[Array]:
         if self.is_censored:

@@ -59,9 +59,9 @@ def cross_product(left: Array, weights: Array | None, right: Array, rows: int) -
     """Σ_i w_i L_iᵀ R_i, where None stands for weights of one."""
     if isinstance(left, Factored) and left is right:
         return left.gram(None if weights is None else np.broadcast_to(weights, rows))
-    if weights is None and left is right and len(left) == rows:
-        return np.asarray(left.T @ left)
     weights = np.ones(1) if weights is None else weights
+    if left is right and len(left) == rows and (weights.size == 1 or weights.strides == (0,)):
+        return np.asarray(weights.flat[0] * (left.T @ left))
     if len(right) != rows:
         return np.outer(summed(weights, left, rows), right[0])
     if len(left) != rows:

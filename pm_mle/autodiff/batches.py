@@ -10,6 +10,7 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import All, Max, Min, Sum
 from pytensor.tensor.math import Any as AnyOf
+from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from pm_mle.autodiff.analysis.structure import linear_inputs, only_copies, sources
 from pm_mle.autodiff.functions import Function
@@ -81,7 +82,7 @@ def _run(program: Program, inputs: list[Array]) -> list[Any]:
     values = [*inputs, *program.constants[len(inputs) :]]
     for step in program.steps:
         batched = [slot in program.varying for slot in step.inputs]
-        result = _apply(step, [values[slot] for slot in step.inputs], batched, len(inputs[0]))
+        result = apply_many(step, [values[slot] for slot in step.inputs], batched, len(inputs[0]))
         for slot, value in zip(
             step.outputs, result if len(step.outputs) > 1 else [result], strict=True
         ):
@@ -89,7 +90,8 @@ def _run(program: Program, inputs: list[Array]) -> list[Any]:
     return [values[slot] for slot in program.outputs]
 
 
-def _apply(step: Step, operands: list[Any], batched: list[bool], count: int) -> Any:
+def apply_many(step: Step, operands: list[Any], batched: list[bool], count: int) -> Any:
+    """One step, where the operands that are ``batched`` have a leading axis of ``count``."""
     op, pairs = step.node.op, list(zip(operands, batched, strict=True))
     # Operands have equal numbers of axes, so constants broadcast from the right.
     if isinstance(op, Elemwise) and not isinstance(scalar_op(op), ScalarLoop):
@@ -108,6 +110,9 @@ def _apply(step: Step, operands: list[Any], batched: list[bool], count: int) -> 
     if isinstance(op, CheckParameterValue):
         holds = np.all([each.reshape(count, -1).all(axis=1) for each in wide[1:]], axis=0)
         return np.where(holds, wide[0].T, -np.inf).T
+    if isinstance(op, AdvancedSubtensor) and batched == [True, True] and operands[0].ndim == 2:
+        # Each point looks up its own values, for rows of its own.
+        return np.take_along_axis(*operands, axis=1)
     copied = linear_inputs(step.node) if only_copies(op) else 0
     if copied and not any(batched[copied:]):
         flat = np.hstack([each.reshape(count, -1) for each in wide[:copied]])

@@ -97,6 +97,11 @@ class Function:
         # Rows that come from no data, as those of arange(n) do, cannot be picked.
         return leaves if leaves or self.program.shapes[self.program.outputs[0]] != (rows,) else None
 
+    @property
+    def is_rowwise(self) -> bool:
+        """Whether, on any part of the data's rows, it would give that part of its values."""
+        return self._row_leaves is not None
+
     def on_rows(self, some: Array | slice) -> "Function | None":
         """A function that works out only some of the rows; None unless they are independent."""
         if self._row_leaves is None:

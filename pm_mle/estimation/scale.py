@@ -34,6 +34,18 @@ def with_factor(scale: OneScale, box: Box, point: Array, factor: float) -> Array
     return found
 
 
+def with_factors(scale: OneScale, box: Box, points: Array, factors: Array) -> Array:
+    """As `with_factor`, for each of some points (rows)."""
+    guesses = box.clip(
+        np.where(np.arange(points.shape[1]) == scale.coordinate, factors[:, None], points)
+    )
+    # Most often the factor is the coordinate itself.
+    reached = scale.factors(guesses) if len(points) else factors
+    for index in np.flatnonzero(~(np.abs(reached / factors - 1) < 1e-14)):
+        guesses[index] = with_factor(scale, box, points[index], factors[index])
+    return guesses
+
+
 def collapsed_limit(scale: OneScale, box: Box, point: Array) -> float:
     """What σ's coordinate tends to as σ goes to zero."""
     near, nearer = (

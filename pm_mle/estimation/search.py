@@ -17,6 +17,9 @@ from pm_mle.estimation.attempt import (
     is_exact,
     ties,
 )
+from pm_mle.estimation.curves.curve import Curve
+from pm_mle.estimation.curves.doubts import doubtful
+from pm_mle.estimation.curves.proposals import proposed_optima
 from pm_mle.estimation.diagnosis.irregular import diagnose
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.separation.directions import find_separation
@@ -25,12 +28,15 @@ from pm_mle.estimation.target import WIDE, Target
 from pm_mle.likelihoods.penalties import Penalised
 from pm_mle.likelihoods.protocol import Likelihood
 from pm_mle.likelihoods.regression import Regression
-from pm_mle.solver import Solution, Status
+from pm_mle.solver import Status
 
 _MIN_RESTARTS, _MAX_RESTARTS = 6, 24
 # Most restarts that will succeed do so quickly, so only the best of the others go on.
 _TRIAL_ITERATIONS, _CONTINUED, _CONTINUED_ITERATIONS = 30, 3, 200
 _SCREENED = 240
+# A curve's own start that needs more iterations than this is slower than the search.
+_FIRST_ITERATIONS = 60
+_MAX_RESTARTED = 12
 # A step along a flat direction, in the standard errors that each coordinate would have alone.
 _ASIDE = 8.0
 # A rival that recovery comes across is worth a finding only if it is this close.
@@ -46,7 +52,8 @@ def search(
     progressbar: bool,
 ) -> Optimum:
     """The best optimum from the model's start, and from others if it is needed or asked for."""
-    found = [attempt(target, _first(target, rng), rng)]
+    curve = Curve.of(target) if target.warm is None else None
+    found, searched = _first_optima(target, curve, rng, thorough=starts is not None and starts > 1)
     cut_short = target.max_iter is not None and found[0].solution.status is Status.ITERATION_LIMIT
     if starts is not None and starts > 1:
         points = [
@@ -60,13 +67,18 @@ def search(
         found += run_tasks(_from_start, target, tasks, executor, "Starts", progressbar=progressbar)
     if not best_of(target, found).regular and not cut_short and not is_exact(found[0]):
         invalid = found[0].solution.status is Status.INVALID_START
-        if invalid or (target.warm is None and not _separated_without_groups(target)):
+        # The search of a sum of squares has done all that restarts could.
+        needless = target.warm is not None or (
+            searched and curve is not None and curve.is_objective
+        )
+        if invalid or not (needless or _separated_without_groups(target)):
             found += _recover(target, found[0], rng)
     elif (
-        len(found) == 1
+        curve
+        and not searched
+        and len(found) == 1
         and found[0].regular
-        and target.warm is None
-        and _explains_little(target, found[0].solution)
+        and _may_be_local(curve, found[0])
     ):
         # A sensible start keeps its maximum unless another is better beyond doubt.
         others, value = _recover(target, found[0], rng), found[0].solution.value
@@ -88,6 +100,30 @@ def search(
         own.local.curvature.along(other.point - own.point) > own.local.unit for other in equals
     )
     return replace(best, rivals=rivals, mirrored=mirrored)
+
+
+def _first_optima(
+    target: Target, curve: Curve | None, rng: np.random.Generator, *, thorough: bool
+) -> tuple[list[Optimum], bool]:
+    """The optimum from the start and any from a curve's search; and whether there was a search."""
+    if curve is None or not curve.is_searchable:
+        return [attempt(target, _first(target, rng), rng)], False
+    found = []
+    if not (curve.is_unstarted and curve.is_objective and target.max_iter is None):
+        found.append(
+            first := attempt(target, _first(target, rng), rng, target.max_iter or _FIRST_ITERATIONS)
+        )
+        if target.max_iter is not None and first.solution.status is Status.ITERATION_LIMIT:
+            return found, False
+        trusted = first.regular and not (thorough or curve.is_unstarted)
+        if trusted and (is_exact(first) or not doubtful(curve, first.solution.point[None])[0]):
+            return found, True
+    found += proposed_optima(target, curve, found, rng)
+    found = found or [attempt(target, target.start, rng)]
+    best = best_of(target, found)
+    if best.solution.status is Status.ITERATION_LIMIT and target.max_iter is None:
+        found.append(attempt(target, best.solution.point, rng, _CONTINUED_ITERATIONS))
+    return found, True
 
 
 def _separated_without_groups(target: Target) -> bool:
@@ -142,17 +178,10 @@ def _afresh(objective: Likelihood) -> Likelihood:
     return replace(objective) if isinstance(objective, Regression) else objective
 
 
-def _explains_little(target: Target, solution: Solution) -> bool:
-    """Whether a curve fits little better than a constant, as a wave of the wrong period does."""
-    squares = target.regression
-    if squares is None or not squares.least_squares or target.width > WIDE:
-        return False
-    family, sizes = squares.family, squares.family.sizes
-    assert sizes is not None
-    excess = family.response - family.total(sizes * family.response) / family.total(sizes)
-    constant = family.total(sizes * excess**2)
-    gain = squares.count / 2 * np.log(constant / max(2 * solution.value, 1e-300))
-    return bool(gain < min(_CLOSE_RIVAL + target.width, squares.count / 2 * np.log(2)))
+def _may_be_local(curve: Curve, optimum: Optimum) -> bool:
+    """Whether restarts are worth their cost for a curve that cannot be searched."""
+    few = len(curve.anatomy.nonlinear) <= _MAX_RESTARTED
+    return few and not is_exact(optimum) and bool(doubtful(curve, optimum.solution.point[None])[0])
 
 
 def _recover(target: Target, first: Optimum, rng: np.random.Generator) -> list[Optimum]:

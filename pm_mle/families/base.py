@@ -235,8 +235,16 @@ class Family:
 
     def take(self, rows: Array | slice) -> Self:
         """The family of some of the rows, which may repeat."""
+        return self.mapped(lambda values: values[..., rows])
+
+    def select(self, members: Array | slice) -> Self:
+        """Of a batch, whose own arrays have a row for each member, some of the members."""
+        return self.mapped(lambda values: values[members] if values.ndim > 1 else values)
+
+    def mapped(self, change: Callable[[Array], Array]) -> Self:
+        """The family with a change to each array that has a value for every row."""
         fields = ((name, getattr(self, name)) for name in self.__dataclass_fields__)
-        return replace(self, **{n: v[..., rows] for n, v in fields if isinstance(v, np.ndarray)})
+        return replace(self, **{n: change(v) for n, v in fields if isinstance(v, np.ndarray)})
 
     def weighted(self, factors: Array) -> Self:
         return replace(self, weights=factors if self.weights is None else factors * self.weights)

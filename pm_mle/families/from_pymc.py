@@ -123,9 +123,9 @@ class Derived(Family):
         response = self.response.astype(np.int64) if self.discrete else self.response
         return self.loss.prepare(response, *self.data)
 
-    def take(self, rows: Array | slice) -> Self:
-        data = tuple(values if values.size == 1 else values[rows] for values in self.data)
-        return replace(super().take(rows), data=data)
+    def mapped(self, change: Callable[[Array], Array]) -> Self:
+        data = tuple(values if values.size == 1 else change(values) for values in self.data)
+        return replace(super().mapped(change), data=data)
 
     def density(self, predictors: Predictors, order: Order) -> Terms:
         inputs, program, count = [*predictors, *self._prepared], self.loss.sloped, len(predictors)

@@ -38,10 +38,13 @@ class Terms(NamedTuple):
 
     def times(self, factors: Array) -> "Terms":
         """The terms of rows that count so many times. A row that counts for nothing may be NaN."""
-        idle = not factors.all()
-        return combined(
-            lambda v: np.where(factors > 0, factors * v, 0) if idle else factors * v, self
-        )
+
+        def weighted(values: Array) -> Array:
+            found = factors * values
+            return np.where(factors > 0, found, 0) if np.isnan(found.sum()) else np.asarray(found)
+
+        with np.errstate(invalid="ignore"):
+            return combined(weighted, self)
 
 
 def combined(function: Callable[..., Array], *several: Terms) -> Terms:

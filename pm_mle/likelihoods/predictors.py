@@ -32,6 +32,41 @@ class Differentiable(Protocol):
         """``weights @ jacobian``."""
 
 
+class Many(Protocol):
+    """A predictor at a batch of points (rows), each of which may have rows of data of its own."""
+
+    @property
+    def columns(self) -> Array: ...
+
+    def at(self, points: Array) -> tuple[Array, Array]:
+        """Values by member and row, and derivatives by member, column and row.
+
+        An axis of members or of rows has a length of one where they are all alike.
+        """
+
+    def select(self, members: Array | slice) -> "Many": ...
+
+
+@dataclass(frozen=True)
+class _ManyLinear:
+    slopes: Array
+    columns: Array
+    offset: Array
+
+    def at(self, points: Array) -> tuple[Array, Array]:
+        own, slopes = points[:, self.columns], self.slopes
+        if not own.any():
+            # A bootstrap's replicates all start from here, so one row can stand for them.
+            return self.offset + 0 * slopes[:1, :1].sum(axis=1), slopes
+        values = own @ slopes[0] if len(slopes) == 1 else np.einsum("mk,mki->mi", own, slopes)
+        values += self.offset
+        return values, slopes
+
+    def select(self, members: Array | slice) -> Many:
+        slopes, offset = (v if len(v) == 1 else v[members] for v in (self.slopes, self.offset))
+        return _ManyLinear(slopes, self.columns, offset)
+
+
 @dataclass(frozen=True)
 class Linear:
     """``design @ point[columns] + offset``."""
@@ -83,6 +118,14 @@ class Linear:
         offset = None if self.offset is None else self.offset[rows]
         return replace(self, design=self.design[rows], offset=offset)
 
+    def many(self, rows: Array | None) -> Many | None:
+        """The predictor for a batch, with some rows for each member, or all of them."""
+        if self.is_sparse:
+            return None
+        chosen = np.s_[None, :] if rows is None else rows
+        offset = np.zeros((1, 1)) if self.offset is None else self.offset[chosen]
+        return _ManyLinear(self.design[chosen].swapaxes(1, 2), self.columns, offset)
+
 
 @dataclass(frozen=True)
 class Shared:
@@ -113,6 +156,15 @@ class Shared:
         return self if self.offset is None else replace(self, offset=self.offset[rows])
 
     take = on_rows
+
+    def many(self, rows: Array | None) -> Many | None:
+        return many(self.single, None) if self.offset is None else None
+
+
+def many(predictor: Differentiable, rows: Array | None) -> Many | None:
+    """A predictor for a batch; None if it has no such form."""
+    found: Many | None = getattr(predictor, "many", lambda _: None)(rows)
+    return found
 
 
 def is_affine(predictor: Differentiable) -> bool:

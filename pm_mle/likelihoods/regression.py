@@ -168,6 +168,16 @@ class Regression:
             self, family=self.family.take(rows), predictors=[*map(shared, self.predictors)]
         )
 
+    def along(self, point: Array, directions: Array) -> "Regression":
+        """Of linear predictors, the regression in the amounts of some directions from a point."""
+        changes, predictors = self.changes(point, directions), list[Differentiable]()
+        for j, values in enumerate(self.values(point)):
+            design = changes.get(j, np.zeros((len(values), 0)))
+            used = np.flatnonzero(design.any(axis=0))
+            linear = Linear(np.asfortranarray(design[:, used]), used, values)
+            predictors.append(linear if len(values) == self.rows else Shared(linear))
+        return replace(self, predictors=predictors, size=directions.shape[1])
+
     def at_limit(self, limits: Array) -> "Regression":
         """The same rows, once the family's forms have gained these limits: 0 or ±inf.
 

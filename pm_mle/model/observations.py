@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.op import RandomVariable
 
 from pm_mle.autodiff.analysis.structure import has_corners
+from pm_mle.autodiff.batches import at_points
 from pm_mle.autodiff.expressions import substitute
 from pm_mle.autodiff.functions import Function
 from pm_mle.core.arrays import Array
@@ -32,6 +34,12 @@ class OneScale:
     def factor(self, point: Array) -> float:
         """The factor at a point: σ of a row whose precision is one."""
         return float(self.sigma(point)[0] * self.ratio)
+
+    def factors(self, points: Array) -> Array:
+        """The factor at each of some points (rows)."""
+        first = self.sigma.on_rows(slice(1)) if self.sigma.work > 100 else None
+        (values,) = at_points(first or self.sigma, points)
+        return np.asarray(values.reshape(len(points), -1)[:, 0] * self.ratio)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from pm_mle.autodiff.batched import Batched
 from pm_mle.autodiff.functions import Function
 from pm_mle.autodiff.log_density import LogDensity
 from pm_mle.core.arrays import Array
@@ -57,6 +58,9 @@ class Nonlinear:
     def on_rows(self, rows: Array | slice) -> "Nonlinear | None":
         part = self.function.on_rows(rows)
         return None if part is None else Nonlinear(part, self.memo)
+
+    def many(self, rows: Array | None) -> Batched | None:
+        return Batched.of(self.function, rows)
 
     def forget(self) -> None:
         self.function.forget()

@@ -1,5 +1,14 @@
 """A trust-region minimiser with bounds. It knows no statistics and no PyMC."""
 
+from pm_mle.solver.batch import (
+    Batch,
+    Expansions,
+    Solutions,
+    left_out,
+    minimize_many,
+    polish_many,
+    whitenings,
+)
 from pm_mle.solver.corners import round_corners
 from pm_mle.solver.curvature import ERROR_CONDITION, Curvature, Rebased, Spectrum, refined
 from pm_mle.solver.differences import full_curvature, hessian_column, whitened_hessian
@@ -8,18 +17,25 @@ from pm_mle.solver.trust_region import minimize
 
 __all__ = [
     "ERROR_CONDITION",
+    "Batch",
     "Box",
     "Curvature",
+    "Expansions",
     "Objective",
     "Quadratic",
     "Rebased",
     "Solution",
+    "Solutions",
     "Spectrum",
     "Status",
     "full_curvature",
     "hessian_column",
+    "left_out",
     "minimize",
+    "minimize_many",
+    "polish_many",
     "refined",
     "round_corners",
     "whitened_hessian",
+    "whitenings",
 ]

@@ -17,6 +17,16 @@ from pm_mle.solver.objective import Quadratic
 # Along a direction with no curvature, a slope below this fraction of √(terms × unit) counts as
 # rounding error. For a sum of squares, that root is the norm of the residuals.
 _FLAT_SLOPE = 1e-11
+# A step is taken if it gains more than this share of its prediction: nearly any decrease.
+ACCEPTED = 1e-4
+# The next two are decrements, as fractions of the unit. A search has converged below this times the
+# number of terms n, which is 1e-9 √n standard errors from the minimum.
+TOLERANCE_PER_TERM = 1e-18
+# Within 0.001 standard errors, a step's change in value may be lost in rounding error.
+ENDGAME = 1e-6
+# A remembered scale may be at most this many times the present one. Scaled curvature falls with the
+# square of that ratio, so a much larger one would make the coordinate look flat.
+_MEMORY = 1e4
 
 
 @dataclass(frozen=True)
@@ -51,29 +61,54 @@ class Subproblem:
 
     def solve(self, radius: float) -> tuple[Array, float]:
         """The step and its damping, which is zero for the full Newton step."""
-        values, slopes = self.values, self.slopes
-        lowest = values.min(initial=np.inf)
-        # Start just above -min λ, so that every λ + μ is positive.
-        damping = 0.0 if lowest > 0 else -lowest * (1 + 1e-8)
-        weights = slopes / (values + damping)
-        length = np.linalg.norm(weights)
-        if lowest < 0 and length < radius:
-            # The "hard case": there is almost no slope along the most negative curvature, so no
-            # damping makes the step long enough. Move along that eigenvector to make up the length.
-            index = np.argmin(values)
-            weights[index] += np.copysign(np.sqrt(radius**2 - length**2), weights[index])
-        # Newton's method on 1/length(μ) = 1/radius rises to the root from below (Moré and Sorensen,
-        # 1983). With u the step's unit vector, it adds (length/radius - 1) / Σ uᵢ²/(λᵢ + μ) to μ.
-        # The radius is only a rough limit, so 5% over is accepted; 50 rounds is a safeguard.
-        for _ in range(50):
-            if not length > 1.05 * radius:
-                break
-            unit_weights = weights / length
-            damping += (length / radius - 1) / np.sum(unit_weights**2 / (values + damping))
-            weights = slopes / (values + damping)
-            length = np.linalg.norm(weights)
-        return -self.directions @ weights, float(damping)
+        weights, damping = within_radius(self.values, self.slopes, np.asarray(radius))
+        return -self.directions @ weights, float(damping[0])
 
     def respond(self, gradient: Array, damping: float) -> Array:
         """The step -(H + μI)⁻¹g for another gradient g, with the same curvature and damping μ."""
         return np.asarray(-self.directions @ (gradient @ self.directions / (self.values + damping)))
+
+
+def within_radius(values: Array, slopes: Array, radius: Array) -> tuple[Array, Array]:
+    """Minus the step in the eigenbasis, and its damping, for one problem or for a row of each."""
+    lowest = values.min(axis=-1, initial=np.inf, keepdims=True)
+    # Start just above -min λ, so that every λ + μ is positive.
+    damping = np.maximum(-lowest * (1 + 1e-8), 0)
+    weights = slopes / (values + damping)
+    length = _lengths(weights)
+    if (hard := (lowest < 0) & (length < radius)).any():
+        # The "hard case": there is almost no slope along the most negative curvature, so no
+        # damping makes the step long enough. Move along that eigenvector to make up the length.
+        along = hard & (np.arange(values.shape[-1]) == values.argmin(axis=-1, keepdims=True))
+        weights += np.where(along, np.copysign(np.sqrt(radius**2 - length**2), weights), 0)
+    # Newton's method on 1/length(μ) = 1/radius rises to the root from below (Moré and Sorensen,
+    # 1983). With u the step's unit vector, it adds (length/radius - 1) / Σ uᵢ²/(λᵢ + μ) to μ.
+    # The radius is only a rough limit, so 5% over is accepted; 50 rounds is a safeguard.
+    for _ in range(50):
+        if not (long := length > 1.05 * radius).any():
+            break
+        rate = ((weights / length) ** 2 / (values + damping)).sum(axis=-1, keepdims=True)
+        damping = np.where(long, damping + (length / radius - 1) / rate, damping)
+        weights = np.where(long, slopes / (values + damping), weights)
+        length = np.where(long, _lengths(weights), 0)
+    return weights, damping
+
+
+def _lengths(vectors: Array) -> Array:
+    return np.asarray(np.sqrt(np.vecdot(vectors, vectors))[..., None])
+
+
+def next_radius[T: (float, Array)](radius: T, length: T, ratio: T, damping: T) -> Array:
+    """The radius after a step that gained ``ratio`` times its prediction, or -inf if undefined.
+
+    It becomes half the step if the model was poor, and allows twice the step if the model was good
+    or the step was undamped. After a step that is refused, it shrinks by more.
+    """
+    longer = np.where(damping > 0, np.maximum(radius, 2 * length * (ratio > 0.7)), 2 * length)
+    shorter = np.minimum(radius, length) / np.where(ratio > -np.inf, 3, 8)
+    return np.where(ratio >= 0.25, longer, np.where(ratio > ACCEPTED, length / 2, shorter))
+
+
+def remembered_scale(last: Array, own: Array) -> Array:
+    """The largest scale so far, which keeps a coordinate from fleeing as its influence fades."""
+    return np.asarray(np.maximum(np.where(own > 0, np.minimum(last, _MEMORY * own), last), own))

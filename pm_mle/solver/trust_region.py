@@ -19,20 +19,18 @@ from pm_mle.core.arrays import EPS, Array
 from pm_mle.solver.curvature import Rebased
 from pm_mle.solver.differences import full_curvature
 from pm_mle.solver.objective import Box, Objective, Quadratic, Solution, Status
-from pm_mle.solver.subproblem import Subproblem
+from pm_mle.solver.subproblem import (
+    ACCEPTED,
+    ENDGAME,
+    TOLERANCE_PER_TERM,
+    Subproblem,
+    next_radius,
+    remembered_scale,
+)
 
-# The next four are decrements, as fractions of the unit. The search has converged below this times
-# the number of terms n, which is 1e-9 √n standard errors from the minimum.
-_TOLERANCE_PER_TERM = 1e-18
-# Within 0.001 standard errors, a step is judged by whether it lowers the decrement, since its
-# change in value may be lost in rounding error.
-_ENDGAME = 1e-6
 # If no step helps, the search still counts as converged within 1e-4 standard errors, or within 0.01
 # if the caller gave a tolerance.
 _ACCEPTABLE, _LOOSELY_ACCEPTABLE = 1e-8, 1e-4
-# A remembered scale may be at most this many times the present one. Scaled curvature falls with the
-# square of that ratio, so a much larger one would make the coordinate look flat.
-_MEMORY = 1e4
 # Differencing the Hessian costs one gradient for each coordinate, so it is not done beyond this
 # many.
 _MAX_DIFFERENCED = 60
@@ -127,7 +125,7 @@ class _Search:
         return replace(local, roughness=self.roughness) if self.roughness else local
 
     def _wanted(self) -> float:
-        return max(_TOLERANCE_PER_TERM * self.local.terms, self.tolerance) * self.local.unit
+        return max(TOLERANCE_PER_TERM * self.local.terms, self.tolerance) * self.local.unit
 
     def _arrived(self, decrement: float) -> bool:
         return decrement <= self._wanted()
@@ -204,11 +202,11 @@ class _Search:
     def _polish(self, decrement: float) -> bool:
         """Near the minimum, take the Newton step if it lowers the decrement by a fifth or more.
 
-        This applies within `_ENDGAME`, or where the decrement is within ten times the value's
+        This applies within `ENDGAME`, or where the decrement is within ten times the value's
         rounding error. The value may rise by that error, plus a negligible 1e-10 units.
         """
         noise = self.local.noise(self.point)
-        if not decrement <= _ENDGAME * self.local.unit + 10 * noise:
+        if not decrement <= ENDGAME * self.local.unit + 10 * noise:
             return False
         before = self.point, self.own, self.local
         point = self._newton_point()
@@ -239,9 +237,7 @@ class _Search:
         """Shrink the region until a step lowers the value. False if none does."""
         local, own_scale = self.local, self._own_scale()
         noise = local.noise(self.point)
-        # Remembering the largest scale keeps a coordinate from fleeing as its influence fades.
-        memory = np.where(own_scale > 0, np.minimum(self.scale, _MEMORY * own_scale), self.scale)
-        self.scale = own_scale if self.objective.convex else np.maximum(memory, own_scale)
+        self.scale = own_scale if self.objective.convex else remembered_scale(self.scale, own_scale)
         if np.isnan(self.radius):
             self.radius = self._first_radius(decrement)
         # Each failure divides the radius by 3 or more, so 100 of them shrink it by over 1e47.
@@ -263,26 +259,25 @@ class _Search:
                 trial = self._with_geodesic_correction(trial, problem, damping)
             elif local.value - trial.value > 1.1 * predicted + 100 * noise and not damping:
                 trial = self._extended(trial)
-            ratio = (local.value - trial.value) / predicted if predicted > 0 else -np.inf
+            gain = local.value - trial.value
+            ratio = gain / predicted if predicted > 0 else -np.inf if np.isinf(gain) else 0.0
+            if (
+                ratio > ACCEPTED
+                and not (reached := trial.local or self._expand(trial.point)).finite
+            ):
+                ratio = 0.0
             length = float(np.linalg.norm(self.scale * step)) or self.radius
-            # Accept nearly any decrease. The radius becomes half the step if the model was poor
-            # (ratio below 0.25), and allows twice the step if it was good (above 0.7) or undamped.
-            if ratio > 1e-4 and (reached := trial.local or self._expand(trial.point)).finite:
-                if ratio < 0.25:
-                    self.radius = length / 2
-                elif damping and abs(ratio - 1) < 0.01 and isinstance(local.curvature, Rebased):
+            self.radius = float(next_radius(self.radius, length, ratio, damping))
+            if ratio > ACCEPTED:
+                if damping and abs(ratio - 1) < 0.01 and isinstance(local.curvature, Rebased):
                     # The model is right to 1% in an ill-conditioned valley, whose minimum may be
                     # orders of magnitude away. Doubling would take many steps to get there.
                     self.radius = max(self.radius, 30 * length)
-                elif ratio > 0.7 or not damping:
-                    self.radius = max(self.radius, 2 * length) if damping else 2 * length
                 # After a Newton step within 10% of its prediction, the next will probably be
                 # accepted, so its derivatives are computed together with its value.
                 self.newton_worked = not damping and 0.9 < ratio < 1.1
                 self.point, self.own, self.local = trial.point, reached, reached
                 return True
-            # Shrink faster if the step left the region where the function is defined.
-            self.radius = min(self.radius, length) / (3 if np.isfinite(trial.value) else 8)
             self.newton_worked = False
         if (self.scale > 2 * own_scale).any() and decrement > self._acceptable():
             # The remembered scale may be what blocks the way.

@@ -44,7 +44,8 @@ def only_copies(op: Any) -> bool:
     )
 
 
-def _degree(node: Any, degrees: list[int]) -> int:
+def degree_after(node: Any, degrees: list[int]) -> int:
+    """Whether a result is constant (0), affine (1) or curved (more), given that of each input."""
     op = scalar_op(node.op)
     if max(degrees) == _CONSTANT:
         return _CONSTANT
@@ -66,7 +67,7 @@ def curved_variables(nodes: Iterable[Apply], moving: set[Variable], curved: set[
     """Add to ``curved`` the outputs of some nodes, in their order, that move but are not affine."""
     for node in nodes:
         degrees = [(source in moving) + (source in curved) for source in node.inputs] or [0]
-        degree = degrees[0] if isinstance(node.op, TRANSPARENT) else _degree(node, degrees)
+        degree = degrees[0] if isinstance(node.op, TRANSPARENT) else degree_after(node, degrees)
         if degree >= _CURVED:
             curved.update(node.outputs)
 
@@ -75,7 +76,7 @@ def is_affine(program: Program, inputs: Iterable[int]) -> bool:
     """Whether the outputs are affine in these inputs together, with the others held."""
     degree = dict.fromkeys(inputs, _AFFINE)
     for step in program.steps:
-        found = _degree(step.node, [degree.get(slot, _CONSTANT) for slot in step.inputs])
+        found = degree_after(step.node, [degree.get(slot, _CONSTANT) for slot in step.inputs])
         degree.update(dict.fromkeys(step.outputs, min(found, _CURVED)))
     return all(degree.get(slot, _CONSTANT) < _CURVED for slot in program.outputs)
 

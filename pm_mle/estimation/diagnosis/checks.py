@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import listing
 from pm_mle.core.findings import Finding, Kind
 from pm_mle.estimation.diagnosis.approximation import poor_approximation
+from pm_mle.estimation.diagnosis.pattern import pattern
 from pm_mle.estimation.estimate import Estimate, complete
 from pm_mle.estimation.target import takes_firth
 from pm_mle.likelihoods.regression import Regression
@@ -28,7 +30,7 @@ def find(estimate: Estimate) -> tuple[Finding, ...]:
         _not_identified,
         _boundary,
         _multiple_optima,
-        _lack_of_fit,
+        _any_lack_of_fit,
         poor_approximation,
         _rows_dropped,
     )
@@ -246,6 +248,10 @@ def _multiple_optima(estimate: Estimate) -> Iterator[Finding]:
         f"{'; '.join(map(describe, rivals[:_SHOWN]))}{'; …' * (len(rivals) > _SHOWN)}. Bound the "
         "parameters to the region that you mean, or search further with starts=.",
     )
+
+
+def _any_lack_of_fit(estimate: Estimate) -> Iterator[Finding]:
+    return islice(chain(_lack_of_fit(estimate), pattern(estimate)), 1)
 
 
 def _scatter(point: Array, regression: Regression) -> tuple[float, ...]:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import scipy.linalg
 
-from pm_mle.core.arrays import Array, stack_columns
+from pm_mle.core.arrays import Array, in_threads, stack_columns
 from pm_mle.core.findings import Kind
 from pm_mle.estimation.information import Information, examine
 from pm_mle.estimation.optimum import Optimum
@@ -15,6 +15,7 @@ from pm_mle.estimation.separation.by_parts import Span, find_by_parts
 from pm_mle.estimation.separation.directions import FULL_RANK, Separation, find_separation
 from pm_mle.estimation.target import Target
 from pm_mle.families.terms import Order
+from pm_mle.likelihoods.batch import Regressions, member_blocks
 from pm_mle.likelihoods.predictors import Linear
 from pm_mle.likelihoods.regression import Regression
 from pm_mle.likelihoods.rows import Mapped, Summed
@@ -28,6 +29,31 @@ def least_slope(distance: Array | float) -> Array:
     the row of widest margin is then at most a small multiple of the squared distance.
     """
     return np.asarray(np.maximum(1e-7, 1e3 * distance))
+
+
+def uncertain_rows(batch: Regressions, points: Array, distance: float) -> Regressions | None:
+    """A batch without the rows that may be separated; None if it has none.
+
+    ``distance`` is the most that a point's squared distance from its optimum may be.
+    """
+    family = batch.family
+    if family.least_squares or not family.locations:
+        return None
+
+    def certain(block: slice) -> Array:
+        part = batch.select(block)
+        once = replace(part.family, weights=None)
+        values = [predictor.at(points[block])[0] for predictor in part.predictors]
+        slopes = np.abs(once.form_slopes(once.terms(values, Order.SLOPES)))
+        if not (small := slopes <= least_slope(distance)).any():
+            return np.zeros((part.members, part.terms), dtype=bool)
+        sides = once.sides().reshape(len(slopes), -1, slopes.shape[-1])
+        return np.broadcast_to(
+            (small & (np.abs(sides) > 0)).any(axis=0), (part.members, part.terms)
+        )
+
+    found = np.vstack(in_threads(certain, member_blocks(batch.members, batch.terms)))
+    return replace(batch, family=family.weighted(1.0 * ~found)) if found.any() else None
 
 
 def _slopes(regression: Regression, solution: Solution, box: Box) -> Array:

@@ -52,7 +52,17 @@ def first_start(target: Target) -> Array:
         point = minimize(squares, start, box.pin(others, start), limit, tolerance=1e-3).point
     else:
         return start
-    box = box.pin(np.isin(np.arange(len(start)), regression.location_columns), point)
+    with np.errstate(all="ignore"):
+        return min(start, with_auxiliary(target, point), key=target.objective.value)
+
+
+def with_auxiliary(target: Target, point: Array) -> Array:
+    """The point with its f as it is, and the other parameters roughly fitted to what is left."""
+    regression = target.regression or target.problem.observations.regression
+    if regression is None or target.one_scale or not regression.family.locations:
+        return point
+    family, limit = regression.family, min(target.iterations, 100)
+    box = target.box.pin(np.isin(np.arange(len(point)), regression.location_columns), point)
     with np.errstate(all="ignore"):
         guesses = family.starting_auxiliary(regression.predictors[0](point))
         for guess, predictor in zip(guesses, regression.predictors[1:], strict=False):
@@ -60,7 +70,7 @@ def first_start(target: Target) -> Array:
                 point = _with_value(predictor, guess, point, box)
         if not guesses and len(regression.predictors) > family.locations:
             point = minimize(target.objective, point, box, limit, tolerance=1e-3).point
-        return min(start, point, key=target.objective.value)
+    return point
 
 
 def _with_value(predictor: Differentiable, value: float, point: Array, box: Box) -> Array:

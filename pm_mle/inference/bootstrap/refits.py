@@ -1,7 +1,7 @@
-"""Fits bootstrap replicates: many at once where the model is linear, else one by one."""
+"""Fits bootstrap replicates: many at once where the model is a regression, else one by one."""
 
-from dataclasses import replace
-from itertools import combinations_with_replacement
+from dataclasses import dataclass, replace
+from itertools import batched
 
 import numpy as np
 
@@ -9,12 +9,12 @@ from pm_mle.core.arrays import Array, single_threaded_blas
 from pm_mle.core.errors import Error
 from pm_mle.core.findings import Kind
 from pm_mle.estimation.estimate import estimate
-from pm_mle.estimation.scale import with_factor
-from pm_mle.estimation.separation.limit import least_slope
+from pm_mle.estimation.scale import with_factors
+from pm_mle.estimation.separation.limit import uncertain_rows
 from pm_mle.estimation.target import retarget
-from pm_mle.families.terms import Terms, shifted
 from pm_mle.inference.bootstrap.resampling import Resampler
-from pm_mle.likelihoods.predictors import Linear
+from pm_mle.likelihoods.batch import Regressions
+from pm_mle.solver import Box, Solutions, minimize_many
 
 OK = "ok"
 # The natural values of some replicates (rows), and each one's status.
@@ -22,41 +22,45 @@ type Refits = tuple[Array, list[str]]
 
 _BATCH_CELLS = 16_000
 _MAX_BATCH = 64
-_MAX_PAIR_CELLS = 20_000_000
-_NEWTON_STEPS = 16
-# Newton's method squares this distance, in standard errors, in the step that follows it.
-_NEAR = 1e-4
+# The most rows of all the replicates that are solved together, and the most cells of their slopes.
+_SOLVED_ROWS, _MAX_CELLS = 500_000, 20_000_000
+_ITERATIONS = 40
+# The squared distance, in standard errors, at which a last step is taken. Newton's method squares
+# it, and Gauss-Newton's only makes it smaller.
+_LINEAR_TOLERANCE, _CURVED_TOLERANCE = 1e-8, 1e-11
+# A replicate that has less than this share of the fit's information in some direction goes alone.
+_LEAST_INFORMATION = 1e-3
 
 
 def batch_size(resampler: Resampler) -> int:
     """How many replicates share a seed. It depends on the data alone, not on the workers."""
-    return int(
-        np.clip(
-            _BATCH_CELLS // resampler.size,
-            1,
-            _MAX_BATCH if _batchable(resampler) else 8,
-        )
-    )
+    most = _MAX_BATCH if _Together.of(resampler) else 8
+    return int(np.clip(_BATCH_CELLS // resampler.size, 1, most))
+
+
+def batches_per_task(resampler: Resampler) -> int:
+    """How many batches are worth solving at once."""
+    if _Together.of(resampler) is None:
+        return 1
+    rows = min(_SOLVED_ROWS, _MAX_CELLS // len(resampler.estimate.point) ** 2 * resampler.size)
+    return max(rows // (resampler.size * batch_size(resampler)), 1)
 
 
 def refit(resampler: Resampler, batches: list[tuple[int, np.random.SeedSequence]]) -> Refits:
     """Draw and fit some batches of replicates."""
-    rows, statuses = [], []
-    together = _Together(resampler) if _batchable(resampler) else None
-    with np.errstate(all="ignore"), single_threaded_blas():
-        for count, seed in batches:
-            replicates = resampler.draw(count, np.random.default_rng(seed))
-            values, solved = (
-                together.fit(replicates)
-                if together
-                else (
-                    np.empty((count, len(resampler.estimate.values))),
-                    np.zeros(count, dtype=bool),
-                )
+    rows, statuses, together = [], [], _Together.of(resampler)
+    with np.errstate(all="ignore"):
+        for some in batched(batches, batches_per_task(resampler)):
+            replicates = np.vstack(
+                [resampler.draw(count, np.random.default_rng(seed)) for count, seed in some]
             )
-            found = [OK] * count
-            for index in np.flatnonzero(~solved):
-                values[index], found[index] = _alone(resampler, replicates[index])
+            values = np.empty((len(replicates), len(resampler.estimate.values)))
+            found, solved = [OK] * len(replicates), np.zeros(len(replicates), dtype=bool)
+            with single_threaded_blas():
+                if together:
+                    values, solved = together.fit(replicates)
+                for index in np.flatnonzero(~solved):
+                    values[index], found[index] = _alone(resampler, replicates[index])
             rows.append(values)
             statuses += found
     return np.vstack(rows), statuses
@@ -86,109 +90,68 @@ def _alone(resampler: Resampler, replicate: Array) -> tuple[Array, str]:
     return values, OK if trouble is None else str(trouble)
 
 
-def _batchable(resampler: Resampler) -> bool:
-    fitted = resampler.estimate
-    regression, information = fitted.target.regression, fitted.information
-    if (
-        regression is None
-        or information is None
-        or not (regression.affine and fitted.optimum.regular)
-    ):
-        return False
-    family, local = regression.family, fitted.optimum.solution.local
-    # The batch knows no edge and no corner, and takes a scoring family's curvature for exact.
-    plain = (
-        np.isinf(family.domain).all()
-        and not local.cornered
-        and (regression.convex or not family.scoring)
-    )
-    by_row = sum(isinstance(p, Linear) and len(p.columns) > 0 for p in regression.predictors)
-    small = resampler.size * (by_row * regression.size) ** 2 <= _MAX_PAIR_CELLS
-    return bool(small and plain and not information.bound.any() and information.whitening.size)
-
-
+@dataclass(frozen=True)
 class _Together:
-    """Newton's method on a batch of linear replicates, in the fit's own whitened coordinates.
+    """Solves replicates as a batch. One whose maximum is not plainly regular is left unsolved."""
 
-    It only proposes. A replicate whose maximum it cannot prove finite is fitted alone.
-    """
+    resampler: Resampler
+    batch: Regressions
+    # For linear predictors, the batch's coordinates are amounts of these directions from the fit,
+    # along which its curvature is one. That keeps the digits of an ill-conditioned design.
+    basis: Array | None
 
-    def __init__(self, resampler: Resampler) -> None:
-        self._resampler, fitted = resampler, resampler.estimate
-        assert fitted.information is not None
-        assert fitted.target.regression is not None
-        regression = resampler.unweighted(fitted.target.regression)
-        self._family, self._whitening = regression.family, fitted.information.whitening
-        self._values = regression.values(fitted.point)
-        # Each predictor's change in each row, or in all, along each direction.
-        self._designs = designs = regression.changes(fitted.point, self._whitening)
-        self._upper = first, second = np.triu_indices(self._whitening.shape[1])
-        # With these products, one matrix product gives a whole batch of Hessians.
-        self._pairs = {}
-        for j, m in combinations_with_replacement(designs, 2):
-            pairs = designs[j][:, first] * designs[m][:, second]
-            self._pairs[j, m] = (
-                pairs if j == m else pairs + designs[m][:, first] * designs[j][:, second]
-            )
-
-    def _hessians(self, terms: Terms, counts: Array) -> Array:
-        upper = sum(_summed(terms.curvature(*pair), counts, v) for pair, v in self._pairs.items())
-        hessians = np.empty((len(counts), *[self._whitening.shape[1]] * 2))
-        hessians[:, *self._upper] = hessians[:, *self._upper[::-1]] = np.nan_to_num(upper)
-        return hessians
+    @classmethod
+    def of(cls, resampler: Resampler) -> "_Together | None":
+        fitted = resampler.estimate
+        regression, information = fitted.target.regression, fitted.information
+        if regression is None or information is None or not fitted.optimum.regular:
+            return None
+        # The batch knows no edge and no corner.
+        edged = np.isfinite(regression.family.domain).any() or information.bound.any()
+        whitening, regression = information.whitening, resampler.unweighted(regression)
+        cells = resampler.size * whitening.shape[1] * len(regression.predictors)
+        if edged or fitted.optimum.solution.local.cornered or not 0 < cells <= _MAX_CELLS / 20:
+            return None
+        basis = whitening if regression.affine else None
+        if basis is not None:
+            regression = regression.along(fitted.point, basis)
+        batch = Regressions.of(regression, 1)
+        return batch and cls(resampler, batch, basis)
 
     def fit(self, replicates: Array) -> tuple[Array, Array]:
         """The natural values, and which replicates they hold for."""
-        fitted, family = self._resampler.estimate, self._family
-        counts = replicates.astype(float, copy=False)
-        if self._resampler.kind == "parametric":
-            family, counts = (
-                replace(family, response=replicates),
-                np.broadcast_to(1.0, replicates.shape),
-            )
-        shifts, steps = np.zeros((2, len(replicates), self._whitening.shape[1]))
-        identity, lowest = np.eye(shifts.shape[1]), np.full(len(replicates), np.inf)
-        for iteration in range(_NEWTON_STEPS):
-            # Every replicate starts from the same predictors, which one row can stand for.
-            changes = {j: shifts @ design.T for j, design in self._designs.items() if iteration}
-            terms = family.terms(shifted([v[None] for v in self._values], changes))
-            losses = _summed(terms.losses, counts, np.ones((1, 1)))[:, 0]
-            hessians = self._hessians(terms, counts)
-            gradients = sum(_summed(terms.slopes[j], counts, v) for j, v in self._designs.items())
-            # A little damping keeps a singular or diverged replicate from stopping the rest.
-            damping = 1e-12 * (1 + np.abs(np.einsum("ijj->i", hessians)))[:, None, None] * identity
-            newton = np.linalg.solve(hessians + damping, np.nan_to_num(gradients)[..., None])[
-                ..., 0
-            ]
-            distances = np.einsum("ij,ij->i", newton, gradients) / fitted.dispersion
-            # A step that made matters worse is halved, and one that leads uphill is turned.
-            worse = ~(losses <= lowest + _NEAR * fitted.dispersion)
-            steps = np.where(worse[:, None], steps / 2, newton * np.sign(distances)[:, None])
-            shifts += np.where(worse[:, None], steps, -steps)
-            lowest, distances = (
-                np.where(worse, lowest, losses),
-                np.where(worse, np.inf, np.abs(distances)),
-            )
-            if iteration and (distances < _NEAR**2).all():
-                break
-        if not family.least_squares and family.locations:
-            # If the rows that are far from certain determine every direction, none separates.
-            slopes, least = np.abs(family.form_slopes(terms)), least_slope(distances)[:, None]
-            sides = family.sides().reshape(len(slopes), -1, slopes.shape[-1])
-            if (doubtful := ((slopes <= least) & (sides != 0)).any(axis=0)).any():
-                hessians = self._hessians(terms, counts * ~doubtful)
-        points, box = fitted.point + shifts @ self._whitening.T, fitted.problem.coordinates.box
-        solved = (distances < _NEAR**2) & (np.linalg.eigvalsh(hessians)[:, 0] > 1e-3)
-        solved &= (box.clip(points) == points).all(axis=1)
+        fitted, basis, count = self.resampler.estimate, self.basis, len(replicates)
+        changed = "response" if self.resampler.kind == "parametric" else "weights"
+        family = replace(self.batch.family, **{changed: replicates.astype(float, copy=False)})
+        batch, box = replace(self.batch, family=family, members=count), fitted.target.box
+        if basis is None:
+            starts = np.tile(fitted.point, (count, 1))
+            found = minimize_many(batch, starts, box, _ITERATIONS, tolerance=_CURVED_TOLERANCE)
+        else:
+            starts, free = np.zeros((count, batch.size)), Box(*np.array([[-np.inf], [np.inf]]))
+            exact = fitted.target.objective.convex or not family.scoring
+            tolerance = _LINEAR_TOLERANCE if exact else _CURVED_TOLERANCE
+            found = minimize_many(batch, starts, free, _ITERATIONS, tolerance=tolerance)
+        points = found.points if basis is None else fitted.point + found.points @ basis.T
+        solved = found.converged & self._determined(batch, found)
+        solved &= (box.inside(points) | ~box.movable).all(axis=1)
         if (scale := fitted.target.one_scale) is not None:
-            variances = 2 * losses / (counts.sum(axis=1) - shifts.shape[1])
+            variances = 2 * found.local.values / (batch.counts - fitted.target.width)
             solved &= variances > 1e-12 * fitted.dispersion
-            for index in np.flatnonzero(solved):
-                points[index] = with_factor(scale, box, points[index], np.sqrt(variances[index]))
-        return np.array([fitted.problem.coordinates.natural(point) for point in points]), solved
+            box = fitted.problem.coordinates.box
+            points[solved] = with_factors(scale, box, points[solved], np.sqrt(variances[solved]))
+        return fitted.problem.coordinates.naturals_at(points), solved
 
+    def _determined(self, batch: Regressions, found: Solutions) -> Array:
+        """Whether the rows that are far from certain determine every direction.
 
-def _summed(values: Array, counts: Array, design: Array) -> Array:
-    """For each replicate, the sum of a value times the design, which may be one row for all."""
-    values = np.broadcast_to(values, counts.shape) if 0 in counts.strides else values * counts
-    return np.asarray(values @ design if len(design) > 1 else values.sum(axis=1)[:, None] * design)
+        If they do, nothing is separated or on a plateau.
+        """
+        information, curvatures = self.resampler.estimate.information, found.local.curvatures
+        assert information is not None
+        if (rest := uncertain_rows(batch, found.points, _LINEAR_TOLERANCE)) is not None:
+            curvatures = rest.expand(found.points).curvatures
+        if self.basis is None:
+            curvatures = information.whitening.T @ curvatures @ information.whitening
+        lowest = np.linalg.eigvalsh(np.nan_to_num(curvatures, posinf=0, neginf=0))[:, 0]
+        return np.asarray(lowest > _LEAST_INFORMATION)

@@ -21,7 +21,7 @@ from pm_mle.core.text import printable, untypeset
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.approximation import replicated
 from pm_mle.inference.bootstrap.censoring import may_hide_censoring, require_own_limits
-from pm_mle.inference.bootstrap.refits import OK, batch_size, refit
+from pm_mle.inference.bootstrap.refits import OK, batch_size, batches_per_task, refit
 from pm_mle.inference.bootstrap.resampling import (
     Resampler,
     can_repeat,
@@ -295,7 +295,7 @@ def bootstrap(
     size = batch_size(resampler)
     counts = [min(size, draws - first) for first in range(0, draws, size)]
     batches = list(zip(counts, np.random.SeedSequence(random_seed).spawn(len(counts)), strict=True))
-    per_task = max(-(-len(batches) // _MAX_TASKS), size // 8)
+    per_task = max(-(-len(batches) // _MAX_TASKS), batches_per_task(resampler))
     tasks = [batches[first : first + per_task] for first in range(0, len(batches), per_task)]
     results = run_tasks(refit, resampler, tasks, executor, "Bootstrap", progressbar=progressbar)
     values = pd.DataFrame(

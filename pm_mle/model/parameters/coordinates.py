@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 from pytensor.graph.basic import Variable
 
+from pm_mle.autodiff.batches import at_points
 from pm_mle.autodiff.expressions import distribution_name, like, placeholder, substitute
 from pm_mle.autodiff.functions import Function, Inputs
 from pm_mle.autodiff.program import Data, evaluate
@@ -59,6 +60,15 @@ class Coordinates:
             return self.function(point)
         values = self.fixed.copy()
         values[self.positions] = point
+        return values
+
+    def naturals_at(self, points: Array) -> Array:
+        """The natural values at each of some points (rows)."""
+        if not self.direct:
+            parts = at_points(self.function, points)
+            return np.hstack([part.reshape(len(points), -1) for part in parts])
+        values = np.tile(self.fixed, (len(points), 1))
+        values[:, self.positions] = points
         return values
 
     def carry(self, point: Array, directions: Array) -> Array:

@@ -1,0 +1,175 @@
+"""A function and its derivatives at a batch of points, each of which may have rows of its own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+
+from pm_mle.autodiff.analysis.rowwise import axis_after
+from pm_mle.autodiff.analysis.structure import linear_inputs
+from pm_mle.autodiff.batches import apply_many, has_loops
+from pm_mle.autodiff.functions import Function
+from pm_mle.autodiff.kernels import broadcast, is_dot
+from pm_mle.autodiff.program import Program, Step
+from pm_mle.autodiff.tangents import Differentiator, Operands, Rule, Tangents
+from pm_mle.core.arrays import Array
+
+
+def is_batchable(function: Function) -> bool:
+    """Whether each step has a derivative that takes a batch axis."""
+    program = function.program
+
+    def known(step: Step) -> bool:
+        op, count = step.node.op, linear_inputs(step.node)
+        linear = count and program.varying.isdisjoint(step.inputs[count:])
+        plain = isinstance(op, Elemwise | DimShuffle | CheckAndRaise) or is_dot(op)
+        return len(step.outputs) == 1 and bool(plain or linear)
+
+    unusual = program.elastic or function.inputs.extras or has_loops(program)
+    return not unusual and all(map(known, program.steps))
+
+
+def row_axes(function: Function) -> dict[int, int] | None:
+    """The axis of the rows in each slot that has one; None if some step mixes the rows."""
+    program, (shape,) = function.program, function.shapes
+    if len(shape) != 1:
+        return None
+    (rows,), shapes = shape, program.shapes
+    axes = {s: shapes[s].index(rows) for s in program.needed - program.varying if rows in shapes[s]}
+    for step in program.steps:
+        if not axes.keys().isdisjoint(step.inputs):
+            if (axis := axis_after(step.node, [*map(axes.get, step.inputs)])) is None or axis < 0:
+                return None
+            axes.update(dict.fromkeys(step.outputs, axis))
+    counts = ((shapes[slot].count(rows), slot in axes) for slot in program.needed)
+    return axes if all(count == known for count, known in counts) else None
+
+
+class _Differentiator(Differentiator):
+    """Each group is one coordinate, so its tangents need only the batch's own leading axis."""
+
+    def __init__(self, program: Program, batched: set[int]) -> None:
+        super().__init__(program)
+        self._batched = batched
+
+    def _rule(self, step: Step, values: list[Any], absorbing: bool) -> Rule:
+        if isinstance(step.node.op, Elemwise):
+            return super()._rule(step, values, absorbing)
+        operands, count = [values[slot] for slot in step.inputs], linear_inputs(step.node)
+        batched = [slot in self._batched for slot in step.inputs]
+        shapes = [np.shape(v)[many:] for v, many in zip(operands, batched, strict=True)]
+
+        def along(tangents: Operands, places: Sequence[int]) -> Array:
+            given, flags = list(operands), list(batched)
+            for place in places:
+                flags[place], tangent = True, tangents[place]
+                given[place] = np.zeros(1) if tangent is None else tangent
+            members = max(len(v) for v, many in zip(given, flags, strict=True) if many)
+            for place in places:
+                given[place] = broadcast(given[place], (members, *shapes[place]))
+            return np.asarray(apply_many(step, given, flags, members))
+
+        def rule(tangents: Operands) -> Array | None:
+            if not count:
+                return sum(along(tangents, [k]) for k in (0, 1) if tangents[k] is not None)  # type: ignore[return-value]
+            found = along(tangents, range(count))
+            return found if len(found) > 1 or found.any() else None
+
+        return rule
+
+
+@dataclass(frozen=True, eq=False)
+class Batched:
+    """Implements `pm_mle.likelihoods.predictors.Many`."""
+
+    function: Function
+    # The program's constants, of which those in ``own`` have a leading axis over members.
+    constants: list[Any]
+    own: frozenset[int]
+    length: int
+    differentiator: Differentiator
+
+    @classmethod
+    def of(cls, function: Function, rows: Array | None = None) -> "Batched | None":
+        """``rows`` has some rows for each member, or for all of them if it has one row itself."""
+        program = function.program
+        if not is_batchable(function):
+            return None
+        whole = _Differentiator(program, program.varying)
+        found = cls(function, program.constants, frozenset(), np.prod(function.shapes[0]), whole)
+        if rows is None:
+            return found
+        axes = row_axes(function)
+        return None if axes is None else found.on_rows(rows, axes)
+
+    def on_rows(self, rows: Array, axes: dict[int, int]) -> "Batched":
+        """Of a batch that has all the rows, one that has some. ``axes`` are its `row_axes`."""
+        program, constants = self.function.program, list(self.constants)
+        slots = axes.keys() - program.varying
+        for slot in slots:
+            taken = np.moveaxis(constants[slot].take(rows, axes[slot]), axes[slot], 0)
+            constants[slot] = taken if len(rows) > 1 else taken[0]
+        own = frozenset(slots if len(rows) > 1 else ())
+        differentiator = _Differentiator(program, program.varying | own)
+        return Batched(self.function, constants, own, rows.shape[1], differentiator)
+
+    @property
+    def columns(self) -> Array:
+        return self.function.columns
+
+    def select(self, members: Array | slice) -> "Batched":
+        constants = [v[members] if s in self.own else v for s, v in enumerate(self.constants)]
+        return replace(self, constants=constants) if self.own else self
+
+    def run(
+        self, points: Array, before: list[Any] | None = None, changed: Array | None = None
+    ) -> list[Any]:
+        """Every slot's values. After a run ``before``, only some coordinates may have changed."""
+        inputs, program, count = self.function.inputs, self.function.program, len(points)
+        values, stale = list(before or self.constants), set[int]()
+        for slot, (span, shape) in enumerate(zip(inputs.spans, inputs.shapes, strict=True)):
+            if changed is None or changed[span].any():
+                values[slot] = points[:, span].reshape(count, *shape)
+                stale.add(slot)
+        for step in program.steps:
+            if before is None or not stale.isdisjoint(step.inputs):
+                batched = [slot in program.varying or slot in self.own for slot in step.inputs]
+                operands = [values[slot] for slot in step.inputs]
+                values[step.outputs[0]] = apply_many(step, operands, batched, count)
+                stale.add(step.outputs[0])
+        return values
+
+    def _flat(self, values: Array) -> Array:
+        """By member and row, with the axes of a response that is a matrix laid end to end."""
+        if len(shape := self.function.shapes[0]) > 1:
+            values = broadcast(values, (len(values), *shape))
+        return values.reshape(len(values), -1)
+
+    def output(self, values: list[Any]) -> Array:
+        return self._flat(values[self.function.program.outputs[0]])
+
+    def slopes(self, values: list[Any], coordinates: Array) -> Array:
+        """The output's derivatives in some coordinates, by member, coordinate and row."""
+        inputs, seeds = self.function.inputs, dict[int, Tangents]()
+        for slot, (span, shape) in enumerate(zip(inputs.spans, inputs.shapes, strict=True)):
+            for index in coordinates[(coordinates >= span.start) & (coordinates < span.stop)]:
+                unit = np.arange(span.start, span.stop) == index
+                seeds.setdefault(slot, {})[index] = unit.astype(float).reshape(1, *shape)
+        output = self.output(values)
+        found = np.empty((len(output), len(coordinates), self.length))
+        for absorbing in (False, True):
+            (tangents,) = self.differentiator.push(values, seeds, absorbing)
+            for place, index in enumerate(coordinates):
+                found[:, place] = self._flat(tangents[index]) if index in tangents else 0
+            # As in `Function.jacobian`. A member whose value is undefined has no slope to mend.
+            lost = np.isnan(found.sum(axis=(1, 2)))
+            if not (lost.any() and np.isfinite(output[lost].sum(axis=1)).any()):
+                break
+        return found
+
+    def at(self, points: Array) -> tuple[Array, Array]:
+        values = self.run(points)
+        return self.output(values), self.slopes(values, self.columns)

@@ -1,0 +1,203 @@
+"""A nonlinear f as a least-squares problem, on one set of rows or on many."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pytensor.scalar as ps
+
+from pm_mle.autodiff.analysis.curves import Anatomy
+from pm_mle.autodiff.batched import Batched, row_axes
+from pm_mle.autodiff.functions import Function
+from pm_mle.autodiff.kernels import scalar_op
+from pm_mle.core.arrays import Array
+from pm_mle.estimation.target import Target
+from pm_mle.families.terms import Order
+from pm_mle.likelihoods.predictors import Selection
+from pm_mle.likelihoods.projected import Projected
+from pm_mle.model.observations import Observations
+from pm_mle.solver import Box
+
+# With more coordinates than this it is no curve but a network, or a model with many levels.
+_MAX_WIDTH = 80
+# Of a long table, so many rows are drawn at random. Evenly spaced ones could alias a wave.
+_MAX_ROWS = 8_000
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """The problem of bringing f near some values.
+
+    For Gaussian rows those are the responses. For another family they are the responses on the
+    scale of f, so that the problem only proposes starts.
+    """
+
+    function: Function
+    anatomy: Anatomy
+    start: Array
+    box: Box
+    # Whether its sum of squares is the fit's own objective.
+    is_objective: bool
+    # By data set and row: the place in the table, the value, and the root of its weight. Data sets
+    # are made equally long by repeating rows, with a weight of zero. None is all rows, or ones.
+    rows: Array | None
+    wanted: Array
+    roots: Array | None
+
+    @classmethod
+    def of(cls, target: Target, *, whole: bool = False) -> "Curve | None":
+        """A target's curve, if it has one. Unless ``whole``, it has a long table only in part."""
+        problem = target.problem
+        observations, regression = problem.observations, problem.observations.regression
+        if (
+            problem.partitioning
+            or regression is None
+            or regression.affine
+            or regression.has_linear_f
+        ):
+            return None
+        # A refit to some of the rows has the functions of them all.
+        if any(isinstance(predictor, Selection) for predictor in regression.predictors):
+            return None
+        if target.width > _MAX_WIDTH or (working := _working(observations, target.start)) is None:
+            return None
+        function, wanted, weights = working
+        anatomy = Anatomy(function, target.box.movable)
+        if not anatomy.nonlinear or not anatomy.data:
+            return None
+        own = target.regression is not None and target.regression.least_squares
+        roots = None if weights is None else np.sqrt(weights)[None]
+        found = cls(function, anatomy, target.start, target.box, own, None, wanted[None], roots)
+        return found if whole else found.shortened(_MAX_ROWS)
+
+    def shortened(self, most: int) -> "Curve":
+        """Data sets of at most so many rows, if the rows can be worked out apart."""
+        if self.length <= most or not self.is_separable:
+            return self
+        some = np.sort(np.random.default_rng(0).choice(self.length, most, replace=False))
+        roots = None if self.roots is None else self.roots[:, some]
+        rows = some[None] if self.rows is None else self.rows[:, some]
+        return replace(self, rows=rows, wanted=self.wanted[:, some], roots=roots)
+
+    def on_sets(self, rows: Array, counted: Array | None) -> "Curve":
+        """Of the whole table's curve, that of some data sets. ``counted`` marks their own rows."""
+        roots = None if self.roots is None else self.roots[0, rows]
+        if counted is not None:
+            roots = 1.0 * counted if roots is None else roots * counted
+        return replace(self, rows=rows, wanted=self.wanted[0, rows], roots=roots)
+
+    def select(self, sets: Array | slice) -> "Curve":
+        rows, roots = (None if each is None else each[sets] for each in (self.rows, self.roots))
+        return replace(self, rows=rows, wanted=self.wanted[sets], roots=roots)
+
+    @property
+    def sets(self) -> int:
+        return len(self.wanted)
+
+    @property
+    def length(self) -> int:
+        return int(self.wanted.shape[1])
+
+    @cached_property
+    def counts(self) -> Array:
+        """How many rows of each data set count."""
+        return (
+            np.full(self.sets, self.length) if self.roots is None else (self.roots > 0).sum(axis=1)
+        )
+
+    @cached_property
+    def linear(self) -> Array:
+        return np.isin(np.arange(len(self.start)), list(self.anatomy.linear))
+
+    @cached_property
+    def nonlinear(self) -> Array:
+        return np.isin(np.arange(len(self.start)), list(self.anatomy.nonlinear))
+
+    @cached_property
+    def whole(self) -> Batched | None:
+        return Batched.of(self.function)
+
+    @cached_property
+    def axes(self) -> dict[int, int] | None:
+        return row_axes(self.function)
+
+    @property
+    def is_separable(self) -> bool:
+        return self.whole is not None and self.axes is not None
+
+    @property
+    def is_searchable(self) -> bool:
+        """Whether its parameters have roles, and many candidates can be tried at once."""
+        return (
+            self.whole is not None and self.anatomy.is_plain and len(self.function.shapes[0]) == 1
+        )
+
+    @property
+    def is_unstarted(self) -> bool:
+        """Whether the start is all zeros and ones, as a default is, and so says nothing."""
+        return bool(np.isin(self.start[self.nonlinear | self.linear], (0, 1)).all())
+
+    def batched(self, sets: Array) -> Batched:
+        """The function for a batch whose members belong to these data sets."""
+        assert self.whole is not None
+        if self.rows is None or self.axes is None:
+            return self.whole
+        return self.whole.on_rows(self.rows if self.sets == 1 else self.rows[sets], self.axes)
+
+    @cached_property
+    def for_each(self) -> Batched:
+        """The function for a batch with one member for each data set."""
+        return self.batched(np.arange(self.sets))
+
+    def projected(self, sets: Array, box: Box | None = None) -> Projected:
+        own, box = slice(None) if self.sets == 1 else sets, box or self.box
+        roots = None if self.roots is None else self.roots[own]
+        box = Box(np.atleast_2d(box.lower), np.atleast_2d(box.upper))
+        masks = self.linear, self.nonlinear
+        return Projected(self.batched(sets), self.wanted[own], roots, *masks, box, len(sets))
+
+    def gains(self, worse: Array, better: Array) -> Array:
+        """The gain in log-likelihood from one sum of squares to another, if σ is unknown.
+
+        Their first axis is that of the data sets.
+        """
+        shape = (-1, *[1] * (np.ndim(worse - better) - 1))
+        floor = 1e-26 * np.square(self.wanted * (1 if self.roots is None else self.roots)).sum(
+            axis=1
+        )
+        floor = floor.reshape(shape) + 1e-300
+        return np.asarray(
+            self.counts.reshape(shape) / 2 * np.log((worse + floor) / (better + floor))
+        )
+
+
+def _working(
+    observations: Observations, start: Array
+) -> tuple[Function, Array, Array | None] | None:
+    """The function of f, the values that it should be near, and their weights."""
+    if (squares := observations.squares) is not None:
+        family, weights = squares.family, squares.weights
+        sizes = family.sizes if family.sizes is not None and family.sizes.strides[0] else None
+        weights = sizes if weights is None else weights if sizes is None else sizes * weights
+        return observations.functions[0], family.response, weights
+    if (family := observations.family) is None:
+        # A distribution with no family of its own most often has the response's location first.
+        assert observations.regression is not None
+        curved = (f for f in observations.functions if len(f.columns) and not f.is_affine)
+        rows = observations.regression.family
+        return next(((function, rows.response, rows.weights) for function in curved), None)
+    if family.has_levels or (wanted := family.starting_predictor()) is None:
+        return None
+    function, *others = observations.predictors
+    (output,), weights = function.outputs, family.weights
+    if not family.scoring and family.log_concave and not family.is_censored:
+        # A count of 3 says less of its log than a count of 300 does.
+        rest = [other(start) for other in others]
+        curvatures = np.abs(family.terms([wanted, *rest], Order.OBSERVED).curvature(0, 0))
+        weights = curvatures * np.ones(len(wanted)) if np.isfinite(curvatures).all() else weights
+    if output.owner and isinstance(scalar_op(output.owner.op), ps.Log):
+        # The model gives the mean itself, whose linear coordinates its log would hide.
+        function = Function(function.inputs, output.owner.inputs, function.data, function.shapes)
+        wanted = np.exp(wanted)
+        weights = (1 if weights is None else weights) / wanted**2
+    return function, wanted, weights

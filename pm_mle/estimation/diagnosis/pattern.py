@@ -1,0 +1,46 @@
+"""The finding that a curve leaves a strong pattern in its residuals."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from pm_mle.core.findings import Finding, Kind
+from pm_mle.estimation.curves.curve import Curve
+from pm_mle.estimation.curves.doubts import strong_patterns, weighted_residuals
+from pm_mle.estimation.estimate import Estimate
+
+
+def pattern(estimate: Estimate) -> Iterator[Finding]:
+    """It stands beside a sandwich too, since that allows for scatter and not for a wrong f."""
+    observations = estimate.problem.observations
+    family = observations.family
+    if not estimate.optimum.regular or family is None or family.is_censored:
+        return
+    if estimate.information is None or estimate.information.bound.any():
+        # The bound may be what keeps f from the data, and it has its own finding.
+        return
+    if (curve := Curve.of(estimate.target)) is None or not curve.anatomy.is_plain:
+        return
+    if not curve.is_objective:
+        # Pearson's residuals, since the curve's own only stand in for the family's.
+        rows = slice(None) if curve.rows is None else curve.rows[0]
+        predictors = [function(estimate.point)[rows] for function in observations.predictors]
+        excess, variance = family.take(rows).excess(predictors)
+        weights = 1 if family.weights is None else family.weights[rows]
+        roots = np.sqrt(weights / np.where(np.isfinite(variance), variance, 1))[None]
+        curve, residuals = (
+            replace(curve, wanted=family.response[None, rows], roots=roots),
+            excess * roots,
+        )
+    else:
+        residuals = weighted_residuals(curve, estimate.point[None])
+    if (correlation := strong_patterns(curve, residuals)[0]) > 0:
+        yield Finding(
+            Kind.LACK_OF_FIT,
+            estimate.problem.parameters.named(estimate.has_error),
+            f"The residuals follow a pattern: neighbouring ones have a correlation of "
+            f"{correlation:.2f}. Either f misses a feature of the data, or the errors are not "
+            "independent, and in both cases the standard errors are too small. Look at "
+            "plot_fit, and add what f lacks. If its form is right, try other initvals= or starts=.",
+        )

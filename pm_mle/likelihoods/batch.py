@@ -1,0 +1,148 @@
+"""A regression with a batch axis: each member has its own responses, weights or rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from pm_mle.core.arrays import EPS, Array, in_threads
+from pm_mle.families.base import Family
+from pm_mle.families.terms import Order, Terms
+from pm_mle.likelihoods.predictors import Many, many
+from pm_mle.likelihoods.regression import Regression
+from pm_mle.solver import Expansions
+
+# Members are taken in blocks of about this many rows in all, which stay in the cache.
+BLOCK_ROWS = 24_000
+_MAX_PAIR_CELLS = 20_000_000
+
+
+def member_blocks(members: int, rows: int) -> list[slice]:
+    size = -(-members // max(round(members * rows / BLOCK_ROWS), 1))
+    return [slice(first, first + size) for first in range(0, members, size)]
+
+
+def joined(parts: Sequence[Expansions]) -> Expansions:
+    return (
+        parts[0] if len(parts) == 1 else Expansions(*map(np.concatenate, zip(*parts, strict=True)))
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Regressions:
+    """Implements `pm_mle.solver.Batch`. The curvature leaves out that of the predictors."""
+
+    # Its arrays have a row for each member, unless they are the same for all.
+    family: Family
+    predictors: Sequence[Many]
+    members: int
+    size: int
+    # Whether each value is half a sum of squares.
+    least_squares: bool
+    # For designs that all members share, the products of each pair of their columns.
+    pairs: dict[tuple[int, int], Array] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, regression: Regression, members: int, rows: Array | None = None
+    ) -> "Regressions | None":
+        """A regression for each member, on its own ``rows``; None if it has no such form."""
+        predictors = [many(predictor, rows) for predictor in regression.predictors]
+        if not all(predictors):
+            return None
+        family = regression.family if rows is None else regression.family.take(rows)
+        known = [predictor for predictor in predictors if predictor]
+        return cls(family, known, members, regression.size, regression.least_squares)
+
+    @property
+    def terms(self) -> int:
+        return int(self.family.response.shape[-1])
+
+    def select(self, members: Array | slice) -> "Regressions":
+        return replace(
+            self,
+            family=self.family.select(members),
+            predictors=[predictor.select(members) for predictor in self.predictors],
+            members=len(np.arange(self.members)[members]),
+        )
+
+    @cached_property
+    def _blocks(self) -> list[tuple[slice, "Regressions"]]:
+        blocks = member_blocks(self.members, self.terms)
+        return [(block, self.select(block) if len(blocks) > 1 else self) for block in blocks]
+
+    @cached_property
+    def counts(self) -> Array | int:
+        """Each member's rows, each as often as it counts."""
+        return self.terms if self.family.weights is None else self.family.weights.sum(axis=-1)
+
+    @cached_property
+    def _least_unit(self) -> Array:
+        return np.asarray(EPS**2 * np.square(self.family.response).sum(axis=-1) + 1e-290)
+
+    def expand(self, points: Array, *, expected: bool = False) -> Expansions:
+        # As in `Regression.quadratic`.
+        scoring = self.family.scoring and (expected or len(self.predictors) > 1)
+        order = Order.EXPECTED if scoring else Order.OBSERVED
+
+        def work(pair: tuple[slice, Regressions]) -> Expansions:
+            return pair[1].summed(*pair[1].row_terms(points[pair[0]], order))
+
+        return joined(in_threads(work, self._blocks))
+
+    def row_terms(self, points: Array, order: Order) -> tuple[Terms, Sequence[Array]]:
+        """The terms by member and row, and each predictor's derivatives."""
+        values, slopes = zip(*(predictor.at(points) for predictor in self.predictors), strict=True)
+        return self.family.terms(values, order), slopes
+
+    def summed(self, terms: Terms, slopes: Sequence[Array]) -> Expansions:
+        shape = self.members, self.terms
+        values = np.broadcast_to(terms.losses, shape).sum(axis=1)
+        gradients = np.zeros((self.members, self.size))
+        curvatures = np.zeros((self.members, self.size, self.size))
+        columns = {j: p.columns for j, p in enumerate(self.predictors) if len(p.columns)}
+        for j, own in columns.items():
+            gradients[:, own] += _summed(np.broadcast_to(terms.slopes[j], shape), slopes[j])
+        for j, m in combinations_with_replacement(columns, 2):
+            if j == m or (j, m) in terms.cross:
+                weights = terms.weights[j] if j == m else terms.cross[j, m]
+                block = self._cross_product(j, m, slopes, weights)
+                curvatures[:, columns[j][:, None], columns[m]] += block
+                if j != m:
+                    curvatures[:, columns[m][:, None], columns[j]] += block.mT
+        units = np.ones(self.members)
+        if self.least_squares:
+            units = np.maximum(2 * values, self._least_unit) / self.counts
+        return Expansions(values, gradients, curvatures, units)
+
+    def _cross_product(
+        self, j: int, m: int, slopes: Sequence[Array], weights: Array | None
+    ) -> Array:
+        """For each member, Σ_i w_i L_iᵀ R_i."""
+        left, right = slopes[j], slopes[m]
+        if weights is None and left.shape[2] == right.shape[2] == self.terms:
+            return np.asarray(left @ right.mT)
+        weights = np.atleast_2d(1.0 if weights is None else weights)
+        weights = np.broadcast_to(weights, (len(weights), self.terms))
+        if right.shape[2] < self.terms:
+            return np.asarray(_summed(weights, left)[:, :, None] * right.mT)
+        if left.shape[2] < self.terms:
+            return np.asarray(left * _summed(weights, right)[:, None, :])
+        shared = len(left) == len(right) == 1 < self.members
+        if not shared or left.size * right.shape[1] > _MAX_PAIR_CELLS:
+            return np.asarray((left * weights[:, None]) @ right.mT)
+        # With these, one matrix product gives the whole batch.
+        if (j, m) not in self.pairs:
+            self.pairs[j, m] = (left[0, :, None] * right[0]).reshape(-1, self.terms).T
+        return np.asarray((weights @ self.pairs[j, m]).reshape(len(weights), left.shape[1], -1))
+
+
+def _summed(values: Array, slopes: Array) -> Array:
+    """For each member, Σ_i v_i J_i."""
+    if slopes.shape[2] < values.shape[1]:
+        return np.asarray(values.sum(axis=1)[:, None] * slopes[:, :, 0])
+    if len(slopes) == 1:
+        return np.asarray(values @ slopes[0].T)
+    return np.asarray(np.vecdot(values[:, None], slopes))

@@ -31,7 +31,12 @@ from pm_mle.inference.covariance.sandwich import single_cluster
 from pm_mle.inference.hypotheses import tests as hypotheses
 from pm_mle.inference.hypotheses.goodness import goodness_of_fit
 from pm_mle.inference.influence.leverage import influence
-from pm_mle.inference.intervals import derived_table, means_profile, parameter_table
+from pm_mle.inference.intervals import (
+    derived_table,
+    means_profile,
+    parameter_table,
+    profile_intervals,
+)
 from pm_mle.inference.prediction import means as prediction
 from pm_mle.inference.prediction.effects import marginal_effects
 from pm_mle.inference.prediction.residuals import residuals
@@ -255,6 +260,8 @@ class Fit:
         pandas.DataFrame
             ``conf_low`` and ``conf_high``. An end that does not exist is ±inf, or the bound.
         """
+        if self._found is not None and means_profile(self._found, method) and not exponentiate:
+            return profile_intervals(self._found, self._select(var_names), ci_prob)
         table = self.summary(var_names, ci_prob=ci_prob, method=method, exponentiate=exponentiate)
         return table[["conf_low", "conf_high"]]
 

@@ -33,8 +33,14 @@ def parameter_table(
     table = wald_table(estimate, ci_prob).iloc[chosen].copy()
     if means_profile(estimate, method):
         assert isinstance(estimate, Estimate)
-        table[_ENDS] = Profiler(estimate).intervals(list(chosen), ci_prob)[0][_ENDS]
+        table[_ENDS] = Profiler(estimate).bounds(list(chosen), ci_prob)
     return table
+
+
+def profile_intervals(estimate: Estimate, chosen: Array, ci_prob: float) -> pd.DataFrame:
+    profiler = Profiler(estimate)
+    labels = [profiler.labels[index] for index in chosen]
+    return pd.DataFrame(profiler.bounds(list(chosen), ci_prob), labels, _ENDS)
 
 
 def derived_table(
@@ -53,8 +59,7 @@ def derived_table(
         with np.errstate(all="ignore"):
             _within_range(table, estimate, quantity, region, nulls, ci_prob, method)
     if by_profile:
-        found, _ = Profiler(estimate, quantity).intervals(range(len(table)), ci_prob)
-        table[_ENDS] = found[_ENDS].to_numpy()
+        table[_ENDS] = Profiler(estimate, quantity).bounds(range(len(table)), ci_prob)
     return table
 
 

@@ -6,6 +6,7 @@ from pm_mle.solver.batch import (
     Solutions,
     left_out,
     minimize_many,
+    newton_steps,
     polish_many,
     whitenings,
 )
@@ -33,6 +34,7 @@ __all__ = [
     "left_out",
     "minimize",
     "minimize_many",
+    "newton_steps",
     "polish_many",
     "refined",
     "round_corners",

@@ -185,6 +185,13 @@ def _steps(
     return -weights * inverse, damping, decrements
 
 
+def newton_steps(curvatures: Array, gradients: Array, free: Array) -> Array:
+    """For each member, -H⁻¹g in the coordinates that are free."""
+    norms = np.sqrt(np.abs(np.einsum("mii->mi", curvatures)))
+    inverse = np.where(free & (norms > 0), 1 / norms, 0)
+    return _steps(curvatures, gradients, inverse, np.full(len(norms), np.inf))[0]
+
+
 def whitenings(curvatures: Array, free: Array) -> tuple[Array, Array]:
     """For each member, W with WᵀHW = I over the free coordinates, and H's least scaled eigenvalue.
 

@@ -14,9 +14,9 @@ from pm_mle.core.arrays import Array
 from pm_mle.estimation.target import Target
 from pm_mle.families.terms import Order
 from pm_mle.likelihoods.predictors import Selection
-from pm_mle.likelihoods.projected import Projected
+from pm_mle.likelihoods.projected import Projected, Solved
 from pm_mle.model.observations import Observations
-from pm_mle.solver import Box
+from pm_mle.solver import Box, minimize_many
 
 # With more coordinates than this it is no curve but a network, or a model with many levels.
 _MAX_WIDTH = 80
@@ -90,6 +90,10 @@ class Curve:
         rows, roots = (None if each is None else each[sets] for each in (self.rows, self.roots))
         return replace(self, rows=rows, wanted=self.wanted[sets], roots=roots)
 
+    def repeated(self, count: int) -> "Curve":
+        """Of one data set, so many copies."""
+        return self.select(np.zeros(count, dtype=int))
+
     @property
     def sets(self) -> int:
         return len(self.wanted)
@@ -155,6 +159,19 @@ class Curve:
         box = Box(np.atleast_2d(box.lower), np.atleast_2d(box.upper))
         masks = self.linear, self.nonlinear
         return Projected(self.batched(sets), self.wanted[own], roots, *masks, box, len(sets))
+
+    def descend(
+        self, starts: Array, box: Box, max_iter: int, tolerance: float
+    ) -> tuple[Solved, Array]:
+        """For one data set, the minima from some starts (rows), and which of them were reached."""
+        batch = self.projected(np.zeros(len(starts), dtype=int), box)
+        ends = minimize_many(batch, starts, box, max_iter, tolerance=tolerance)
+        return batch.solved(ends.points), ends.converged
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it can be searched, and its sum of squares is that of the whole fit."""
+        return self.is_objective and self.is_searchable and self.rows is None
 
     def gains(self, worse: Array, better: Array) -> Array:
         """The gain in log-likelihood from one sum of squares to another, if σ is unknown.

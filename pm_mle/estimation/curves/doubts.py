@@ -37,6 +37,14 @@ def is_poor(curve: Curve, points: Array) -> Array:
     return np.asarray(patterned | ~(_least_gains(curve, points, residuals) > WEAK_GAIN))
 
 
+def is_weak(curve: Curve, point: Array) -> bool:
+    """For one data set, whether a term does so little that it might as well lie elsewhere."""
+    return (
+        not _least_gains(curve, point[None], weighted_residuals(curve, point[None]))[0]
+        > 2 * WEAK_GAIN
+    )
+
+
 def strong_patterns(curve: Curve, residuals: Array) -> Array:
     """By data set, the serial correlation of residuals that lack a fit, and NaN for the others."""
     found = serial_correlations(curve, residuals)

@@ -52,7 +52,7 @@ def _explore(curve: Curve, seeds: Array, seed: int) -> Minima:
     going, idle = np.arange(curve.sets), np.zeros(curve.sets, dtype=int)
     for number in range(_MAX_ROUNDS):
         some, old = curve.select(going), Minima(*(each[going] for each in found))
-        drawn = _drawn(some, old.points if number else None, residuals, rng)
+        drawn = varied(some, old.points if number else None, residuals, rng)
         new = _polished(
             some, _screened(some, drawn, _splits(some, old.points[:, 0], rng) if number else seeds)
         )
@@ -72,7 +72,7 @@ def _explore(curve: Curve, seeds: Array, seed: int) -> Minima:
     return _with_nearest_first(curve, found)
 
 
-def _drawn(curve: Curve, best: Array | None, residuals: Array, rng: np.random.Generator) -> Array:
+def varied(curve: Curve, best: Array | None, residuals: Array, rng: np.random.Generator) -> Array:
     """Candidates that are all new, or most of which keep all but one part of the best fit."""
     anatomy = curve.anatomy
     uses, terms = anatomy.uses, anatomy.terms

@@ -3,22 +3,28 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.linalg
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, listing
 from pm_mle.core.findings import Finding, Kind, warn
 from pm_mle.estimation.attempt import attempt
+from pm_mle.estimation.curves.curve import Curve
+from pm_mle.estimation.curves.doubts import is_weak
+from pm_mle.estimation.curves.region import beyond
 from pm_mle.estimation.estimate import Estimate, complete
 from pm_mle.estimation.target import Target
 from pm_mle.inference.profile.ridge import MAX_SEARCHED_COST, ProfilePoint, Ridge
+from pm_mle.inference.profile.together import ends_together
 from pm_mle.inference.profile.walk import End, Side, Walk
 from pm_mle.inference.quantities import Quantity
 from pm_mle.inference.wald import quantile, require_probability, sigma_points
 from pm_mle.likelihoods.predictors import Differentiable, Selection
-from pm_mle.solver import minimize
+from pm_mle.solver import Box, minimize
 
 # With more parameters than this, none are profiled unasked.
 MAX_PROFILED = 30
@@ -73,8 +79,20 @@ class Profiler:
         self.usable = (
             estimate.information is not None and estimate.optimum.trouble is not Kind.UNBOUNDED
         )
-        self._parameters: Profiler | None = None
         self._walks: dict[tuple[int, float], tuple[End, End]] = {}
+        self._together: dict[float, dict[tuple[Any, int], End]] = {}
+        self._far: dict[float, Array | None] = {}
+
+    @cached_property
+    def _curve(self) -> Curve | None:
+        """The curve, if the objective is its sum of squares."""
+        curve = Curve.of(self.estimate.target)
+        return curve if curve and curve.is_exact else None
+
+    @cached_property
+    def _may_rise_again(self) -> bool:
+        curve, estimate = self._curve, self.estimate
+        return curve is not None and (estimate.target.has_corners or is_weak(curve, estimate.point))
 
     def _only_sigma(self, index: int) -> bool:
         """Whether a value depends on the residual σ alone, whose interval needs no walk."""
@@ -179,10 +197,30 @@ class Profiler:
             concentrated,
             noise,
             alternatives,
+            self._undetermined & (bool(optimum.approach) and bool(self.determined[index])),
+            self._curve if self.own and target.objective is estimate.target.objective else None,
         )
+
+    @cached_property
+    def _undetermined(self) -> Array:
+        return ~self.estimate.determines(np.eye(len(self.estimate.point)))
+
+    def _beside_limit(self, ridge: Ridge) -> Ridge:
+        """The ridge with a runaway held far out, where no solver could settle.
+
+        It holds one coordinate for each flat direction. `Walk.beyond` then lets them go.
+        """
+        information, target = self.estimate.information, ridge.target
+        if information is None or not np.any(ridge.runaways):
+            return ridge
+        pivots = scipy.linalg.qr(information.flat.T, pivoting=True, mode="r")[1]
+        held = np.isin(np.arange(len(ridge.base.point)), pivots[: information.flat.shape[1]])
+        return replace(ridge, target=replace(target, box=target.box.pin(held, ridge.base.point)))
 
     def ends(self, index: int, ci_prob: float) -> tuple[End, End]:
         """The two ends of one value's interval."""
+        if (place := self._parameter_behind(index)) is not None:
+            return self._of_parameters.ends(place, ci_prob)
         low, high = self._walked(index, ci_prob)
         if (
             low.side is Side.NONE
@@ -200,9 +238,15 @@ class Profiler:
         search = (
             not plain or not self.estimate.optimum.regular or bool(self.estimate.optimum.rivals)
         )
+        if (far := self._of_parameters._far_points(ci_prob, search=search)) is not None:
+            # That search has tried other branches at each parameter's ends too.
+            known, search = (
+                [*known, *far],
+                search and not (self.own and self.estimate.optimum.regular),
+            )
         low, high = (
-            Walk(ridge, side, drop).beyond(end, known, search=search)
-            for side, end in ((-1, low), (1, high))
+            Walk(ridge, side, drop).beyond(end, known, search=search, opposite=other)
+            for side, end, other in ((-1, low, high), (1, high, low))
         )
         centre = ridge.base.value if self.determined[index] else low.value
         return (_FAILED, _FAILED) if low.value > centre or high.value < centre else (low, high)
@@ -215,10 +259,44 @@ class Profiler:
         target = self.estimate.target
         if target.width > _MAX_CROSS_CHECKED or target.iteration_cost > MAX_SEARCHED_COST:
             return []
-        if self._parameters is None:
-            self._parameters = self if self.own else Profiler(self.estimate)
-        indices = range(len(self._parameters.labels))
-        return [end for index in indices for end in self._parameters._walked(index, ci_prob)]
+        own = self._of_parameters
+        return [end for index in range(len(own.labels)) for end in own._walked(index, ci_prob)]
+
+    @cached_property
+    def _of_parameters(self) -> "Profiler":
+        return self if self.own else Profiler(self.estimate)
+
+    def _parameter_behind(self, index: int) -> int | None:
+        """For a derived value that is one of the parameters, its place among them."""
+        gradient, coordinates = self.gradients[index], self.estimate.problem.coordinates
+        if self.own or not self.function.is_affine or gradient[gradient != 0].tolist() != [1]:
+            return None
+        place = int(coordinates.positions[gradient.argmax()])
+        return place if place >= 0 and not self.function(0 * coordinates.start)[index] else None
+
+    def _far_points(self, ci_prob: float, *, search: bool) -> Array | None:
+        """For a least-squares curve, points within the threshold that the walks did not reach."""
+        estimate, curve = self.estimate, self._curve
+        if curve is None or not (
+            self._parameter_ends(ci_prob) and estimate.problem.coordinates.direct
+        ):
+            return None
+        if ci_prob not in self._far:
+            if not (search or self._may_rise_again):
+                return None
+            places, drop = estimate.problem.coordinates.positions, threshold(estimate, ci_prob)
+            ends = np.array([[end.value for end in self._walked(k, ci_prob)] for k in places])
+            lowest, count = (
+                estimate.optimum.solution.local.value,
+                estimate.problem.observations.weighted_count,
+            )
+            highest = (
+                lowest * np.exp(2 * drop / count)
+                if estimate.residual
+                else lowest + drop * estimate.dispersion
+            )
+            self._far[ci_prob] = beyond(curve, estimate.point, Box(*ends.T), highest)
+        return self._far[ci_prob]
 
     def _walked(self, index: int, ci_prob: float) -> tuple[End, End]:
         if (index, ci_prob) not in self._walks:
@@ -255,11 +333,14 @@ class Profiler:
         ):
             # On a straight ridge, or with either sign separating, every value attains the maximum.
             return End(-np.inf, Side.INFINITE), End(np.inf, Side.INFINITE)
-        ridge, drop = self.ridge(index), threshold(estimate, ci_prob)
+        ridge, drop = self._beside_limit(self.ridge(index)), threshold(estimate, ci_prob)
+        if self.own and ci_prob not in self._together:
+            self._together[ci_prob] = ends_together(estimate, self._curve, drop)
+        known = self._together[ci_prob] if self.own and isinstance(ridge.quantity, int) else {}
         low, high = (
             End(direction * np.inf, Side.INFINITE, ridge.base)
             if self.values[index] == direction * np.inf
-            else Walk(ridge, direction, drop).run()
+            else known.get((ridge.quantity, direction)) or Walk(ridge, direction, drop).run()
             for direction in (-1, 1)
         )
         return low, high
@@ -268,27 +349,41 @@ class Profiler:
         self, chosen: Sequence[int], ci_prob: float
     ) -> tuple[pd.DataFrame, Estimate | None]:
         """The intervals with the status of each side, and any better optimum that turned up."""
-        require_probability(ci_prob)
-        with np.errstate(all="ignore"):
-            ends = [self.ends(index, ci_prob) for index in chosen]
-            better = self._better([end for pair in ends for end in pair])
+        ends, better = self._checked_ends(chosen, ci_prob)
         table = pd.DataFrame(
             [(low.value, high.value, str(low.side), str(high.side)) for low, high in ends],
             [self.labels[index] for index in chosen],
             ["conf_low", "conf_high", "status_low", "status_high"],
-        ).astype({"conf_low": float, "conf_high": float})
+        )
+        return table.astype({"conf_low": float, "conf_high": float}), better
+
+    def bounds(self, chosen: Sequence[int], ci_prob: float) -> Array:
+        """The intervals alone, a row for each."""
+        ends = self._checked_ends(chosen, ci_prob)[0]
+        return np.array([[low.value, high.value] for low, high in ends], float).reshape(-1, 2)
+
+    def _checked_ends(
+        self, chosen: Sequence[int], ci_prob: float
+    ) -> tuple[list[tuple[End, End]], Estimate | None]:
+        require_probability(ci_prob)
+        with np.errstate(all="ignore"):
+            ends = [self.ends(index, ci_prob) for index in chosen]
+            better = self._better([end for pair in ends for end in pair])
+        labels = [self.labels[index] for index in chosen]
         if better is not None:
-            table.loc[:] = [np.nan, np.nan, str(Side.BETTER), str(Side.BETTER)]
+            ends = [(End(np.nan, Side.BETTER),) * 2] * len(ends)
             _warn_better(self.estimate, better)
-        elif failed := list(
-            table.index[(table[["status_low", "status_high"]] == Side.FAILED).any(axis=1)]
-        ):
+        elif failed := [
+            label
+            for label, pair in zip(labels, ends, strict=True)
+            if Side.FAILED in (pair[0].side, pair[1].side)
+        ]:
             message = (
                 f"The profile of {listing(failed)} could not be followed to an end, which is NaN. "
                 "Try a bootstrap."
             )
             warn(Finding(Kind.NOT_CONVERGED, tuple(failed), message))
-        return table, better
+        return ends, better
 
     def _better(self, ends: list[End]) -> Estimate | None:
         nodes = [end.node for end in ends if end.side is Side.BETTER and end.node]

@@ -15,6 +15,7 @@ import numpy as np
 
 from pm_mle.core.arrays import Array
 from pm_mle.estimation.attempt import past_stall
+from pm_mle.estimation.curves.curve import Curve
 from pm_mle.estimation.diagnosis.bounds import settled_at_bounds
 from pm_mle.estimation.linear import solve_linear
 from pm_mle.estimation.starts.points import Restarts
@@ -28,6 +29,8 @@ from pm_mle.solver import Solution, Status, minimize
 FEW_ITERATIONS, INNER_ITERATIONS = 8, 150
 # A rise in log-likelihood that rounding error does not explain.
 _BETTER = 1e-4
+# An inner value has settled if fifty more iterations gain less log-likelihood than this.
+_SETTLED = 3e-3
 # How many springs, each with a tenth of the last one's give, are tried before the quantity is taken
 # to be unable to reach a value.
 _STIFFENINGS = 5
@@ -51,6 +54,8 @@ class ProfilePoint:
     tangent: Array
     # Whether the quantity can go no further, as a square cannot go below zero.
     blocked: bool = False
+    # How far the drop may be out, where the solver could not finish.
+    error: float = 0.0
 
     @property
     def root(self) -> float:
@@ -77,6 +82,10 @@ class Ridge:
     noise: float
     # Other starts that may lead to a higher branch.
     alternatives: tuple[Array, ...]
+    # The coordinates that run away. A tangent does not move them, since it would throw them far.
+    runaways: Array | bool = False
+    # Set if the objective is a curve's sum of squares, whose linear coordinates can be solved for.
+    curve: Curve | None = None
 
     def _drop(self, value: float) -> float:
         """The drop in log-likelihood at a value of the objective.
@@ -88,6 +97,9 @@ class Ridge:
             if self.concentrated
             else (value - self.lowest) / self.unit
         )
+
+    def drop_at(self, point: Array) -> float:
+        return self._drop(self.target.objective.value(point))
 
     def value_at(self, point: Array) -> float:
         return float(
@@ -104,6 +116,12 @@ class Ridge:
             held = np.arange(len(near.point)) == self.quantity
             starts = [np.where(held, value, start) for start in starts]
             target = replace(self.target, box=self.target.box.pin(held, starts[0]))
+            if self.curve is not None:
+                # Without its linear coordinates, a curve has far fewer long valleys to crawl along.
+                found, _ = self.curve.descend(
+                    np.array(starts), target.box, min(limit, 30), tolerance
+                )
+                starts = [found.points[found.values.argmin()], near.point * ~held + value * held]
             solution = _solve(target, starts, tolerance, limit)
             return (
                 None if solution is None else (self._pinned(target, solution), solution.converged)
@@ -158,9 +176,8 @@ class Ridge:
             if self.concentrated
             else self.unit
         )
-        return ProfilePoint(
-            value, self._drop(loss), slope / unit, point, np.nan_to_num(tangent, posinf=0, neginf=0)
-        )
+        tangent = np.where(self.runaways | ~np.isfinite(tangent), 0, tangent)
+        return ProfilePoint(value, self._drop(loss), slope / unit, point, tangent)
 
     def _pinned(self, target: Target, solution: Solution) -> ProfilePoint:
         """The node for a solution with the coordinate held.
@@ -176,17 +193,13 @@ class Ridge:
         # solver's loose tolerance.
         undone = (
             np.square(local.gradient @ whitening).sum() / 2
-            if solution.converged and not local.cornered
+            if solution.converged and not (local.cornered or local.roughness)
             else 0
         )
         value = self.value_at(point)
-        return self._node(
-            value,
-            max(local.value - undone, 0) if self.concentrated else local.value - undone,
-            float(local.gradient @ tangent),
-            point,
-            tangent,
-        )
+        loss = max(local.value - undone, 0) if self.concentrated else local.value - undone
+        node = self._node(value, loss, float(local.gradient @ tangent), point, tangent)
+        return replace(node, error=min(local.roughness / local.unit, _SETTLED))
 
     def _sprung(self, target: Target, spring: Spring, solution: Solution) -> ProfilePoint:
         """The node for a solution with a spring, whose penalty is left out of the value.
@@ -278,5 +291,11 @@ def _solve(target: Target, starts: list[Array], tolerance: float, limit: int) ->
         if solution.converged or (limit < INNER_ITERATIONS and np.isfinite(solution.value)):
             return solution
         solutions.append(solution)
-    best = min(solutions, key=lambda solution: solution.value)
-    return best if np.isfinite(best.value) else None
+    if not np.isfinite((best := min(solutions, key=lambda solution: solution.value)).value):
+        return None
+    # A nuisance parameter may be on a slow way to infinity, while the value has all but settled.
+    further = minimize(target.objective, best.point, target.box, limit // 3, tolerance=tolerance)
+    if best.value - further.value < _SETTLED * best.local.unit:
+        local = replace(further.local, roughness=_SETTLED * best.local.unit)
+        return replace(further, local=local, status=Status.CONVERGED)
+    return min(best, further, key=lambda solution: solution.value)

@@ -18,19 +18,23 @@ from pm_mle.core.arrays import Array
 from pm_mle.inference.profile.ridge import FEW_ITERATIONS, INNER_ITERATIONS, ProfilePoint, Ridge
 
 # How near r must come to its goal. A last Newton step about squares the error that is left.
-_CLOSE = 3e-4
+CLOSE = 3e-4
 # Limits on the work for one end: the nodes of a walk, and the moves to a higher branch.
-_MAX_STATIONS, _MAX_BRANCHES = 120, 3
-# A node beyond the threshold whose r exceeds its linear forecast by _SURPRISE may be on a worse
+_MAX_NODES, _MAX_BRANCHES = 120, 3
+# A node beyond the threshold whose r exceeds its linear forecast by SURPRISE may be on a worse
 # branch, and counts as a setback. After _MAX_SETBACKS, such a node is believed. After more than
 # _MAX_REFUSALS setbacks on a level profile, the walk stops.
-_SURPRISE, _MAX_SETBACKS, _MAX_REFUSALS = 0.5, 25, 6
+SURPRISE, _MAX_SETBACKS, _MAX_REFUSALS = 0.5, 25, 6
 # A profile that arrives within these multiples of a parabola's slope counts as plain.
 _PARABOLIC = (1 / 3, 3)
-# After this many long steps over which the profile stays level, it is taken never to fall again. It
+# After this many triplings over which the profile stays level, it is taken never to fall again. It
 # takes two more if it has not fallen at all, since the walk for an estimate that runs off to
 # infinity starts far out, where the profile is level anyway.
 _LEVEL_STEPS = 2
+# The distance from the estimate grows by at most this factor in a step, or tenfold on the level.
+GROWTH = 2.5
+# Two level profiles whose drops differ by less than this tend to one limit.
+_SAME_LIMIT = 0.02
 
 
 class Side(StrEnum):
@@ -55,6 +59,16 @@ class End:
     plain: bool = False
 
 
+def solved_end(node: ProfilePoint, distance: float, threshold: float) -> End:
+    """The end that one Newton step gives, from a node at a distance from the estimate."""
+    step = (np.sqrt(2 * threshold) - node.root) * node.root / node.slope if node.slope else np.inf
+    # A last step of over 1% of the distance means a nearly level profile, and is left out.
+    value = node.value + (step if abs(step) < 0.01 * distance else 0)
+    # On a parabola, slope × distance = 2 drop, so this ratio is 1.
+    steepness = abs(node.slope) * distance / (2 * threshold)
+    return End(value, Side.SOLVED, node, bool(_PARABOLIC[0] < steepness < _PARABOLIC[1]))
+
+
 class Walk:
     """Newton's method on the root of the deviance, which is nearly linear in the quantity."""
 
@@ -69,31 +83,44 @@ class Walk:
         # The longest step allowed, and the solver's tolerance, which tightens near the end.
         self.stride, self.tolerance = np.inf, 1e-3
         self.level = self.setbacks = self.refusals = 0
+        self.level_from = 0.0
         # Whether the profile has fallen and levelled off. Far along such a level, a failed step may
         # be due to overflow and not to a real fall in the likelihood.
         self.plateau = False
 
-    def beyond(self, end: End, known: Iterable[Array], *, search: bool) -> End:
+    def beyond(self, end: End, known: Iterable[Array], *, search: bool, opposite: End) -> End:
         """An end, moved outwards if the walk to it followed a branch that is not the highest.
 
         A point known to be within the threshold may show that, or else a search from other starts.
         """
-        ridge, values = self.ridge, [(self.ridge.value_at(point), point) for point in known]
-        value, point = max(
-            values, key=lambda pair: self.direction * pair[0], default=(np.nan, None)
-        )
-        if (
-            point is not None
-            and end.side is Side.SOLVED
-            and self.direction * (value - end.value) > 1e-3 * ridge.scale
-        ):
-            found = ridge.at(value, replace(ridge.base, point=point, tangent=0 * point), 1e-8)
-            end = End(np.nan, Side.FAILED) if found is None else self._resume(found[0])
+        moved = self._beyond(end, known, search)
+        if moved.side is opposite.side is Side.INFINITE and moved.node and opposite.node:
+            # Out at one infinity, the ridge may come back from the other, as a ratio does where its
+            # denominator changes sign. That is the opposite end once more, and not this one.
+            return (
+                end
+                if abs(moved.node.drop - opposite.node.drop) < _SAME_LIMIT < moved.node.drop
+                else moved
+            )
+        return moved
+
+    def _beyond(self, end: End, known: Iterable[Array], search: bool) -> End:
+        ridge = self.ridge
+        point = max(known, key=lambda each: self.direction * ridge.value_at(each), default=None)
+        if point is not None and end.side is Side.SOLVED:
+            value = ridge.value_at(point)
+            further = self.direction * (value - end.value) / ridge.scale
+            # A point at the end itself counts if it is well within the threshold.
+            if further > 1e-3 or (
+                further >= 0 and ridge.drop_at(point) < self.threshold - 0.01 - ridge.noise
+            ):
+                found = ridge.at(value, replace(ridge.base, point=point, tangent=0 * point), 1e-8)
+                end = End(np.nan, Side.FAILED) if found is None else self._resume(found[0])
         for _ in range(_MAX_BRANCHES if search else 0):
             rival = ridge.other_branch(end.node) if end.side is Side.SOLVED and end.node else None
             # Another branch matters only if it is inside the threshold by ten times the accuracy to
             # which the end was solved.
-            if rival is None or rival.root > self.goal - 10 * (_CLOSE + ridge.noise):
+            if rival is None or rival.root > self.goal - 10 * (CLOSE + ridge.noise):
                 break
             end = self._resume(rival)
         return end
@@ -103,7 +130,7 @@ class Walk:
         return self._advance(node, converged=True) or self.run()
 
     def run(self) -> End:
-        for _ in range(_MAX_STATIONS):
+        for _ in range(_MAX_NODES):
             if self.direction * (self.inner.value - self.limit) >= 0:
                 return End(self.limit, Side.BOUND, self.inner)
             self.guess = (min if self.direction > 0 else max)(self.guess, self.limit)
@@ -148,7 +175,7 @@ class Walk:
             return converged
         # dr/dv at the last node. At the estimate it is 0/0, and a parabola's is used.
         rate = near.slope / near.root if near.root > 0 else self.direction / self.ridge.scale
-        return bool(node.root < near.root + rate * step + _SURPRISE)
+        return bool(node.root < near.root + rate * step + SURPRISE)
 
     def _advance(self, node: ProfilePoint, converged: bool) -> End | None:
         """Take in a node and choose the next guess, unless it settles the end."""
@@ -157,15 +184,10 @@ class Walk:
         miss, step = self.goal - node.root, self.direction * np.inf
         if self.direction * node.slope > 0 and node.root > 0:
             step = miss * node.root / node.slope
-        arrived = abs(miss) < _CLOSE + self.ridge.noise and converged
+        arrived = abs(miss) < CLOSE + self.ridge.noise + node.error and converged
         # An end is accepted only from a node that was solved to a tight tolerance.
         if arrived and self.tolerance < 1e-5:
-            distance = self._distance(node)
-            # On a parabola, slope × distance = 2 drop, so this ratio is 1.
-            geodesic_gradient = abs(node.slope) * distance / (2 * self.threshold)
-            # A last step of over 1% of the distance means a nearly level profile, and is left out.
-            value = node.value + (step if abs(step) < 0.01 * distance else 0)
-            return End(value, Side.SOLVED, node, _PARABOLIC[0] < geodesic_gradient < _PARABOLIC[1])
+            return solved_end(node, self._distance(node), self.threshold)
         if miss > 0 and node.blocked and self.outer is None:
             return End(node.value, Side.BOUND, node)
         # The tolerance is a squared distance, so 1e-3 miss² solves the next node to about 3% of
@@ -216,16 +238,16 @@ class Walk:
             abs(node.slope) * distance < 1e-3 * remaining
             and abs(node.drop - self.near.drop) < 1e-2 * remaining
         )
-        # Only a step that more than triples the distance counts as a long one.
-        self.level = self.level + (distance > 3 * self._distance(self.near)) if flat else 0
+        # The profile has to stay level while the distance triples, in one step or in several.
+        if not flat or distance > 3 * self.level_from:
+            self.level, self.level_from = (self.level + 1) * flat, distance
         # A drop of more than 0.01 counts as having fallen.
         self.plateau = flat and node.drop > 1e-2
         levelled = self.level >= _LEVEL_STEPS + (0 if node.drop > 1e-2 else 2)
         # At 1e15 times the scale, a change of one scale is about the last digit of the value.
         if np.isinf(self.limit) and (levelled or distance > 1e15 * self.ridge.scale):
             return End(self.limit, Side.INFINITE, node)
-        # The distance grows at most tenfold in a step on the level, and 2.5-fold otherwise.
-        length = min(abs(step), (9 if flat else 1.5) * distance, self.stride)
+        length = min(abs(step), (9 if flat else GROWTH - 1) * distance, self.stride)
         self.guess, self.near = (
             self.limit if levelled else node.value + self.direction * length,
             node,

@@ -35,7 +35,7 @@ def assemble(
     """The model. ``given`` has the family's auxiliary parameters and its other options."""
     _require_own_arguments(family, given, censored)
     table, recipe = draft.table, draft.recipe
-    recipe.link = link = _link(family, link, nonlinear=draft.params is not None)
+    recipe.link = link = _link(family, link, nonlinear=not isinstance(draft.mean, LinearMean))
     trials, response = _response(draft, family, given)
     observed = recipe.add(f"{draft.name}_data", response)
     weights = given.get("weights")
@@ -47,6 +47,9 @@ def assemble(
         if isinstance(response, Levels):
             recipe.levels = response.levels
         typical, guesses = _typical(draft, family, link, values)
+        if link == "identity" and any(each.uses_mean for each in draft.dependents.values()):
+            # At a mean of zero, a σ in proportion to it leaves no likelihood.
+            typical = typical._replace(from_centre=True)
         if family.has_levels and not family.ordered:
             odds = draft.predictors(typical, [str(level) for level in recipe.levels[1:]])
             # Where f is one number for all rows, it is so for every level.
@@ -56,7 +59,7 @@ def assemble(
         if weighting:
             guesses[0] *= float(np.sqrt(recipe.rows.arrays[weighting].mean()))
         pairs = zip(others, guesses, strict=True)
-        auxiliary = {each.name: each.declare(model, guess, values) for each, guess in pairs}
+        auxiliary = {each.name: each.declare(model, guess, values, eta) for each, guess in pairs}
         if weighting:
             auxiliary["sigma"] = auxiliary["sigma"] / pt.sqrt(model[weighting])
         if trials is not None:
@@ -148,7 +151,7 @@ def _typical(
 
 
 class _Parameter:
-    """An auxiliary parameter that is estimated, is known, or has a formula."""
+    """An auxiliary parameter that is estimated, is known, or has a linear or arithmetic formula."""
 
     def __init__(self, draft: Draft, family: type[Family], name: str, given: Any) -> None:
         self.name, self._draft, self._given = name, draft, given
@@ -166,29 +169,31 @@ class _Parameter:
                 auxiliary=(name, f"{name}_beta" if between else f"{link}_{name}"),
                 intercept=not between,
             )
-        elif given is not None and link != "identity":
+        elif given is not None and link != "identity" and name not in draft.dependents:
             known = Numbers(name, given, table, POSITIVE if link == "log" else _CHANCE)
             # One shape for all rows spares its log-gamma in each.
             if not isinstance(given, Real) or self._own.is_scale:
                 self._known = recipe.add(f"known_{name}", known)
-        if given is None and draft.params is not None and name in draft.params:
-            what = "the errors' σ" if name == "sigma" else "an auxiliary parameter"
-            raise ArgumentError(
-                f"{name!r} is the name of {what}. Give the parameter of f another name."
-            )
+        # A parameter of f keeps its name, as the width of a peak may be called sigma.
+        self._label = recipe.name(name) if given is None and name in draft.params else name
 
-    def declare(self, model: pm.Model, guess: float, response: Array) -> TensorVariable:
+    def declare(
+        self, model: pm.Model, guess: float, response: Array, eta: TensorVariable
+    ) -> TensorVariable:
         link, priors = self._own.link, self._draft.priors
         if link == "identity":
             return self._thresholds(model, response)
+        if (dependent := self._draft.dependents.get(self.name)) is not None:
+            mean = INVERSE_LINKS[self._draft.recipe.link or "identity"](eta)
+            return dependent.at_mean(model, priors, mean)
         if self._modelled is not None:
             typical = Typical(float(LINKS[link].inverse(np.array(guess))), 1.0)
             return INVERSE_LINKS[link](self._modelled.declare(model, priors, typical)[0])
         if self._given is not None:
             return model[self._known] if self._known else pt.constant(self._given, dtype="float64")
         if link == "logit":
-            return priors.probability(self.name)
-        return (priors.scale if self._own.is_scale else priors.shape)(self.name, guess)
+            return priors.probability(self._label)
+        return (priors.scale if self._own.is_scale else priors.shape)(self._label, guess)
 
     def _thresholds(self, model: pm.Model, response: Array) -> TensorVariable:
         draft, levels = self._draft, self._draft.recipe.levels
@@ -201,7 +206,7 @@ class _Parameter:
         start = link.inverse(shares[:-1] / shares[-1])
         dim = draft.recipe.name(f"{self.name}_between")
         thresholds = draft.priors.thresholds(
-            self.name, dim, labels, start, lambda: draft.mean.reach
+            self._label, dim, labels, start, lambda: draft.mean.reach
         )
         if self._modelled is None:
             return thresholds

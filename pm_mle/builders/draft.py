@@ -1,20 +1,20 @@
 """What every family's model starts from: the table, the response and f."""
 
-import copy
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pymc as pm
 from pytensor.tensor import TensorVariable
 
 from pm_mle.builders.columns import Numbers, split_counts
+from pm_mle.builders.dependent import dependent, dependent_texts
 from pm_mle.builders.formula.arithmetic import split_formula
-from pm_mle.builders.formula.syntax import in_formula
+from pm_mle.builders.formula.syntax import in_formula, words_of
 from pm_mle.builders.frames import subsample_table
 from pm_mle.builders.means import ArithmeticMean, CallableMean, LinearMean, Mean
+from pm_mle.builders.params import Params, ParamsLike
 from pm_mle.builders.priors import Priors, Typical
 from pm_mle.builders.recipe import TableRecipe
 from pm_mle.core.errors import ArgumentError, DataError, FormulaError, listing
@@ -33,29 +33,29 @@ class Draft:
         f: Any,
         data: Any,
         response: str | None,
-        params: Any,
+        params: ParamsLike | None,
+        vary: Mapping[str, str] | None,
         offset: Any,
         priors: Any,
         family: type[Family],
         censored: object,
+        given: Mapping[str, object],
     ) -> None:
         self._frame = data.copy() if is_dask_frame(data) else None
         self.table = table = Table(
             data if self._frame is None else pd.DataFrame(columns=data.columns)
         )
         self.priors = Priors(priors)
-        _check_params(params)
-        params = params and {name: _own(start) for name, start in params.items()}
-        self.params = params
+        self.params = params = Params(params, vary)
         self._arguments = {
             "f": f,
             "response": response,
-            "params": params,
+            "params": dict(params) or None,
             "offset": offset,
             "priors": dict(priors) if isinstance(priors, Mapping) else priors,
-        }
+        } | ({"vary": params.vary} if params.vary else {})
         if callable(f):
-            if params is None or response is None:
+            if not params or response is None:
                 raise ArgumentError("A callable f needs params= and response=.")
             description = f"{response} ~ f({', '.join(inspect.signature(f).parameters)})"
         elif isinstance(f, str):
@@ -85,18 +85,19 @@ class Draft:
         if isinstance(censored, str):
             totals = [*totals, *Numbers("censored", censored, table).columns]
         self.response = Numbers("The response", response, table, family.support)
-        if clash := set(params or ()) & set(self.response.columns):
+        if clash := set(params) & set(self.response.columns):
             raise ArgumentError(f"{listing(clash)} is both the response and a parameter.")
-        self.recipe = recipe = TableRecipe(
-            description, ["sigma", *family.auxiliary, *(params or ())]
-        )
+        self.recipe = recipe = TableRecipe(description, ["sigma", *family.auxiliary, *params])
         self._dim = recipe.name("obs")
         self.mean: Mean
         # The thresholds between ordered levels take the place of an intercept.
         ordinal = family.has_levels and family.ordered
+        texts = dependent_texts(family, given, params, table)
+        shared = {name for text in texts.values() for name in words_of(text)}
+        # If the auxiliary parameters have all the named ones to themselves, a formula is linear.
         if callable(f):
             self.mean = CallableMean(f, params, table, recipe)
-        elif params is not None:
+        elif any(name not in shared or name in words_of(right) for name in params):
             self.mean = ArithmeticMean(right, params, table, recipe)
         else:
             self.mean = LinearMean(
@@ -109,6 +110,11 @@ class Draft:
         self.offset = (
             None if offset is None else recipe.add("offset", Numbers("offset", offset, table))
         )
+        self.dependents = {
+            name: dependent(name, text, params, table, recipe, self.response.columns)
+            for name, text in texts.items()
+        }
+        params.add_columns(table, recipe, self.response.columns)
 
     def record(self, builder: str, **own: Any) -> None:
         """Keep a call with a formula, so that a saved fit can repeat it."""
@@ -155,19 +161,3 @@ def _with_offsets(offset: Any, others: list[str], table: Table) -> Any:
         Numbers("offset", offset, table)
         others = [*others, f"({in_formula(offset) if offset in table.names else offset})"]
     return " + ".join(others)
-
-
-def _own(start: Any) -> Any:
-    return copy.deepcopy(start) if isinstance(start, list | np.ndarray) else start
-
-
-def _check_params(params: Any) -> None:
-    if params is None:
-        return
-    if not isinstance(params, Mapping) or not params:
-        raise ArgumentError(
-            "params must map each parameter's name to a starting value or a .dist()."
-        )
-    for name in params:
-        if not isinstance(name, str) or "/" in name or name in ("chain", "draw"):
-            raise ArgumentError(f"PyMC does not allow {name!r} as the name of a parameter.")

@@ -7,7 +7,7 @@ from pm_mle.builders.formula.design import Design
 from pm_mle.builders.formula.functions import AS_LEVELS, LEARNING
 from pm_mle.builders.formula.syntax import function_of
 from pm_mle.builders.formula.variables import Variable
-from pm_mle.builders.groups.grouping import Grouping
+from pm_mle.builders.groups.grouping import Factor, Grouping
 from pm_mle.builders.recipe import TableRecipe
 from pm_mle.builders.responses import Levels, Outcomes
 from pm_mle.core.errors import ArgumentError, FormulaError
@@ -32,7 +32,7 @@ def subsample_table(frame: Any, recipe: TableRecipe, priors: Any) -> Table:
                 "Random effects tie rows together across the partitions of a Dask frame. Fit them "
                 "to a table in memory, or use a factor for the groups, or clusters=."
             )
-        if isinstance(piece, Outcomes | Levels):
+        if isinstance(piece, Outcomes | Levels | Factor):
             levels.update(piece.columns)
         elif isinstance(piece, Design):
             levels.update(filter(piece.uses_levels, piece.columns))

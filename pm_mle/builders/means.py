@@ -1,8 +1,8 @@
 """The three ways to write f: a linear formula, an arithmetic formula, and a callable."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,6 +11,7 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from pytensor.graph.basic import Variable
+from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import applys_between
 from pytensor.tensor import TensorVariable
 
@@ -21,9 +22,10 @@ from pm_mle.builders.formula.design import Design
 from pm_mle.builders.formula.formula_text import linear_terms, without_offsets
 from pm_mle.builders.formula.packing import Moments
 from pm_mle.builders.formula.syntax import parse, value_names
-from pm_mle.builders.groups.effects import RandomEffects
+from pm_mle.builders.groups.effects import random_effects
 from pm_mle.builders.groups.terms import split_group_terms
-from pm_mle.builders.priors import Priors, Typical, declare_parameter, weak_reach
+from pm_mle.builders.params import Params
+from pm_mle.builders.priors import Priors, Typical, by_rows, weak_reach
 from pm_mle.builders.recipe import TableRecipe
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, DataError, FormulaError, listing, suggestion
@@ -76,9 +78,8 @@ class LinearMean:
         """
         prefix, name = (f"{auxiliary[0]}_", auxiliary[1]) if auxiliary else ("", "beta")
         text, terms = (text, []) if auxiliary else split_group_terms(text)
-        groupings = dict.fromkeys(term.columns for term in terms)
         # A dot stands for the other columns, which the groups and the totals are not among.
-        spoken_for = [*totals, *(name for columns in groupings for name in columns)]
+        spoken_for = [*totals, *(name for term in terms for name in term.columns)]
         formula = linear_terms(text, table, exclude, recipe.origin, spoken_for)
         # The arithmetic in each offset() of the mean's formula.
         self.offsets: list[str] = []
@@ -92,12 +93,7 @@ class LinearMean:
         self._data = recipe.add(f"{prefix}design", self._design, for_mean=self._is_f)
         if self._is_f:
             recipe.coefficients = self._name
-        self._groups = [
-            RandomEffects(
-                [term for term in terms if term.columns == columns], table, recipe, exclude
-            )
-            for columns in groupings
-        ]
+        self._groups = random_effects(terms, table, recipe, exclude)
 
     def _moments(self) -> Moments:
         whole = self._design.moments(self._recipe.rows.arrays[self._data])
@@ -122,8 +118,19 @@ class LinearMean:
             products = [pt.zeros_like(design[:, 0])] * len(levels)
         else:
             labels = [_at_level(term, level) for level in levels for term in terms]
+            start = None
+            if typical.from_centre:
+                matrix = self._recipe.rows.arrays[self._data]
+                start = typical.centre * self._design.unit_coefficients(matrix)
             beta = priors.coefficients(
-                self._name, self._dim, labels, self._moments, typical, len(levels), bare=self._is_f
+                self._name,
+                self._dim,
+                labels,
+                self._moments,
+                typical,
+                len(levels),
+                start,
+                bare=self._is_f,
             )
             parts = [beta[first : first + len(terms)] for first in firsts] if levels[1:] else [beta]
             products = [self._design.product(design, part, skipped) for part in parts]
@@ -141,7 +148,7 @@ class _Argument:
     """A column as an argument of a nonlinear f."""
 
     columns: list[str]
-    vectors_only: bool
+    vectors_only: bool = field(compare=False)
     as_index: bool | None = None
 
     def uses_levels(self, name: str) -> bool:
@@ -161,23 +168,24 @@ class _NonlinearMean:
     def __init__(
         self,
         names: list[str],
-        params: Mapping[str, Any],
+        params: Params,
         table: Table,
         recipe: TableRecipe,
         vectors_only: bool,
+        *,
+        for_mean: bool = True,
     ) -> None:
         for name in names:
             if name not in params and name not in table.names:
                 hint = suggestion(name, [*table.names, *params])
                 raise DataError(f"{name!r} is neither a column of the data nor in params. {hint}")
-        if unused := [name for name in params if name not in names]:
-            raise ArgumentError(f"params has {listing(unused)}, which f does not use.")
-        self._params = params
+        self._all_params, self._params = params, params.use(names)
         self._arguments = {
             name: _Argument([name], vectors_only) for name in names if name not in params
         }
         self._data = {
-            name: recipe.add(name, piece, for_mean=True) for name, piece in self._arguments.items()
+            name: recipe.add(name, piece, for_mean=for_mean)
+            for name, piece in self._arguments.items()
         }
 
     reach = 0.0
@@ -185,14 +193,19 @@ class _NonlinearMean:
     def declare(
         self, model: pm.Model, priors: Priors, typical: Typical, levels: Sequence[str] = ("",)
     ) -> list[TensorVariable]:
-        columns, graphs = {column: model[name] for column, name in self._data.items()}, []
-        for level in levels:
-            names = {name: _at_level(name, level).replace("/", "_") for name in self._params}
-            own = {
-                name: declare_parameter(names[name], given) for name, given in self._params.items()
-            }
-            graphs.append(self._graph(model, own | columns))
-        return graphs
+        return [self._declared(model, priors, level, {}) for level in levels]
+
+    def _declared(
+        self, model: pm.Model, priors: Priors, level: str, others: dict[str, TensorVariable]
+    ) -> TensorVariable:
+        params, rows = self._all_params, next(iter(model.dim_lengths.values()))
+        own = {name: params.declare(model, priors, name, level) for name in self._params}
+        # A callable is tried near each parameter's start, which only a random variable has.
+        by_row = {name: by_rows(params[name], rows) for name in own if name in params.vary}
+        columns = {column: model[name] for column, name in self._data.items()}
+        graph = self._graph(model, own | by_row | columns | others)
+        pairs = {variable: own[name] for name, variable in by_row.items()}
+        return graph_replace(graph, pairs, strict=False) if pairs else graph
 
     def _graph(self, model: pm.Model, tensors: dict[str, TensorVariable]) -> TensorVariable:
         raise NotImplementedError
@@ -202,17 +215,31 @@ class ArithmeticMean(_NonlinearMean):
     """A formula in columns and scalar parameters."""
 
     def __init__(
-        self, text: str, params: Mapping[str, Any], table: Table, recipe: TableRecipe
+        self,
+        text: str,
+        params: Params,
+        table: Table,
+        recipe: TableRecipe,
+        mean: str | None = None,
     ) -> None:
+        """For an auxiliary parameter's formula, ``mean`` is the name that the mean has in it."""
         known = {*table.names, *params}
-        self._tree, self._as_r = parse(text, known), recipe.origin.as_r
+        self._tree, self._as_r, self._mean = parse(text, known), recipe.origin.as_r, mean
         names = [name for name in value_names(self._tree) if name in known or name not in CONSTANTS]
-        super().__init__(names, params, table, recipe, vectors_only=True)
+        self.uses_mean = mean in names
+        names = [name for name in names if name != mean]
+        super().__init__(names, params, table, recipe, vectors_only=True, for_mean=mean is None)
+
+    def at_mean(self, model: pm.Model, priors: Priors, mean: TensorVariable) -> TensorVariable:
+        """Declare an auxiliary parameter's formula."""
+        assert self._mean is not None
+        return self._declared(model, priors, "", {self._mean: mean})
 
     def _graph(self, model: pm.Model, tensors: dict[str, TensorVariable]) -> TensorVariable:
-        if arrays := [name for name in self._params if tensors[name].ndim]:
+        if arrays := [name for name, start in self._params.items() if np.ndim(start)]:
             raise ArgumentError(
-                f"A formula's parameters are scalars, unlike {listing(arrays)}. Use a callable."
+                f"A formula's parameters are scalars, unlike {listing(arrays)}. Use a callable, or "
+                "vary= for a value in each group."
             )
         return to_graph(self._tree, tensors, self._data if self._as_r else ())
 
@@ -223,7 +250,7 @@ class CallableMean(_NonlinearMean):
     def __init__(
         self,
         function: Callable[..., Any],
-        params: Mapping[str, Any],
+        params: Params,
         table: Table,
         recipe: TableRecipe,
     ) -> None:

@@ -7,6 +7,7 @@ import pymc as pm
 
 from pm_mle.builders.assembly import assemble
 from pm_mle.builders.draft import Draft
+from pm_mle.builders.params import ParamsLike
 from pm_mle.core.errors import require_choice
 from pm_mle.families.registry import FAMILIES
 from pm_mle.tables.table import TableLike
@@ -18,7 +19,8 @@ def regression(
     *,
     family: str,
     response: str | None = None,
-    params: Mapping[str, Any] | None = None,
+    params: ParamsLike | None = None,
+    vary: Mapping[str, str] | None = None,
     link: str | None = None,
     offset: float | str | None = None,
     censored: str | None = None,
@@ -29,7 +31,7 @@ def regression(
 
     Parameters
     ----------
-    f, data, response, params, offset, censored, priors
+    f, data, response, params, vary, offset, censored, priors
         As in `gaussian`.
     family
         The distribution of the response, such as ``"poisson"``, ``"negativebinomial"``, ``"beta"``,
@@ -40,7 +42,8 @@ def regression(
     **auxiliary
         The family's other parameters, such as ``alpha`` or ``psi``. By default each is estimated.
         A number or a column gives known values, and a formula such as ``"~ x"`` makes its log (or
-        for ``psi`` its logit) linear. The arguments of `gaussian` and `bernoulli` go here too.
+        for ``psi`` its logit) linear. Arithmetic may use ``params``, and ``mu`` for the inverse
+        link of f. The arguments of `gaussian` and `bernoulli` go here too.
 
     Returns
     -------
@@ -52,7 +55,9 @@ def regression(
     >>> model = regression("y ~ x", {"x": [1, 2, 3, 4], "y": [0, 2, 3, 7]}, family="poisson")
     """
     require_choice("family", family, FAMILIES)
-    draft = Draft(f, data, response, params, offset, priors, FAMILIES[family], censored)
+    draft = Draft(
+        f, data, response, params, vary, offset, priors, FAMILIES[family], censored, auxiliary
+    )
     draft.record("regression", family=family, link=link, censored=censored, **auxiliary)
     return assemble(draft, FAMILIES[family], link, censored, auxiliary)
 
@@ -62,7 +67,8 @@ def gaussian(
     data: TableLike,
     *,
     response: str | None = None,
-    params: Mapping[str, Any] | None = None,
+    params: ParamsLike | None = None,
+    vary: Mapping[str, str] | None = None,
     sigma: float | str | None = None,
     weights: str | None = None,
     offset: float | str | None = None,
@@ -84,10 +90,17 @@ def gaussian(
         The response column of a callable.
     params
         For each parameter, a starting value (its prior is then flat) or a ``.dist()``, which
-        gives its prior, its support and its start.
+        gives its prior, its support and its start. A list of names gives each a start of 1. If one
+        is called ``sigma``, the errors' σ is labelled ``sigma_``.
+    vary
+        For some of ``params``, how they differ between rows. A column's name gives one value for
+        each of its levels, labelled as ``ec50[A]``. A formula such as ``"~ x + (1 | plate)"``
+        gives a linear model.
     sigma
         By default one σ is estimated. A number or a column gives known σ_i, which are never
-        rescaled. A formula such as ``"~ x"`` makes log σ_i linear.
+        rescaled. A formula such as ``"~ x"`` makes log σ_i linear. Arithmetic in ``params``,
+        columns and the fitted mean ``mu``, such as ``"s * mu^p"``, is σ_i itself. A formula f that
+        has none of ``params`` is then linear.
     weights
         A column w for errors known up to a factor: σ_i = σ/√w_i.
     offset
@@ -110,7 +123,7 @@ def gaussian(
     >>> model = gaussian("y ~ x", {"x": [1, 2, 3, 4], "y": [1.9, 4.2, 5.8, 8.1]})
     """
     family, own = FAMILIES["gaussian"], {"sigma": sigma, "weights": weights}
-    draft = Draft(f, data, response, params, offset, priors, family, censored)
+    draft = Draft(f, data, response, params, vary, offset, priors, family, censored, own)
     draft.record("gaussian", **own, censored=censored)
     return assemble(draft, family, None, censored, own)
 
@@ -120,7 +133,8 @@ def bernoulli(
     data: TableLike,
     *,
     response: str | None = None,
-    params: Mapping[str, Any] | None = None,
+    params: ParamsLike | None = None,
+    vary: Mapping[str, str] | None = None,
     link: str | None = None,
     trials: int | str | None = None,
     success: Any = None,
@@ -131,7 +145,7 @@ def bernoulli(
 
     Parameters
     ----------
-    f, data, response, params, offset, priors
+    f, data, response, params, vary, offset, priors
         As in `gaussian`.
     link
         ``"logit"``, ``"probit"``, ``"cloglog"``, ``"log"``, or ``"identity"`` if f is p itself.
@@ -152,6 +166,6 @@ def bernoulli(
     >>> model = bernoulli("y ~ x", {"x": [1, 2, 3, 4, 5], "y": [0, 1, 0, 1, 1]}, priors="weak")
     """
     family, own = FAMILIES["bernoulli"], {"trials": trials, "success": success}
-    draft = Draft(f, data, response, params, offset, priors, family, None)
+    draft = Draft(f, data, response, params, vary, offset, priors, family, None, own)
     draft.record("bernoulli", link=link, **own)
     return assemble(draft, family, link, None, own)

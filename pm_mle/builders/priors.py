@@ -1,6 +1,6 @@
 """Declares a builder's parameters with the priors that were asked for."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from pymc.distributions.shape_utils import change_dist_size, rv_size_is_none
 from pymc.distributions.transforms import ordered
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RNGConsumerOp
 
 from pm_mle.autodiff.program import evaluate
@@ -107,27 +108,57 @@ class Priors:
         columns: Callable[[], Moments],
         typical: Typical,
         copies: int,
+        start: Array | None,
         *,
         bare: bool,
     ) -> Any:
         """Declare a vector of coefficients, which has some copies of a design's columns."""
-        centre, spread, from_centre = typical
+        centre, spread, _ = typical
         pm.modelcontext(None).add_coord(dim, terms)
         if self._weak:
             own = np.tile(_weak(columns(), centre, spread), copies)
             return pm.Normal(name, *own, dims=dim, shape=len(terms))
         labels = [[term] * bare + [f"{name}[{term}]"] for term in terms]
         priors = [self._take(*each) for each in labels]
-        if from_centre and terms[0] == "Intercept" and priors[0] is None:
-            priors[0] = FlatPrior.dist(centre)
+        if start is None:
+            return _vector(name, dim, priors, pm.Flat)
+        return _started(name, dim, priors, start)
+
+    def varied(
+        self, name: str, dim: str, labels: Sequence[Hashable], given: object, unit: Array
+    ) -> TensorVariable:
+        """Declare the elements of an entry of ``params``, which is 1 where they equal ``unit``."""
+        model, argument = pm.modelcontext(None), f"params[{name!r}]"
+        model.add_coord(dim, labels)
+        priors = [self._take(f"{name}[{label}]") for label in labels]
+        is_prior = isinstance(given, Variable)
+        own = _checked(given, argument) if is_prior else _start(given, argument)
+        if own.ndim:
+            raise ArgumentError(
+                f"{name!r} varies, so {argument} must be one number or its distribution. For a "
+                "start in each level, pass initvals= to mle.fit."
+            )
+        if not is_prior:
+            return _started(name, dim, priors, own * unit)
+        if not (unit == 1).any():
+            raise ArgumentError(
+                f"The formula of {name!r} has no intercept to take the prior in {argument}. Give "
+                "a starting value there, and name each coefficient in priors=."
+            )
+        priors = [own if p is None and u else p for p, u in zip(priors, unit, strict=True)]
+        if all(prior is own for prior in priors):
+            return model.register_rv(change_dist_size(own, len(labels)), name, dims=dim)
         return _vector(name, dim, priors, pm.Flat)
 
     def group_scales(
-        self, name: str, dim: str, terms: Sequence[str], design: Array, spread: float
+        self, name: str, dim: str, terms: Sequence[str], design: Array, spread: float | None
     ) -> Any:
-        """Declare the standard deviations with which some coefficients vary between groups."""
+        """Declare the standard deviations with which some coefficients vary between groups.
+
+        Without the ``spread`` of what they add to, they have no weak prior.
+        """
         pm.modelcontext(None).add_coord(dim, terms)
-        if self._weak:
+        if self._weak and spread is not None:
             return pm.Exponential(
                 name, scale=_weak(moments(design), 0, spread)[1] / _WEAK_WIDTH, dims=dim
             )
@@ -160,6 +191,16 @@ def _vector(name: str, dim: str, priors: list[Any], default: Any, *arguments: fl
         # With a shape, PyTensor need not work one out from the dimension, which is slow.
         return default(name, *arguments, dims=dim, shape=len(priors))
     return _mixed(name, dim, [default.dist(*arguments) if p is None else p for p in priors])
+
+
+def _started(
+    name: str, dim: str, priors: list[TensorVariable | None], start: Array
+) -> TensorVariable:
+    """A vector whose elements without a prior are flat, and start from given values."""
+    if all(prior is None for prior in priors):
+        return FlatPrior(name, start, dims=dim, shape=len(start))
+    pairs = zip(priors, start, strict=True)
+    return _mixed(name, dim, [FlatPrior.dist(value) if p is None else p for p, value in pairs])
 
 
 def weak_reach(columns: Moments) -> float:
@@ -214,15 +255,25 @@ def declare_parameter(name: str, given: Any) -> Any:
     """Declare one entry of ``params``: a distribution, or a starting value with a flat prior."""
     if isinstance(given, Variable):
         return register(name, _checked(given, f"params[{name!r}]"))
+    return FlatPrior(name, _start(given, f"params[{name!r}]"))
+
+
+def by_rows(given: object, rows: TensorVariable) -> TensorVariable:
+    """A variable outside the model, which has an entry of ``params`` in each row."""
+    one = given if isinstance(given, Variable) else FlatPrior.dist(np.array(given, dtype=float))
+    return change_dist_size(one, (rows,))
+
+
+def _start(given: object, argument: str) -> Array:
     try:
         start = np.array(given, dtype=float)
     except (TypeError, ValueError):
         start = np.array(np.nan)
     if not start.size or not np.isfinite(start).all():
         raise ArgumentError(
-            f"params[{name!r}] must be a finite starting value or a .dist(), not {given!r}."
+            f"{argument} must be a finite starting value or a .dist(), not {given!r}."
         )
-    return FlatPrior(name, start)
+    return start
 
 
 def _stacked(priors: list[Any], size: Any) -> Any:

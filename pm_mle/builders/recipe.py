@@ -8,7 +8,7 @@ import pytensor
 
 from pm_mle.builders.formula.design import Design
 from pm_mle.builders.formula.vetting import require_listed
-from pm_mle.builders.groups.grouping import Grouping
+from pm_mle.builders.groups.grouping import Factor, Grouping
 from pm_mle.builders.origin import current_origin
 from pm_mle.core.arrays import Array
 from pm_mle.core.recipe import RECIPE_TAG, Call, Rows, Term
@@ -22,6 +22,19 @@ class Piece(Protocol):
     def columns(self) -> list[str]: ...
 
     def __call__(self, table: Table) -> Array: ...
+
+
+class _Covariate(Piece, Protocol):
+    def uses_levels(self, name: str) -> bool: ...
+
+
+def _covariates(pieces: Iterable[_Covariate]) -> dict[str, bool]:
+    """The columns of some pieces, each with whether any of them uses it as levels."""
+    found: dict[str, bool] = {}
+    for piece in pieces:
+        for name in piece.columns:
+            found[name] = found.get(name, False) or piece.uses_levels(name)
+    return found
 
 
 class TableRecipe:
@@ -55,15 +68,29 @@ class TableRecipe:
         return name
 
     def add(self, wanted: str, piece: Piece | Grouping, *, for_mean: bool = False) -> str:
-        """Add a piece, and return the name of its data container."""
-        name = self.name(wanted)
-        self._pieces[name] = piece
+        """Add a piece, and return the name of its data container, which equal pieces share."""
+        name = next((n for n, p in self._pieces.items() if p == piece), None) or self.name(wanted)
+        self._pieces.setdefault(name, piece)
         if for_mean:
             self._of_mean.append(piece)
         return name
 
+    def by_columns[P: (Factor, Grouping)](
+        self, kind: type[P], columns: list[str], *, for_mean: bool = False
+    ) -> tuple[str, P]:
+        """The one index of this kind into some columns' levels, and the name of its container."""
+        for name, piece in self._pieces.items():
+            if isinstance(piece, kind) and piece.columns == columns:
+                return name, piece
+        wanted = ":".join(columns)
+        # ArviZ keeps this name for the stacked chains and draws.
+        index = kind(columns, self.name(wanted + "_" * (wanted == "sample")), self.origin)
+        return self.add(f"{index.dim}_index", index, for_mean=for_mean), index
+
     @property
     def terms(self) -> dict[str, Term]:
+        if self.coefficients is None:
+            return {}
         designs = (piece for piece in self._of_mean if isinstance(piece, Design))
         terms = next((design.structure for design in designs), {})
         if (places := self.places) is None:
@@ -75,17 +102,13 @@ class TableRecipe:
 
     @property
     def covariates(self) -> dict[str, bool]:
-        return {name: piece.uses_levels(name) for piece in self._of_mean for name in piece.columns}
+        return _covariates(self._of_mean)
 
     def covariates_of(self, containers: Collection[str]) -> dict[str, bool]:
         others = (
             p for name, p in self._pieces.items() if name in containers and isinstance(p, Design)
         )
-        return self.covariates | {
-            name: piece.uses_levels(name) or self.covariates.get(name, False)
-            for piece in others
-            for name in piece.columns
-        }
+        return _covariates([*self._of_mean, *others])
 
     @property
     def pieces(self) -> list[Piece | Grouping]:
@@ -140,7 +163,7 @@ class TableRecipe:
                 kept |= design.unchanged_columns(arrays[name])
             for name in dict.fromkeys(n for n in columns if n not in kept):
                 users = [piece for piece in pieces.values() if name in piece.columns]
-                levels = all(isinstance(piece, Grouping) for piece in users) or any(
+                levels = all(isinstance(piece, Grouping | Factor) for piece in users) or any(
                     isinstance(piece, Design) and piece.only_levels(name) for piece in users
                 )
                 kept[name] = (table.levels(name) if levels else table.column(name)).copy()

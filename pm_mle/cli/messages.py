@@ -10,7 +10,7 @@ from pm_mle.core.text import printable
 _ARGUMENTS = (
     "censored ci_prob clusters cov_type family fixed freq_weights initvals interval latent link "
     "max_iter model offset params penalty potentials priors quadrature_points quantile "
-    "sampling_weights scale starts success trials weights"
+    "sampling_weights scale starts success trials vary weights"
 )
 _ARGUMENT = re.compile(rf"(?<![\w(])({'|'.join([*_ARGUMENTS.split(), *AUXILIARY])})=(?!=)(?=(.?))")
 # Advice for Python, and what takes its place here.

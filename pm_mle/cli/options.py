@@ -26,11 +26,14 @@ class Declaring:
         poisson for a count, weibull for a time or cumulative for a rating. A formula needs it,
         and without it the command lists them all.
     params
-        NAME=START or NAME=PRIOR, as in k=0.1 or 'k=HalfNormal(1)'. It makes the formula
-        arithmetic. Can be repeated.
+        The parameters of an arithmetic formula: names, as in a,b,c, or NAME=START or NAME=PRIOR, as
+        in k=0.1 or 'k=HalfNormal(1)'. Can be repeated.
+    vary
+        NAME=COLUMN, for one value of a parameter in each level, as in ec50=compound; or
+        NAME=FORMULA, as in 'top=~ 1 + (1 | plate)'. Can be repeated.
     sigma
-        A known σ, as a number or a column; or '~ x' for a linear log σ. By default one σ is
-        estimated.
+        A known σ, as a number or a column; or '~ x' for a linear log σ; or arithmetic in --params
+        and the fitted mean, as in 's * mu^p'. By default one σ is estimated.
     alpha
         The shape of a negative binomial, gamma or Weibull, in the forms of --sigma.
     psi
@@ -68,6 +71,7 @@ class Declaring:
 
     family: str | None = None
     params: Annotated[tuple[str, ...], Parameter(alias="--param")] = ()
+    vary: tuple[str, ...] = ()
     sigma: str | None = None
     alpha: str | None = None
     psi: str | None = None

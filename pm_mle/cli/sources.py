@@ -146,7 +146,8 @@ def is_partitioned(file: Path, scheduler: str | None, reading: Reading) -> bool:
 def mentions_of(formula: str, model: Declaring, others: Iterable[str]) -> str:
     """The text in which a command names the columns that it needs."""
     own = families.own_texts(replace(model, success=None)).values()
-    return " ".join(filter(None, [formula, model.offset, model.censored, *own, *others]))
+    texts = [formula, model.offset, model.censored, *own, *_vary(model).values(), *others]
+    return " ".join(filter(None, texts))
 
 
 def columns_used(fit: Any) -> list[str]:
@@ -166,10 +167,20 @@ def model_from_formula(formula: str, data: Any, names: list[str], model: Declari
         name: values.distribution("--params", text)
         if values.number(text) is None
         else values.number(text)
-        for name, text in values.pairs("--params", model.params, "k=0.1").items()
+        for name, text in values.pairs("--params", model.params, "k=0.1", default="1").items()
     }
     arguments |= {"params": params or None, "priors": _priors(model.priors)}
+    if vary := _vary(model):
+        arguments["vary"] = vary
     return mle.regression(values.composed(formula), data, family=model.family, **arguments)
+
+
+def _vary(model: Declaring) -> dict[str, str]:
+    named = values.pairs("--vary", model.vary, "ec50=compound")
+    return {
+        name: values.composed(by if by.startswith("~") else by.strip("`"))
+        for name, by in named.items()
+    }
 
 
 def _priors(priors: tuple[str, ...]) -> Any:

@@ -30,10 +30,16 @@ def items(given: Iterable[str]) -> list[str]:
     return [item for text in given for item in _split(text, ",")]
 
 
-def pairs(option: str, given: Iterable[str], example: str) -> dict[str, str]:
+def pairs(
+    option: str, given: Iterable[str], example: str, default: str | None = None
+) -> dict[str, str]:
+    """The value of each name. A name may stand alone if there is a ``default``."""
     found: dict[str, str] = {}
     for item in items(given):
         name, *values = _split(item, "=")
+        # The 5 of k=0,5 is a decimal, not a name.
+        if not values and default is not None and number(name) is None:
+            values = [default]
         if len(values) != 1 or not name or not values[0]:
             raise ArgumentError(
                 f"{option} takes a name and its value, as in {example}, with any decimals after a "

@@ -28,6 +28,7 @@ from pm_mle.core.recipe import Origin, Term
 from pm_mle.tables.table import Column, Table
 
 _ROWS_TRIED = 20
+_ROUNDING = 1e-9
 _NOT_ROWWISE = (
     "depends on the other rows of the table, so on new rows it would mean something else. Use "
     "center() or scale(), which keep their fitted values, or compute it as a column."
@@ -97,6 +98,22 @@ class Design:
 
     def moments(self, matrix: Array) -> Moments:
         return self._packing.moments(matrix) if self._packing else moments(matrix)
+
+    def unit_coefficients(self, matrix: Array) -> Array:
+        """Coefficients that give 1 in every row, or else on average; zeros if there are none.
+
+        They are those of one term: the intercept, or a factor that takes its place.
+        """
+        unit = np.zeros(len(self.terms))
+        if self._formula.intercept:
+            unit[0] = 1
+            return unit
+        means, deviations, _ = self.moments(matrix)
+        spans = (list(term.places) for term in self.structure.values())
+        places = min(spans, key=lambda span: abs(means[span].sum() - 1))
+        if abs(total := means[places].sum()) > _ROUNDING * deviations[places].sum():
+            unit[places] = 1 if abs(total - 1) < _ROUNDING else 1 / total
+        return unit
 
     def _term(self, row: Array, column: int) -> str:
         return self.terms[self._packing.coefficient(row, column) if self._packing else column]

@@ -40,9 +40,13 @@ def refuse_twin_levels(table: Table, name: str, column: pd.Categorical) -> None:
         )
 
 
+def is_crowded(levels: int, rows: int, *, in_c: bool = True) -> bool:
+    """Whether a factor leaves almost no row to compare with another."""
+    return levels > _FEW_LEVELS and levels > (_CROWDED_IN_C if in_c else _CROWDED) * rows
+
+
 def refuse_a_level_for_each_row(name: str, levels: int, rows: int, *, in_c: bool) -> None:
-    """Refuse a factor that leaves almost no row to compare with another."""
-    if levels > _FEW_LEVELS and levels > (_CROWDED_IN_C if in_c else _CROWDED) * rows:
+    if is_crowded(levels, rows, in_c=in_c):
         written = in_formula(name)
         remedy = (
             f"If it is a measurement, write {written} without C() or factor()."

@@ -74,6 +74,12 @@ def parse(
     return _restored(tree, {f"__name{index}__": name for index, name in enumerate(written)})
 
 
+def words_of(text: str) -> set[str]:
+    """All that may be the name of a value, in a text that need not be arithmetic."""
+    tokens = (token for token in _TOKEN.finditer(text) if token["next"] != "(")
+    return {token[0].strip("`") for token in tokens}
+
+
 def _leading_name(word: str, following: str | None, names: Collection[str]) -> str:
     """The part of a dotted word that is one name. Any rest is an attribute, as in ``x.abs``."""
     if "." not in word or following == "=":

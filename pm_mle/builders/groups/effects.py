@@ -31,9 +31,8 @@ class RandomEffects:
         if clash := set(columns) & set(exclude):
             raise FormulaError(f"{listing(clash)} is on both sides of the formula.")
         self._recipe, self._name = recipe, ":".join(columns)
-        # ArviZ keeps this name for the stacked chains and draws.
-        self._dim = recipe.name(f"{self._name}_" if self._name == "sample" else self._name)
-        self._index = recipe.add(f"{self._dim}_index", Grouping(columns, self._dim, recipe.origin))
+        self._index, grouping = recipe.by_columns(Grouping, columns)
+        self._dim = grouping.dim
         self._parts, self._level = [], ""
         for term in terms:
             design = Design(
@@ -45,10 +44,10 @@ class RandomEffects:
     def _named(self, suffix: str) -> str:
         return self._recipe.name("_".join(filter(None, [self._name, self._level, suffix])))
 
-    def declare(self, model: Any, priors: Priors, spread: float, level: str = "") -> Any:
+    def declare(self, model: Any, priors: Priors, spread: float | None, level: str = "") -> Any:
         """Declare the scales, correlations and effects, and return what they add to each row.
 
-        Each ``level`` of a categorical response has its own.
+        Each ``level`` of a categorical response has its own, and so has each parameter that varies.
         """
         self._level = level
         labels = [label for design, _, _ in self._parts for label in design.terms]
@@ -111,3 +110,13 @@ class RandomEffects:
             plain = (root @ root.T)[*np.transpose(list(pairs))]
             pm.Deterministic(self._named("correlations"), plain, dims=dim)
         return root
+
+
+def random_effects(
+    terms: Sequence[GroupTerm], table: Table, recipe: TableRecipe, exclude: list[str]
+) -> list[RandomEffects]:
+    """A formula's group terms, gathered by what they vary by."""
+    return [
+        RandomEffects([term for term in terms if term.columns == columns], table, recipe, exclude)
+        for columns in dict.fromkeys(term.columns for term in terms)
+    ]

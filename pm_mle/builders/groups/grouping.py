@@ -1,4 +1,4 @@
-"""The group of each row, for a random effect."""
+"""The group of each row, for a random effect or for a parameter with a value in each."""
 
 from collections.abc import Hashable
 
@@ -7,7 +7,7 @@ import pandas as pd
 
 from pm_mle.builders.formula.factors import refuse_twin_levels, whole_if_possible
 from pm_mle.core.arrays import Array
-from pm_mle.core.errors import DataError
+from pm_mle.core.errors import DataError, listing
 from pm_mle.core.recipe import Groups, Origin
 from pm_mle.tables.spelling import fold, without_unused
 from pm_mle.tables.table import Table
@@ -21,7 +21,7 @@ class Grouping:
 
     def groups(self, table: Table) -> tuple[Groups, Array]:
         """The groups that a table has, in order, and each row's place among them."""
-        columns = [without_unused(self._column(table, name, None)) for name in self.columns]
+        columns = [without_unused(_as_levels(table, name, None)) for name in self.columns]
         places = np.zeros(len(table), dtype=np.int64)
         for name, column in zip(self.columns, columns, strict=True):
             if self._origin.as_r:
@@ -39,19 +39,45 @@ class Grouping:
         """Each row's place among the fitted groups; one past the last for a new group."""
         columns, groups = [], known.members
         for name, fitted in zip(self.columns, groups.levels, strict=True):
-            column = self._column(table, name, list(fitted))
+            column = _as_levels(table, name, list(fitted))
             new = column.categories[fitted.get_indexer(column.categories) < 0]
             _refuse_respelt(table, name, column, new, fitted)
             columns.append(np.asarray(column))
         places = groups.get_indexer(pd.MultiIndex.from_arrays(columns))
         return np.where(places < 0, len(groups), places).astype(np.int64)
 
-    @staticmethod
-    def _column(table: Table, name: str, fitted: list[Hashable] | None) -> pd.Categorical:
-        column = table.levels(name, fitted)
-        if isinstance(column, pd.Categorical):
-            return column
-        return pd.Categorical(whole_if_possible(table.numbers(name)))
+
+class Factor:
+    """Each row's place among the levels of one column. It keeps its first levels."""
+
+    def __init__(self, columns: list[str], dim: str, origin: Origin) -> None:
+        self.columns, self.dim, self._origin = columns, dim, origin
+        self.levels: list[Hashable] = []
+
+    def uses_levels(self, name: str) -> bool:
+        return True
+
+    def __call__(self, table: Table) -> Array:
+        (name,) = self.columns
+        column = without_unused(_as_levels(table, name, self.levels or None))
+        if not self.levels:
+            if not self._origin.from_file:
+                refuse_twin_levels(table, name, column)
+            self.levels = column.categories.tolist()
+        # Unlike an Index, a dict finds the level True by the number 1.
+        known = {level: place for place, level in enumerate(self.levels)}
+        places = np.array([known.get(level, -1) for level in column.categories])[column.codes]
+        if (places < 0).any():
+            demand = f"Column {name!r} may hold only the fitted levels ({listing(self.levels)})"
+            table.require(places >= 0, np.asarray(column), demand)
+        return np.asarray(places, dtype=np.int64)
+
+
+def _as_levels(table: Table, name: str, fitted: list[Hashable] | None) -> pd.Categorical:
+    column = table.levels(name, fitted)
+    if isinstance(column, pd.Categorical):
+        return column
+    return pd.Categorical(whole_if_possible(table.numbers(name)))
 
 
 def _refuse_respelt(

@@ -145,8 +145,13 @@ def _afresh(objective: Likelihood) -> Likelihood:
 def _explains_little(target: Target, solution: Solution) -> bool:
     """Whether a curve fits little better than a constant, as a wave of the wrong period does."""
     squares = target.regression
-    if squares is None or not squares.least_squares or target.width > WIDE:
+    if squares is None or not squares.family.least_squares or target.width > WIDE:
         return False
+    if not squares.least_squares:
+        # A modelled σ can grow to cover a wrong curve, so the curve is judged without it.
+        response = squares.family.response
+        errors = response - squares.predictors[0](solution.point)
+        return not squares.has_linear_f and bool(np.mean(errors**2) > np.var(response) / 2)
     family, sizes = squares.family, squares.family.sizes
     assert sizes is not None
     excess = family.response - family.total(sizes * family.response) / family.total(sizes)

@@ -1,7 +1,7 @@
 """The three ways to write f: a linear formula, an arithmetic formula, and a callable."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -17,7 +17,7 @@ from pytensor.tensor import TensorVariable
 
 from pm_mle.autodiff.kernels import scalar_op
 from pm_mle.autodiff.program import Program, evaluate
-from pm_mle.builders.formula.arithmetic import CONSTANTS, to_graph
+from pm_mle.builders.formula.arithmetic import CONSTANTS, signed_names, to_graph
 from pm_mle.builders.formula.design import Design
 from pm_mle.builders.formula.formula_text import linear_terms, without_offsets
 from pm_mle.builders.formula.packing import Moments
@@ -174,12 +174,13 @@ class _NonlinearMean:
         vectors_only: bool,
         *,
         for_mean: bool = True,
+        squared: Collection[str] = (),
     ) -> None:
         for name in names:
             if name not in params and name not in table.names:
                 hint = suggestion(name, [*table.names, *params])
                 raise DataError(f"{name!r} is neither a column of the data nor in params. {hint}")
-        self._all_params, self._params = params, params.use(names)
+        self._all_params, self._params = params, params.use(names, squared, for_mean=for_mean)
         self._arguments = {
             name: _Argument([name], vectors_only) for name in names if name not in params
         }
@@ -228,7 +229,8 @@ class ArithmeticMean(_NonlinearMean):
         names = [name for name in value_names(self._tree) if name in known or name not in CONSTANTS]
         self.uses_mean = mean in names
         names = [name for name in names if name != mean]
-        super().__init__(names, params, table, recipe, vectors_only=True, for_mean=mean is None)
+        squared = () if mean is None else set(names) - signed_names(self._tree)
+        super().__init__(names, params, table, recipe, True, for_mean=mean is None, squared=squared)
 
     def at_mean(self, model: pm.Model, priors: Priors, mean: TensorVariable) -> TensorVariable:
         """Declare an auxiliary parameter's formula."""

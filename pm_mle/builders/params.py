@@ -9,7 +9,7 @@ import pymc as pm
 from numpy.typing import ArrayLike
 from pytensor.tensor import TensorVariable
 
-from pm_mle.builders.priors import Priors, declare_parameter
+from pm_mle.builders.priors import Priors, declare_parameter, not_negative
 from pm_mle.builders.recipe import TableRecipe
 from pm_mle.builders.varying import Variation, variation
 from pm_mle.core.errors import ArgumentError, listing, suggestion
@@ -28,6 +28,8 @@ class Params(Mapping[str, Start]):
         self.vary = {} if vary is None else _checked_vary(vary, self._starts)
         self._variations: dict[str, Variation] = {}
         self._used: set[str] = set()
+        self._of_mean: set[str] = set()
+        self._signed: set[str] = set()
         self._declared: dict[tuple[str, str], TensorVariable] = {}
 
     def __getitem__(self, name: str) -> Start:
@@ -39,9 +41,16 @@ class Params(Mapping[str, Start]):
     def __len__(self) -> int:
         return len(self._starts)
 
-    def use(self, names: Collection[str]) -> dict[str, Start]:
-        """Note that f or an auxiliary parameter has these names, and return its parameters."""
+    def use(
+        self, names: Collection[str], squared: Collection[str], *, for_mean: bool
+    ) -> dict[str, Start]:
+        """Note that f or an auxiliary parameter has these names, and return its parameters.
+
+        The sign of those that are only ``squared`` means nothing to it.
+        """
         self._used.update(names)
+        self._of_mean.update(names if for_mean else ())
+        self._signed.update(name for name in names if name not in squared)
         return {name: start for name, start in self.items() if name in names}
 
     def add_columns(self, table: Table, recipe: TableRecipe, response: list[str]) -> None:
@@ -53,7 +62,9 @@ class Params(Mapping[str, Start]):
                 f"params has {listing(unused)}, which f does not use.{hint * bool(columns)}"
             )
         for name in filter(self.vary.__contains__, self):
-            self._variations[name] = variation(name, self.vary[name], table, recipe, response)
+            self._variations[name] = variation(
+                name, self.vary[name], table, recipe, response, for_mean=name in self._of_mean
+            )
 
     def declare(
         self, model: pm.Model, priors: Priors, name: str, level: str = ""
@@ -61,10 +72,15 @@ class Params(Mapping[str, Start]):
         """A parameter, or its value in each row if it varies. Each ``level`` has its own."""
         if (name, level) not in self._declared:
             label = f"{name}[{level}]".replace("/", "_") if level else name
+            given = self[name]
+            if name not in self._signed and not self.vary.get(name, "").lstrip().startswith("~"):
+                # The s0 of √(s0² + …) has a mirror image, and at zero no information: a bound
+                # keeps one of the two, and makes zero an edge.
+                given = not_negative(label, given)
             self._declared[name, level] = (
-                self._variations[name].declare(model, priors, label, self[name])
+                self._variations[name].declare(model, priors, label, given)
                 if name in self.vary
-                else declare_parameter(label, self[name])
+                else declare_parameter(label, given)
             )
         return self._declared[name, level]
 

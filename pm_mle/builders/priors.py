@@ -258,6 +258,13 @@ def declare_parameter(name: str, given: Any) -> Any:
     return FlatPrior(name, _start(given, f"params[{name!r}]"))
 
 
+def not_negative(name: str, given: object) -> TensorVariable:
+    """An entry of ``params`` with a flat prior above zero, unless it has its own."""
+    if isinstance(given, Variable):
+        return given
+    return FlatPrior.dist(np.abs(_start(given, f"params[{name!r}]")), lower=0)
+
+
 def by_rows(given: object, rows: TensorVariable) -> TensorVariable:
     """A variable outside the model, which has an entry of ``params`` in each row."""
     one = given if isinstance(given, Variable) else FlatPrior.dist(np.array(given, dtype=float))

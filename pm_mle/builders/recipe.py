@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import pytensor
 
@@ -24,6 +24,7 @@ class Piece(Protocol):
     def __call__(self, table: Table) -> Array: ...
 
 
+@runtime_checkable
 class _Covariate(Piece, Protocol):
     def uses_levels(self, name: str) -> bool: ...
 
@@ -79,12 +80,11 @@ class TableRecipe:
         self, kind: type[P], columns: list[str], *, for_mean: bool = False
     ) -> tuple[str, P]:
         """The one index of this kind into some columns' levels, and the name of its container."""
-        for name, piece in self._pieces.items():
-            if isinstance(piece, kind) and piece.columns == columns:
-                return name, piece
-        wanted = ":".join(columns)
-        # ArviZ keeps this name for the stacked chains and draws.
-        index = kind(columns, self.name(wanted + "_" * (wanted == "sample")), self.origin)
+        known = (p for p in self.pieces if isinstance(p, kind) and p.columns == columns)
+        if (index := next(known, None)) is None:
+            wanted = ":".join(columns)
+            # ArviZ keeps this name for the stacked chains and draws.
+            index = kind(columns, self.name(wanted + "_" * (wanted == "sample")), self.origin)
         return self.add(f"{index.dim}_index", index, for_mean=for_mean), index
 
     @property
@@ -105,10 +105,8 @@ class TableRecipe:
         return _covariates(self._of_mean)
 
     def covariates_of(self, containers: Collection[str]) -> dict[str, bool]:
-        others = (
-            p for name, p in self._pieces.items() if name in containers and isinstance(p, Design)
-        )
-        return _covariates([*self._of_mean, *others])
+        others = (piece for name, piece in self._pieces.items() if name in containers)
+        return _covariates([*self._of_mean, *(p for p in others if isinstance(p, _Covariate))])
 
     @property
     def pieces(self) -> list[Piece | Grouping]:

@@ -28,15 +28,15 @@ class Variation(Protocol):
 
 
 def variation(
-    name: str, by: str, table: Table, recipe: TableRecipe, response: list[str]
+    name: str, by: str, table: Table, recipe: TableRecipe, response: list[str], *, for_mean: bool
 ) -> Variation:
-    """What one entry of ``vary`` asks for."""
+    """What one entry of ``vary`` asks for. ``for_mean`` says whether f has the parameter."""
     if by in response:
         raise ArgumentError(f"{name!r} cannot vary by the response, {by!r}.")
     if by in table.names:
-        return _ByLevel(by, recipe)
+        return _ByLevel(by, recipe, for_mean)
     if by.lstrip().startswith("~"):
-        return _ByFormula(name, split_formula(by)[1], table, recipe, response)
+        return _ByFormula(name, split_formula(by)[1], table, recipe, response, for_mean)
     raise DataError(
         f"vary has {by!r} for {name!r}, which is not a column, nor a formula that starts with ~. "
         f"{suggestion(by, table.names)}"
@@ -46,9 +46,9 @@ def variation(
 class _ByLevel:
     """One value for each level of a column."""
 
-    def __init__(self, column: str, recipe: TableRecipe) -> None:
+    def __init__(self, column: str, recipe: TableRecipe, for_mean: bool) -> None:
         self._recipe = recipe
-        self._index, self._factor = recipe.by_columns(Factor, [column], for_mean=True)
+        self._index, self._factor = recipe.by_columns(Factor, [column], for_mean=for_mean)
 
     def declare(self, model: pm.Model, priors: Priors, name: str, given: object) -> TensorVariable:
         factor, recipe = self._factor, self._recipe
@@ -66,7 +66,13 @@ class _ByFormula:
     """A linear model, with any random effects."""
 
     def __init__(
-        self, name: str, text: str, table: Table, recipe: TableRecipe, response: list[str]
+        self,
+        name: str,
+        text: str,
+        table: Table,
+        recipe: TableRecipe,
+        response: list[str],
+        for_mean: bool,
     ) -> None:
         text, terms = split_group_terms(text)
         groups = [column for term in terms for column in term.columns]
@@ -75,7 +81,7 @@ class _ByFormula:
             raise FormulaError(f"The formula of {name!r} takes no offset(). Add it to {name} in f.")
         self._design = Design(formula, recipe.origin, recipe.has_known_errors)
         self._recipe, self._dim = recipe, recipe.name(f"{name}_term")
-        self._data = recipe.add(f"{name}_design", self._design, for_mean=True)
+        self._data = recipe.add(f"{name}_design", self._design, for_mean=for_mean)
         self._groups = random_effects(terms, table, recipe, response)
 
     def declare(self, model: pm.Model, priors: Priors, name: str, given: object) -> TensorVariable:

@@ -127,7 +127,7 @@ class Recipe(Protocol):
         """The columns that f uses, each with whether it is used as levels."""
 
     def covariates_of(self, containers: Collection[str]) -> dict[str, bool]:
-        """The same, with those of any auxiliary formula whose design is among some containers."""
+        """The same, with those of any auxiliary formula whose data are among some containers."""
 
     def require_listed_terms(self) -> None:
         """Raise if the formula has a term that would not be rebuilt from a file."""

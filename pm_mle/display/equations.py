@@ -48,7 +48,7 @@ from pm_mle.families.patterns import Context
 from pm_mle.families.registry import display_name, match, written_arguments
 from pm_mle.model.binding import row_counts
 from pm_mle.model.matching import context_of
-from pm_mle.model.parameters.flat_prior import FLAT_TAG, is_flat
+from pm_mle.model.parameters.flat_prior import FLAT_TAG, FlatPriorRV, is_flat
 from pm_mle.model.problem import Problem
 from pm_mle.model.roles import parents
 
@@ -56,6 +56,7 @@ _SIGNS = {
     **{ps.Add: "+", ps.Sub: "-", ps.Neg: "-", ps.Mul: "*", ps.TrueDiv: "/", ps.Pow: "^"},
     **{ps.LT: "<", ps.LE: "≤", ps.GT: ">", ps.GE: "≥", ps.EQ: "=", ps.NEQ: "≠"},
 }
+_INVERSES = {"log": "exp", "logit": "logistic"}
 _UNSEEN = (TypeCastingOp, SpecifyShape, CheckAndRaise, Alloc)
 # Longer vectors are written as a whole, and longer expressions as a function of their inputs.
 _MAX_PRIORS, _MAX_TERMS, _MAX_TUPLE, _MAX_SYMBOLS = 60, 16, 6, 150
@@ -111,6 +112,14 @@ def _has_row(expression: Expression) -> bool:
     return isinstance(expression, list) and (
         (expression[0] == "_" and "i" in expression[2:]) or any(map(_has_row, expression))
     )
+
+
+def _abridged(expression: Expression, symbols: list[tuple[Expression, Expression]]) -> Expression:
+    """With a symbol for each part that has one, as the μ in σ = s μ^p."""
+    if not isinstance(expression, list):
+        return expression
+    known = (symbol for part, symbol in symbols if part == expression)
+    return next(known, None) or [_abridged(each, symbols) for each in expression]
 
 
 class _TooLongError(Exception):
@@ -324,8 +333,9 @@ class Writer:
         """A distribution, and an equation for each of its longer parameters."""
         alone = len(self.problem.roles.observed) == 1
         lines, written = list[Expression](), list[Expression]()
+        earlier: list[tuple[Expression, Expression]] = []
         for key, link, predictor in arguments:
-            value = self._whole(predictor)
+            value = _abridged(self._whole(predictor), earlier)
             short = not isinstance(value, list) or value[0] in ("_", "text")
             if key and (link != "identity" or not short):
                 # A subscript tells σ_i from the parameter σ.
@@ -333,6 +343,9 @@ class Writer:
                 taken = not alone or (key in self.model.named_vars and not apart)
                 symbol = self._subscripted(f"{key}_{name}" if taken else key, _has_row(value))
                 lines.append(["=", symbol if link == "identity" else ["call", link, symbol], value])
+                if link == "identity" or link in _INVERSES:
+                    whole = ["call", _INVERSES[link], value] if link in _INVERSES else value
+                    earlier.append((whole, symbol))
                 value = symbol
             named = key and value not in (key, ["_", key, "i"])
             written.append(["=", key, value] if named else value)
@@ -368,7 +381,12 @@ class Writer:
     def _law(self, rv: Any, place: int | None = None) -> Expression:
         """A distribution, or that of one element of a vector."""
         if is_flat(rv):
-            return ["text", "flat above 0" if "Half" in distribution_name(rv) else "flat"]
+            op, sources = distribution(rv)
+            bounded = isinstance(op, FlatPriorRV) and self._whole(sources[1]) == 0
+            return [
+                "text",
+                "flat above 0" if bounded or "Half" in distribution_name(rv) else "flat",
+            ]
         written: list[Expression] = []
         for key, source in self._arguments(rv):
             constant = None if place is None else self._constant(source)
@@ -475,6 +493,12 @@ class Writer:
                 if str(name) in self._group_effects and _has_row(rows):
                     rows = self._subscripted(self.model.named_vars_to_dims[name][0])
                 return ["_", name, rows, *columns]
+            case str(name), [["_", str(index), "i"]] if self.problem.roles.recipe:
+                # A parameter with a value for each level of a column.
+                if self.model.named_vars_to_dims.get(name) == (
+                    dim := index.removesuffix("_index"),
+                ):
+                    return ["_", name, self._subscripted(dim)]
         if isinstance(value, list) and value[0] == "_" and isinstance(indices[0], slice):
             # A column of a matrix of data, whose row is i.
             self.by_row &= indices[0] == slice(None)

@@ -320,7 +320,6 @@ def test_a_built_model_is_an_ordinary_one(params, data):
         ("y ~ a * x", {"params": {"a": 1, "b": 1}}, "'b', which f does not use"),
         ("y ~ a * x", {"params": {"a": np.nan}}, "finite starting value"),
         ("y ~ a * g", {"params": {"a": 1}}, "'g' must hold numbers"),
-        ("y ~ sigma * x", {"params": {"sigma": 1}}, "another name"),
         ("y ~ a * ln(x)", {"params": {"a": 1}}, "'ln' is not a known function"),
         ("y ~ a * x.real", {"params": {"a": 1}}, "not arithmetic"),
         (lambda x, a: a * x, {"params": {"a": 1}}, "response="),

@@ -140,6 +140,18 @@ def _if_defined(
     return result
 
 
+def signed_names(node: ast.AST, squared: bool = False) -> set[str]:
+    """The names whose sign may matter: all but those that are only factors of a square."""
+    match node:
+        case ast.Name(id=name):
+            return set() if squared else {name}
+        case ast.BinOp(base, ast.Pow(), ast.Constant(value=2)):
+            return signed_names(base, squared=True)
+        case ast.BinOp(left, ast.Mult() | ast.Div(), right):
+            return signed_names(left, squared) | signed_names(right, squared)
+    return {name for child in ast.iter_child_nodes(node) for name in signed_names(child)}
+
+
 def split_formula(formula: str) -> tuple[str, str]:
     """The two sides of ``response ~ predictor``."""
     require_formula(formula)

@@ -8,10 +8,11 @@ import pandas as pd
 import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
+from pymc.distributions.distribution import support_point
 from scipy import optimize, stats
 
 import pm_mle as mle
-from pm_mle.autodiff.program import without_compiler
+from pm_mle.autodiff.program import evaluate
 from pm_mle.cli import main
 from pm_mle.display.description import describe
 from tests.references import ROOT
@@ -45,8 +46,8 @@ def assay(seed):
 
 
 def starts_of(model):
-    with without_compiler():
-        return {name: values.tolist() for name, values in model.initial_point().items()}
+    starts = evaluate([support_point(rv) for rv in model.free_RVs])
+    return {rv.name: start.tolist() for rv, start in zip(model.free_RVs, starts, strict=True)}
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +121,7 @@ def test_a_callable_with_formulas_and_priors_agrees_with_nls():
     )
     starts, (top, other, *halves) = starts_of(model), NLS.estimate
     assert starts["vmax"] == [200, 0]
-    assert_allclose(np.exp(starts["k_log__"]), [0.1, 0.1])
+    assert_allclose(starts["k"], [0.1, 0.1])
     assert_allclose(mle.fit(model).params[:4], [top, other - top, *halves], 1e-6)
 
 

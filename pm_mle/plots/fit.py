@@ -20,6 +20,7 @@ from pm_mle.plots.group_means import GroupMeans
 from pm_mle.plots.group_panels import lay_out_groups
 from pm_mle.plots.groupings import Grouping
 from pm_mle.plots.levels import shown_levels
+from pm_mle.plots.log_axis import broken, has_break, log_axis
 from pm_mle.plots.means import Means
 from pm_mle.plots.panels import MAX_MARKED, Panel, lay_out, loose, on_log
 from pm_mle.plots.posterior import checked_draws
@@ -44,6 +45,8 @@ def plot_fit(
 
     Other covariates get a panel for each combination of their levels, if there are six at most.
     Otherwise they are held at typical values, and the data are adjusted to those values.
+
+    A covariate that spans decades gets a log axis, with any zeros at the left behind a break.
 
     A response with levels has these panels for each level's probability. For a censored response
     the curve is the uncensored mean, and triangles mark the rows that are only limits.
@@ -174,7 +177,7 @@ def _axis(ax: Axes, panel: Panel) -> None:
     titles = (canvas.label(text, room) for text in (panel.level, panel.title) if text)
     ax.set_title("\n".join(titles))
     if on_log(x):
-        canvas.logarithmic(ax)
+        log_axis(ax, x.values)
     if x.discrete:
         count = len(x.distinct)
         places = np.arange(count)[:: -(-count // min(_MAX_NAMED_LEVELS, room // 2))]
@@ -204,7 +207,7 @@ def _data(ax: Axes, panel: Panel, means: Means) -> None:
             if weights.size < _MIN_GROUPED:
                 return
         count = len(panel.grid) if panel.x.discrete else points.bin_count(weights.size)
-        bins = points.Bins.along(x, count, weights)
+        bins = points.Bins.along(x, count, weights, zeros_apart=has_break(ax))
         shares = bins.means(y)
         found = np.vstack([shares, points.proportion_interval(shares, bins.sizes, means.ci_prob)])
         if panel.adjusted:
@@ -225,7 +228,7 @@ def _data(ax: Axes, panel: Panel, means: Means) -> None:
 
 
 def _group_lines(ax: Axes, panel: Panel) -> None:
-    lines = [np.c_[_places(panel.x, x), y] for x, y in panel.lines]
+    lines = [np.column_stack(broken(ax, _places(panel.x, x), y)) for x, y in panel.lines]
     if not lines:
         return
     # Not in the likelihood's colour, in which they would pass for the edges of its band.
@@ -249,9 +252,10 @@ def _bands(ax: Axes, panel: Panel, name: str, ci_prob: float, *, banded: bool, p
         if panel.joined:
             # Two fills would blend into a grey that belongs to neither.
             filled = panel.credible is None or band is panel.credible
-            ax.fill_between(x, band[1], band[2], color=colour, alpha=0.2 * filled, lw=0)
-            ax.plot(x, band[1:].T, color=colour, lw=0 if filled else 0.8)
-            ax.plot(x, band[0], color=colour, ls=style, lw=1.8, label=text)
+            at, curves = broken(ax, x, band)
+            ax.fill_between(at, curves[1], curves[2], color=colour, alpha=0.2 * filled, lw=0)
+            ax.plot(at, curves[1:].T, color=colour, lw=0 if filled else 0.8)
+            ax.plot(at, curves[0], color=colour, ls=style, lw=1.8, label=text)
         else:
             at, few = x + shift * panel.x.discrete, len(x) <= 60 and panel.x.discrete
             ax.vlines(

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from pm_mle.core.arrays import Array
-from pm_mle.plots import canvas
 from pm_mle.plots.covariates import Covariate, Design
+from pm_mle.plots.log_axis import log_grid, suits_log_axis
 from pm_mle.plots.means import Means
 
 _GRID, _MAX_FACETS, _MAX_PANELS = 150, 6, 9
@@ -113,12 +113,11 @@ def grid_of(x: Covariate, rows: Any, count: int = _GRID) -> Array:
     values = x.values[rows]
     if x.discrete:
         return x.distinct[np.isin(x.distinct, values)]
-    spaced = np.geomspace if on_log(x) else np.linspace
-    return np.asarray(spaced(values.min(), values.max(), count))
+    return log_grid(values, count) if on_log(x) else np.linspace(values.min(), values.max(), count)
 
 
 def on_log(x: Covariate) -> bool:
-    return not x.discrete and canvas.spans_decades(x.values)
+    return not x.discrete and suits_log_axis(x.distinct, x.values)
 
 
 def _at_rows(

@@ -34,15 +34,15 @@ def scatter(
         size, look = _look(len(x))
         _marks(ax, x, y, size * areas.clip(*_AREAS), color=canvas.DATA, lw=0, label=label, **look)
         return
-    on_log = ax.get_xscale() == "log"
+    scale = ax.xaxis.get_transform()
     cells, edges = [], []
-    for values, count in zip((np.log(x) if on_log else x, y), _CELLS, strict=True):
+    for values, count in zip((scale.transform(x), y), _CELLS, strict=True):
         low, high = canvas.padded([values.min(), values.max()], share=1e-3)
         cells.append(((values - low) * (count / (high - low))).astype(int).clip(0, count - 1))
         edges.append(np.linspace(low, high, count + 1))
     counts = np.bincount(cells[1] * _CELLS[0] + cells[0], areas, np.prod(_CELLS))
     ax.pcolormesh(
-        np.exp(edges[0]) if on_log else edges[0],
+        scale.inverted().transform(edges[0]),
         edges[1],
         np.ma.masked_equal(counts.reshape(_CELLS[::-1]), 0),
         cmap=_GREYS,
@@ -111,7 +111,9 @@ class Bins:
     weights: RowWeights
 
     @classmethod
-    def along(cls, x: Array, count: int, weights: RowWeights) -> "Bins":
+    def along(
+        cls, x: Array, count: int, weights: RowWeights, *, zeros_apart: bool = False
+    ) -> "Bins":
         """Every row must have some weight."""
         rows = np.arange(len(x))
         if len(x) > _MAX_SORTED:
@@ -121,7 +123,7 @@ class Bins:
         if len(edges) > max(count, _MAX_DISTINCT):
             totals = np.cumsum(weights.counts[rows])
             edges = x[rows[np.searchsorted(totals, np.arange(1, count) * totals[-1] // count)]]
-        places = np.searchsorted(edges, x)
+        places = np.searchsorted(np.r_[0, edges] if zeros_apart else edges, x)
         # Numbered again, without the empty ones.
         return cls((np.cumsum(np.bincount(places) > 0) - 1)[places], weights)
 

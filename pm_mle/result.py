@@ -34,6 +34,7 @@ from pm_mle.inference.influence.leverage import influence
 from pm_mle.inference.intervals import derived_table, means_profile, parameter_table
 from pm_mle.inference.prediction import means as prediction
 from pm_mle.inference.prediction.effects import marginal_effects
+from pm_mle.inference.prediction.inverse import invert
 from pm_mle.inference.prediction.residuals import residuals
 from pm_mle.inference.profile.curves import Profile, profile
 
@@ -89,6 +90,9 @@ class Fit:
             return FACTS[name](self._estimate)
         if name in self._record.refusals:
             raise ArgumentError(self._record.refusals[name])
+        if name not in self._record.facts:
+            # The file is older than this fact.
+            return FACTS[name](self._estimate)
         return deepcopy(self._record.facts[name])
 
     @property
@@ -153,6 +157,30 @@ class Fit:
         mean cross-entropy per trial, in nats; or else the mean negative log-likelihood.
         """
         return float(self._fact("loss"))
+
+    @property
+    def r_squared(self) -> float:
+        """1 - RSS/TSS for least squares with one estimated σ; NaN otherwise, and for a Dask frame.
+
+        Both sums have the fit's weights. TSS is about the mean, or as in R about zero for a linear
+        formula without an intercept.
+        """
+        return float(self._fact("r_squared"))
+
+    @property
+    def chi_squared(self) -> float:
+        """The sum of ((y - f) / σ)² for Gaussian rows whose σ is known; NaN otherwise."""
+        return float(self._fact("chi_squared"))
+
+    @property
+    def chi_squared_df(self) -> float:
+        """The degrees of freedom of `chi_squared`, ``nobs - n_params``; NaN with a penalty."""
+        return float(self._fact("chi_squared_df"))
+
+    @property
+    def reduced_chi_squared(self) -> float:
+        """χ² per degree of freedom, which is near one if the model and the known σ are right."""
+        return float(self._fact("reduced_chi_squared"))
 
     @property
     def latent(self) -> pd.DataFrame:
@@ -400,6 +428,47 @@ class Fit:
             those four names holds such a table.
         """
         return prediction.predict(self._estimate, data, scale, interval, ci_prob, quantile)
+
+    def invert(
+        self,
+        readings: ArrayLike,
+        column: str,
+        *,
+        replicates: float | None = 1,
+        at: Mapping[str, object] | None = None,
+        within: tuple[float, float] | None = None,
+        ci_prob: float = 0.95,
+    ) -> pd.DataFrame:
+        """Find the value of a covariate that gives each reading, as from a calibration curve.
+
+        Beyond the fitted range, the curve is followed for as long as it keeps its direction. An
+        estimate there comes with a warning.
+
+        Parameters
+        ----------
+        readings
+            Responses on the scale of `predict`: for ``log(y) ~ x``, values of log(y).
+        column
+            The covariate to find: a numeric column, or the name of a ``pm.Data``.
+        replicates
+            How many new measurements each reading is the mean of. The interval counts their noise.
+            None or inf takes the reading as a known mean, as for an ED50 or LD50.
+        at
+            One value for each other column that the mean or the noise depends on.
+        within
+            The least and the greatest value to consider. A curve that turns needs it.
+        ci_prob
+            The level of the interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``estimate``, ``conf_low`` and ``conf_high``, indexed by the readings or as their Series
+            is. The interval has the values whose prediction band holds the reading. An open end is
+            ±inf, 0 for a curve that ends there, or a limit of ``within``. The estimate is NaN if
+            the curve never reaches the reading, and so is the other end if the band never does.
+        """
+        return invert(self._estimate, readings, column, replicates, at, within, ci_prob)
 
     def simulate(self, draws: int = 1, *, random_seed: int | None = None) -> pd.DataFrame:
         """Draw new responses for the fitted rows, with a column for each draw."""

@@ -8,9 +8,9 @@ import pandas as pd
 from pm_mle.core.findings import Finding
 from pm_mle.core.text import digits_for
 from pm_mle.estimation.estimate import Estimate
+from pm_mle.inference import criteria
 from pm_mle.inference.approximation import Fitted
 from pm_mle.inference.covariance.sandwich import SURVEY
-from pm_mle.inference.criteria import aic, bic, loss, loss_rows, observation_count
 from pm_mle.inference.latent import marginal_of
 from pm_mle.inference.quantities import read_quantity
 from pm_mle.inference.wald import wald_table
@@ -99,23 +99,32 @@ def estimates_table(fitted: Fitted) -> pd.DataFrame:
 
 
 def _statistics(estimate: Estimate) -> dict[str, str]:
-    count, partitioning = observation_count(estimate), estimate.problem.partitioning
+    count, partitioning = criteria.observation_count(estimate), estimate.problem.partitioning
     statistics = {
         "observations": "-" if np.isnan(count) else f"{count:,}",
         "parameters": f"{estimate.rank:,}",
         "log-likelihood": number(estimate.loglik, 7),
-        "AIC": number(aic(estimate), 7),
-        "BIC": number(bic(estimate), 7),
+        "AIC": number(criteria.aic(estimate), 7),
+        "BIC": number(criteria.bic(estimate), 7),
     }
-    if (rows := loss_rows(estimate)) is not None and (sizes := rows.family.sizes) is not None:
+    rows, weighted = criteria.loss_rows(estimate), ""
+    if rows is not None and (sizes := rows.family.sizes) is not None:
         tally = partitioning and partitioning.tally
         unequal = tally.lightest < tally.heaviest if tally else sizes.min() < sizes.max()
         weighted = "weighted " * bool(unequal and rows.least_squares)
-        statistics[weighted + rows.family.loss_name] = number(loss(estimate))
+        statistics[weighted + rows.family.loss_name] = number(criteria.loss(estimate))
     if (residual := estimate.residual) is not None and residual.df > 0 and estimate.information:
         statistics["residual standard error"] = (
             f"{number(_residual_error(estimate))} on {residual.df:,} df"
         )
+    if not np.isnan(share := criteria.r_squared(estimate)):
+        name = weighted + "uncentred " * criteria.lacks_intercept(estimate) + "R²"
+        # Calibration curves differ in the digits after their leading nines.
+        nines = int(-np.log10(np.clip(1 - share, 1e-10, 1)))
+        statistics[name] = number(share, max(4, nines + 2))
+    if (df := criteria.chi_squared_df(estimate)) > 0:
+        total = criteria.chi_squared(estimate)
+        statistics |= {"χ²": f"{number(total)} on {df:,} df", "χ²/df": number(total / df, 4)}
     return statistics
 
 

@@ -1,4 +1,4 @@
-"""Single numbers that describe a fit: its size, information criteria and loss."""
+"""Single numbers that describe a fit: its size, information criteria, loss, R² and χ²."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -52,10 +52,9 @@ def loss_rows(estimate: Estimate) -> Regression | None:
 def loss(estimate: Estimate) -> float:
     """The mean squared error, the mean cross-entropy, or else the mean negative log-likelihood."""
     problem, rows = estimate.problem, loss_rows(estimate)
-    if rows is None or (sizes := rows.family.sizes) is None:
+    if rows is None or rows.family.sizes is None:
         return -estimate.loglik / observation_count(estimate)
     whole: Any = problem.observations.likelihood
-    size = problem.partitioning.tally.weight if problem.partitioning else rows.family.total(sizes)
     value, scale = 0.0 - estimate.loglik - whole.constant, problem.observations.one_scale
     if rows.least_squares and problem.partitioning is None:
         value = rows.value(estimate.point)
@@ -65,7 +64,61 @@ def loss(estimate: Estimate) -> float:
         # This is from what the fit has found, so that it needs no pass over the rows.
         factor = scale.factor(estimate.point)
         value = (value - scale.squares.count * np.log(factor)) * factor**2
-    return float(value / size * (2 if rows.least_squares else 1))
+    return float(value / _size(estimate, rows) * (2 if rows.least_squares else 1))
+
+
+def _size(estimate: Estimate, rows: Regression) -> float:
+    """The sum of all the rows' trials or precisions."""
+    partitioning, sizes = estimate.problem.partitioning, rows.family.sizes
+    assert sizes is not None
+    return partitioning.tally.weight if partitioning else rows.family.total(sizes)
+
+
+def _squares(estimate: Estimate, *, known_sigma: bool) -> Regression | None:
+    """The rows at hand of a least-squares fit, if its σ is of the kind that is asked for."""
+    observations = estimate.problem.at_hand.observations
+    return observations.squares if (observations.one_scale is None) == known_sigma else None
+
+
+def lacks_intercept(estimate: Estimate) -> bool:
+    """Whether the mean is a linear formula without an intercept."""
+    problem = estimate.problem
+    terms = problem.roles.recipe.terms if problem.roles.recipe else {}
+    # The intercept has the first place, and is no term.
+    return any(0 in term.places for term in terms.values())
+
+
+def r_squared(estimate: Estimate) -> float:
+    """1 - Σ w (y - f)² / Σ w (y - c)², where c is the weighted mean, or 0 without an intercept."""
+    # For rows in partitions, the total sum of squares would take another pass.
+    if (rows := _squares(estimate, known_sigma=False)) is None or estimate.problem.partitioning:
+        return np.nan
+    family, y, size = rows.family, rows.family.response, _size(estimate, rows)
+    # Responses that are all equal then have no variance at all, whatever the rounding.
+    if not lacks_intercept(estimate):
+        y = y - y[0]
+        y -= family.total(family.sizes * y) / size
+    variance = family.total(family.sizes * y**2) / size
+    return 1 - loss(estimate) / variance if variance > 0 else np.nan
+
+
+def chi_squared(estimate: Estimate) -> float:
+    """Σ ((y - f) / σ)² for known σ. With sampling weights, it would have no χ² distribution."""
+    rows, weights = _squares(estimate, known_sigma=True), estimate.problem.observations.weights
+    if rows is None or (weights is not None and not weights.are_frequencies):
+        return np.nan
+    return loss(estimate) * _size(estimate, rows)
+
+
+def chi_squared_df(estimate: Estimate) -> float:
+    if estimate.target.penalty or np.isnan(chi_squared(estimate)):
+        return np.nan
+    return observation_count(estimate) - estimate.rank
+
+
+def reduced_chi_squared(estimate: Estimate) -> float:
+    df = chi_squared_df(estimate)
+    return chi_squared(estimate) / df if df > 0 else np.nan
 
 
 def loglik_at(estimate: Estimate, values: Mapping[str, Any]) -> float:

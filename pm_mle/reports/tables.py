@@ -102,7 +102,8 @@ def estimates(found: Evidence, *, exponentiate: bool) -> list[Table]:
 def statistics(found: Evidence) -> dict[str, str]:
     """The overview's statistics, without those that have no meaning."""
     return {
-        name[:1].upper() + name[1:]: typographic(text)
+        # A Greek letter is a symbol, and keeps its case.
+        (name[0].upper() if name[0].isascii() else name[0]) + name[1:]: typographic(text)
         for name, text in found.overview.statistics.items()
         if text != "-"
     }

@@ -45,8 +45,12 @@ def predict(
     interval: str | None,
     ci_prob: float,
     quantile: float | None = None,
+    replicates: float = 1,
 ) -> pd.DataFrame:
-    """Each row's mean, predictor or quantile; NaN where the fit does not determine it."""
+    """Each row's mean, predictor or quantile; NaN where the fit does not determine it.
+
+    A prediction interval is for the mean of ``replicates`` new observations.
+    """
     require_choice("scale", scale, ["response", "link"])
     require_probability(ci_prob)
     if interval is not None:
@@ -88,7 +92,9 @@ def predict(
                 # A mean that tends to the edge of its range has a predictor that runs away.
                 found[0, np.isnan(found[1]) & (family.link.slope(found[0]) < 1e-4)] *= np.inf
             if interval == "prediction":
-                ends = _new_observations(estimate, parts, rows, data, errors[0], ci_prob)
+                ends = _new_observations(
+                    estimate, parts, rows, data, errors[0], ci_prob, replicates
+                )
                 found[2:, 0] = np.where(np.isnan(found[1, 0]), np.nan, ends)
         table[:, :, rows.kept] = found[: len(table)]
     if count == 1:
@@ -171,6 +177,7 @@ def _new_observations(
     data: TableLike | None,
     errors: Array,
     ci_prob: float,
+    replicates: float,
 ) -> list[Array]:
     """The ends of an interval for a new observation in each row, before any censoring."""
     model, levels = estimate.problem.row_model, np.array([1 - ci_prob, 1 + ci_prob]) / 2
@@ -183,6 +190,13 @@ def _new_observations(
         values = [at_modes(estimate, function, rows.unseen) for function in rows.functions]
     known = {"trials": values.pop()} if parts.trials else {}
     family = model.match.family(np.zeros(len(errors)), **known)
+    if replicates != 1:
+        if not family.least_squares:
+            raise ArgumentError(
+                "Only Gaussian replicates have a mean of their own family. Pass replicates=1 for "
+                "single readings, or replicates=None for a mean that is known."
+            )
+        values[1] = values[1] / np.sqrt(replicates)
     shapes_vary = any(len(function.columns) for function in functions[1:])
     if shapes_vary and not (family.scoring or estimate.problem.hierarchy):
         return _averaged_ends(estimate, family, functions, levels)

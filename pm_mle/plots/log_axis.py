@@ -29,7 +29,7 @@ def log_grid(values: Array, count: int) -> Array:
     """Points in even ratios over the positive values, after 0 if that is among the values."""
     doses = values[values > 0]
     grid = np.geomspace(doses.min(), doses.max(), count) if doses.size else doses
-    return np.r_[np.zeros(int(doses.size < values.size)), grid]
+    return np.concatenate([np.zeros(int(doses.size < values.size)), grid])
 
 
 def log_axis(ax: Axes, values: Array) -> None:

@@ -1,5 +1,7 @@
 """A fit to a Dask frame equals the fit to the same rows in memory, on the local schedulers."""
 
+import re
+
 import dask
 import numpy as np
 import pandas as pd
@@ -48,12 +50,17 @@ def both(build, table=TABLE, **options):
     return quiet_fit(build(cut(table)), **options), quiet_fit(build(table), **options)
 
 
+def without_r_squared(summary):
+    """A Dask fit leaves it out, since it would take another pass."""
+    return re.sub(r",\s(weighted )?R² \S+", "", summary)
+
+
 @pytest.mark.parametrize("name", BUILT)
 def test_fit_and_covariances(name):
     found, expected = both(BUILT[name])
     assert_same(found, expected)
     assert found.findings == expected.findings
-    assert repr(found) == repr(expected)
+    assert repr(found) == without_r_squared(repr(expected))
     for kind in ("hc0", "hc1", "hc2", "hc3"):
         np.testing.assert_allclose(np.diag(found.cov(kind)), np.diag(expected.cov(kind)), 1e-8)
     np.testing.assert_allclose(
@@ -181,7 +188,7 @@ def test_one_weight_that_the_sample_misses():
     table = TABLE.assign(w=np.where(np.arange(ROWS) == 1_234, 9.0, 4.0))
     found, expected = both(lambda data: mle.gaussian("y ~ x", data, weights="w"), table)
     assert_same(found, expected)
-    assert repr(found) == repr(expected)
+    assert repr(found) == without_r_squared(repr(expected))
 
 
 def test_a_scale_that_only_a_few_rows_use():

@@ -283,7 +283,7 @@ def _edges(branch: _Branch, fitted: Array, limits: tuple[float, float]) -> tuple
 def _envelope(values: Array, start: int) -> Array:
     """Values made to rise: the running maximum after a place, and running minimum before it."""
     before = np.minimum.accumulate(values[start::-1])[:0:-1]
-    return np.r_[before, np.maximum.accumulate(values[start:])]
+    return np.concatenate([before, np.maximum.accumulate(values[start:])])
 
 
 def _roots(

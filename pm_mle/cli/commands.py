@@ -1,6 +1,7 @@
-"""The three commands. Whatever else prints while they work goes to standard error."""
+"""The commands. Whatever else prints while they work goes to standard error."""
 
 import sys
+from collections.abc import Mapping
 from contextlib import redirect_stdout
 from dataclasses import replace
 from importlib.metadata import version
@@ -9,7 +10,7 @@ from typing import Annotated, Literal
 from cyclopts import App, Parameter
 
 import pm_mle as mle
-from pm_mle.cli import analysis, sources, tables
+from pm_mle.cli import analysis, sources, tables, values
 from pm_mle.cli.messages import ExitCode, flag, tell
 from pm_mle.cli.options import (
     Declaring,
@@ -34,6 +35,7 @@ For example:
 pm-mle fit trial.csv 'cured ~ dose + sex' --family bernoulli --save fit.nc
 pm-mle report trial.xlsx 'weight ~ age' --family gaussian -o report.html
 pm-mle predict fit.nc patients.csv
+pm-mle invert curve.nc samples.csv --readings density --find conc
 ```
 
 The exit code is 0 for success, 1 for a fit that did not converge, and 2 for bad input.
@@ -231,18 +233,102 @@ def predict(
     model
         The Python file of a fit that was not made from a formula. It is run as code.
     """
+    request = {"interval": interval, "ci_prob": ci_prob, "scale": scale, "quantile": quantile}
+    analysis.check_level(ci_prob)
+    return _tabulate(file, data, model, reading, output, request, json=json, inverse=False)
+
+
+@app.command  # type: ignore[untyped-decorator,unused-ignore]
+def invert(
+    file: str,
+    data: str,
+    /,
+    *,
+    readings: str,
+    find: str,
+    replicates: float = 1,
+    at: tuple[str, ...] = (),
+    within: tuple[float, float] | None = None,
+    ci_prob: float = 0.95,
+    output: Annotated[str | None, Parameter(alias="-o")] = None,
+    json: bool = False,
+    model: str | None = None,
+    reading: ReadingOptions = _READING,
+) -> int:
+    """Turn readings into values of a covariate by a saved curve, and print them as CSV.
+
+    For example:
+
+    ```
+    pm-mle invert curve.nc samples.csv --readings density --find conc
+    ```
+
+    Parameters
+    ----------
+    file
+        A fit, from --save or mle.save.
+    data
+        A data file, or - for standard input.
+    readings
+        Its column of readings, on the scale of the formula's left side.
+    find
+        The covariate to find.
+    replicates
+        How many measurements each reading is the mean of; by default 1. inf is for a known mean,
+        as with an LD50.
+    at
+        One value for each other column that the model needs, as in sex=M.
+    within
+        The least and the greatest value to consider.
+    ci_prob
+        The level of the interval. By default 0.95.
+    output
+        A file to write instead of printing, as for predict.
+    json
+        Give JSON instead of CSV.
+    model
+        The Python file of a fit that was not made from a formula. It is run as code.
+    """
+    held = {
+        name: text if (number := values.number(text)) is None else number
+        for name, text in values.pairs("--at", map(values.composed, at), "sex=M").items()
+    }
+    request = {
+        "readings": values.composed(readings),
+        "column": values.composed(find),
+        "replicates": replicates,
+        "at": held,
+        "within": within,
+        "ci_prob": ci_prob,
+    }
+    analysis.check_level(ci_prob)
+    return _tabulate(file, data, model, reading, output, request, json=json, inverse=True)
+
+
+def _tabulate(
+    file: str,
+    data: str,
+    model: str | None,
+    reading: Reading,
+    output: str | None,
+    request: Mapping[str, object],
+    *,
+    json: bool,
+    inverse: bool,
+) -> int:
+    """Apply a saved fit to a file's rows, and print or write the table."""
     saved, rows = sources.existing(file), sources.data_source(data)
     code = None if model is None else sources.existing(model)
     output = None if output == "-" else output
     destination = {"--output": (output, tables.JSON_ENDINGS if json else tables.ENDINGS)}
     sources.check_destinations(destination, saved, rows, *filter(None, [code]))
-    analysis.check_level(ci_prob)
     form = tables.format_of(output, json=json)
     with redirect_stdout(sys.stderr):
-        from pm_mle.cli.prediction import predictions
+        from pm_mle.cli.prediction import inversions, predictions
 
-        request = {"interval": interval, "ci_prob": ci_prob, "scale": scale, "quantile": quantile}
-        table = predictions(saved, rows, code, reading, typed=form in tables.TYPED, **request)
+        loaded = mle.load(saved, model=None if code is None else sources.model_from_code(code))
+        work = inversions if inverse else predictions
+        table = work(loaded, rows, reading, typed=form in tables.TYPED, **request)
     if output is None:
         sys.stdout.write(tables.as_text(table, form, for_terminal=sys.stdout.isatty()))
     else:

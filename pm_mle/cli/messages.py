@@ -10,13 +10,16 @@ from pm_mle.core.text import printable
 _ARGUMENTS = (
     "censored ci_prob clusters cov_type family fixed freq_weights initvals interval latent link "
     "max_iter model offset params penalty potentials priors quadrature_points quantile "
-    "sampling_weights scale starts success trials weights"
+    "sampling_weights scale starts success trials weights at replicates within"
 )
 _ARGUMENT = re.compile(rf"(?<![\w(])({'|'.join([*_ARGUMENTS.split(), *AUXILIARY])})=(?!=)(?=(.?))")
 # Advice for Python, and what takes its place here.
 _REWORDED = {
     r"\blatent=\[\]": "--latent none",
     r"Give it with pd\.Categorical\(.*ordered=True\)": "List them all, with commas, in --levels",
+    r"\breplicates=None": "--replicates inf",
+    r"\bwithin=\(low, high\)": "--within LOW HIGH",
+    r"\bat=\{'(.+)': \.\.\.\}": r"--at '\1=VALUE'",
     r"the weights= of mle\.gaussian": "--weights",
     r"(?<![\w'`])(freq|sampling)_weights\b(?!=)": r"--\1-weights",
 }

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pm_mle.autodiff.analysis.curves import Role
 from pm_mle.core.arrays import Array
 from pm_mle.estimation.curves.curve import Curve
 from pm_mle.estimation.curves.doubts import weighted_residuals
@@ -49,4 +50,9 @@ def beyond(curve: Curve, point: Array, known: Box, highest: float) -> Array:
         return points
     # A mirror image, such as a width's negative, is the same curve and no other value.
     copies = replace(curve, start=point).repeated(len(points))
-    return nearest_images(copies, points[:, None])
+    points = nearest_images(copies, points[:, None])
+    # With the other sign, a rate or an exponent gives another kind of curve, as growth is to decay.
+    # It keeps its own, unless its interval reaches zero.
+    signed = [k for k, role in curve.anatomy.roles.items() if role in (Role.SCALE, Role.EXPONENT)]
+    kept = ((points * point > 0) | (known.lower * known.upper <= 0))[:, signed]
+    return np.asarray(points[kept.all(axis=1)])

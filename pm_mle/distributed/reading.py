@@ -19,6 +19,7 @@ from pm_mle.likelihoods.regression import Regression
 from pm_mle.likelihoods.rows import Summed
 from pm_mle.model.binding import (
     columns_read,
+    containers,
     index_containers,
     likelihood_graphs,
     row_counts,
@@ -96,7 +97,9 @@ def read_partitioned(model: Any, frame: Any, **arguments: Any) -> Problem:
 def _levels(roles: Roles) -> set[str]:
     """The columns that decide which parameters the rows use, so that a sample needs each value."""
     if (recipe := roles.recipe) is None:
-        return index_containers(roles, likelihood_graphs(roles))
+        graphs = likelihood_graphs(roles)
+        used = containers(roles, own_data(roles), graphs).items()
+        return index_containers(roles, graphs) | {n for n, v in used if v.dtype == bool}
     return {name for name, as_levels in recipe.covariates.items() if as_levels}
 
 

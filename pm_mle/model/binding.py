@@ -181,6 +181,9 @@ def _like(table: Table, name: str, old: Array, is_index: bool) -> Array:
         # pandas codes a missing or unseen category as -1, which would pick the last group.
         valid = whole & (values >= min(old.min(), 0))
         table.require(valid, values, f"Column {name!r} is an index, so it must count from 0")
+    if old.dtype == bool and np.isin(values, (0, 1)).all():
+        # A boolean has two levels and no slope, and its ~ is not an integer's.
+        return values.astype(bool)
     return np.array(values, dtype=np.int64 if old.dtype.kind in "iub" and whole.all() else float)
 
 

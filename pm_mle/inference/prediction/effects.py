@@ -62,14 +62,13 @@ class _Slope:
 
     def versions(self, column: Column) -> tuple[Column, Column, Array]:
         high, low = np.array(column, dtype=float), np.array(column, dtype=float)
-        values = high[:, *self.place].copy()
+        place: tuple[slice | int, ...] = (slice(None), *self.place)
+        values = high[place].copy()
         step = self.fraction * (
             np.minimum(self.spread, values) if self.ends[0] > 0 else self.spread
         )
-        high[:, *self.place], low[:, *self.place] = (
-            np.clip(values + s, *self.ends) for s in (step, -step)
-        )
-        return high, low, (high - low)[:, *self.place]
+        high[place], low[place] = (np.clip(values + s, *self.ends) for s in (step, -step))
+        return high, low, (high - low)[place]
 
 
 class _Totals(NamedTuple):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.basic import Alloc, ARange
@@ -18,6 +19,7 @@ from pm_mle.autodiff.program import evaluate
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
 from pm_mle.core.recipe import Rows
+from pm_mle.families.patterns import inlined
 from pm_mle.model.binding import with_rows
 from pm_mle.model.densities import log_densities
 from pm_mle.model.problem import Problem
@@ -89,6 +91,8 @@ def _simpler(node: Apply, inputs: list[Variable], value: _Evaluator) -> Variable
         # These mix the values that a sum along the same axes does.
         total = inputs[0].sum(axis=op.axis, keepdims=not isinstance(op, LogSumExp))
         return total if isinstance(op, LogSumExp) else inputs[0] - total
+    if isinstance(op, OpFromGraph) and len(node.outputs) == 1:
+        return _without_lengths(inlined(output), value)
     if (measured := _measured(node)) is not None and _ROWS in value(measured).shape:
         lengths = value(output)
         return None if _ROWS in lengths.ravel() else pt.constant(lengths)

@@ -27,14 +27,13 @@ from pytensor.tensor.special import LogSumExp
 from pytensor.tensor.subtensor import Subtensor
 
 from pm_mle.autodiff.analysis.structure import curved_variables
-from pm_mle.autodiff.expressions import substitute
 from pm_mle.autodiff.kernels import is_vectorised, scalar_op
 from pm_mle.autodiff.log_density import MAX_LOG_GAMMA
 from pm_mle.autodiff.program import TRANSPARENT, Program, without_compiler
 from pm_mle.autodiff.tangents import Differentiator, has_true_gradient, symbolic_gradients
 from pm_mle.core.arrays import Array
 from pm_mle.families.base import Family, Predictors
-from pm_mle.families.patterns import Context, alike, unpadded
+from pm_mle.families.patterns import Context, alike, inlined, unpadded
 from pm_mle.families.terms import Order, Terms
 
 # The curvature has k² entries for each row. Beyond this k, the general path is as fast.
@@ -264,9 +263,7 @@ class _Cut:
             total = pt.log(sum(pt.exp(each - top) for each in parts)) + top
             return pt.switch(pt.isinf(top), top, total)
         if isinstance(op, OpFromGraph) and graph in self._observed:
-            inner = op.fgraph.unfreeze()
-            given = dict(zip(inner.inputs, node.inputs, strict=True))
-            return self.row(substitute([inner.outputs[graph.index]], given)[0], part)
+            return self.row(inlined(graph), part)
         return None
 
     def _is_over_parts(self, node: Apply) -> bool:

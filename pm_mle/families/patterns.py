@@ -18,7 +18,7 @@ from pytensor.tensor.basic import Alloc, Join, MakeVector
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import SpecifyShape
 
-from pm_mle.autodiff.expressions import distribution, literal, reached
+from pm_mle.autodiff.expressions import distribution, literal, reached, substitute
 from pm_mle.autodiff.kernels import is_dot, scalar_op
 from pm_mle.autodiff.program import REARRANGING
 
@@ -191,3 +191,10 @@ def zero_inflation(
         return None
     rest, psi = (context.pick(weights, -1, place) for place in (0, 1))
     return (psi, distribution(other)) if alike(rest, 1 - psi) or alike(psi, 1 - rest) else None
+
+
+def inlined(graph: TensorVariable) -> TensorVariable:
+    """The output of an operation that has an inner graph, written as that graph."""
+    inner = graph.owner.op.fgraph.unfreeze()
+    given = dict(zip(inner.inputs, graph.owner.inputs, strict=True))
+    return substitute([inner.outputs[graph.index]], given)[0]

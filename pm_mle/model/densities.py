@@ -37,6 +37,14 @@ def log_densities(
             densities = conditional_logp(symbols, warn_rvs=False)
     except (NotImplementedError, RuntimeError) as error:
         raise ModelError(f"PyMC cannot derive this model's log density: {error}") from error
+    except TypeError as error:
+        if "logcdf expects a scalar" not in str(error):
+            raise
+        raise ModelError(
+            f"PyMC has this distribution's tails for one value at a time only ({error}), so it "
+            "cannot censor or truncate rows. Use pm.CustomDist, with a logp that sums the "
+            "probabilities of the values in the tail."
+        ) from None
     # A variable that the likelihood does not use may still shape a graph, as imputed rows do.
     values = {rv: pt.constant(start) for rv, start in starts.items()}
     values |= coordinates.naturals | dict(responses or roles.observations)

@@ -224,12 +224,19 @@ class _Stacked:
 
     parts: Sequence[Differentiable]
     columns: Array
+    # If the first few are a family's locations, only their differences matter.
+    locations: int = 1
+
+    def _joined(self, found: list[Array]) -> Array:
+        if (count := self.locations) > 1:
+            found[:count] = [each - found[0] for each in found[1:count]]
+        return np.concatenate(found)
 
     def __call__(self, point: Array) -> Array:
-        return np.concatenate([part(point) for part in self.parts])
+        return self._joined([part(point) for part in self.parts])
 
     def jacobian(self, point: Array) -> Array:
-        return np.vstack([widened(p.jacobian(point), p.columns, len(point)) for p in self.parts])
+        return self._joined([widened(p.jacobian(point), p.columns, len(point)) for p in self.parts])
 
     def vjp(self, point: Array, weights: Array) -> Array:
         return np.asarray(weights @ self.jacobian(point))
@@ -239,15 +246,11 @@ def _signature(estimate: Estimate, other: Estimate) -> _Stacked:
     """What has to be equal in two models: the predictors of one family, or each row's density."""
     observations = [each.problem.observations for each in (estimate, other)]
     forms = [o.match and o.match.form for o in observations]
-    distributions = (
-        None if forms[0] is not None and forms[0] == forms[1] else estimate.problem.distributions
-    )
-    parts = (
-        observations[0].predictors
-        if distributions is None
-        else [distributions.terms(distributions.responses)]
-    )
-    return _Stacked(parts, np.arange(len(estimate.point)))
+    columns, family = np.arange(len(estimate.point)), observations[0].family
+    if family is not None and forms[0] is not None and forms[0] == forms[1]:
+        return _Stacked(observations[0].predictors, columns, family.locations)
+    distributions = estimate.problem.distributions
+    return _Stacked([distributions.terms(distributions.responses)], columns)
 
 
 def _by_matching(restricted: Estimate, full: Estimate) -> Array | None:

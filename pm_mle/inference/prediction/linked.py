@@ -55,6 +55,9 @@ def slopes_of(family: Family, outputs: Outputs, values: Predictors) -> list[list
         step = np.maximum(_STEP * scale, _LEAST_STEP * size)
         up, down = (outputs(shifted(values, {j: s})) for s in (step, -step))
         by_predictor.append(np.subtract(up, down) / (2 * step))
+    if family.locations > 1:
+        # Moving them all changes nothing, which their differences show only to within rounding.
+        by_predictor[0] = -np.sum(by_predictor[1 : family.locations], axis=0)
     return [list(each) for each in zip(*by_predictor, strict=True)]
 
 

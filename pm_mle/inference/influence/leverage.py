@@ -82,7 +82,9 @@ def _mean(estimate: Estimate, terms: int) -> tuple[Array, Array, Array] | None:
     means = unlinked(family, linked)
     # A family knows the mean and variance before censoring, which no row's own limit moves.
     unknown = censoring_limits(rv) and fitted_family(estimate) is None
-    if others or unknown or len(means) != terms or not np.isfinite(means).all():
+    # A row that a separation takes to infinity tells nothing of the other coefficients.
+    gone = ~np.isfinite(values[0]) & (estimate.optimum.separation is not None)
+    if others or unknown or len(means) != terms or not np.isfinite(means[~gone]).all():
         return None
     (jacobian,) = gradients_of(
         functions, slopes_of(family, family.linked_means, values), estimate.point
@@ -90,7 +92,7 @@ def _mean(estimate: Estimate, terms: int) -> tuple[Array, Array, Array] | None:
     if family.link is not None:
         slopes = family.link.slope(linked)[:, None]
         jacobian = np.where(slopes == 0, 0, slopes * jacobian)
-    spread = estimate.model_spread
+    jacobian, spread = np.where(gone[:, None], 0, jacobian), estimate.model_spread
     assert spread is not None
     # PyMC writes a negative binomial's mean in terms of its dispersion, which then cancels.
     effects = np.linalg.norm(jacobian, axis=0) * np.linalg.norm(spread, axis=1)

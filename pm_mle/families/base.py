@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize.elementwise import find_root
 
 from pm_mle.core.arrays import Array
-from pm_mle.families.laws import Law
+from pm_mle.families.laws import LEFT_OUT, Law, first_reaching, tanh_sinh, too_many_outcomes
 from pm_mle.families.links import Link
 from pm_mle.families.terms import Order, Terms, combined, differenced, shifted
 
@@ -154,7 +154,11 @@ class Family:
                 law.logsf(self.response - self.discrete) if upper else law.logcdf(self.response)
             )
 
-        return differenced(loss, predictors, self.scales(predictors), order)
+        return differenced(loss, predictors, self.tail_scales(predictors), order)
+
+    def tail_scales(self, predictors: Predictors) -> list[Array]:
+        """As `scales`, for the tails at these rows' responses."""
+        return self.scales(predictors)
 
     def terms(self, predictors: Predictors, order: Order = Order.OBSERVED) -> Terms:
         """The rows' terms, with their censoring and their weights."""
@@ -351,6 +355,20 @@ class Family:
         draws = self.law(predictors).rvs((count, len(self.response)), rng).astype(float)
         return np.clip(draws, self.lower, self.upper) if self.is_censored else draws
 
+    def outcomes(self, predictors: Predictors) -> Iterator[tuple[Array, Array]]:
+        """Responses and their weights, which sum to each row's expectation before any censoring."""
+        law, rows = self.law(predictors), len(self.response)
+        if not self.discrete:
+            yield from ((law.ppf(level), np.full(rows, weight)) for level, weight in tanh_sinh())
+            return
+        low, high = law.ppf(LEFT_OUT), law.ppf(1 - LEFT_OUT)
+        too_many_outcomes("The response", count := int(np.nanmax(high - low)) + 1)
+        below = law.cdf(low - 1)
+        for step in range(count):
+            values = np.minimum(low + step, high)
+            yield values, (reached := law.cdf(values)) - below
+            below = reached
+
     def saturated_predictor(self) -> Array:
         """The f at which each row is most likely."""
         raise NotImplementedError
@@ -398,11 +416,7 @@ class Family:
         own = np.nan_to_num(law.ppf(level), posinf=1e300)
         low, high = own.min(axis=0) - self.discrete, own.max(axis=0)
         if self.discrete:
-            while (unsettled := ((middle := (low + high) // 2) > low) & (middle < high)).any():
-                enough = shares @ law.cdf(middle) >= level
-                low = np.where(unsettled & ~enough, middle, low)
-                high = np.where(unsettled & enough, middle, high)
-            return np.asarray(high)
+            return first_reaching(lambda values: shares @ law.cdf(values), level, low, high)
 
         def excess(values: Array, rows: Array) -> Array:
             some = [each[:, rows] for each in np.broadcast_arrays(*predictors)]
@@ -451,9 +465,9 @@ def _placed(shape: tuple[int, ...], rows: Array, chosen: Array, some: Array, who
     return whole
 
 
-def pearson_scatter(family: Family, excess: Array, variance: Array, fourth: Array) -> Scatter:
-    """Pearson's statistic, given the residuals and their second and fourth moments."""
+def pearson_scatter(family: Family, squares: Array, variance: Array, fourth: Array) -> Scatter:
+    """Pearson's statistic, given the squared residuals and the second and fourth moments."""
     # With this floor, a row of tiny variance cannot raise the alarm by chance.
     weight = 1 / np.maximum(variance, 2)
-    parts = weight * excess**2, weight * variance, weight**2 * (fourth - variance**2)
+    parts = weight * squares, weight * variance, weight**2 * (fourth - variance**2)
     return Scatter(*map(family.total, parts))

@@ -170,7 +170,7 @@ class Binomial(Family):
         variance = trials * p * (1 - p)
         fourth = variance * (1 + 3 * (trials - 2) * p * (1 - p))
         grouped = self.weighted(1.0 * (trials > 1))
-        return pearson_scatter(grouped, self.response - trials * p, variance, fourth)
+        return pearson_scatter(grouped, (self.response - trials * p) ** 2, variance, fourth)
 
     def tests_of_fit(self, predictors: Predictors) -> tuple[str, ...]:
         grouped = np.median(self.counts) >= _ENOUGH

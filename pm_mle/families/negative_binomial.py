@@ -17,7 +17,7 @@ from pm_mle.families.laws import Frozen, Law
 from pm_mle.families.link_patterns import INVERSE_LINKS
 from pm_mle.families.patterns import Context, alike, operands
 from pm_mle.families.poisson import Counts
-from pm_mle.families.special import log_rising
+from pm_mle.families.special import log_ratio, log_rising, stirling
 from pm_mle.families.terms import Order, Terms
 
 # SciPy takes p = α / (α + μ), which keeps too few of μ's digits beyond this α/μ. The variance then
@@ -75,6 +75,8 @@ class NegativeBinomial(Counts):
         return np.asarray(np.concatenate([[0], parts.cumsum()]).take(places))
 
     def density(self, predictors: Predictors, order: Order) -> Terms:
+        if self.is_huge:
+            return self._about_least(predictors, order)
         (eta, alpha), y = predictors, self.response
         mean, both = np.exp(eta), y + alpha
         logs = np.log1p(mean / np.where(alpha > 0, alpha, np.nan))
@@ -89,6 +91,29 @@ class NegativeBinomial(Counts):
             return Terms(losses, slopes)
         own = (scaled * (2 - share) - 2 * share) / alpha - self._rising(alpha, 2)
         return Terms(losses, slopes, [scaled * inverse * alpha**2, own], {(0, 1): share * excess})
+
+    def _about_least(self, predictors: Predictors, order: Order) -> Terms:
+        """The same terms by Stirling's formula, with its remainder s, so that no large ones cancel.
+
+        With n = y + α and m = μ + α, and c for `least_losses`,
+        ℓ = α log(m/n) + y log(ym / μn) + ½ log(n/α) + s(α) - s(n) + c.
+        """
+        mean, y = np.exp(predictors[0]), self.response
+        alpha = np.where(predictors[1] > 0, predictors[1], np.nan)
+        n, m, gap = y + alpha, mean + alpha, mean - y
+
+        def remainder(derivative: int) -> Array:
+            return np.asarray(stirling(alpha, derivative) - stirling(n, derivative))
+
+        logs = log_ratio(m, n, gap)
+        losses = np.where(y == 0, 0, y * log_ratio(y * m, mean * n, -alpha * gap))
+        losses += alpha * logs + np.log1p(y / alpha) / 2 + remainder(0) + self.least_losses
+        if order is Order.VALUE:
+            return Terms(losses)
+        excess, share, half = gap / m, mean / m, y / (2 * alpha * n)
+        slopes = [alpha * excess, logs - excess - half + remainder(1)]
+        own = half * (1 / alpha + 1 / n) - excess**2 / n + remainder(2)
+        return Terms(losses, slopes, [alpha * share * n / m, own], {(0, 1): share * excess})
 
     def law(self, predictors: Predictors) -> Law:
         mean = np.exp(predictors[0])

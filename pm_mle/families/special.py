@@ -32,6 +32,12 @@ def stirling(x: Array, derivative: int) -> Array:
     return found
 
 
+def log_ratio(top: Array, bottom: Array, difference: Array) -> Array:
+    """log(top / bottom), given top - bottom too, which has the digits that a ratio near 1 lacks."""
+    ratio = top / bottom
+    return np.where(ratio > 0.5, np.log1p(difference / bottom), np.log(ratio))
+
+
 def log_rising(y: Array | float, a: Array, derivative: int) -> Array:
     """R = log Γ(a + y) - log Γ(a) - y log a, which tends to zero; or a derivative of it in a."""
     share, remainder = y / a, stirling(a + y, derivative) - stirling(a, derivative)

@@ -1,5 +1,6 @@
 """Counts with extra zeros. PyMC's ψ, the chance of the count part, is the last predictor."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -37,7 +38,8 @@ class _Inflated:
         return np.asarray((values >= 0) * (1 - self.psi) + self.psi * self.count.cdf(values))
 
     def logcdf(self, values: Array) -> Array:
-        return np.asarray(np.log(self.cdf(values)))
+        extra = np.where(values >= 0, np.log1p(-self.psi), -np.inf)
+        return np.asarray(np.logaddexp(extra, np.log(self.psi) + self.count.logcdf(values)))
 
     def logsf(self, values: Array) -> Array:
         return np.where(values >= 0, np.log(self.psi) + self.count.logsf(values), 0)
@@ -81,8 +83,17 @@ class ZeroInflated(Counts):
         return self.part(self.response)
 
     def density(self, predictors: Predictors, order: Order) -> Terms:
-        count, zero = self._count.density(predictors[:-1], order), self.response == 0
-        psi = np.where(np.abs(predictors[-1] - 0.5) <= 0.5, predictors[-1], np.nan)
+        count = self._count.density(predictors[:-1], order)
+        return self._mixed(count, self.response == 0, predictors[-1], order)
+
+    def tail(self, predictors: Predictors, order: Order, *, upper: bool) -> Terms:
+        count = self._count.tail(predictors[:-1], order, upper=upper)
+        return self._mixed(count, (self.response == 0) | (not upper), predictors[-1], order)
+
+    @staticmethod
+    def _mixed(count: Terms, zero: Array, psi: Array, order: Order) -> Terms:
+        """The terms of an event, given the count part's and the rows in which it includes 0."""
+        psi = np.where(np.abs(psi - 0.5) <= 0.5, psi, np.nan)
         of_count = count.losses - np.log(psi)
         losses = np.where(zero, -np.logaddexp(np.log1p(-psi), -of_count), of_count)
         if order is Order.VALUE:
@@ -118,6 +129,12 @@ class ZeroInflated(Counts):
 
     def law(self, predictors: Predictors) -> Law:
         return _Inflated(self._count.law(predictors[:-1]), predictors[-1])
+
+    def outcomes(self, predictors: Predictors) -> Iterator[tuple[Array, Array]]:
+        psi = np.broadcast_to(predictors[-1], self.response.shape)
+        yield np.zeros(psi.shape), 1 - psi
+        for values, weights in self._count.outcomes(predictors[:-1]):
+            yield values, psi * weights
 
     def starting_auxiliary(self, eta: Array) -> list[float]:
         # Half of the zeros are taken to be extra ones, and the count part to scatter well.

@@ -11,34 +11,19 @@ from pm_mle.core.errors import ModelError
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.estimation.separation.limit import at_limit
 from pm_mle.inference.prediction.linked import fitted_family
-from pm_mle.model.distributions import Responses, tanh_sinh, too_many_outcomes
+from pm_mle.model.distributions import Responses
 
 # Values of the responses, each with a weight for each row.
 type Outcomes = Iterator[tuple[Responses, Array]]
 
 _DRAWS = 400
-# The chance that a sum over a discrete response leaves out in each tail.
-_LEFT_OUT = 1e-12
 
 
 def outcomes(estimate: Estimate, name: str) -> Iterator[tuple[Array, Array]]:
     """Values of a variable and their weights, which sum to an expectation for each row."""
-    fitted = fitted_family(estimate)
-    if fitted is None or fitted[0].is_censored:
-        yield from estimate.problem.distributions.outcomes(name, estimate.point)
-        return
-    family, predictors = fitted
-    law, rows = family.law(predictors), len(family.response)
-    if not family.discrete:
-        yield from ((law.ppf(level), np.full(rows, weight)) for level, weight in tanh_sinh())
-        return
-    low, high = law.ppf(_LEFT_OUT), law.ppf(1 - _LEFT_OUT)
-    too_many_outcomes(name, count := int(np.nanmax(high - low)) + 1)
-    below = law.cdf(low - 1)
-    for step in range(count):
-        values = np.minimum(low + step, high)
-        yield values, (reached := law.cdf(values)) - below
-        below = reached
+    if (fitted := fitted_family(estimate)) is None or fitted[0].is_censored:
+        return estimate.problem.distributions.outcomes(name, estimate.point)
+    return fitted[0].outcomes(fitted[1])
 
 
 def scores_of(estimate: Estimate, responses: Responses, directions: Array) -> Array:

@@ -11,7 +11,6 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import ancestors
-from scipy import special
 
 from pm_mle.autodiff.expressions import distribution_name, placeholder, substitute
 from pm_mle.autodiff.functions import Function, Inputs
@@ -19,6 +18,7 @@ from pm_mle.autodiff.log_density import LogDensity
 from pm_mle.autodiff.program import Data, without_compiler
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
+from pm_mle.families.laws import MAX_OUTCOMES, tanh_sinh, too_many_outcomes
 from pm_mle.model.densities import log_densities
 from pm_mle.model.observations import drawn
 from pm_mle.model.parameters.coordinates import Coordinates
@@ -26,22 +26,7 @@ from pm_mle.model.roles import Roles
 
 type Responses = Mapping[str, Array]
 
-_MAX_OUTCOMES = 3000
 _LOG_STEP = 0.4
-
-
-def tanh_sinh() -> Iterator[tuple[float, float]]:
-    """The nodes and weights of the tanh-sinh rule on (0, 1), which crowd towards both tails."""
-    for node in np.arange(-3, 3.01, 0.125):
-        level = special.expit(np.pi * np.sinh(node))
-        yield level, 0.125 * np.pi * np.cosh(node) * level * (1 - level)
-
-
-def too_many_outcomes(name: str, outcomes: int) -> None:
-    if outcomes > _MAX_OUTCOMES:
-        raise ModelError(
-            f"{name!r} has too many likely values to sum over (more than {_MAX_OUTCOMES:,})."
-        )
 
 
 def response_values(
@@ -202,7 +187,7 @@ class Distributions:
             tail = reduce(np.logaddexp, (log_density(np.exp(t)) + t for t in logs))
             return (tail + np.log(_LOG_STEP),) * 2
         tail = np.full(observed.size, -np.inf)
-        for distance in range(1, _MAX_OUTCOMES):
+        for distance in range(1, MAX_OUTCOMES):
             tail = np.logaddexp(tail, term := log_density(distance))
             if (term <= tail - 25)[sides != 0].all():
                 break
@@ -226,7 +211,7 @@ class Distributions:
             return
         covered = np.zeros(observed.size)
         for step in count():
-            too_many_outcomes(name, step + 1)
+            too_many_outcomes(repr(name), step + 1)
             values = observed.ravel() + (step + 1) // 2 * (-1) ** step
             mass = np.nan_to_num(
                 np.exp(self.terms({**self.responses, name: values}).parts(point)[index])

@@ -253,13 +253,14 @@ def _scatter(point: Array, regression: Regression) -> tuple[float, ...]:
 
 
 def _lack_of_fit(estimate: Estimate) -> Iterator[Finding]:
-    problem = estimate.problem
-    whole: Any = problem.observations.likelihood
+    problem, rest = estimate.problem, estimate.optimum.remainder
+    # Rows that a separation makes certain test nothing, and use up the runaway parameters.
+    whole: Any = rest.objective if rest else problem.observations.likelihood
     few = getattr(whole, "subsample", None)
-    if few is None or few.family.overdispersion is None or estimate.optimum.trouble is not None:
+    # A sandwich allows for the scatter.
+    if few is None or few.family.overdispersion is None or estimate.robust or not whole.count:
         return
-    if estimate.robust:
-        # A sandwich allows for the scatter.
+    if estimate.optimum.trouble not in (None, Kind.SEPARATION):
         return
     if few.least_squares:
         # With known σ, each row's squared residual is χ² on one degree of freedom.
@@ -267,7 +268,8 @@ def _lack_of_fit(estimate: Estimate) -> Iterator[Finding]:
         variance = 2 * mean
     else:
         statistic, mean, variance = whole.fold(partial(_scatter, estimate.point))
-    unfitted = 1 - estimate.rank / whole.count
+    rank = len(found.whitening.T) if rest and (found := estimate.information) else estimate.rank
+    unfitted = 1 - rank / whole.count
     mean, variance = unfitted * mean, unfitted * variance
     if not min(statistic, mean, variance) > 0:
         return

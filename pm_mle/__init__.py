@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from pm_mle.bayes.sampling import sample
     from pm_mle.builders import bernoulli, gaussian, regression
     from pm_mle.comparing import compare_fits, lr_test, score_test
+    from pm_mle.each import Fits, fit_each
     from pm_mle.fitting import fit
     from pm_mle.inference.bootstrap.result import Bootstrap
     from pm_mle.inference.profile.curves import Profile
@@ -28,6 +29,7 @@ __all__ = [
     "Finding",
     "Fit",
     "FitWarning",
+    "Fits",
     "FormulaError",
     "ModelError",
     "Profile",
@@ -35,6 +37,7 @@ __all__ = [
     "compare_fits",
     "compare_posterior",
     "fit",
+    "fit_each",
     "gaussian",
     "load",
     "lr_test",
@@ -55,6 +58,8 @@ __all__ = [
 _HOMES = {
     "Bootstrap": "inference.bootstrap.result",
     "Fit": "result",
+    "Fits": "each",
+    "fit_each": "each",
     "Profile": "inference.profile.curves",
     "bernoulli": "builders",
     "compare_fits": "comparing",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -24,6 +25,13 @@ from pm_mle.model.reading import read_problem
 from pm_mle.model.subsample_model import holds_subsample
 from pm_mle.model.weights import Weighting
 from pm_mle.result import Fit
+
+# The arguments that name a column, or hold a value for each row; and the others that a fit records.
+BY_ROW = ("clusters", "freq_weights", "sampling_weights")
+_RECORDED = (
+    *("initvals", "fixed", "potentials", "latent", "quadrature_points", "penalty", "max_iter"),
+    *("cov_type", "starts", "random_seed"),
+)
 
 
 def fit(
@@ -86,7 +94,7 @@ def fit(
         A column's name, or a label for each row. It implies ``cov_type="cluster"``.
     starts
         Search from this many starting points, and report the distinct maxima. By default other
-        starts are tried only if the first does not reach a regular maximum.
+        starts are tried if the first does not reach a regular maximum, or a curve fits doubtfully.
     max_iter
         The most iterations from one start. By default up to 1,000, and fewer for large models.
     random_seed
@@ -111,41 +119,78 @@ def fit(
     FitWarning
         Once, if there is a finding other than ``rows_dropped``.
     """
-    for name, count in (("starts", starts), ("max_iter", max_iter)):
-        if count is not None:
-            require_count(name, count)
-    check_request(cov_type, clusters)
     require_executor(executor)
-    # These are read twice: to fit, and for the record.
-    latent, penalty = (list(v) if isinstance(v, Iterator) else v for v in (latent, penalty))
-    posed = {
-        "initvals": initvals,
-        "fixed": fixed,
-        "potentials": potentials,
-        "latent": latent,
-        "quadrature_points": quadrature_points,
-        "penalty": penalty,
-        "max_iter": max_iter,
-    }
-    weighting = Weighting.of(freq_weights, sampling_weights)
-    target = pose(model, data, posed, weighting)
-    found = estimate(
-        target, starts, checked_seed(random_seed), executor=executor, progressbar=progressbar
+    request = Request(
+        initvals,
+        fixed,
+        potentials,
+        latent,
+        quadrature_points,
+        penalty,
+        freq_weights,
+        sampling_weights,
+        cov_type,
+        clusters,
+        starts,
+        max_iter,
+        random_seed,
     )
-    target.problem.require_in_support(found.point)
-    found = with_covariance(found, cov_type, clusters)
-    far_rows = influential_rows(found, partial(pose, model, options=posed, weighting=weighting))
-    findings = gravest_first(*find(found), *far_rows, *single_cluster(found))
-    warn(*(finding for finding in findings if finding.kind is not Kind.ROWS_DROPPED))
-    options = plain_options(
-        data,
-        {"clusters": clusters, "freq_weights": freq_weights, "sampling_weights": sampling_weights},
-        **posed,
-        cov_type=cov_type,
-        starts=starts,
-        random_seed=random_seed,
-    )
-    return Fit(found, findings, options)
+    found = request.fit(model, data, executor=executor, progressbar=progressbar)
+    warn(*(finding for finding in found.findings if finding.kind is not Kind.ROWS_DROPPED))
+    return found
+
+
+@dataclass
+class Request:
+    """The arguments of `fit` that say what to estimate, and how."""
+
+    initvals: Mapping[str, Any] | None = None
+    fixed: Mapping[str, Any] | None = None
+    potentials: str | Mapping[str, str] | None = None
+    latent: Iterable[str] | None = None
+    quadrature_points: int = 1
+    penalty: str | Iterable[str] | None = None
+    freq_weights: str | ArrayLike | None = None
+    sampling_weights: str | ArrayLike | None = None
+    cov_type: str | None = None
+    clusters: Any = None
+    starts: int | None = None
+    max_iter: int | None = None
+    random_seed: int | None = 0
+
+    def __post_init__(self) -> None:
+        for name in ("starts", "max_iter"):
+            if (count := getattr(self, name)) is not None:
+                require_count(name, count)
+        check_request(self.cov_type, self.clusters)
+        # These are read twice: to fit, and for the record.
+        self.latent = list(self.latent) if isinstance(self.latent, Iterator) else self.latent
+        self.penalty = list(self.penalty) if isinstance(self.penalty, Iterator) else self.penalty
+
+    @property
+    def weighting(self) -> Weighting | None:
+        return Weighting.of(self.freq_weights, self.sampling_weights)
+
+    def fit(
+        self,
+        model: pm.Model | None,
+        data: Any,
+        target: Target | None = None,
+        *,
+        executor: Executor | None = None,
+        progressbar: bool = False,
+    ) -> Fit:
+        """Fit with no warning. ``target`` is that of the model and the data, if it is at hand."""
+        posing = partial(pose, model, options=vars(self), weighting=self.weighting)
+        target, seed = target or posing(data), checked_seed(self.random_seed)
+        found = estimate(target, self.starts, seed, executor=executor, progressbar=progressbar)
+        target.problem.require_in_support(found.point)
+        found = with_covariance(found, self.cov_type, self.clusters)
+        far_rows = influential_rows(found, posing)
+        findings = gravest_first(*find(found), *far_rows, *single_cluster(found))
+        by_row = {name: getattr(self, name) for name in BY_ROW}
+        others = {name: getattr(self, name) for name in _RECORDED}
+        return Fit(found, findings, plain_options(data, by_row, **others))
 
 
 def reading_arguments(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -115,6 +115,8 @@ def _partial(step: Step, operands: list[Any], output: Any, index: int, absorbing
         return -output / operands[1] if index else 1 / operands[1]
     if which is ps.Pow and not index and np.size(operands[1]) == 1 and operands[1] == 2:
         return 2.0 * operands[0]
+    if which is ps.Pow and not absorbing and np.isrealobj(output) and (operands[0] > 0).all():
+        return output * (np.log(operands[0]) if index else operands[1] / operands[0])
     numbers = [np.asarray(operand, dtype=float) for operand in operands]
     program = _partial_program(op, tuple(map(is_continuous, step.node.inputs)), index)
     if program is None:

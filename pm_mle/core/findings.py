@@ -14,6 +14,8 @@ _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 class Kind(StrEnum):
     """What a finding is about, from the gravest down. Members equal their names as strings."""
 
+    # Only one of many fits, from `fit_each`, has this in the place of a result.
+    ERROR = "error"
     SEPARATION = "separation"
     NO_FINITE_MLE = "no_finite_mle"
     UNBOUNDED = "unbounded"

@@ -88,7 +88,7 @@ def search(
     if best.trouble is None and not best.regular and not cut_short and not is_exact(best):
         best = best_of(target, [best, *_past_inflections(target, best, rng)])
     if best.trouble in (None, Kind.NOT_CONVERGED) and not best.regular and not cut_short:
-        best = diagnose(target, best, rng)
+        best = diagnose(target, curve or Curve.of(target), best, rng)
     rivals = _rivals(target, best, found, np.inf if starts else _CLOSE_RIVAL)
     own = best.solution
     equals = (
@@ -109,7 +109,11 @@ def _first_optima(
     if curve is None or not curve.is_searchable:
         return [attempt(target, _first(target, rng), rng)], False
     found = []
-    if not (curve.is_unstarted and curve.is_objective and target.max_iter is None):
+    if not (
+        curve.is_objective
+        and target.max_iter is None
+        and (curve.is_unstarted or target.searched is not None)
+    ):
         found.append(
             first := attempt(target, _first(target, rng), rng, target.max_iter or _FIRST_ITERATIONS)
         )
@@ -118,12 +122,8 @@ def _first_optima(
         trusted = first.regular and not (thorough or curve.is_unstarted)
         if trusted and (is_exact(first) or not doubtful(curve, first.solution.point[None])[0]):
             return found, True
-    found += proposed_optima(target, curve, found, rng)
-    found = found or [attempt(target, target.start, rng)]
-    best = best_of(target, found)
-    if best.solution.status is Status.ITERATION_LIMIT and target.max_iter is None:
-        found.append(attempt(target, best.solution.point, rng, _CONTINUED_ITERATIONS))
-    return found, True
+    found = proposed_optima(target, curve, found, rng)
+    return found or [attempt(target, target.start, rng)], True
 
 
 def _separated_without_groups(target: Target) -> bool:

@@ -34,6 +34,16 @@ WIDE = 200
 
 
 @dataclass(frozen=True)
+class Searched:
+    """The best points (rows) of a curve's search, and whether each is at a plain minimum."""
+
+    points: Array
+    settled: Array
+    # If the first is not, the points that show where it is going; see `runaway.curve_paths`.
+    path: Array | None = None
+
+
+@dataclass(frozen=True)
 class Target:
     """An objective over a problem's coordinates."""
 
@@ -48,6 +58,8 @@ class Target:
     max_iter: int | None = None
     # For a refit, the first fit's point. It is trusted as a start, so there are no restarts.
     warm: Array | None = None
+    # Set if its curve was searched together with those of other fits.
+    searched: Searched | None = None
 
     @property
     def start(self) -> Array:

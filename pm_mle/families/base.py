@@ -194,9 +194,14 @@ class Family:
         return [np.ones(1), *(v if own.link == "log" else np.ones(1) / 10 for own, v in others)]
 
     @property
-    def constant(self) -> float:
-        """What the loss lacks of the negative log-likelihood."""
+    def constants(self) -> Array | float:
+        """What each row's loss lacks of its negative log-likelihood."""
         return 0.0
+
+    @cached_property
+    def constant(self) -> float:
+        constants = self.constants
+        return self.total(constants) if np.ndim(constants) or constants else 0.0
 
     @property
     def rounding(self) -> float:
@@ -241,7 +246,7 @@ class Family:
         """The family of some of the rows, which may repeat."""
         return self.mapped(lambda values: values[..., rows])
 
-    def select(self, members: Array | slice) -> Self:
+    def select(self, members: Array | slice | int) -> Self:
         """Of a batch, whose own arrays have a row for each member, some of the members."""
         return self.mapped(lambda values: values[members] if values.ndim > 1 else values)
 

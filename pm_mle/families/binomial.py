@@ -66,13 +66,13 @@ class Binomial(Family):
     def sizes(self) -> Array:
         return self.counts
 
-    @cached_property
-    def constant(self) -> float:
+    @property
+    def constants(self) -> Array | float:
         if self.trials is None:
             return 0.0
         failures = self.trials - self.response
         ways = np.log1p(self.trials) + special.betaln(self.response + 1, failures + 1)
-        return self.total(np.where((self.response > 0) & (failures > 0), ways, 0))
+        return np.where((self.response > 0) & (failures > 0), ways, 0)
 
     def density(self, predictors: Predictors, order: Order) -> Terms:
         eta, successes = predictors[0], self.response

@@ -67,8 +67,8 @@ class Gaussian(LocationScale):
         return [np.zeros(1), -2 * terms.curvature(0, 0) / predictors[1]]
 
     @property
-    def constant(self) -> float:
-        return 0.0 if self.is_censored else self.total(LOG_ROOT_2PI)
+    def constants(self) -> Array | float:
+        return 0.0 if self.is_censored else LOG_ROOT_2PI
 
     @property
     def least_squares(self) -> bool:  # type: ignore[override]

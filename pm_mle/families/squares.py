@@ -33,10 +33,9 @@ class Squares(Family):
     def weight_slopes(self, predictors: Predictors, terms: Terms) -> list[Array]:
         return [np.zeros(1)]
 
-    @cached_property
-    def constant(self) -> float:
-        spread = 0.0 if self.precision is None else -0.5 * np.log(self.precision)
-        return self.total(LOG_ROOT_2PI + spread)
+    @property
+    def constants(self) -> Array | float:
+        return LOG_ROOT_2PI - (0.0 if self.precision is None else 0.5 * np.log(self.precision))
 
     @cached_property
     def rounding(self) -> float:

@@ -52,7 +52,7 @@ class ModelledSigma:
         """The same interval, in a form that needs no model."""
         residual = self.estimate.residual
         assert residual is not None
-        wanted = np.log([_factors(residual, level) for level in _LEVELS])
+        wanted = np.log([interval_factors(residual, level) for level in _LEVELS])
         nodes, values = self._reached(wanted.ravel())
         curves = [
             TabulatedSigma(self.places, residual, nodes, values, log) for log in (True, False)
@@ -88,7 +88,7 @@ class TabulatedSigma:
     logarithmic: bool
 
     def ends(self, ci_prob: float) -> Array:
-        return self.at(np.log(_factors(self.residual, ci_prob)))
+        return self.at(np.log(interval_factors(self.residual, ci_prob)))
 
     def at(self, log_factors: Array) -> Array:
         # A curve ends early where σ's support does.
@@ -112,7 +112,7 @@ def modelled_sigma(estimate: Estimate) -> ModelledSigma | None:
 def sigma_points(estimate: Estimate, ci_prob: float) -> list[Array]:
     """The points at which a least-squares fit's σ is at the ends of its χ² interval."""
     assert estimate.residual is not None
-    return _at(estimate, _factors(estimate.residual, ci_prob))
+    return _at(estimate, interval_factors(estimate.residual, ci_prob))
 
 
 def _errors(found: Array, exact: Array) -> Array:
@@ -121,7 +121,8 @@ def _errors(found: Array, exact: Array) -> Array:
     return np.asarray(np.nan_to_num(errors, nan=np.inf).max(axis=1))
 
 
-def _factors(residual: Residual, ci_prob: float) -> Array:
+def interval_factors(residual: Residual, ci_prob: float) -> Array:
+    """The ends of the χ² interval of σ's factor."""
     tail = (1 - ci_prob) / 2
     quantiles = special.chdtri(residual.df, [tail, 1 - tail])
     return np.asarray(np.sqrt(residual.sum_of_squares / quantiles))

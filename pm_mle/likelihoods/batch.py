@@ -78,6 +78,14 @@ class Regressions:
         """Each member's rows, each as often as it counts."""
         return self.terms if self.family.weights is None else self.family.weights.sum(axis=-1)
 
+    @property
+    def constants(self) -> Array:
+        """What each value lacks of the negative log-likelihood."""
+        each = np.broadcast_to(self.family.constants, (self.members, self.terms))
+        return np.asarray(
+            (each * (1 if self.family.weights is None else self.family.weights)).sum(axis=1)
+        )
+
     @cached_property
     def _least_unit(self) -> Array:
         return np.asarray(EPS**2 * np.square(self.family.response).sum(axis=-1) + 1e-290)

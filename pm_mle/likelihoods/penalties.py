@@ -1,6 +1,7 @@
 """Terms added to a likelihood: priors, Firth's penalty, and pulls towards a point or a value."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from pm_mle.core.arrays import Array, map_blocks, widened
 from pm_mle.likelihoods.predictors import Differentiable
 from pm_mle.likelihoods.protocol import Likelihood
 from pm_mle.likelihoods.regression import Regression
-from pm_mle.solver import Curvature, Quadratic
+from pm_mle.solver import Batch, Curvature, Expansions, Quadratic
 
 
 @dataclass(frozen=True)
@@ -74,20 +75,46 @@ class LogDistancePenalty(_Penalty):
     """
 
     anchor: Array
+    # For a batch, these two have a row for each member.
     scale: Array
-    strength: float
+    strength: Any
 
-    def _parts(self, point: Array) -> tuple[Array, Array]:
+    def parts(self, point: Array) -> tuple[Array, Array]:
+        """The terms whose squares it sums, and their slopes."""
         distance = (point - self.anchor) / self.scale
         return np.arcsinh(distance), 1 / (self.scale * np.hypot(1, distance))
 
     def gradient(self, point: Array) -> tuple[float, Array]:
-        stretch, slope = self._parts(point)
+        stretch, slope = self.parts(point)
         return float(self.strength * stretch @ stretch / 2), self.strength * stretch * slope
 
     def quadratic(self, point: Array) -> Quadratic:
-        root = np.diag(np.sqrt(self.strength) * self._parts(point)[1])
+        root = np.diag(np.sqrt(self.strength) * self.parts(point)[1])
         return Quadratic(*self.gradient(point), Curvature(root=root), terms=1, exact=False)
+
+
+@dataclass(frozen=True)
+class PenalisedBatch:
+    """Implements `pm_mle.solver.Batch`: every member gains one `LogDistancePenalty`."""
+
+    base: Batch
+    penalty: LogDistancePenalty
+
+    @property
+    def terms(self) -> int:
+        return self.base.terms
+
+    def select(self, members: Array) -> "PenalisedBatch":
+        own = self.penalty
+        penalty = replace(own, scale=own.scale[members], strength=own.strength[members])
+        return PenalisedBatch(self.base.select(members), penalty)
+
+    def expand(self, points: Array) -> Expansions:
+        (stretch, slope), strength = self.penalty.parts(points), self.penalty.strength
+        values, gradients, curvatures, units = self.base.expand(points)
+        np.einsum("mii->mi", curvatures)[...] += strength * slope**2
+        values = values + np.vecdot(strength * stretch, stretch) / 2
+        return Expansions(values, gradients + strength * stretch * slope, curvatures, units)
 
 
 @dataclass(frozen=True)

@@ -112,6 +112,13 @@ class Projected:
         (points, squares, residuals), values, basis, gram = self.project(points)
         if basis.size:
             values = self.function.run(points, values, self.linear)
+            # Huge coefficients that cancel can fit the rounding error in Φ, which f does not share.
+            direct = self.wanted - self.function.output(values)
+            direct = direct if self.roots is None else direct * self.roots
+            allowed = 1e-6 * squares + 10 * np.sqrt(self._least_value * squares) + self._least_value
+            squares = np.where(
+                np.abs(np.vecdot(direct, direct) / 2 - squares) <= allowed, squares, np.inf
+            )
         own = np.flatnonzero(self.nonlinear)
         slopes = self.function.slopes(values, own)
         if self.roots is not None:

@@ -4,6 +4,8 @@ PyTensor wraps an array in a constant without copying it, so changing the array 
 would change the fit's residuals, profiles and refits. ``pm.Data`` and ``observed=`` copy theirs.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 from pymc.model.core import BaseModel
 from pytensor.graph.basic import Constant, Variable
@@ -29,8 +31,11 @@ def with_own_arrays(model: BaseModel) -> BaseModel:
         if any(source in copies for source in node.inputs):
             clone = node.clone_with_new_inputs([copies.get(v, v) for v in node.inputs])
             copies.update(zip(node.outputs, clone.outputs, strict=True))
-    if not copies:
-        return model
+    return with_variables(model, copies) if copies else model
+
+
+def with_variables(model: BaseModel, copies: Mapping[Variable, Variable]) -> BaseModel:
+    """A shallow copy of a model that holds other variables in the place of some."""
 
     def own(item: object) -> object:
         return copies.get(item, item) if isinstance(item, Variable) else item

@@ -2,6 +2,7 @@
 
 from pm_mle.solver.batch import (
     Batch,
+    Differenced,
     Expansions,
     Solutions,
     left_out,
@@ -21,6 +22,7 @@ __all__ = [
     "Batch",
     "Box",
     "Curvature",
+    "Differenced",
     "Expansions",
     "Objective",
     "Quadratic",

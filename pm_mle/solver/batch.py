@@ -5,6 +5,7 @@ as corners and curved valleys, is left out, so a member that does not converge h
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -225,28 +226,79 @@ class _Corrected:
         return _Corrected(self.inner.select(members), self.corrections[members])
 
 
-def left_out(batch: Batch, points: Array, local: Expansions, free: Array) -> Array:
+@dataclass(frozen=True)
+class Differenced:
+    """A batch whose curvature is the Hessian, by differences of its gradient at every point.
+
+    On a plateau, an approximate curvature says nothing, not even of the size of a step. So the
+    steps go by the size of each coordinate. A small batch takes them all in the time of one.
+    """
+
+    inner: Batch
+    members: int
+    # The coordinates that move.
+    places: Array
+
+    @property
+    def terms(self) -> int:
+        return self.inner.terms
+
+    def select(self, members: Array) -> "Differenced":
+        return Differenced(self.inner.select(members), len(members), self.places)
+
+    @cached_property
+    def _copies(self) -> Batch:
+        return self.inner.select(np.tile(np.arange(self.members), len(self.places) + 1))
+
+    def expand(self, points: Array) -> Expansions:
+        places, count = self.places, len(points)
+        steps = np.sqrt(EPS) * np.where(points == 0, 1, np.abs(points))[:, places].T
+        moved = np.tile(points, (len(places) + 1, 1, 1))
+        moved[np.arange(1, len(moved)), :, places] += steps
+        every = self._copies.expand(moved.reshape(-1, points.shape[1]))
+        gradients = every.gradients.reshape(moved.shape)[..., places]
+        hessians = np.moveaxis((gradients[1:] - gradients[0]) / steps[..., None], 0, 1)
+        local = Expansions(*(each[:count] for each in every))
+        local.curvatures[:, places[:, None], places] = (hessians + hessians.mT) / 2
+        return local
+
+
+def left_out(
+    batch: Batch, points: Array, local: Expansions, free: Array, *, central: bool = False
+) -> Array:
     """The Hessian less the batch's own curvature, by differences of the gradient."""
     with np.errstate(all="ignore"):
         basis = np.nan_to_num(whitenings(local.curvatures, free)[0], posinf=0, neginf=0)
         steps = _STEP * np.sqrt(local.units)[:, None]
-        changes = [
-            (batch.expand(points + steps * direction).gradients - local.gradients) / steps
-            for direction in np.moveaxis(basis, 2, 0)
-        ]
+        changes = []
+        for shift in steps * np.moveaxis(basis, 2, 0):
+            here = batch.expand(points - shift).gradients if central else local.gradients
+            changes.append(
+                (batch.expand(points + shift).gradients - here) / (steps * (1 + central))
+            )
         # With the curvature C and its whitening W, the Hessian is H = (HW)(CW)ᵀ.
         hessians = np.stack(changes, axis=2) @ (local.curvatures @ basis).mT
         found = ((hessians + hessians.mT) / 2 - local.curvatures) * np.outer(free, free)
     return np.asarray(found)
 
 
-def polish_many(batch: Batch, starts: Array, box: Box, max_iter: int) -> tuple[Solutions, Array]:
+def polish_many(batch: Batch, starts: Array, box: Box, max_iter: int) -> Solutions:
     """Minimise to every digit a batch whose curvature is approximate.
 
     Near the minimum it is corrected to the Hessian, so that few more steps are needed. The
-    solutions have that Hessian, and the second result is the correction.
+    solutions have that Hessian.
     """
-    near = minimize_many(batch, starts, box, max_iter, tolerance=_NEAR).points
+    near = minimize_many(batch, starts, box, max_iter, tolerance=_NEAR)
+    if not len(members := np.flatnonzero(near.converged)):
+        return near
+    batch, points = batch.select(members), near.points[members]
     with np.errstate(all="ignore"):
-        corrections = left_out(batch, near, batch.expand(near), box.movable)
-    return minimize_many(_Corrected(batch, corrections), near, box, max_iter // 4), corrections
+        corrections = left_out(batch, points, batch.expand(points), box.movable)
+    found = minimize_many(_Corrected(batch, corrections), points, box, max_iter // 4)
+    for whole, own in zip(
+        (near.points, near.converged, *near.local),
+        (found.points, found.converged, *found.local),
+        strict=True,
+    ):
+        whole[members] = own
+    return near

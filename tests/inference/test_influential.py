@@ -159,7 +159,10 @@ def test_far_residuals_are_those_that_were_planted(rows, planted, seed):
     rng = np.random.default_rng(seed)
     basis = np.linalg.qr(np.c_[np.ones(rows), rng.uniform(size=rows)])[0]
     y = rng.uniform(-1, 1, rows) + 200 * np.isin(np.arange(rows), list(planted))
-    assert set(far_residuals(y - basis @ (y @ basis), basis, 0.0)) == planted
+    assert (
+        set(np.flatnonzero(far_residuals((y - basis @ (y @ basis))[None], basis[None], 0.0)))
+        == planted
+    )
 
 
 def test_a_far_weight_is_named(shops):

@@ -13,15 +13,19 @@ from pm_mle.autodiff.kernels import scalar_op
 from pm_mle.core.arrays import Array
 from pm_mle.estimation.target import Target
 from pm_mle.families.terms import Order
+from pm_mle.likelihoods.penalties import LogDistancePenalty, PenalisedBatch
 from pm_mle.likelihoods.predictors import Selection
 from pm_mle.likelihoods.projected import Projected, Solved
 from pm_mle.model.observations import Observations
-from pm_mle.solver import Box, minimize_many
+from pm_mle.solver import Box, Differenced, minimize_many
 
 # With more coordinates than this it is no curve but a network, or a model with many levels.
 _MAX_WIDTH = 80
 # Of a long table, so many rows are drawn at random. Evenly spaced ones could alias a wave.
 _MAX_ROWS = 8_000
+_NEWTON_STEPS = 40
+# On the way to infinity, a value has settled when about this much log-likelihood is left to gain.
+SETTLED = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,6 +171,16 @@ class Curve:
         batch = self.projected(np.zeros(len(starts), dtype=int), box)
         ends = minimize_many(batch, starts, box, max_iter, tolerance=tolerance)
         return batch.solved(ends.points), ends.converged
+
+    def follow(
+        self, starts: Array, tolerance: float, penalty: LogDistancePenalty | None = None
+    ) -> Solved:
+        """From a start for each data set, go down a plateau by Newton's method."""
+        batch = self.projected(np.arange(self.sets))
+        exact = Differenced(batch, self.sets, np.flatnonzero(self.nonlinear))
+        objective = exact if penalty is None else PenalisedBatch(exact, penalty)
+        ends = minimize_many(objective, starts, self.box, _NEWTON_STEPS, tolerance=tolerance)
+        return batch.solved(ends.points)
 
     @property
     def is_exact(self) -> bool:

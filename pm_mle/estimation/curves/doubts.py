@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pm_mle.autodiff.analysis.curves import Role
 from pm_mle.core.arrays import Array
 from pm_mle.estimation.curves.curve import Curve
 
@@ -11,7 +12,8 @@ from pm_mle.estimation.curves.curve import Curve
 WEAK_GAIN = 10.0
 # A serial correlation of so many standard errors, which one healthy fit in fifty has.
 _PATTERN = 2.0
-_NEARLY_ALL = 1e-3
+# Values of 1 - R².
+_CLOSE, _NEARLY_ALL = 0.02, 1e-3
 # A pattern is a lack of fit if it is about two thirds of the residuals' variance, is beyond chance,
 # and could be seen in a plot of the data: its size is over 1% of their spread.
 _STRONG, _BEYOND_CHANCE, _VISIBLE = 0.65, 4.0, 1e-4
@@ -21,19 +23,27 @@ _MAX_ORDERS = 3
 def doubtful(curve: Curve, points: Array) -> Array:
     """For each data set's point, whether there is a pattern left, or a term that does little.
 
-    A wave always has other maxima, so it is doubtful too.
+    A wave always has other maxima, so it is doubtful too. So is a point at which a width or a rate
+    has lost the sign of its start, since it may have a mirror image that has not.
     """
     if curve.anatomy.periodic:
         return np.ones(curve.sets, dtype=bool)
-    return is_poor(curve, points)
+    if (flipped := (points * curve.start < 0) & curve.nonlinear).any():
+        flipped[:, [k for k, role in curve.anatomy.roles.items() if role is Role.LOCATION]] = False
+    return np.asarray(is_poor(curve, points) | flipped.any(axis=1))
 
 
 def is_poor(curve: Curve, points: Array) -> Array:
     residuals = weighted_residuals(curve, points)
-    patterned = ~(_scores(curve, serial_correlations(curve, residuals)) < _PATTERN)
-    if len(curve.anatomy.nonlinear) == 1:
-        # No other value of one parameter would trace nearly all of the same curve.
-        patterned &= ~(_unexplained(curve, residuals) < _NEARLY_ALL)
+    scores, left = (
+        _scores(curve, serial_correlations(curve, residuals)),
+        _unexplained(curve, residuals),
+    )
+    # One term that traces nearly all of the data is seldom in the wrong place, and one parameter
+    # that does is not.
+    close = (left < _CLOSE) & (len(curve.anatomy.terms) == 1)
+    patterned = ~(scores < np.where(close, _BEYOND_CHANCE, _PATTERN))
+    patterned &= ~((left < _NEARLY_ALL) & (len(curve.anatomy.nonlinear) == 1))
     return np.asarray(patterned | ~(_least_gains(curve, points, residuals) > WEAK_GAIN))
 
 

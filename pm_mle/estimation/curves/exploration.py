@@ -6,7 +6,7 @@ import numpy as np
 
 from pm_mle.core.arrays import Array
 from pm_mle.estimation.curves.candidates import Candidates
-from pm_mle.estimation.curves.curve import Curve
+from pm_mle.estimation.curves.curve import SETTLED, Curve
 from pm_mle.estimation.curves.doubts import is_poor, weighted_residuals
 from pm_mle.estimation.curves.images import nearest_images
 from pm_mle.solver import minimize_many, whitenings
@@ -151,6 +151,7 @@ def _polished(curve: Curve, points: Array) -> Minima:
         ends = minimize_many(batch, flat, curve.box, iterations, tolerance=_TOLERANCE)
         points, values = ends.points.reshape(points.shape), ends.local.values.reshape(order.shape)
     solved = batch.solved(ends.points)
+    solved.values[np.isinf(ends.local.values)] = np.inf
     settled = ends.converged & (whitenings(ends.local.curvatures, curve.nonlinear)[1] > 1e-9)
     return Minima(
         solved.points.reshape(points.shape),
@@ -164,6 +165,9 @@ def _best(found: Minima, count: int) -> Minima:
 
 
 def _with_nearest_first(curve: Curve, found: Minima) -> Minima:
+    if len(unsettled := np.flatnonzero(~found.settled[:, 0] & np.isfinite(found.values[:, 0]))):
+        further = curve.select(unsettled).follow(found.points[unsettled, 0], SETTLED)
+        found.points[unsettled, 0], found.values[unsettled, 0] = further[:2]
     tied = curve.gains(found.values, found.values[:, :1]) < 10 * _TOLERANCE
     found.points[:, 0] = nearest_images(
         curve, np.where(tied[..., None], found.points, found.points[:, :1])

@@ -3,13 +3,13 @@
 import numpy as np
 
 from pm_mle.core.arrays import Array
-from pm_mle.estimation.attempt import attempt
+from pm_mle.estimation.attempt import attempt, ties
 from pm_mle.estimation.curves.curve import Curve
 from pm_mle.estimation.curves.doubts import WEAK_GAIN, are_spikes
 from pm_mle.estimation.curves.exploration import Minima, explore
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.starts.points import with_auxiliary
-from pm_mle.estimation.target import Target
+from pm_mle.estimation.target import Searched, Target
 
 # Another maximum is of interest within this much log-likelihood of the best, which is about the
 # cut-off of a 99% interval.
@@ -17,8 +17,8 @@ RIVAL = 3.5
 # Minima that differ by less than this are taken for one.
 _SAME = 0.01
 _MAX_PROPOSALS = 4
-# A polished point is near its maximum, unless it is on the way to infinity.
-_ITERATIONS = 60
+# After `Curve.follow`, a point is so few steps from its maximum, unless that is at infinity.
+LAST_STEPS = 5
 
 
 def distinct(curve: Curve, found: Minima, within: float) -> Array:
@@ -28,27 +28,46 @@ def distinct(curve: Curve, found: Minima, within: float) -> Array:
     return np.asarray(new & (gaps < within))
 
 
+def proposals(curve: Curve, found: Minima) -> Searched:
+    """Of one data set's minima, those that are worth a fit of the likelihood itself."""
+    spikes = are_spikes(curve, found.points[0])
+    # A spike between two rows has to be far better than a sensible fit to take its place.
+    sensible = np.flatnonzero(~spikes & distinct(curve, found, WEAK_GAIN)[0])[:1]
+    # A sum of squares that only stands in for the likelihood may rank its maxima wrongly.
+    near = distinct(curve, found, RIVAL if curve.is_objective else 2 * WEAK_GAIN)[0]
+    # Only the best is worth following on its way to infinity.
+    first = np.arange(len(near)) == 0
+    near &= np.where(first, ~spikes | (not len(sensible)), ~spikes & found.settled[0])
+    chosen = np.union1d(sensible, np.flatnonzero(near))[:_MAX_PROPOSALS]
+    return Searched(found.points[0, chosen], found.settled[0, chosen])
+
+
 def proposed_optima(
     target: Target, curve: Curve, known: list[Optimum], rng: np.random.Generator
 ) -> list[Optimum]:
-    """The best optima that the search leads to, other than those that are known."""
-    seeds = np.array([curve.start, *(optimum.solution.point for optimum in known[:1])])
-    found = explore(curve, seeds[None], rng)
-    # A sum of squares that only stands in for the likelihood may rank its maxima wrongly.
-    exact = curve.is_objective and curve.length == target.problem.observations.count
-    points, values = found.points[0], found.values[0]
-    spikes = are_spikes(curve, points)
-    # A spike between two rows has to be far better than a sensible fit to take its place.
-    sensible = np.flatnonzero(~spikes & distinct(curve, found, WEAK_GAIN)[0])[:1]
-    near = distinct(curve, found, RIVAL if exact else 2 * WEAK_GAIN)[0]
-    near &= ~spikes | (not len(sensible) and np.arange(len(points)) == 0)
-    places = np.union1d(sensible, np.flatnonzero(near))[:_MAX_PROPOSALS]
-    regular, optima = [o.solution for o in known if o.regular], list[Optimum]()
-    for point, value in zip(points[places], values[places], strict=True):
-        if exact and any(abs(target.gap(value, each.value)) < _SAME / 10 for each in regular):
-            continue
-        start = with_auxiliary(
-            target, np.where(curve.linear | curve.nonlinear, point, target.start)
+    """The optima that are known and those that the search leads to, each once."""
+    if (found := target.searched) is None:
+        seeds = np.array([curve.start, *(optimum.solution.point for optimum in known[:1])])
+        found = proposals(curve, explore(curve, seeds[None], rng))
+    optima = list(known)
+    points = np.where(curve.linear | curve.nonlinear, found.points, target.start)
+    for point, settled in zip(points, found.settled, strict=True):
+        solutions = (
+            optimum.solution for optimum in optima if optimum.regular and curve.is_objective
         )
-        optima.append(attempt(target, start, rng, _ITERATIONS))
+        if any(
+            own.local.curvature.along(point - own.point) < _SAME * own.local.unit
+            for own in solutions
+        ):
+            continue
+        limit = LAST_STEPS if curve.is_exact and not settled else target.iterations
+        optima.append(new := attempt(target, with_auxiliary(target, point), rng, limit))
+        if (
+            known
+            and optima[0] is known[0]
+            and new.regular
+            and ties(target, known[0].solution, new.solution.value)
+        ):
+            # Of equal maxima, the search has chosen the nearest to the start.
+            optima.insert(0, optima.pop())
     return optima

@@ -1,13 +1,10 @@
 """Turns an estimate into findings: what is wrong, with which parameters, and what to do."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Mapping
 from itertools import chain, islice
-from typing import Any
 
 import numpy as np
 import scipy.linalg
-from scipy import special
 
 from pm_mle.autodiff.expressions import distribution_name
 from pm_mle.core.arrays import Array
@@ -15,11 +12,10 @@ from pm_mle.core.errors import listing
 from pm_mle.core.findings import Finding, Kind
 from pm_mle.estimation.diagnosis.approximation import poor_approximation
 from pm_mle.estimation.diagnosis.pattern import pattern
+from pm_mle.estimation.diagnosis.scatter import overdispersion
 from pm_mle.estimation.estimate import Estimate, complete
 from pm_mle.estimation.target import takes_firth
-from pm_mle.likelihoods.regression import Regression
 
-_LACK_OF_FIT = 1e-4
 _SHOWN = 5
 
 
@@ -30,7 +26,7 @@ def find(estimate: Estimate) -> tuple[Finding, ...]:
         _not_identified,
         _boundary,
         _multiple_optima,
-        _any_lack_of_fit,
+        _lack_of_fit,
         poor_approximation,
         _rows_dropped,
     )
@@ -250,46 +246,8 @@ def _multiple_optima(estimate: Estimate) -> Iterator[Finding]:
     )
 
 
-def _any_lack_of_fit(estimate: Estimate) -> Iterator[Finding]:
-    return islice(chain(_lack_of_fit(estimate), pattern(estimate)), 1)
-
-
-def _scatter(point: Array, regression: Regression) -> tuple[float, ...]:
-    return tuple(regression.family.scatter(regression.values(point)))
-
-
 def _lack_of_fit(estimate: Estimate) -> Iterator[Finding]:
-    problem, rest = estimate.problem, estimate.optimum.remainder
-    # Rows that a separation makes certain test nothing, and use up the runaway parameters.
-    whole: Any = rest.objective if rest else problem.observations.likelihood
-    few = getattr(whole, "subsample", None)
-    # A sandwich allows for the scatter.
-    if few is None or few.family.overdispersion is None or estimate.robust or not whole.count:
-        return
-    if estimate.optimum.trouble not in (None, Kind.SEPARATION):
-        return
-    if few.least_squares:
-        # With known σ, each row's squared residual is χ² on one degree of freedom.
-        statistic, mean = -2 * (estimate.loglik + whole.constant), whole.count
-        variance = 2 * mean
-    else:
-        statistic, mean, variance = whole.fold(partial(_scatter, estimate.point))
-    rank = len(found.whitening.T) if rest and (found := estimate.information) else estimate.rank
-    unfitted = 1 - rank / whole.count
-    mean, variance = unfitted * mean, unfitted * variance
-    if not min(statistic, mean, variance) > 0:
-        return
-    # The scaled χ² with these two moments, which for known σ is exact.
-    p_value = special.gammaincc(mean**2 / variance, statistic * mean / variance)
-    if p_value < _LACK_OF_FIT:
-        cause, remedy = few.family.overdispersion
-        yield Finding(
-            Kind.LACK_OF_FIT,
-            problem.parameters.named(estimate.has_error),
-            f"The residuals scatter {np.sqrt(statistic / mean):.3g} times as much as {cause} "
-            f"would (p {'< 1e-300' if p_value < 1e-300 else f'= {p_value:.1e}'}), so the standard "
-            f"errors are too small. Check the form of f, or {remedy}.",
-        )
+    return islice(chain(overdispersion(estimate), pattern(estimate)), 1)
 
 
 def _rows_dropped(estimate: Estimate) -> Iterator[Finding]:
@@ -305,6 +263,11 @@ def _rows_dropped(estimate: Estimate) -> Iterator[Finding]:
         tally = problem.partitioning.tally
         missing, dropped = tally.missing, tally.dropped
     if dropped:
-        where = ", ".join(f"{count:,} in {name!r}" for name, count in missing.items())
-        rows = "1 row was" if dropped == 1 else f"{dropped:,} rows were"
-        yield Finding(Kind.ROWS_DROPPED, (), f"{rows} left out for missing values ({where}).")
+        yield rows_dropped(dropped, missing)
+
+
+def rows_dropped(dropped: int, missing: Mapping[str, int]) -> Finding:
+    """The finding of so many rows left out, given each column's missing values."""
+    where = ", ".join(f"{count:,} in {name!r}" for name, count in missing.items())
+    rows = "1 row was" if dropped == 1 else f"{dropped:,} rows were"
+    return Finding(Kind.ROWS_DROPPED, (), f"{rows} left out for missing values ({where}).")

@@ -15,6 +15,8 @@ from pm_mle.estimation.attempt import (
     is_exact,
     ties,
 )
+from pm_mle.estimation.curves.curve import Curve
+from pm_mle.estimation.curves.proposals import LAST_STEPS
 from pm_mle.estimation.diagnosis.runaway import Path, penalty_path
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.starts.points import Restarts
@@ -29,7 +31,9 @@ _ALWAYS_DIAGNOSED = 30
 _MAX_ITERATION_COST = 0.5
 
 
-def diagnose(target: Target, optimum: Optimum, rng: np.random.Generator) -> Optimum:
+def diagnose(
+    target: Target, curve: Curve | None, optimum: Optimum, rng: np.random.Generator
+) -> Optimum:
     """Find out whether an irregular end is a ridge, a runaway, or a plateau with a way off."""
     solution = optimum.solution
     if solution.status is Status.INVALID_START or is_exact(optimum):
@@ -42,8 +46,9 @@ def diagnose(target: Target, optimum: Optimum, rng: np.random.Generator) -> Opti
         status = Status.LEVEL if solution.converged else solution.status
         return Optimum(replace(solution, status=status), None, Kind.NOT_CONVERGED)
     solution = _within_reach(target, solution)
-    path = penalty_path(target, solution)
-    released = attempt(target, path.points[-1], rng)
+    curve = curve if curve and curve.is_exact else None
+    path, freed = penalty_path(target, curve, solution)
+    released = attempt(target, freed, rng, target.iterations if curve is None else LAST_STEPS)
     if released.trouble is Kind.UNBOUNDED:
         return optimum if solution.converged else released
     best = min(released.solution.value, solution.value) + NOISY * solution.local.unit
@@ -57,7 +62,7 @@ def diagnose(target: Target, optimum: Optimum, rng: np.random.Generator) -> Opti
     ):
         # From so far out, a pull to the start may end at another maximum. This one is gentler.
         anchor = np.where(far, np.sign(solution.point) * np.sqrt(_FAR), solution.point)
-        found = _along(target, penalty_path(target, solution, anchor), (solution,), best)
+        found = _along(target, penalty_path(target, curve, solution, anchor)[0], (solution,), best)
     return found or _without_steps(target, best_of(target, [released, optimum]), rng)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pm_mle.core.arrays import Array
+from pm_mle.estimation.curves.curve import SETTLED, Curve
 from pm_mle.estimation.target import Target
 from pm_mle.likelihoods.penalties import LogDistancePenalty, Penalised
 from pm_mle.solver import Solution, Status, minimize
@@ -39,22 +40,47 @@ class Path:
         return np.asarray(sign * (steady & large & beyond & noticeable))
 
 
-def penalty_path(target: Target, solution: Solution, anchor: Array | None = None) -> Path:
-    """Trace the path for the place where a solution ended. The pull is to the start by default."""
+def penalty_path(
+    target: Target, curve: Curve | None, solution: Solution, anchor: Array | None = None
+) -> tuple[Path, Array]:
+    """The path for the place where a solution ended, and a point to go on from without a pull.
+
+    The pull is to the start by default.
+    """
+    point, unit, known = solution.point, solution.local.unit, target.searched
+    if anchor is None and known and known.path is not None:
+        path = np.where(target.box.movable, known.path, point)
+        if abs(target.gap(target.objective.value(known.points[0]), solution.value)) < _STRENGTHS[2]:
+            return Path(list(path[:-1])), path[-1]
     anchor = target.box.clip(target.problem.coordinates.start if anchor is None else anchor)
-    point, unit = solution.point, solution.local.unit
-    # Nearer than the start's own size, the pull would be too weak to bring a runaway back.
-    travelled = np.abs(point - anchor)
-    scale = np.where(anchor == 0, np.minimum(travelled, 1), np.abs(anchor))
-    scale[scale == 0] = 1
-    points = []
+    if curve is not None:
+        (path,) = curve_paths(curve, point[None], np.array([unit]), anchor)
+        return Path(list(path[:-1])), path[-1]
+    scale, points = _scales(point, anchor), []
     limit = int(np.clip(0.7 / target.iteration_cost, 25 if target.width > 30 else 100, 200))
     for strength in _STRENGTHS:
         penalised = Penalised(target.objective, LogDistancePenalty(anchor, scale, strength * unit))
-        held = minimize(penalised, point, target.box, limit, tolerance=1e-5 * strength)
-        point = held.point
+        point = minimize(penalised, point, target.box, limit, tolerance=1e-5 * strength).point
         points.append(point)
-    return Path(points)
+    return Path(points), point
+
+
+def curve_paths(curve: Curve, points: Array, units: Array, anchor: Array) -> Array:
+    """For each data set, the points of its path, and then the end with no pull.
+
+    Only the nonlinear coordinates are pulled, and the others follow.
+    """
+    scales, found = np.where(curve.nonlinear, _scales(points, anchor), np.inf), []
+    for strength in _STRENGTHS:
+        penalty = LogDistancePenalty(anchor, scales, strength * units[:, None])
+        found.append(points := curve.follow(points, 1e-4 * strength, penalty).points)
+    return np.stack([*found, curve.follow(points, SETTLED).points], axis=1)
+
+
+def _scales(points: Array, anchor: Array) -> Array:
+    # Nearer than the start's own size, the pull would be too weak to bring a runaway back.
+    scales = np.where(anchor == 0, np.minimum(np.abs(points - anchor), 1), np.abs(anchor))
+    return np.where(scales == 0, 1, scales)
 
 
 def exploding(target: Target, solution: Solution) -> Array | None:

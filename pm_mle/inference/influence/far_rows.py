@@ -11,6 +11,7 @@ from pm_mle.autodiff.analysis.rowwise import row_leaves
 from pm_mle.core.arrays import Array
 from pm_mle.core.text import digits_for
 from pm_mle.estimation.estimate import Estimate
+from pm_mle.estimation.many import Estimates, Sets
 from pm_mle.families.terms import Order
 from pm_mle.inference.influence.outliers import (
     GAP,
@@ -173,7 +174,43 @@ def _by_least_squares(fitted: Estimate) -> Array | None:
     if not may_have_far_residuals(residuals) or squares.rows * squares.size > _MAX_CELLS:
         return None
     basis = predictor.jacobian(point) @ information.whitening[predictor.columns]
-    return far_residuals(residuals, (basis.T * roots).T, 1e3 * local.resolution(point))
+    basis, rounding = (basis.T * roots).T, 1e3 * local.resolution(point)
+    return np.flatnonzero(far_residuals(residuals[None], basis[None], rounding))
+
+
+def sets_with_far_rows(sets: Sets, found: Estimates, counts: Array) -> Array:
+    """Which of many fits have rows that `far_values` or `far_in_residuals` may pick out.
+
+    The first ``counts`` of each set's rows are its own.
+    """
+    problem, batch, far = sets.target.problem, sets.batch, np.zeros(len(counts), dtype=bool)
+    (variable,) = problem.observations.responses
+    columns = [column for each in _columns(problem, variable) for column in each.values.T]
+    residuals = basis = None
+    if batch.least_squares and problem.observations.weights is None:
+        fitted, slopes = batch.predictors[0].at(found.points)
+        roots = np.sqrt(batch.family.terms([fitted]).curvature(0, 0))
+        residuals = (batch.family.response - fitted) * roots
+        basis = (slopes * roots[..., None, :]).mT @ found.whitenings[:, batch.predictors[0].columns]
+    for count in np.unique(counts[found.plain]):
+        members = np.flatnonzero(found.plain & (counts == count))
+        for column in columns:
+            far[members] |= _have_fences(column[sets.rows[members, :count]].astype(float))
+        if residuals is not None and basis is not None:
+            members = members[may_have_far_residuals(residuals[members, :count])]
+            some = residuals[members, :count], basis[members, :count]
+            far[members] |= far_residuals(*some, 0.0).any(axis=1)
+    return far
+
+
+def _have_fences(values: Array) -> Array:
+    """Which of some columns (rows) have far values. The doses of a plate are judged once."""
+    if (values == values[0]).all():
+        values = values[:1]
+    middles, reaches = usual_ranges(values.T)
+    found = (np.abs(values.T - middles).max(axis=0) >= reaches) & (reaches > 0)
+    found[found] = [fence(v, float(np.median(v)), len(v)) is not None for v in values[found]]
+    return np.asarray(found)
 
 
 def far_in_frame(partitioning: Partitioning) -> Iterator[tuple[Any, str]]:

@@ -66,10 +66,10 @@ def usual_ranges(sample: Array) -> tuple[Array, Array]:
     edges = np.maximum(middles - ordered[0], ordered[-1] - middles)
     # More than the largest share of the values lie this far out, so any gap is beyond it.
     inner = np.minimum(middles - ordered[most // 2], ordered[-1 - (most + 1) // 2] - middles)
-    for column in np.flatnonzero(edges >= GAP * inner):
-        distances = np.sort(np.abs(ordered[:, column] - middles[column]))[::-1][: most + 1]
+    if (wide := edges >= GAP * inner).any():
+        distances = np.sort(np.abs(ordered[:, wide] - middles[wide]), axis=0)[::-1][: most + 1]
         gaps = (distances[:-1] >= GAP * distances[1:]) & (distances[1:] > 0)
-        edges[column] = distances[1:][gaps].min(initial=edges[column])
+        edges[wide] = np.minimum(edges[wide], distances[1:].min(axis=0, where=gaps, initial=np.inf))
     return middles, GAP * edges
 
 
@@ -100,37 +100,40 @@ def fence(values: Array, middle: float, rows: int) -> Fence | None:
     return Fence(middle, float(distances[count - 1])) if count else None
 
 
-def may_have_far_residuals(residuals: Array) -> bool:
+def may_have_far_residuals(residuals: Array) -> Array:
     """A quick test. A far row drags the fit towards itself, which narrows its gap."""
     sizes = np.sort(np.abs(residuals))
-    return bool(sizes[-1] > 3 * sizes[int(len(sizes) * (1 - _LARGEST_SHARE)) - 1])
+    return np.asarray(
+        sizes[..., -1] > 3 * sizes[..., int(sizes.shape[-1] * (1 - _LARGEST_SHARE)) - 1]
+    )
 
 
-def far_residuals(residuals: Array, basis: Array, rounding: float) -> Array:
-    """The rows of a least-squares fit that lie far from the fit to the others.
+def far_residuals(residuals: Array, basis: Array, rounding: Array | float) -> Array:
+    """For each of some least-squares fits (rows), which rows lie far from the fit to the others.
 
-    ``basis`` has orthonormal columns that span the Jacobian, so the hat matrix H is its product
-    with its transpose. Leaving out row i lowers the sum of squares by r_i² / (1 - H_ii), and adds
-    H_ji r_i / (1 - H_ii) to each other residual r_j. Rows go one by one, so that several far ones
-    cannot hide each other.
+    Each ``basis`` has orthonormal columns that span the Jacobian, so the hat matrix H is its
+    product with its transpose. Leaving out row i lowers the sum of squares by r_i² / (1 - H_ii),
+    and adds H_ji r_i / (1 - H_ii) to each other residual r_j. Rows go one by one, so that several
+    far ones cannot hide each other.
     """
-    rows, rank = basis.shape
-    residuals, free = residuals.copy(), 1 - np.einsum("ij,ij->i", basis, basis)
-    inverse, gone, least, found = np.eye(rank), [], np.inf, 0
+    fits, rows, rank = basis.shape
+    residuals, free, each = residuals.copy(), 1 - np.vecdot(basis, basis), np.arange(fits)
+    inverse, least = np.tile(np.eye(rank), (fits, 1, 1)), np.full(fits, np.inf)
+    gone, found = np.zeros((2, fits, rows), dtype=bool)
     for count in range(1, min(_FEW, int(rows * _LARGEST_SHARE), rows - rank - 1) + 1):
         gains = residuals**2 / np.where(free > 1e-8, free, np.inf)
-        row = int(np.argmax(gains))
-        if not gains[row] > rounding**2:
-            break
-        least, reach = min(least, gains[row]), inverse @ basis[row]
-        hat, own = basis @ reach, free[row]
-        residuals += hat * (residuals[row] / own)
+        row = each, gains.argmax(axis=1)
+        least, reach = np.minimum(least, gains[row]), np.vecdot(inverse, basis[row][:, None])
+        hat, own = np.vecdot(basis, reach[:, None]), free[row][:, None]
+        residuals += hat * (residuals[row][:, None] / own)
         free -= hat**2 / own
-        inverse += np.outer(reach, reach / own)
-        gone.append(row)
+        inverse += reach[:, :, None] * (reach / own)[:, None]
+        gone[row] = True
         residuals[gone] = free[gone] = 0
         df, squares = rows - rank - count, np.square(residuals)
-        chance = special.fdtrc(1, df, least / (squares.sum() / df)) * special.comb(rows, count)
-        if least >= _RESIDUAL_GAP**2 * squares.max() and chance < _RESIDUAL_CHANCE:
-            found = count
-    return np.array(gone[:found], dtype=int)
+        chance = special.fdtrc(1, df, least / (squares.sum(axis=1) / df)) * special.comb(
+            rows, count
+        )
+        apart = (least >= _RESIDUAL_GAP**2 * squares.max(axis=1)) & (chance < _RESIDUAL_CHANCE)
+        found = np.where((apart & (least > rounding**2))[:, None], gone, found)
+    return np.asarray(found)

@@ -171,5 +171,7 @@ class Batched:
         return found
 
     def at(self, points: Array) -> tuple[Array, Array]:
-        values = self.run(points)
+        # A bootstrap's replicates all start from one point, which can stand for them.
+        alike = not self.own and (points[-1] == points[0]).all() and (points == points[0]).all()
+        values = self.run(points[:1] if alike else points)
         return self.output(values), self.slopes(values, self.columns)

@@ -21,7 +21,7 @@ from pm_mle.estimation.separation.limit import uncertain_rows
 from pm_mle.estimation.starts.points import first_start
 from pm_mle.estimation.target import Searched, Target
 from pm_mle.likelihoods.batch import Regressions
-from pm_mle.solver import Solutions, left_out, minimize_many, polish_many, whitenings
+from pm_mle.solver import Solutions, is_above, left_out, minimize_many, polish_many, whitenings
 
 _ITERATIONS = 40
 # A scaled curvature with an eigenvalue below this leaves a standard error under seven digits.
@@ -135,8 +135,7 @@ class Sets:
         # A saddle, a plateau or a separation leaves some direction with little true curvature.
         rest = uncertain_rows(batch, points, 0.0)
         for each in (solved.local.curvatures, *([rest.expand(points).curvatures] if rest else [])):
-            whitened = np.nan_to_num(roots.mT @ each @ roots, posinf=0, neginf=0)
-            plain &= is_above(whitened, _LEAST_SHARE)
+            plain &= is_above(roots.mT @ each @ roots, _LEAST_SHARE)
         errors, logliks = np.sqrt(np.vecdot(roots, roots)), -local.values - batch.constants
         plain &= ~overdispersed(batch, points, local.values, target.width)
         if target.one_scale is not None:
@@ -188,12 +187,3 @@ def _prepared(curve: Curve, minima: Minima) -> list[Searched]:
         for k, path in zip(adrift, curve_paths(some, points, units, curve.start), strict=True):
             found[k] = replace(found[k], path=path)
     return found
-
-
-def is_above(matrices: Array, least: float) -> Array:
-    """Which symmetric matrices have all their eigenvalues above a value."""
-    # By Gershgorin's theorem most need no decomposition, since they are nearly diagonal.
-    diagonal = np.einsum("mii->mi", matrices)
-    found = (diagonal + np.abs(diagonal) - np.abs(matrices).sum(axis=2) > least).all(axis=1)
-    found[~found] = np.linalg.eigvalsh(matrices[~found])[:, 0] > least
-    return np.asarray(found)

@@ -41,8 +41,8 @@ class Regressions:
     size: int
     # Whether each value is half a sum of squares.
     least_squares: bool
-    # For designs that all members share, the products of each pair of their columns.
-    pairs: dict[tuple[int, int], Array] = field(default_factory=dict)
+    # For designs that all members share, the products of each pair of their columns, once each.
+    pairs: dict[tuple[int, int], tuple[Array, Array, Array, Array]] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -100,26 +100,38 @@ class Regressions:
 
         return joined(in_threads(work, self._blocks))
 
+    @cached_property
+    def _once(self) -> Family:
+        return replace(self.family, weights=None)
+
     def row_terms(self, points: Array, order: Order) -> tuple[Terms, Sequence[Array]]:
-        """The terms by member and row, and each predictor's derivatives."""
+        """The terms by member and row, without their weights, and each predictor's derivatives."""
         values, slopes = zip(*(predictor.at(points) for predictor in self.predictors), strict=True)
-        return self.family.terms(values, order), slopes
+        return self._once.terms(values, order), slopes
 
     def summed(self, terms: Terms, slopes: Sequence[Array]) -> Expansions:
         shape = self.members, self.terms
-        values = np.broadcast_to(terms.losses, shape).sum(axis=1)
+        losses, counts = np.broadcast_to(terms.losses, shape), self.family.weights
+        values = losses.sum(axis=1) if counts is None else np.vecdot(losses, counts)
         gradients = np.zeros((self.members, self.size))
         curvatures = np.zeros((self.members, self.size, self.size))
         columns = {j: p.columns for j, p in enumerate(self.predictors) if len(p.columns)}
-        for j, own in columns.items():
-            gradients[:, own] += _summed(np.broadcast_to(terms.slopes[j], shape), slopes[j])
+        # Adding into a slice is far faster than into chosen places.
+        spans = {j: _span(own) for j, own in columns.items()}
+        for j, own in spans.items():
+            gradients[:, own] += _summed(
+                np.broadcast_to(_times(terms.slopes[j], counts), shape), slopes[j]
+            )
         for j, m in combinations_with_replacement(columns, 2):
             if j == m or (j, m) in terms.cross:
                 weights = terms.weights[j] if j == m else terms.cross[j, m]
-                block = self._cross_product(j, m, slopes, weights)
-                curvatures[:, columns[j][:, None], columns[m]] += block
+                block = self._cross_product(
+                    j, m, slopes, counts if weights is None else _times(weights, counts)
+                )
+                sliced = isinstance(spans[j], slice) or isinstance(spans[m], slice)
+                curvatures[:, spans[j] if sliced else columns[j][:, None], spans[m]] += block
                 if j != m:
-                    curvatures[:, columns[m][:, None], columns[j]] += block.mT
+                    curvatures[:, spans[m] if sliced else columns[m][:, None], spans[j]] += block.mT
         units = np.ones(self.members)
         if self.least_squares:
             units = np.maximum(2 * values, self._least_unit) / self.counts
@@ -142,9 +154,27 @@ class Regressions:
         if not shared or left.size * right.shape[1] > _MAX_PAIR_CELLS:
             return np.asarray((left * weights[:, None]) @ right.mT)
         # With these, one matrix product gives the whole batch.
-        if (j, m) not in self.pairs:
-            self.pairs[j, m] = (left[0, :, None] * right[0]).reshape(-1, self.terms).T
-        return np.asarray((weights @ self.pairs[j, m]).reshape(len(weights), left.shape[1], -1))
+        if (
+            (known := self.pairs.get((j, m))) is None
+            or known[0] is not left
+            or known[1] is not right
+        ):
+            places = np.arange(left.shape[1] * right.shape[1]).reshape(left.shape[1], -1)
+            own, back = np.unique(
+                np.minimum(places, places.T) if j == m else places, return_inverse=True
+            )
+            products = left[0, own // right.shape[1]] * right[0, own % right.shape[1]]
+            known = self.pairs[j, m] = left, right, products.T, back
+        return np.asarray((weights @ known[2])[:, known[3]])
+
+
+def _times(values: Array, counts: Array | None) -> Array:
+    return values if counts is None else values * counts
+
+
+def _span(columns: Array) -> Array | slice:
+    whole = columns[-1] - columns[0] == len(columns) - 1
+    return slice(columns[0], columns[-1] + 1) if whole else columns
 
 
 def _summed(values: Array, slopes: Array) -> Array:

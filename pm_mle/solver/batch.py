@@ -76,29 +76,29 @@ def minimize_many(
     """Minimise each member from its start. The box may have a row for each; see `minimize`."""
     with np.errstate(all="ignore"):
         points = box.clip(starts)
-        lower, upper = np.broadcast_arrays(box.lower, box.upper, points)[:2]
-        local, count = batch.expand(points), len(points)
-        found = Solutions(points, local, np.zeros(count, dtype=bool))
-        search = _Search(batch, Box(lower, upper), points, local, tolerance)
-        search.keep(local.finite)
-        for iteration in range(max_iter + 1):
-            if not len(search.members):
-                break
-            search.step(found, last=iteration == max_iter)
-    found.local.values[~found.local.finite] = np.inf
-    return found
+        return _Search(batch, box, points, batch.expand(points), tolerance).run(max_iter)
 
 
 class _Search:
     def __init__(
         self, batch: Batch, box: Box, points: Array, local: Expansions, tolerance: float
     ) -> None:
-        self.batch, self.box, self.points, self.local = batch, box, points, local
+        self.batch, self.points, self.local = batch, points, local
+        self.box = Box(*np.broadcast_arrays(box.lower, box.upper, points)[:2])
         self.wanted = max(TOLERANCE_PER_TERM * batch.terms, tolerance)
         self.members, self.finished = np.arange(len(points)), np.zeros(len(points), dtype=bool)
         self.scale = np.zeros_like(points)
         # A step of a sum of squares cannot sensibly move the terms by more than their own size.
         self.radius = 2 * np.sqrt(batch.terms * local.units)
+
+    def run(self, max_iter: int, *, last_step: bool = True) -> Solutions:
+        found = Solutions(self.points, self.local, np.zeros(len(self.points), dtype=bool))
+        self.keep(finite := self.local.finite)
+        found.local.values[~finite] = np.inf
+        for iteration in range(max_iter + 1):
+            if len(self.members):
+                self.step(found, stop=iteration == max_iter, last_step=last_step)
+        return found
 
     def keep(self, chosen: Array) -> None:
         if chosen.any() and not chosen.all():
@@ -108,7 +108,7 @@ class _Search:
         self.members, self.finished = self.members[chosen], self.finished[chosen]
         self.scale, self.radius = self.scale[chosen], self.radius[chosen]
 
-    def step(self, found: Solutions, *, last: bool) -> None:
+    def step(self, found: Solutions, *, stop: bool, last_step: bool) -> None:
         """Record the members that have finished, and try a step for each of the others."""
         values, gradients, curvatures, units = self.local
         norms = np.sqrt(np.abs(np.einsum("mii->mi", curvatures)))
@@ -126,10 +126,12 @@ class _Search:
         stuck = (damping > 0) & (
             self.radius * np.sqrt(np.vecdot(v := gradients * inverse, v)) < noise
         )
-        if (ending := ~self.finished & (arrived | stuck | last)).any():
+        if (ending := ~self.finished & (arrived | stuck | stop)).any():
             places = self.members[ending]
             # The last step doubles the correct digits, unless it is long since the value is level.
-            small = arrived & (np.vecdot(v := steps * norms, v) < 1e6 * self.wanted * units)
+            small = (
+                last_step & arrived & (np.vecdot(v := steps * norms, v) < 1e6 * self.wanted * units)
+            )
             found.points[places] = np.where(small[:, None], trials, self.points)[ending]
             found.converged[places] = arrived[ending]
             for whole, own in zip(found.local, self.local, strict=True):
@@ -207,6 +209,17 @@ def whitenings(curvatures: Array, free: Array) -> tuple[Array, Array]:
     return found, values[:, 0]
 
 
+def is_above(matrices: Array, least: float) -> Array:
+    """Which symmetric matrices have all their eigenvalues above a value."""
+    # By Gershgorin's theorem most need no decomposition, since they are nearly diagonal.
+    diagonal = np.einsum("mii->mi", matrices)
+    found = (diagonal + np.abs(diagonal) - np.abs(matrices).sum(axis=2) > least).all(axis=1)
+    found[~found] = (
+        np.linalg.eigvalsh(np.nan_to_num(matrices[~found], posinf=0, neginf=0))[:, 0] > least
+    )
+    return np.asarray(found)
+
+
 @dataclass(frozen=True)
 class _Corrected:
     """A batch whose curvatures gain the part of the Hessian that they leave out."""
@@ -270,14 +283,19 @@ def left_out(
     with np.errstate(all="ignore"):
         basis = np.nan_to_num(whitenings(local.curvatures, free)[0], posinf=0, neginf=0)
         steps = _STEP * np.sqrt(local.units)[:, None]
-        changes = []
-        for shift in steps * np.moveaxis(basis, 2, 0):
-            here = batch.expand(points - shift).gradients if central else local.gradients
-            changes.append(
-                (batch.expand(points + shift).gradients - here) / (steps * (1 + central))
-            )
+        shifts, copies = (
+            steps * np.moveaxis(basis, 2, 0),
+            np.tile(np.arange(len(points)), free.sum()),
+        )
+        moved = batch.select(copies)
+
+        def gradients(side: int) -> Array:
+            found = moved.expand((points + side * shifts).reshape(len(copies), -1)).gradients
+            return found.reshape(shifts.shape)
+
+        changes = (gradients(1) - gradients(-1)) / 2 if central else gradients(1) - local.gradients
         # With the curvature C and its whitening W, the Hessian is H = (HW)(CW)ᵀ.
-        hessians = np.stack(changes, axis=2) @ (local.curvatures @ basis).mT
+        hessians = np.moveaxis(changes / steps, 0, 2) @ (local.curvatures @ basis).mT
         found = ((hessians + hessians.mT) / 2 - local.curvatures) * np.outer(free, free)
     return np.asarray(found)
 
@@ -288,13 +306,21 @@ def polish_many(batch: Batch, starts: Array, box: Box, max_iter: int) -> Solutio
     Near the minimum it is corrected to the Hessian, so that few more steps are needed. The
     solutions have that Hessian.
     """
-    near = minimize_many(batch, starts, box, max_iter, tolerance=_NEAR)
-    if not len(members := np.flatnonzero(near.converged)):
-        return near
-    batch, points = batch.select(members), near.points[members]
     with np.errstate(all="ignore"):
-        corrections = left_out(batch, points, batch.expand(points), box.movable)
-    found = minimize_many(_Corrected(batch, corrections), points, box, max_iter // 4)
+        points = box.clip(starts)
+        near = _Search(batch, box, points, batch.expand(points), _NEAR).run(
+            max_iter, last_step=False
+        )
+        if not len(members := np.flatnonzero(near.converged)):
+            return near
+        batch, points, local = (
+            batch.select(members),
+            near.points[members],
+            near.local.select(members),
+        )
+        corrections = left_out(batch, points, local, box.movable)
+        local = local._replace(curvatures=local.curvatures + corrections)
+        found = _Search(_Corrected(batch, corrections), box, points, local, 0.0).run(max_iter // 4)
     for whole, own in zip(
         (near.points, near.converged, *near.local),
         (found.points, found.converged, *found.local),

@@ -13,7 +13,7 @@ WEAK_GAIN = 10.0
 # A serial correlation of so many standard errors, which one healthy fit in fifty has.
 _PATTERN = 2.0
 # Values of 1 - R².
-_CLOSE, _NEARLY_ALL = 0.02, 1e-3
+_CLOSE, _NEARLY_ALL = 0.1, 1e-3
 # A pattern is a lack of fit if it is about two thirds of the residuals' variance, is beyond chance,
 # and could be seen in a plot of the data: its size is over 1% of their spread.
 _STRONG, _BEYOND_CHANCE, _VISIBLE = 0.65, 4.0, 1e-4

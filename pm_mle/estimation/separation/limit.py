@@ -31,10 +31,13 @@ def least_slope(distance: Array | float) -> Array:
     return np.asarray(np.maximum(1e-7, 1e3 * distance))
 
 
-def uncertain_rows(batch: Regressions, points: Array, distance: float) -> Regressions | None:
+def uncertain_rows(
+    batch: Regressions, points: Array, distance: float, *, shared: bool = False
+) -> Regressions | None:
     """A batch without the rows that may be separated; None if it has none.
 
-    ``distance`` is the most that a point's squared distance from its optimum may be.
+    ``distance`` is the most that a point's squared distance from its optimum may be. If the members have
+    ``shared`` rows, they differ only in their responses or their weights.
     """
     family = batch.family
     if family.least_squares or not family.locations:
@@ -44,6 +47,12 @@ def uncertain_rows(batch: Regressions, points: Array, distance: float) -> Regres
         part = batch.select(block)
         once = replace(part.family, weights=None)
         values = [predictor.at(points[block])[0] for predictor in part.predictors]
+        if len(values) == 1 and once.log_concave and shared:
+            # The slope is monotone in f, so a row's extremes show whether it is small in any member.
+            outer = once.mapped(_extremes)
+            ends = np.abs(outer.terms([_extremes(values[0])], Order.SLOPES).slopes[0])
+            if not ((np.abs(outer.sides()[0]) > 0) & (ends <= least_slope(distance))).any():
+                return np.zeros((part.members, part.terms), dtype=bool)
         slopes = np.abs(once.form_slopes(once.terms(values, Order.SLOPES)))
         if not (small := slopes <= least_slope(distance)).any():
             return np.zeros((part.members, part.terms), dtype=bool)
@@ -52,8 +61,12 @@ def uncertain_rows(batch: Regressions, points: Array, distance: float) -> Regres
             (small & (np.abs(sides) > 0)).any(axis=0), (part.members, part.terms)
         )
 
-    found = np.vstack(in_threads(certain, member_blocks(batch.members, batch.terms)))
+    found = np.vstack(in_threads(certain, member_blocks(batch.members, batch.terms // 4 + 1)))
     return replace(batch, family=family.weighted(1.0 * ~found)) if found.any() else None
+
+
+def _extremes(values: Array) -> Array:
+    return values if values.ndim == 1 else np.array([values.min(axis=0), values.max(axis=0)])
 
 
 def _slopes(regression: Regression, solution: Solution, box: Box) -> Array:

@@ -14,7 +14,7 @@ from pm_mle.estimation.separation.limit import uncertain_rows
 from pm_mle.estimation.target import retarget
 from pm_mle.inference.bootstrap.resampling import Resampler
 from pm_mle.likelihoods.batch import Regressions
-from pm_mle.solver import Box, Solutions, minimize_many
+from pm_mle.solver import Box, Solutions, is_above, minimize_many
 
 OK = "ok"
 # The natural values of some replicates (rows), and each one's status.
@@ -27,7 +27,7 @@ _SOLVED_ROWS, _MAX_CELLS = 500_000, 20_000_000
 _ITERATIONS = 40
 # The squared distance, in standard errors, at which a last step is taken. Newton's method squares
 # it, and Gauss-Newton's only makes it smaller.
-_LINEAR_TOLERANCE, _CURVED_TOLERANCE = 1e-8, 1e-11
+_TOLERANCE = 1e-7
 # A replicate that has less than this share of the fit's information in some direction goes alone.
 _LEAST_INFORMATION = 1e-3
 
@@ -126,12 +126,10 @@ class _Together:
         batch, box = replace(self.batch, family=family, members=count), fitted.target.box
         if basis is None:
             starts = np.tile(fitted.point, (count, 1))
-            found = minimize_many(batch, starts, box, _ITERATIONS, tolerance=_CURVED_TOLERANCE)
+            found = minimize_many(batch, starts, box, _ITERATIONS, tolerance=_TOLERANCE)
         else:
             starts, free = np.zeros((count, batch.size)), Box(*np.array([[-np.inf], [np.inf]]))
-            exact = fitted.target.objective.convex or not family.scoring
-            tolerance = _LINEAR_TOLERANCE if exact else _CURVED_TOLERANCE
-            found = minimize_many(batch, starts, free, _ITERATIONS, tolerance=tolerance)
+            found = minimize_many(batch, starts, free, _ITERATIONS, tolerance=_TOLERANCE)
         points = found.points if basis is None else fitted.point + found.points @ basis.T
         solved = found.converged & self._determined(batch, found)
         solved &= (box.inside(points) | ~box.movable).all(axis=1)
@@ -149,9 +147,8 @@ class _Together:
         """
         information, curvatures = self.resampler.estimate.information, found.local.curvatures
         assert information is not None
-        if (rest := uncertain_rows(batch, found.points, _LINEAR_TOLERANCE)) is not None:
+        if (rest := uncertain_rows(batch, found.points, _TOLERANCE, shared=True)) is not None:
             curvatures = rest.expand(found.points).curvatures
         if self.basis is None:
             curvatures = information.whitening.T @ curvatures @ information.whitening
-        lowest = np.linalg.eigvalsh(np.nan_to_num(curvatures, posinf=0, neginf=0))[:, 0]
-        return np.asarray(lowest > _LEAST_INFORMATION)
+        return is_above(curvatures, _LEAST_INFORMATION)

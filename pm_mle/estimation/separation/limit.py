@@ -36,8 +36,8 @@ def uncertain_rows(
 ) -> Regressions | None:
     """A batch without the rows that may be separated; None if it has none.
 
-    ``distance`` is the most that a point's squared distance from its optimum may be. If the members have
-    ``shared`` rows, they differ only in their responses or their weights.
+    ``distance`` is the most that a point's squared distance from its optimum may be. Members that
+    have ``shared`` rows differ only in their responses or their weights.
     """
     family = batch.family
     if family.least_squares or not family.locations:
@@ -48,7 +48,7 @@ def uncertain_rows(
         once = replace(part.family, weights=None)
         values = [predictor.at(points[block])[0] for predictor in part.predictors]
         if len(values) == 1 and once.log_concave and shared:
-            # The slope is monotone in f, so a row's extremes show whether it is small in any member.
+            # The slope is monotone in f, so a row's extremes show if it is small in any member.
             outer = once.mapped(_extremes)
             ends = np.abs(outer.terms([_extremes(values[0])], Order.SLOPES).slopes[0])
             if not ((np.abs(outer.sides()[0]) > 0) & (ends <= least_slope(distance))).any():

@@ -399,3 +399,8 @@ class Fits(Mapping[Hashable, Fit]):
     def _repr_html_(self) -> str:
         lines = "".join(f"<p>{escape(line)}</p>" for line in self._heading)
         return untypeset(f"{lines}{self.params.to_html(border=0, max_rows=2 * _SHOWN)}")
+
+
+def rows_of(fits: Fits, level: Hashable) -> Table:
+    """The columns that a level's fit reads, even if it could not be fitted."""
+    return fits._study.groups.subtable(fits._places[level], fits._study.columns)

@@ -83,14 +83,18 @@ def styled() -> Iterator[None]:
         yield
 
 
+def page(height: float, share: float = 1) -> Figure:
+    """A figure that takes a share of a page's width. ``height`` is that of its panels."""
+    return Plot(figsize=(share * _WIDTH, height + 0.9), layout="constrained")
+
+
 def panels(
     count: int, height: float, *, wide: bool = False, columns: int = 0, **sharing: bool
 ) -> tuple[Figure, list[Axes]]:
     """A figure as wide as a page, with a grid of panels. ``height`` is that of one row."""
     columns = columns or (count if count <= 3 else 2 if count == 4 else 3 if count <= 12 else 4)
     rows = -(-count // columns)
-    size = (_WIDTH if wide or count > 1 else 0.85 * _WIDTH, rows * height + 0.9)
-    figure = Plot(figsize=size, layout="constrained")
+    figure = page(rows * height, 1 if wide or count > 1 else 0.85)
     grid = figure.add_gridspec(rows, columns)
     axes: list[Axes] = []
     for place in range(count):
@@ -125,9 +129,9 @@ def percent(probability: float) -> str:
     return f"{100 * probability:.6g}%"
 
 
-def estimator(fit: Fit, *, penalised: bool) -> str:
-    """What a fit's values may be called."""
-    if any(finding.kind == Kind.NOT_CONVERGED for finding in fit.findings):
+def estimator(fit: Fit, *, penalised: bool, alone: bool = True) -> str:
+    """What a fit's values may be called, or if not ``alone``, those of all such fits."""
+    if alone and any(finding.kind == Kind.NOT_CONVERGED for finding in fit.findings):
         return "unconverged fit"
     if penalised:
         return "penalised fit"

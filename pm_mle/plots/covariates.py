@@ -35,10 +35,12 @@ class Covariate:
     categories: Any = None
     # How much each row counts towards the typical value; None if all count alike.
     weights: Array | None = None
+    # If other fits share the axis, the same covariate with all their rows.
+    among: "Covariate | None" = None
 
     @cached_property
     def distinct(self) -> Array:
-        return np.sort(np.asarray(pd.unique(self.values)))
+        return self.among.distinct if self.among else np.sort(np.asarray(pd.unique(self.values)))
 
     @cached_property
     def discrete(self) -> bool:

@@ -1,5 +1,6 @@
 """The data, with the fitted mean and the bands of the MLE and the posterior."""
 
+from collections.abc import Hashable, Iterable
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -7,29 +8,26 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, ModelError, suggestion
+from pm_mle.each import Fits
 from pm_mle.inference.wald import require_probability
 from pm_mle.model.prediction import kept_rows
-from pm_mle.plots import canvas, points
+from pm_mle.plots import canvas
 from pm_mle.plots.covariates import Covariate, Design
+from pm_mle.plots.drawing import draw_axis, draw_bands, draw_data, draw_group_lines, draw_titles
+from pm_mle.plots.grid import plot_grid
 from pm_mle.plots.group_means import GroupMeans
-from pm_mle.plots.group_panels import lay_out_groups
+from pm_mle.plots.group_panels import lay_out_any
 from pm_mle.plots.groupings import Grouping
 from pm_mle.plots.levels import shown_levels
-from pm_mle.plots.log_axis import broken, has_break, log_axis
 from pm_mle.plots.means import Means
-from pm_mle.plots.panels import MAX_MARKED, Panel, lay_out, loose, on_log
+from pm_mle.plots.panels import Panel, loose
 from pm_mle.plots.posterior import checked_draws
 from pm_mle.plots.rows import weights_note
 from pm_mle.result import Fit, estimate_of
 
-_MAX_NAMED_LEVELS = 40
-# The fewest binary outcomes that are pooled.
-_MIN_GROUPED = 40
 # For a response with levels: the most panels in all, and the most side by side.
 _MAX_PANELS, _MAX_COLUMNS = 30, 5
 
@@ -39,7 +37,12 @@ type Layout = tuple[list[tuple[Panel, Means]], list[str]]
 
 @canvas.styled()
 def plot_fit(
-    fit: Fit, idata: xr.DataTree | None = None, *, x: Any = None, ci_prob: float = 0.95
+    fit: Fit | Fits,
+    idata: xr.DataTree | None = None,
+    *,
+    x: Any = None,
+    ci_prob: float = 0.95,
+    levels: Iterable[Hashable] | None = None,
 ) -> Figure:
     """Plot the data with the fitted mean, its confidence band, and any posterior's band.
 
@@ -54,10 +57,13 @@ def plot_fit(
     With random effects, the bands are for a group whose effects are zero, and thin lines show the
     groups' own means. Along the groups themselves, each has its own intervals.
 
+    The fits of `fit_each` get a small panel for each level, 96 at most, on the same axes and marked
+    with the kinds of its findings. Wells such as ``B07`` are laid out as on their plate.
+
     Parameters
     ----------
     fit
-        A fit with one observed variable.
+        A fit with one observed variable, or the fits of `fit_each`.
     idata
         Draws from the posterior of the same model and data.
     x
@@ -65,13 +71,21 @@ def plot_fit(
         the plot is along every covariate, or else every grouping, or else the fitted mean.
     ci_prob
         The level of the bands, which hold for each point separately.
+    levels
+        For the fits of `fit_each`, the levels to draw, in their order.
 
     Returns
     -------
     matplotlib.figure.Figure
     """
-    estimate = estimate_of(fit)
     require_probability(ci_prob)
+    if isinstance(fit, Fits):
+        if idata is not None:
+            raise ArgumentError("A posterior belongs to one level: plot_fit(fits[level], idata).")
+        return plot_grid(fit, levels, x, ci_prob)
+    estimate = estimate_of(fit)
+    if levels is not None:
+        raise ArgumentError("levels chooses among the fits of fit_each, and this is a single fit.")
     draws = None if idata is None else checked_draws(estimate.problem, idata, ci_prob)
     means = (GroupMeans if estimate.problem.hierarchy else Means)(estimate, draws, ci_prob)
     design = Design(estimate, means.parts)
@@ -84,8 +98,8 @@ def plot_fit(
     faceted = len({panel.x for panel in panels}) == 1
     height = 3.6 if len(panels) == 1 else 2.9 if len(panels) == 2 else 2.2
     by_group = panels[0].average is not None
-    levels = len({own.level for _, own in drawn})
-    columns = 1 if by_group else levels if 1 < levels <= _MAX_COLUMNS else 0
+    count = len({own.level for _, own in drawn})
+    columns = 1 if by_group else count if 1 < count <= _MAX_COLUMNS else 0
     if columns > 1:
         height = 2.9 if len(panels) == columns else 1.7 if faceted else 2.2
     figure, axes = canvas.panels(
@@ -95,13 +109,14 @@ def plot_fit(
     name += " of the uncensored mean" * bool(means.censoring.any())
     banded = any(np.isfinite(panel.confidence[1:]).any() for panel in panels)
     for ax, (panel, own) in zip(axes, drawn, strict=True):
-        _axis(ax, panel)
-        _data(ax, panel, own)
+        draw_titles(ax, panel)
+        draw_axis(ax, panel.x)
+        draw_data(ax, panel, own)
         if panel.average is not None:
-            _bands(ax, panel.average, name, ci_prob, banded=banded, prefix="average: ")
+            draw_bands(ax, panel.average, name, ci_prob, banded=banded, prefix="average: ")
         prefix = "group: " if by_group else "average: " * any(p.lines for p in panels)
-        _bands(ax, panel, name, ci_prob, banded=banded, prefix=prefix)
-        _group_lines(ax, panel)
+        draw_bands(ax, panel, name, ci_prob, banded=banded, prefix=prefix)
+        draw_group_lines(ax, panel)
     for place, ax in enumerate(axes if columns > 1 else []):
         repeated = faceted and place < len(axes) - columns
         ax.tick_params(labelleft=place % columns == 0, labelbottom=not repeated)
@@ -116,11 +131,7 @@ def plot_fit(
 
 
 def _lay_out(means: Means, design: Design, chosen: Covariate | Grouping | None) -> Layout:
-    if isinstance(means, GroupMeans):
-        panels, notes, means = lay_out_groups(means, design, chosen)
-    else:
-        assert not isinstance(chosen, Grouping)
-        panels, notes = lay_out(means, design, chosen)
+    panels, notes, means = lay_out_any(means, design, chosen)
     return [(panel, means) for panel in panels], notes
 
 
@@ -164,109 +175,6 @@ def _chosen(x: Any, design: Design, means: Means) -> Covariate | Grouping:
         )
     same = (c for c in design.covariates if np.array_equal(c.values, values))
     return next(same, loose(str(getattr(x, "name", None) or "x"), values))
-
-
-def _places(x: Covariate, values: Array) -> Array:
-    """Positions along the axis; levels are evenly spaced."""
-    return np.searchsorted(x.distinct, values) * 1.0 if x.discrete else values
-
-
-def _axis(ax: Axes, panel: Panel) -> None:
-    x, room = panel.x, canvas.room(ax)
-    ax.set_xlabel(canvas.label(x.name, room))
-    titles = (canvas.label(text, room) for text in (panel.level, panel.title) if text)
-    ax.set_title("\n".join(titles))
-    if on_log(x):
-        log_axis(ax, x.values)
-    if x.discrete:
-        count = len(x.distinct)
-        places = np.arange(count)[:: -(-count // min(_MAX_NAMED_LEVELS, room // 2))]
-        names = [x.spelt(value) for value in x.distinct[places]]
-        width = room // len(places) - 2
-        upright = max(map(len, names)) > width and width < 9
-        names = [
-            canvas.label(name, 20, 1) if upright else canvas.label(name, width) for name in names
-        ]
-        ax.set_xticks(places, names, rotation=90 * upright)
-        ax.set_xlim(-0.6, count - 0.4)
-
-
-def _data(ax: Axes, panel: Panel, means: Means) -> None:
-    weights = means.weights if means.trials is None else means.weights.times(means.trials)
-    rows = np.arange(len(means.observed))[panel.rows]
-    if not len(rows := rows[weights.counts[rows] > 0]):
-        return
-    x, y = _places(panel.x, panel.x.values[rows]), means.observed[rows]
-    name = "adjusted data" if panel.adjusted else "data"
-    curve = np.interp(x, _places(panel.x, panel.grid), panel.confidence[0]) if panel.adjusted else y
-    if means.trials is not None and np.median(means.trials[rows]) < 5:
-        # Single outcomes say little to the eye, so they are pooled.
-        weights, plain = weights[rows], not (panel.adjusted or panel.x.discrete)
-        if len(x) <= MAX_MARKED and plain and not means.weights[rows].differ:
-            ax.plot(x, y, "o", color=canvas.DATA, mew=0, ms=4.5, alpha=0.4, label=name)
-            if weights.size < _MIN_GROUPED:
-                return
-        count = len(panel.grid) if panel.x.discrete else points.bin_count(weights.size)
-        bins = points.Bins.along(x, count, weights, zeros_apart=has_break(ax))
-        shares = bins.means(y)
-        found = np.vstack([shares, points.proportion_interval(shares, bins.sizes, means.ci_prob)])
-        if panel.adjusted:
-            found = means.moved(found, bins.means(means.fitted[rows]), bins.means(curve))
-        at = bins.means(x) - 0.2 * panel.x.discrete
-        points.whiskers(ax, at, found[0], found[1:], f"{name} in bins")
-        return
-    if panel.adjusted:
-        y = means.moved(y, means.fitted[rows], curve)
-    if panel.x.discrete:
-        x = x + np.random.default_rng(canvas.SEED).uniform(-0.3, -0.05, len(x))
-    counts = means.weights.counts[rows]
-    if means.known_errors is not None and len(x) <= MAX_MARKED and np.ptp(counts) == 0:
-        points.whiskers(ax, x, y, y + np.outer([-1, 1], means.known_errors[rows]), f"{name} ± σ")
-    else:
-        labels = {0: name, -1: "censored: at most this", 1: "censored: at least this"}
-        points.scatter_with_limits(ax, x, y, means.censoring[rows], counts, labels)
-
-
-def _group_lines(ax: Axes, panel: Panel) -> None:
-    lines = [np.column_stack(broken(ax, _places(panel.x, x), y)) for x, y in panel.lines]
-    if not lines:
-        return
-    # Not in the likelihood's colour, in which they would pass for the edges of its band.
-    look: dict[str, Any] = {"color": canvas.DATA, "alpha": 0.4, "lw": 0.7, "zorder": 0.9}
-    ax.add_collection(LineCollection(lines, label="group: conditional mode", **look))
-    # A group that has one value of x would have no length.
-    if short := [line[0] for line in lines if np.ptp(line[:, 0]) == 0]:
-        ax.plot(*np.transpose(short), "_", ms=9, **look)
-
-
-def _bands(ax: Axes, panel: Panel, name: str, ci_prob: float, *, banded: bool, prefix: str) -> None:
-    x, level = _places(panel.x, panel.grid), canvas.percent(ci_prob)
-    name += f", {level} confidence" * banded
-    for band, colour, style, marker, shift, text in (
-        (panel.confidence, canvas.MLE, "-", "D", 0.08, name),
-        (panel.credible, canvas.POSTERIOR, "--", "o", 0.22, f"posterior median, {level} credible"),
-    ):
-        if band is None:
-            continue
-        text = prefix + text
-        if panel.joined:
-            # Two fills would blend into a grey that belongs to neither.
-            filled = panel.credible is None or band is panel.credible
-            at, curves = broken(ax, x, band)
-            ax.fill_between(at, curves[1], curves[2], color=colour, alpha=0.2 * filled, lw=0)
-            ax.plot(at, curves[1:].T, color=colour, lw=0 if filled else 0.8)
-            ax.plot(at, curves[0], color=colour, ls=style, lw=1.8, label=text)
-        else:
-            at, few = x + shift * panel.x.discrete, len(x) <= 60 and panel.x.discrete
-            ax.vlines(
-                at,
-                band[1],
-                band[2],
-                color=colour,
-                lw=np.clip(60 / len(x), 0.8, 2),
-                alpha=1 if few else 0.5,
-            )
-            ax.plot(at, band[0], marker, color=colour, ms=np.clip(100 / len(x), 2, 5), label=text)
 
 
 def _limit(axes: list[Axes], panels: list[Panel], means: Means) -> None:

@@ -10,12 +10,23 @@ from pm_mle.plots import canvas
 from pm_mle.plots.covariates import Covariate, Design
 from pm_mle.plots.group_means import GroupMeans
 from pm_mle.plots.groupings import Grouping
+from pm_mle.plots.means import Means
 from pm_mle.plots.panels import Panel, grid_of, held_note, is_varied, lay_out, loose
 
 _MAX_GROUPS, _MAX_GROUPINGS = 40, 6
 _UNREAD = "The groups' own posteriors are left out, since the draws do not give their effects."
 
 type Layout = tuple[list[Panel], list[str], GroupMeans]
+
+
+def lay_out_any(
+    means: Means, design: Design, chosen: Covariate | Grouping | None
+) -> tuple[list[Panel], list[str], Means]:
+    """As `lay_out_groups`, for a fit with or without random effects."""
+    if isinstance(means, GroupMeans):
+        return lay_out_groups(means, design, chosen)
+    assert not isinstance(chosen, Grouping)
+    return *lay_out(means, design, chosen), means
 
 
 def lay_out_groups(

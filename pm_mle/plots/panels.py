@@ -68,7 +68,7 @@ def _along_covariates(
         return Panel(x, grid, *bands, rows, held=held, joined=not x.discrete, **options)
 
     covariates = design.covariates
-    x = chosen or max(covariates, key=lambda c: len(c.distinct) if c.discrete else np.inf)
+    x = chosen or leading(covariates)
     others = [covariate for covariate in covariates if covariate is not x]
     if (groups := _groups(others, len(means.observed))) is not None:
         panels = []
@@ -81,6 +81,11 @@ def _along_covariates(
     if len(covariates) > len(shown) and not chosen:
         notes.append(f"These are the first {len(shown)} of {len(covariates):,} covariates.")
     return [panel(each, {}, slice(None), adjusted=True) for each in shown], notes
+
+
+def leading(covariates: list[Covariate]) -> Covariate:
+    """The first that is continuous, or else the one with most levels."""
+    return max(covariates, key=lambda c: len(c.distinct) if c.discrete else np.inf)
 
 
 def held_note(covariates: list[Covariate]) -> str:
@@ -117,7 +122,7 @@ def grid_of(x: Covariate, rows: Any, count: int = _GRID) -> Array:
 
 
 def on_log(x: Covariate) -> bool:
-    return not x.discrete and suits_log_axis(x.distinct, x.values)
+    return not x.discrete and suits_log_axis(x.distinct, (x.among or x).values)
 
 
 def _at_rows(

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,7 +17,10 @@ from pm_mle.tables.files.folder import notes_on_codes, read_folder, with_order, 
 from pm_mle.tables.files.reading import Reading
 
 if TYPE_CHECKING:
+    import pymc as pm
+
     from pm_mle.core.arrays import Array
+    from pm_mle.tables.files.sheet import Sheet
 
 # The arguments of `fit` that name a column.
 _BY_ROW = ("clusters", "freq_weights", "sampling_weights")
@@ -24,7 +28,7 @@ _BY_ROW = ("clusters", "freq_weights", "sampling_weights")
 
 @dataclass(frozen=True)
 class Analysis:
-    """A fit, perhaps its posterior, and sentences on what the command assumed."""
+    """A fit or the fits of ``--by``, perhaps a posterior, and what the command assumed."""
 
     fit: Any
     notes: tuple[str, ...]
@@ -38,7 +42,7 @@ class Analysis:
 
 
 class Obstacle(NamedTuple):
-    """What in a command rules out a posterior, and why."""
+    """What in a command rules out a posterior or ``--by``, and why."""
 
     cause: str
     reason: str
@@ -53,6 +57,25 @@ def obstacle_to_sampling(file: Path, fitting: Fitting, reading: Reading) -> Obst
         return Obstacle("--sampling-weights", reason)
     if sources.is_partitioned(file, fitting.scheduler, reading):
         return Obstacle("a folder or --scheduler", "sampling needs all the rows in memory")
+    return None
+
+
+def columns_by(given: Sequence[str]) -> list[str]:
+    names = [values.composed(name.strip("`")) for name in values.items(given)]
+    if not all(names) or len(set(names)) < len(names):
+        raise mle.ArgumentError("--by takes the names of columns, each once, as in plate,well.")
+    return names
+
+
+def obstacle_to_levels(
+    file: Path, fitting: Fitting, showing: Showing, reading: Reading, *, posterior: bool
+) -> Obstacle | None:
+    if posterior:
+        return Obstacle("--posterior", "a posterior belongs to one fit. See --vary")
+    if showing.save is not None:
+        return Obstacle("--save", "a saved file holds one fit. -o writes the table of estimates")
+    if sources.is_partitioned(file, fitting.scheduler, reading):
+        return Obstacle("a folder or --scheduler", "the levels need all the rows in memory")
     return None
 
 
@@ -77,7 +100,8 @@ def fitted(
     fitting: Fitting,
     reading: Reading,
     *,
-    for_sampling: bool,
+    for_sampling: bool = False,
+    by: Sequence[str] = (),
 ) -> Analysis:
     sources.check_declaration(file, formula, model, reading)
     arguments = _fit_arguments(fitting)
@@ -87,20 +111,44 @@ def fitted(
         # The summary shows the findings.
         warnings.simplefilter("ignore", mle.FitWarning)
         if formula is None:
-            return Analysis(mle.fit(sources.model_from_code(file), **arguments), ())
+            return Analysis(_fit(sources.model_from_code(file), by, arguments), ())
         if partitioned:
             return _fitted_in_parts(file, formula, model, reading, arguments)
         model = replace(model, priors=("weak",)) if weak else model
-        mentions = sources.mentions_of(formula, model, _columns_named(arguments))
+        mentions = sources.mentions_of(formula, model, [*_columns_named(arguments), *by])
         with sources.data_file(file, reading, mentions) as sheet:
             model = families.with_response_of(formula, model, sheet)
-            fit = mle.fit(
-                sources.model_from_formula(formula, sheet, sheet.names, model), **arguments
+            fit = _fit(
+                sources.model_from_formula(formula, sheet, sheet.names, model), by, arguments
             )
-    sheet.refuse_totals(known={row for finding in fit.findings for row in finding.rows})
+    sheet.refuse_totals(known=_rows_named(fit, sheet))
     return Analysis(fit, (), rows=sheet.index.to_numpy()).noting(
         *sheet.notes, *[sources.WEAK_PRIORS] * weak
     )
+
+
+def _fit(model: "pm.Model", by: Sequence[str], arguments: dict[str, Any]) -> "mle.Fit | mle.Fits":
+    if not by:
+        return mle.fit(model, **arguments)
+    fits = mle.fit_each(model, by=list(by), progressbar=sys.stderr.isatty(), **arguments)
+    if not fits:
+        level, (finding,) = next(iter(fits.findings.items()))
+        raise mle.DataError(f"No level could be fitted. For {level!r}: {finding.message}")
+    return fits
+
+
+def _rows_named(fit: "mle.Fit | mle.Fits", sheet: "Sheet") -> set[int]:
+    """The positions of the rows that findings name."""
+    from pm_mle.each import rows_of
+
+    if not isinstance(fit, mle.Fits):
+        return {row for finding in fit.findings for row in finding.rows}
+    return {
+        sheet.index.get_loc(rows_of(fit, level).index[row])
+        for level, findings in fit.findings.items()
+        for finding in findings
+        for row in finding.rows
+    }
 
 
 def _fitted_in_parts(

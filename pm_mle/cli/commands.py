@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import redirect_stdout
 from dataclasses import replace
 from importlib.metadata import version
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import App, Parameter
 
@@ -26,6 +26,9 @@ from pm_mle.cli.options import (
 from pm_mle.core.atomic import HTML, NETCDF
 from pm_mle.tables.files.folder import scheduling
 from pm_mle.tables.files.reading import Reading
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _HELP = """Maximum likelihood for a data file and a formula, or for a PyMC model.
 
@@ -59,6 +62,8 @@ def fit(
     formula: str | None = None,
     /,
     *,
+    by: tuple[str, ...] = (),
+    output: Annotated[str | None, Parameter(alias="-o")] = None,
     posterior: bool = False,
     model: DeclaringOptions = _DECLARING,
     fitting: FittingOptions = _FITTING,
@@ -76,10 +81,13 @@ def fit(
     pm-mle fit lung.csv 'time ~ age' --family weibull --censored '1 - status'
     pm-mle fit runs.xlsx 'rate ~ v * conc / (k + conc)' \
         --family gaussian --params v=200,k=0.1
+    pm-mle fit plate.csv 'signal ~ top / (1 + dose / ec50)' \
+        --family gaussian --params top,ec50 --by well
     pm-mle fit models/challenger.py --posterior
     ```
 
-    The exit code is 0 for a converged fit, 1 for one that is not, and 2 for bad input.
+    The exit code is 0 for a converged fit, 1 for one that is not, and 2 for bad input. With --by
+    it is 0 only if every level's fit converged.
 
     Parameters
     ----------
@@ -89,11 +97,28 @@ def fit(
         as code.
     formula
         For a data file: the response, ~, and the predictor, all in single quotes.
+    by
+        A column, to fit each of its levels by itself. Can be repeated.
+    output
+        With --by, a file for the table of estimates: .csv, .tsv or .json, each also with .gz, or
+        .xlsx or .parquet. With -, the table is printed as CSV.
     posterior
         Also sample the posterior and compare it with the fit.
     """
     source = sources.data_source(file, may_be_folder=True)
-    sources.check_destinations({"--save": (showing.save, NETCDF)}, source)
+    if by and (
+        obstacle := analysis.obstacle_to_levels(
+            source, fitting, showing, reading, posterior=posterior
+        )
+    ):
+        raise mle.ArgumentError(f"--by does not go with {obstacle.cause}: {obstacle.reason}.")
+    if output is not None and not by:
+        raise mle.ArgumentError("--output applies only with --by. --save stores a single fit.")
+    table = None if output == "-" else output
+    sources.check_destinations(
+        {"--save": (showing.save, NETCDF), "--output": (table, tables.endings(json=showing.json))},
+        source,
+    )
     analysis.check_numbers(fitting, sampling, showing)
     if posterior and (obstacle := analysis.obstacle_to_sampling(source, fitting, reading)):
         raise mle.ArgumentError(
@@ -101,6 +126,10 @@ def fit(
         )
     for name in () if posterior else sources.given(sampling):
         raise mle.ArgumentError(f"{flag(name)} applies only with --posterior.")
+    if columns := analysis.columns_by(by):
+        with redirect_stdout(sys.stderr):
+            found = analysis.fitted(source, formula, model, fitting, reading, by=columns)
+        return _finish_levels(found, showing, output)
     with redirect_stdout(sys.stderr), scheduling(fitting.scheduler):
         found = analysis.fitted(source, formula, model, fitting, reading, for_sampling=posterior)
         if posterior:
@@ -118,6 +147,7 @@ def report(
     *,
     output: Annotated[str, Parameter(alias="-o")] = "report.html",
     posterior: Annotated[bool, Parameter(negative="--no-posterior")] = True,
+    by: Annotated[tuple[str, ...], Parameter(show=False)] = (),
     model: DeclaringOptions = _DECLARING,
     fitting: FittingOptions = _FITTING,
     sampling: SamplingOptions = _SAMPLING,
@@ -148,6 +178,10 @@ def report(
     posterior
         Whether to sample the posterior. By default it is sampled.
     """
+    if by:
+        raise mle.ArgumentError(
+            "A report is of one fit, so --by is only for pm-mle fit. See --vary."
+        )
     source = sources.data_source(file, may_be_folder=True)
     sources.check_destinations(
         {"--output": (output, HTML), "--save": (showing.save, NETCDF)}, source
@@ -184,6 +218,20 @@ def _results(found: analysis.Analysis, showing: Showing) -> str:
 def _finish(found: analysis.Analysis, results: str) -> int:
     print(results)
     return ExitCode.SUCCESS if found.fit.converged else ExitCode.NOT_CONVERGED
+
+
+def _finish_levels(found: analysis.Analysis, showing: Showing, output: str | None) -> int:
+    from pm_mle.cli.by_level import levels_json, levels_table, levels_text
+
+    if output is None:
+        print((levels_json if showing.json else levels_text)(found, showing))
+    else:
+        name = None if output == "-" else output
+        form = tables.format_of(name, json=showing.json)
+        _deliver(levels_table(found.fit, showing), name, form, "estimates")
+        if count := sum(map(bool, found.fit.findings)):
+            tell(f"Levels with findings: {count:,}. The table has their kinds.")
+    return ExitCode.SUCCESS if found.fit.converged.all() else ExitCode.NOT_CONVERGED
 
 
 @app.command  # type: ignore[untyped-decorator,unused-ignore]
@@ -320,7 +368,7 @@ def _tabulate(
     saved, rows = sources.existing(file), sources.data_source(data)
     code = None if model is None else sources.existing(model)
     output = None if output == "-" else output
-    destination = {"--output": (output, tables.JSON_ENDINGS if json else tables.ENDINGS)}
+    destination = {"--output": (output, tables.endings(json=json))}
     sources.check_destinations(destination, saved, rows, *filter(None, [code]))
     form = tables.format_of(output, json=json)
     with redirect_stdout(sys.stderr):
@@ -329,9 +377,13 @@ def _tabulate(
         loaded = mle.load(saved, model=None if code is None else sources.model_from_code(code))
         work = inversions if inverse else predictions
         table = work(loaded, rows, reading, typed=form in tables.TYPED, **request)
+    _deliver(table, output, form, "predictions")
+    return ExitCode.SUCCESS
+
+
+def _deliver(table: "pd.DataFrame", output: str | None, form: str, sheet: str) -> None:
     if output is None:
         sys.stdout.write(tables.as_text(table, form, for_terminal=sys.stdout.isatty()))
     else:
-        tables.write(table, output, form)
+        tables.write(table, output, form, sheet)
         tell(f"Wrote {len(table):,} rows to {output}.")
-    return ExitCode.SUCCESS

@@ -36,17 +36,21 @@ _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_575, 16_384, 32_767
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
+def endings(*, json: bool) -> tuple[str, ...]:
+    return JSON_ENDINGS if json else ENDINGS
+
+
 def format_of(name: str | None, *, json: bool) -> str:
     ending = "" if name is None else require_ending(name, ENDINGS)
     return _FORMATS.get(ending, "json" if json else "csv")
 
 
-def write(table: "pd.DataFrame", name: str, form: str) -> None:
+def write(table: "pd.DataFrame", name: str, form: str, sheet: str = "predictions") -> None:
     with replacing(name) as draft:
         if form == "parquet":
             table.to_parquet(draft, index=False)
         elif form == "xlsx":
-            _write_workbook(table, draft)
+            _write_workbook(table, draft, sheet)
         else:
             text = as_text(table, form, for_terminal=False)
             # Without the byte-order mark, Excel misreads accents.
@@ -80,7 +84,7 @@ def _with_text(table: "pd.DataFrame", change: "Callable[[pd.Series], pd.Series]"
     return table.set_axis(list(changed(table.columns.to_series())), axis="columns")
 
 
-def _write_workbook(table: "pd.DataFrame", path: Path) -> None:
+def _write_workbook(table: "pd.DataFrame", path: Path, sheet: str) -> None:
     import pandas as pd
 
     def storable(texts: pd.Series) -> pd.Series:
@@ -91,9 +95,9 @@ def _write_workbook(table: "pd.DataFrame", path: Path) -> None:
     _require_room(len(table), _SHEET_ROWS, "rows")
     _require_room(table.shape[1], _SHEET_COLUMNS, "columns")
     with path.open("wb") as file, pd.ExcelWriter(file, engine="openpyxl") as writer:
-        _with_text(table, storable).to_excel(writer, sheet_name="predictions", index=False)
+        _with_text(table, storable).to_excel(writer, sheet_name=sheet, index=False)
         # openpyxl takes text such as =1+1 for a formula, and #N/A for an error.
-        for cell in chain.from_iterable(writer.sheets["predictions"].rows):
+        for cell in chain.from_iterable(writer.sheets[sheet].rows):
             if cell.data_type in ("f", "e"):
                 cell.data_type = "s"
 

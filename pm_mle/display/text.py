@@ -25,7 +25,7 @@ def text_table(table: pd.DataFrame) -> str:
     )
 
 
-def _wrapped(text: object, first: str = "") -> str:
+def wrapped(text: object, first: str = "") -> str:
     return textwrap.fill(
         printable(text),
         _WIDTH,
@@ -41,15 +41,15 @@ def as_text(overview: Overview) -> str:
         for name, value in overview.statistics.items()
     ]
     blocks = [
-        _wrapped(overview.title),
-        "\n".join(_wrapped(finding, "! ") for finding in overview.findings),
+        wrapped(overview.title),
+        "\n".join(wrapped(finding, "! ") for finding in overview.findings),
         text_table(overview.table),
         "\n".join(
             [
                 textwrap.fill(", ".join(statistics), _WIDTH, break_on_hyphens=False).replace(
                     "\0", " "
                 ),
-                *map(_wrapped, overview.notes),
+                *map(wrapped, overview.notes),
             ]
         ),
     ]

@@ -7,7 +7,8 @@ import numpy as np
 
 from pm_mle.core.arrays import Array
 
-_WELL = re.compile(r"([A-Z])([0-9]{1,2})")
+# The number may be a float, as it is from a column with gaps.
+_WELL = re.compile(r"([A-Z])([0-9]{1,2})(?:\.0)?")
 _MAX_COLUMNS, _MAX_ROWS = 12, 16
 
 

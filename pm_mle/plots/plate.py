@@ -9,7 +9,7 @@ from pm_mle.core.arrays import Array
 
 # The number may be a float, as it is from a column with gaps.
 _WELL = re.compile(r"([A-Z])([0-9]{1,2})(?:\.0)?")
-_MAX_COLUMNS, _MAX_ROWS = 12, 16
+_MAX_COLUMNS = 12
 
 
 def in_order(count: int) -> Array:
@@ -27,6 +27,7 @@ def as_on_plate(levels: list[Hashable]) -> Array | None:
     cells = np.array([(ord(well[1]), int(well[2])) for well in wells])
     cells -= cells.min(axis=0)
     rows, columns = cells.max(axis=0) + 1
-    suits = 1 < rows <= _MAX_ROWS and 1 < columns <= _MAX_COLUMNS
+    # A narrow block would run down several pages.
+    suits = 1 < rows <= 1.5 * columns and columns <= _MAX_COLUMNS
     filled = len(np.unique(cells, axis=0)) == len(cells) >= rows * columns / 2
     return cells if suits and filled else None

@@ -66,7 +66,7 @@ def test_too_many_levels_are_cut_with_a_note(fits, monkeypatch):
 def test_wells_lie_as_on_their_plate():
     assert plate.as_on_plate(["B10", "B9", "C10"]).tolist() == [[0, 1], [0, 0], [1, 1]]
     assert plate.as_on_plate([("A", 1.0), ("B", 2.0)]).tolist() == [[0, 0], [1, 1]]
-    for others in (["A1", "H12"], ["A1", "A01", "B2"], ["A1", "B2", "blank"]):
+    for others in (["A1", "H12"], ["A1", "B1"], ["A1", "A01", "B2"], ["A1", "B2", "blank"]):
         assert plate.as_on_plate(others) is None
     assert plate.in_order(96).max(axis=0).tolist() == [7, 11]
 

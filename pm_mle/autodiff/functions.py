@@ -27,6 +27,8 @@ from pm_mle.core.memo import LastCall
 # The most numbers in one intermediate tangent; more directions than fit are taken in turns.
 _TANGENT_CELLS = 1_000_000
 _SMALL_WORK = 50_000
+# What a call of a black box is taken to cost, in numbers: the few milliseconds of a small ODE.
+_BLACK_BOX_WORK = 1_000_000
 
 # The tangents of the inputs, and the number of directions in each of their groups.
 type Seeds = tuple[dict[int, Tangents], dict[int, int]]
@@ -71,7 +73,7 @@ class Function:
         self.program.require_real_function()
         # What the outputs are broadcast to.
         self.shapes = shapes or [self.program.shapes[slot] for slot in self.program.outputs]
-        self._differentiator = Differentiator(self.program)
+        self._differentiator = Differentiator(self.program, list(inputs.examples().values()))
         self._run = LastCall(self._values)
 
     def _values(self, point: Array, absorbing: bool = False) -> list[Any]:
@@ -145,7 +147,18 @@ class Function:
     def work(self) -> int:
         """How many numbers one evaluation computes."""
         shapes = self.program.shapes
-        return sum(int(np.prod(shapes[step.outputs[0]])) for step in self.program.steps)
+        own = sum(int(np.prod(shapes[step.outputs[0]])) for step in self.program.steps)
+        return own + _BLACK_BOX_WORK * len(self.program.black_boxes)
+
+    @property
+    def has_black_box(self) -> bool:
+        """Whether an operation has no derivative, so that each slope costs a call of it."""
+        return bool(self.program.black_boxes)
+
+    @property
+    def slope_error(self) -> float:
+        """The relative error of differenced slopes, the root of the values' noise; else zero."""
+        return float(np.sqrt(max(self._differentiator.noises.values(), default=0.0)))
 
     def parts(self, point: Array, *, absorbing: bool = False) -> list[Array]:
         """Each output, flattened."""

@@ -95,6 +95,10 @@ class LogDensity:
         other._slopes = self._slopes and self._slopes.given(extras)
         return other
 
+    @property
+    def slope_error(self) -> float:
+        return self.function.slope_error
+
     def __call__(self, point: Array) -> float:
         return self._trusted(self.function, point)
 
@@ -129,7 +133,8 @@ class LogDensity:
         column = partial(hessian_column, self.gradient, everywhere, point, here, axes)
         # An error is first taken to be a tenth of the coordinate's size.
         errors = enumerate(np.where(point == 0, 1, np.abs(point)) / 10)
+        fraction = max(1e-3, self.slope_error ** (1 / 3))
         with np.errstate(all="ignore"):
             return np.transpose(
-                [column(i, error=e, fraction=1e-3, central=True)[0] for i, e in errors]
+                [column(i, error=e, fraction=fraction, central=True)[0] for i, e in errors]
             )

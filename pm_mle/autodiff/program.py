@@ -45,6 +45,7 @@ from pytensor.tensor.subtensor import (
 )
 from pytensor.tensor.variable import TensorConstant
 
+from pm_mle.autodiff.black_box import BlackBox, is_black_box, remembering
 from pm_mle.autodiff.kernels import absorbing_kernel, checked, is_dot, kernel, scalar_op
 from pm_mle.autodiff.performers import Kernel, is_continuous, widen
 from pm_mle.core.arrays import Array
@@ -86,6 +87,7 @@ _INDEXED = (
     ArgSortOp,
     Blockwise,
     RandomVariable,
+    BlackBox,
 )
 
 
@@ -217,6 +219,8 @@ class Program:
 
     def _add_step(self, node: Apply, inputs: tuple[int, ...]) -> tuple[int, ...]:
         run = kernel(node)
+        if not self.varying.isdisjoint(inputs) and is_black_box(node):
+            run = remembering(run, [i for i, slot in enumerate(inputs) if slot in self.varying])
         result = self._example(node, run, inputs)
         outputs = tuple(map(self._store, result if len(node.outputs) > 1 else [result]))
         if self._wiping and self._is_wiped(node, inputs, result):
@@ -243,6 +247,8 @@ class Program:
         op, kind = scalar_op(node.op), node.outputs[0].type
         shape: tuple[int, ...] = (0,)
         if self._sketch and not self.varying.isdisjoint(inputs) and len(node.outputs) == 1:
+            if isinstance(node.op, BlackBox):
+                return np.broadcast_to(0.5, node.op.output_shape(operands))
             if op is not None and not isinstance(op, ps.Second) and kind.ndim == 1:
                 shape = np.broadcast_shapes(*map(np.shape, operands))
             elif is_dot(node.op) and kind.ndim == 2 and operands[0].shape[1] == len(operands[1]):
@@ -299,6 +305,11 @@ class Program:
             )
 
     @cached_property
+    def black_boxes(self) -> list[Step]:
+        """The steps that have no derivative of their own."""
+        return [step for step in self.steps if is_black_box(step.node)]
+
+    @cached_property
     def spent(self) -> list[list[int]]:
         """For each step, the slots that no later one reads and that are not outputs."""
         last = {slot: index for index, step in enumerate(self.steps) for slot in step.inputs}
@@ -341,3 +352,8 @@ def evaluate(
 ) -> list[Array]:
     """The values of some expressions, computed once."""
     return [np.asarray(value) for value in Program(given or {}, outputs, data).example_outputs]
+
+
+def numbers(result: object) -> Array:
+    """What a user's function returned, as an array, even if it computed with tensors."""
+    return evaluate([result])[0] if isinstance(result, Variable) else np.asarray(result)

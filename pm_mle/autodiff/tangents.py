@@ -34,6 +34,7 @@ from pytensor.tensor.math import Max, Min, Sum
 from pytensor.tensor.variable import TensorVariable
 
 from pm_mle.autodiff.analysis.structure import linear_inputs, only_copies, sources
+from pm_mle.autodiff.differences import Differences, relative_noise
 from pm_mle.autodiff.kernels import absorbing_product, broadcast, is_dot, scalar_op, shuffle
 from pm_mle.autodiff.performers import Kernel, is_continuous, kind
 from pm_mle.autodiff.program import Program, Step, without_compiler
@@ -49,6 +50,7 @@ NO_DERIVATIVE = (NullTypeGradError, NotImplementedError, MethodNotDefined)
 _ALTERING = (ZeroGrad, DisconnectedGrad, GradClip, GradScale)
 # The relative step that balances truncation and rounding in a central difference.
 _DIFFERENCE_STEP = EPS ** (1 / 3)
+_FEW_VALUES = 4
 
 
 def has_series(outputs: list[Variable]) -> bool:
@@ -261,25 +263,76 @@ def _linear(step: Step, operands: list[Any]) -> Rule:
     return gather
 
 
-def _differenced(step: Step, operands: list[Any], index: int, direction: Array) -> list[Array]:
-    """Each output's change along a direction in one input."""
-    value = operands[index]
-    size = np.vdot(np.abs(value), np.abs(direction)) / np.vdot(direction, direction).real
-    width = _DIFFERENCE_STEP * (size if size > 0 else 1.0)
-    up, down = (
-        step.run(*operands[:index], value + shift * direction, *operands[index + 1 :])
-        for shift in (width, -width)
+def _flat(values: Iterable[ArrayLike]) -> Array:
+    return 1.0 * np.concatenate([np.ravel(value) for value in values])
+
+
+def _shifted(step: Step, operands: list[Any], places: list[int], size: int, shift: Array) -> Array:
+    """A step's outputs end to end, once the operands in some places, end to end, have moved."""
+    moved = list(operands)
+    for place in places:
+        own, shift = np.split(shift, [np.size(operands[place])])
+        moved[place] = operands[place] + own.reshape(np.shape(operands[place]))
+    try:
+        result = step.run(*moved)
+    except (ValueError, ArithmeticError):
+        return np.full(size, np.nan)
+    flat = _flat(result if len(step.outputs) > 1 else [result])
+    return flat if len(flat) == size else np.full(size, np.nan)
+
+
+def _differenced(
+    step: Step, values: list[Any], index: int, tangent: Array, noise: float | None
+) -> list[Array]:
+    """Each output's tangent from that of one input. Only a black box has a ``noise``."""
+    operands, outputs = ([values[slot] for slot in slots] for slots in (step.inputs, step.outputs))
+    here, value, directions = (
+        _flat(outputs),
+        np.ravel(operands[index]),
+        tangent.reshape(len(tangent), -1),
     )
-    pairs = zip(up, down, strict=True) if len(step.outputs) > 1 else [(up, down)]
-    return [(1.0 * a - b) / (2 * width) for a, b in pairs]
+    # The slope of a few values may vanish, and leave a forward difference nothing but its error.
+    differences = Differences(here, noise or EPS, central=not noise or len(here) <= _FEW_VALUES)
+    slope = partial(differences.slope, partial(_shifted, step, operands, [index], len(here)), value)
+    slopes = np.zeros((len(tangent), len(here)), here.dtype)
+    if len(moving := np.flatnonzero(directions.any(axis=1))):
+        # Along each element or along each direction, whichever are fewer.
+        used = np.flatnonzero(directions.any(axis=0))
+        if len(used) <= len(moving) and not np.iscomplexobj(directions):
+            units = (1.0 * (np.arange(len(value)) == element) for element in used)
+            slopes[moving] = directions[np.ix_(moving, used)] @ np.array([*map(slope, units)])
+        else:
+            slopes[moving] = [*map(slope, directions[moving])]
+    parts = np.split(slopes, np.cumsum([np.size(output) for output in outputs[:-1]], dtype=int), 1)
+    return [part.reshape(len(part), *np.shape(v)) for part, v in zip(parts, outputs, strict=True)]
 
 
 class Differentiator:
     """Pushes tangents through a program."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, program: Program, examples: Sequence[Array] = ()) -> None:
+        self.program, self._examples = program, examples
         self._pushforwards: dict[tuple[tuple[int, ...], int], Program | None] = {}
+
+    @cached_property
+    def noises(self) -> dict[tuple[int, ...], float]:
+        """The relative noise of each black box, by its output slots.
+
+        It is measured at the examples, so that no derivative depends on which were taken before.
+        """
+        program, noises = self.program, {}
+        for step in program.black_boxes if self._examples else ():
+            values = program.run(self._examples)
+            operands = [values[slot] for slot in step.inputs]
+            pairs = enumerate(zip(step.node.inputs, step.inputs, strict=True))
+            places = [i for i, (v, slot) in pairs if slot in program.varying and is_continuous(v)]
+            size = sum(np.size(values[slot]) for slot in step.outputs)
+            with np.errstate(all="ignore"):
+                noises[step.outputs] = relative_noise(
+                    partial(_shifted, step, operands, places, size),
+                    _flat([[], *(operands[place] for place in places)]),
+                )
+        return noises
 
     @cached_property
     def _plan(self) -> list[tuple[Step, bool, Rule | None, list[int]]]:
@@ -329,27 +382,27 @@ class Differentiator:
             )
         if linear_inputs(step.node):
             return _linear(step, operands)
-        return lambda tangents: self._one_by_one(step, operands, tangents)
+        return lambda tangents: self._one_by_one(step, values, tangents)
 
-    def _one_by_one(
-        self, step: Step, operands: list[Any], tangents: Operands
-    ) -> Array | list[Array]:
-        """Use the operation's own derivative or, if it has none, central differences.
+    def _one_by_one(self, step: Step, values: list[Any], tangents: Operands) -> Array | list[Array]:
+        """Use the operation's own derivative or, if it has none, differences.
 
         Inputs move one at a time: given several, PyTensor's ``pushforward`` of ``solve`` drops one.
         """
         several, parts = len(step.outputs) > 1, []
+        operands = [values[slot] for slot in step.inputs]
         for index, tangent in enumerate(tangents):
             if tangent is None:
                 continue
             if (key := (step.outputs, index)) not in self._pushforwards:
                 self._pushforwards[key] = _pushforward(step.node, operands, index)
-            program = self._pushforwards[key]
-            results = [
-                program(*operands, one) if program else _differenced(step, operands, index, one)
-                for one in _full(tangent, operands[index])
-            ]
-            parts.append(_each(results, several=True))
+            whole = _full(tangent, operands[index])
+            if program := self._pushforwards[key]:
+                parts.append(_each([program(*operands, one) for one in whole], several=True))
+            else:
+                parts.append(
+                    _differenced(step, values, index, whole, self.noises.get(step.outputs))
+                )
         totals = [reduce(np.add, each) for each in zip(*parts, strict=True)]
         return totals if several else totals[0]
 

@@ -10,11 +10,12 @@ import pandas as pd
 import pymc as pm
 from pytensor.tensor import TensorVariable
 
+from pm_mle.builders.callables import CallableMean
 from pm_mle.builders.columns import Numbers, split_counts
 from pm_mle.builders.formula.arithmetic import split_formula
 from pm_mle.builders.formula.syntax import in_formula
 from pm_mle.builders.frames import subsample_table
-from pm_mle.builders.means import ArithmeticMean, CallableMean, LinearMean, Mean
+from pm_mle.builders.means import ArithmeticMean, LinearMean, Mean
 from pm_mle.builders.priors import Priors, Typical
 from pm_mle.builders.recipe import TableRecipe
 from pm_mle.core.errors import ArgumentError, DataError, FormulaError, listing

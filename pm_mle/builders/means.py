@@ -1,21 +1,14 @@
 """The three ways to write f: a linear formula, an arithmetic formula, and a callable."""
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 import pymc as pm
-import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pymc.distributions.distribution import support_point
-from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import applys_between
 from pytensor.tensor import TensorVariable
 
-from pm_mle.autodiff.kernels import scalar_op
-from pm_mle.autodiff.program import Program, evaluate
 from pm_mle.builders.formula.arithmetic import CONSTANTS, to_graph
 from pm_mle.builders.formula.design import Design
 from pm_mle.builders.formula.formula_text import linear_terms, without_offsets
@@ -26,17 +19,8 @@ from pm_mle.builders.groups.terms import split_group_terms
 from pm_mle.builders.priors import Priors, Typical, declare_parameter, weak_reach
 from pm_mle.builders.recipe import TableRecipe
 from pm_mle.core.arrays import Array
-from pm_mle.core.errors import ArgumentError, DataError, FormulaError, listing, suggestion
+from pm_mle.core.errors import ArgumentError, DataError, listing, suggestion
 from pm_mle.tables.table import Table
-
-_BOOLEAN_SUM = (
-    "A sum of comparisons would be their logical or. Write 1 * (x > 0) + (x > 1) to count them."
-)
-_TENSOR_ADVICE = (
-    "Its arguments are PyTensor tensors. np.exp, np.log and the like work on them, but write "
-    "pt.where, pt.maximum, pt.clip, pt.sigmoid, pt.cumsum, pt.eq(a, b) for a == b, and @ for "
-    "np.dot (import pytensor.tensor as pt)."
-)
 
 
 class Mean(Protocol):
@@ -215,111 +199,3 @@ class ArithmeticMean(_NonlinearMean):
                 f"A formula's parameters are scalars, unlike {listing(arrays)}. Use a callable."
             )
         return to_graph(self._tree, tensors, self._data if self._as_r else ())
-
-
-class CallableMean(_NonlinearMean):
-    """A Python function of columns and parameters."""
-
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        params: Mapping[str, Any],
-        table: Table,
-        recipe: TableRecipe,
-    ) -> None:
-        self._function = function
-        arguments = inspect.signature(function).parameters.values()
-        names = [
-            argument.name
-            for argument in arguments
-            if argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
-            and (argument.default is argument.empty or argument.name in (*params, *table.names))
-        ]
-        if any(argument.kind is argument.VAR_KEYWORD for argument in arguments):
-            names += [name for name in params if name not in names]
-        super().__init__(names, params, table, recipe, vectors_only=False)
-
-    def _graph(self, model: pm.Model, tensors: dict[str, TensorVariable]) -> TensorVariable:
-        try:
-            result = self._traced(tensors)
-        except Exception as error:
-            result = self._traced_with_indices(tensors, error)
-        self._compare_with_numpy(
-            tensors, result, int(next(iter(model.dim_lengths.values())).get_value())
-        )
-        for node in applys_between([], [result]):
-            if isinstance(scalar_op(node.op), ps.Add) and node.outputs[0].dtype == "bool":
-                raise FormulaError(_BOOLEAN_SUM)
-        return result
-
-    def _traced(self, tensors: dict[str, Any]) -> Any:
-        result = self._function(**tensors)
-        if isinstance(result, np.ndarray) and result.dtype == object and result.ndim == 0:
-            result = result.item()
-        if not isinstance(result, Variable):
-            raise TypeError(f"it returned a {type(result).__name__}, not a tensor")
-        return result
-
-    def _traced_with_indices(self, tensors: dict[str, Any], first_error: Exception) -> Any:
-        """Columns are floats, since integers overflow, unless f indexes with them."""
-        whole = [
-            name for name in self._data if not (tensors[name].get_value(borrow=True) % 1).any()
-        ]
-        integers = {name: tensors[name].astype("int64") for name in whole}
-        try:
-            result = self._traced(tensors | integers)
-        except Exception:
-            raise FormulaError(f"f failed ({first_error}). {_TENSOR_ADVICE}") from first_error
-        for name in whole:
-            fewer = {other: value for other, value in integers.items() if other != name}
-            try:
-                result, integers = self._traced(tensors | fewer), fewer
-            except Exception:
-                self._arguments[name].as_index = True
-        return result
-
-    def _compare_with_numpy(self, tensors: dict[str, Any], result: Any, rows: int) -> None:
-        """Some NumPy code runs on tensors but computes something else, as ``x == 0`` does."""
-        rvs = [tensors[name] for name in self._params]
-        rng = np.random.default_rng(0)
-        # Near the start but not at it, where zeros and ties could hide a difference.
-        trial = [
-            start * rng.uniform(0.9, 1, start.shape)
-            + (start == 0) * rng.uniform(0.1, 0.2, start.shape)
-            for start in evaluate([support_point(rv) for rv in rvs])
-        ]
-        arrays = dict(zip(self._params, trial, strict=True))
-        for name, argument in self._arguments.items():
-            arrays[name] = (
-                tensors[name].get_value().astype(int if argument.as_index else float, copy=False)
-            )
-        try:
-            program = Program(dict(zip(rvs, trial, strict=True)), [result], sketch=True)
-            traced = np.asarray(program(*trial)[0])
-        except (ValueError, IndexError, AssertionError) as error:
-            raise FormulaError(
-                f"f cannot be evaluated on the data ({error}). {_TENSOR_ADVICE}"
-            ) from error
-        if traced.shape not in ((), (1,), (rows,)):
-            raise FormulaError(
-                f"f must return one value for each of the {rows} rows, not shape {traced.shape}. "
-                f"{_TENSOR_ADVICE}"
-            )
-        try:
-            with np.errstate(all="ignore"):
-                direct = self._function(**arrays)
-            direct = (
-                evaluate([direct])[0]
-                if isinstance(direct, Variable)
-                else np.asarray(direct, dtype=float)
-            )
-        except Exception:
-            # It is written for tensors only, so its author knew what they are.
-            return
-        size = np.abs(traced[np.isfinite(traced)]).max(initial=0)
-        if direct.size not in (1, rows) or not np.allclose(
-            traced, direct.ravel(), 1e-6, 1e-9 * size, equal_nan=True
-        ):
-            raise FormulaError(
-                f"f gives other values on tensors than on NumPy arrays. {_TENSOR_ADVICE}"
-            )

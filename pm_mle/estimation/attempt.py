@@ -18,7 +18,15 @@ from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.starts.subsample import confirmed_by_subsample, subsample_target
 from pm_mle.estimation.starts.wide import propose, untie
 from pm_mle.estimation.target import WIDE, Target
-from pm_mle.solver import Curvature, Quadratic, Solution, Status, minimize, round_corners
+from pm_mle.solver import (
+    Curvature,
+    Quadratic,
+    Solution,
+    Status,
+    full_curvature,
+    minimize,
+    round_corners,
+)
 
 # For all that follows a failed first attempt, in the units of Target.iteration_cost.
 RECOVERY_BUDGET = 4.0
@@ -82,7 +90,7 @@ def _with_roughness(target: Target, solution: Solution) -> Solution:
     point, local = solution.point, solution.local
     problem = target.problem
     rows = problem.row_model.regression if problem.hierarchy else target.regression
-    if rows is not None and rows.scoring:
+    if local.slope_error or (rows is not None and rows.scoring):
         return solution
     nudges = 1e-12 * np.random.default_rng(0).normal(size=(8, len(point)))
     values = [target.objective.value(target.box.clip(point * (1 + nudge))) for nudge in nudges]
@@ -115,11 +123,19 @@ def examined(target: Target, solution: Solution) -> Optimum:
         if small and plain and (again := target.objective.quadratic(solution.point)).finite:
             solution = replace(solution, local=again)
         curvature = target.objective.information(solution.point, solution.local)
+        if local.slope_error and not (local.exact or target.problem.observations.scoring):
+            curvature = _with_second_derivatives(target, solution, curvature)
     curvature = curvature if curvature.finite else solution.local.curvature
     few = target.structure
     # Where f is linear and not separated, only the other coordinates can lie on a plateau.
     sound = few.location_columns if few and few.has_linear_f and few.family.smooth else None
     return Optimum(solution, examine(target.objective, target.box, solution, curvature, sound))
+
+
+def _with_second_derivatives(target: Target, solution: Solution, curvature: Curvature) -> Curvature:
+    """The observed information of a black box, if its noise lets that be found."""
+    found = full_curvature(target.objective, target.box, solution.point, solution.local)
+    return found if found is not None and found.root is not None else curvature
 
 
 def is_exact(optimum: Optimum) -> bool:

@@ -12,6 +12,7 @@ from pm_mle.solver import Box, Curvature, Objective, Solution, Spectrum
 # models holds there, while one that has levelled off has an error many times its own size.
 _PROBE = 1e-3
 _PROBE_RATIO = 100.0
+BLACK_BOX_PROBE = 0.5
 # A slope of less than this many standard errors does not hold a coordinate to its bound.
 _SLACK = 1e-6
 
@@ -95,7 +96,7 @@ def examine(
         positive[positive] = _confirmed(objective, box, solution, spectrum.whitening)
     whitening = spectrum.directions[:, positive] / np.sqrt(spectrum.values[positive])
     flat = np.hstack([spectrum.vectors[:, ~positive], np.eye(len(free))[:, idle]])
-    tolerance = _tilt(spectrum, positive)
+    tolerance = max(_tilt(spectrum, positive), min(1e3 * solution.local.slope_error, 0.1))
     return Information(whitening, flat, spectrum.scale, tolerance, bound)
 
 
@@ -110,6 +111,23 @@ def _confirmed(objective: Objective, box: Box, solution: Solution, directions: A
     """Along which directions of unit curvature the objective really rises like a parabola."""
     point, local = solution.point, solution.local
     length = np.sqrt(max(_PROBE**2 * local.unit, 1e3 * local.noise(point)))
+    lengths = [length]
+    if local.slope_error:
+        # A black box may have small jumps, and a probe of any length that is a parabola will do.
+        first, last = np.sqrt(local.unit) * np.array([BLACK_BOX_PROBE, 4 * BLACK_BOX_PROBE])
+        lengths = [first, first / 20, length, last]
+    confirmed = np.zeros(directions.shape[1], dtype=bool)
+    for length in lengths:
+        confirmed[~confirmed] = _parabolic(
+            objective, box, solution, directions[:, ~confirmed], length
+        )
+    return confirmed
+
+
+def _parabolic(
+    objective: Objective, box: Box, solution: Solution, directions: Array, length: float
+) -> Array:
+    point, local = solution.point, solution.local
     # An approximate curvature may be well out, but an exact one must hold amid any rounding error.
     leeway = 2.0 if local.exact and not local.cornered else _PROBE_RATIO
     # From a corner, the objective rises in proportion to the distance.

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
+from pm_mle.autodiff.black_box import BlackBox
 from pm_mle.autodiff.functions import Function, Inputs
-from pm_mle.autodiff.program import Data, evaluate
+from pm_mle.autodiff.program import Data, numbers
 from pm_mle.builders.formula.arithmetic import parse, to_graph, value_names
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, FormulaError, listing, suggestion
@@ -247,12 +247,7 @@ def _traced(estimate: Estimate, symbols: Symbols, function: Callable[..., Any]) 
         )
         return single(estimate.point).reshape(single.shapes[0])[()]
 
-    def numbers(result: Any) -> Array:
-        return np.asarray(
-            evaluate([result])[0] if isinstance(result, Variable) else result, dtype=float
-        )
-
-    expected = numbers(call(value_of))
+    expected = numbers(call(value_of)).astype(float)
     try:
         result = call(symbols.__getitem__)
         graph = pt.stack(list(result)) if isinstance(result, list | tuple) else pt.as_tensor(result)
@@ -263,13 +258,6 @@ def _traced(estimate: Estimate, symbols: Symbols, function: Callable[..., Any]) 
         pass
 
     def boxed(*values: Array) -> Array:
-        given = {name: value[()] for name, value in zip(tensors, values, strict=True)}
-        try:
-            return numbers(call(given.__getitem__))
-        except (ValueError, ArithmeticError):
-            return np.full(expected.shape, np.nan)
+        return numbers(call(dict(zip(tensors, values, strict=True)).__getitem__))
 
-    types = [tensor.type for tensor in tensors.values()]
-    return pytensor.wrap_py(itypes=types, otypes=[pt.TensorType("float64", expected.shape)])(boxed)(
-        *tensors.values()
-    )
+    return BlackBox(boxed, 0, expected.shape)(*tensors.values())

@@ -82,7 +82,8 @@ class General:
         curvature = Curvature((hessian + hessian.T) / 2)
         if refine:
             curvature = refined(curvature, partial(self.product, point))
-        return Quadratic(value, gradient, curvature, self.rows)
+        error = getattr(self.density, "slope_error", 0.0)
+        return Quadratic(value, gradient, curvature, self.rows, slope_error=error)
 
     def product(self, point: Array, directions: Array) -> Array:
         if self._blocks:

@@ -53,7 +53,14 @@ class WithScale:
         )
         value, gradient = self._with_gradient(point, local.value, local.gradient)
         curvature = of_mean + Curvature(root=np.sqrt(2 * rows) * self._normal(point))
-        return Quadratic(value, gradient, curvature, self.squares.rows, exact=False)
+        return Quadratic(
+            value,
+            gradient,
+            curvature,
+            self.squares.rows,
+            exact=False,
+            slope_error=local.slope_error,
+        )
 
     def information(self, point: Array, local: Quadratic) -> Curvature:
         return local.curvature

@@ -119,6 +119,13 @@ def is_affine(predictor: Differentiable) -> bool:
     return isinstance(predictor.single if isinstance(predictor, Shared) else predictor, Linear)
 
 
+def slope_error(predictor: Differentiable) -> float:
+    """The relative error of a Jacobian that comes from differences; zero for an exact one."""
+    if isinstance(predictor, Shared | Selection):
+        return slope_error(predictor.single if isinstance(predictor, Shared) else predictor.whole)
+    return getattr(predictor, "slope_error", 0.0)
+
+
 @dataclass(frozen=True)
 class Selection:
     """Some of a predictor's rows, which may repeat."""

@@ -21,7 +21,14 @@ from pm_mle.families.base import Family
 from pm_mle.families.squares import Squares
 from pm_mle.families.terms import Order, Terms
 from pm_mle.likelihoods import products
-from pm_mle.likelihoods.predictors import Differentiable, Linear, Selection, Shared, is_affine
+from pm_mle.likelihoods.predictors import (
+    Differentiable,
+    Linear,
+    Selection,
+    Shared,
+    is_affine,
+    slope_error,
+)
 from pm_mle.likelihoods.products import Sums
 from pm_mle.likelihoods.protocol import Combine
 from pm_mle.likelihoods.rows import InMemory, added, defined, score_root, squares_unit
@@ -74,6 +81,10 @@ class Regression:
     def count(self) -> float:
         """The rows, each as often as it counts."""
         return self.rows if self.weights is None else float(self.weights.sum())
+
+    @cached_property
+    def _slope_error(self) -> float:
+        return max(map(slope_error, self.predictors))
 
     @property
     def weights(self) -> Array | None:
@@ -246,7 +257,8 @@ class Regression:
             terms=self.rows,
             unit=self.unit(sums.loss) if self.scoring else 1.0,
             rounding=self.family.rounding,
-            exact=not approximate,
+            exact=not (approximate or self._slope_error),
+            slope_error=self._slope_error,
             geodesic_gradient=geodesic_gradient,
         )
 
@@ -342,7 +354,8 @@ class Regression:
         total = np.zeros((self.size, self.size) if directions is None else directions.shape)
         for j in self._moving:
             predictor: Any = self.predictors[j]
-            if not is_affine(predictor):
+            # A black box's second derivatives would take a Jacobian for each coordinate.
+            if not (is_affine(predictor) or slope_error(predictor)):
                 slopes = np.broadcast_to(terms.slopes[j], self.rows)
                 total += predictor.hessian(point, slopes, directions)
         return total
@@ -418,7 +431,7 @@ class Regression:
 
 def _second_derivatives(predictor: Differentiable, point: Array, directions: Array) -> Array:
     """Each row's second derivative, summed over some directions of unit curvature."""
-    step, total = 1e-4, np.zeros(1)
+    step, total = max(1e-4, slope_error(predictor) ** (1 / 3)), np.zeros(1)
     for direction in directions.T:
         up, down = (predictor.jacobian(point + s * direction) for s in (step, -step))
         total = total + (up - down) @ direction[predictor.columns] / (2 * step)

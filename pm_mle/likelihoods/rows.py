@@ -120,7 +120,9 @@ class Summed:
     def quadratic(self, point: Array, *, refine: bool = True) -> Quadratic:
         # A Hessian may be indefinite, so its parts have no roots and only the sum is refined.
         rooted = self.scoring or (self.convex and self.subsample.is_rooted)
-        value, gradient, curvature = self.fold(partial(_expansion, point, {"refine": rooted}))
+        value, gradient, curvature, error = self.fold(
+            partial(_expansion, point, {"refine": rooted})
+        )
         if refine and not rooted:
             curvature = refined(curvature, partial(self.product, point))
         value, approximate = defined(value), self.scoring and not self.convex
@@ -131,7 +133,8 @@ class Summed:
             terms=self.rows,
             unit=self.unit(value),
             rounding=self.rounding,
-            exact=not approximate,
+            exact=not (approximate or error),
+            slope_error=error,
             geodesic_gradient=partial(self._geodesic_gradient, point) if approximate else None,
         )
 
@@ -193,14 +196,14 @@ def _stacked(roots: Sequence[Array]) -> Array:
 
 def _expansion(
     point: Array, options: dict[str, bool], part: Part
-) -> tuple[float, Array, Curvature]:
+) -> tuple[float, Array, Curvature, float]:
     local = part.quadratic(point, **options)
     root = local.curvature.root
     if root is None and local.curvature.precise:
         root = _root_of(local.curvature)
     # A new one leaves behind the decompositions that the old one has cached.
     curvature = Curvature(local.curvature.matrix if root is None else None, root=root)
-    return local.value, local.gradient, curvature
+    return local.value, local.gradient, curvature, local.slope_error
 
 
 def _geodesic_gradient(point: Array, step: Array, part: Part) -> Array:

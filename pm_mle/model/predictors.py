@@ -17,6 +17,9 @@ from pm_mle.likelihoods.factored import Factored
 from pm_mle.likelihoods.predictors import Differentiable, Linear, Shared
 from pm_mle.model.lookups import dense_predictor, sparse_predictor
 
+# A real direction can be this weak, so above it the probes of the optimum decide what is flat.
+_MAX_NOISE_FLOOR = 1e-4
+
 
 @dataclass(frozen=True, eq=False)
 class Nonlinear:
@@ -34,7 +37,12 @@ class Nonlinear:
         return self.function(point)
 
     def jacobian(self, point: Array) -> Array:
-        return self.function.jacobian(point)
+        jacobian, error = self.function.jacobian(point), self.slope_error
+        return _without_noise(jacobian, min(10 * error, _MAX_NOISE_FLOOR)) if error else jacobian
+
+    @property
+    def slope_error(self) -> float:
+        return self.function.slope_error
 
     def vjp(self, point: Array, weights: Array) -> Array:
         return self.function.vjp(point, weights)
@@ -63,6 +71,20 @@ class Nonlinear:
 
     def __reduce__(self) -> tuple[object, ...]:
         return Nonlinear, (self.function,)
+
+
+def _without_noise(jacobian: Array, floor: float) -> Array:
+    """A differenced Jacobian, with the singular values that are only its error set to zero.
+
+    Otherwise a ridge would seem to have a slope and a curvature, and the solver would follow it.
+    """
+    norms = np.linalg.norm(jacobian, axis=0)
+    if not (np.isfinite(norms).all() and norms.any()):
+        return jacobian
+    scaled = jacobian / np.where(norms > 0, norms, 1)
+    _, singular, right = np.linalg.svd(np.linalg.qr(scaled, mode="r"), full_matrices=False)
+    flat = right[singular < floor * singular[0]]
+    return np.asarray(jacobian - scaled @ flat.T @ flat * norms)
 
 
 def as_predictors(

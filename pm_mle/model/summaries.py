@@ -22,6 +22,7 @@ from pytensor.tensor.sort import ArgSortOp, SortOp
 
 from pm_mle.autodiff.analysis.rowwise import axis_after, is_rowwise, row_leaves
 from pm_mle.autodiff.analysis.structure import linear_inputs
+from pm_mle.autodiff.black_box import BlackBox
 from pm_mle.autodiff.expressions import distribution, substitute
 from pm_mle.autodiff.performers import is_continuous
 from pm_mle.autodiff.program import TRANSPARENT, Data, Program, leaf_key, leaf_value
@@ -122,7 +123,9 @@ class _Reader:
         """
         rows, box, inputs = max(self._counts), self._coordinates.box, self._coordinates.inputs
         random = any(isinstance(v.type, RandomType) for v in graph_inputs(self._expressions))
-        if random or rows < 3:
+        # A black box is called on new rows as they are, and its noise would fail this test.
+        boxed = any(isinstance(node.op, BlackBox) for node in toposort(self._expressions))
+        if random or boxed or rows < 3:
             return
         # At the model's own start, a coefficient of zero could hide a term.
         point = box.clip(inputs.example + 0.01 * np.sin(1 + np.arange(len(inputs.example))))

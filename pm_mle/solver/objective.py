@@ -33,6 +33,9 @@ class Quadratic:
     cornered: bool = False
     # Rounding error of the value beyond the usual, where it has been measured.
     roughness: float = 0.0
+    # If the gradient comes from differences of a black box, their relative error. Its square is the
+    # relative noise in the black box's values.
+    slope_error: float = 0.0
 
     @property
     def finite(self) -> bool:
@@ -60,7 +63,10 @@ class Quadratic:
         adds ε|value|, and the factor 4 is a margin.
         """
         resolution, size = self.resolution(point), float(np.sqrt(self.terms * self.unit))
-        return 4 * (EPS * abs(self.value) + resolution * (size + resolution)) + self.roughness
+        usual = 4 * (EPS * abs(self.value) + resolution * (size + resolution))
+        # A black box's errors are independent of the residuals, so they add up as a random walk.
+        boxed = self.slope_error**2 / EPS * (self.rounding or resolution) if self.slope_error else 0
+        return usual + self.roughness + boxed * float(np.sqrt(self.unit))
 
 
 class Objective(Protocol):

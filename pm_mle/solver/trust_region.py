@@ -94,6 +94,8 @@ class _Search:
         self.scale = np.zeros(len(start))
         self.radius = np.nan
         self.newton_worked = objective.convex
+        # Whether a black box's jumps or corners have stopped the search near its minimum.
+        self.jagged = False
 
     def run(self, max_iter: int) -> Solution:
         if not self.local.finite:
@@ -127,7 +129,10 @@ class _Search:
         return replace(local, roughness=self.roughness) if self.roughness else local
 
     def _wanted(self) -> float:
-        return max(_TOLERANCE_PER_TERM * self.local.terms, self.tolerance) * self.local.unit
+        # A relative error ε in the slopes moves the minimum by about ε standard errors.
+        error = self.local.slope_error
+        tolerance = max(self.tolerance, error and max(_ACCEPTABLE, error**2))
+        return max(_TOLERANCE_PER_TERM * self.local.terms, tolerance) * self.local.unit
 
     def _arrived(self, decrement: float) -> bool:
         return decrement <= self._wanted()
@@ -151,7 +156,13 @@ class _Search:
         acceptable = _LOOSELY_ACCEPTABLE if self.tolerance else _ACCEPTABLE
         # Terms that cancel in the value do so in the gradient too, by about as much per error.
         rough = self.roughness**2 / self.local.unit
+        if self.local.slope_error:
+            rough += 4 * self.local.noise(self.point) + self.jagged * self._region()
         return acceptable * self.local.unit + (8 * self.local.resolution(self.point)) ** 2 + rough
+
+    def _region(self) -> float:
+        """The decrement of a point that is as far from the minimum as the truth typically is."""
+        return float(self.box.movable.sum() * self.local.unit)
 
     def _own_scale(self) -> Array:
         """Each coordinate's scale at this point: √|Hᵢᵢ|, or a bound from the slope if larger."""
@@ -175,7 +186,8 @@ class _Search:
 
         The Hessian makes the last steps converge faster, and its negative eigenvalues show saddles.
         """
-        if not self.local.exact and self.box.movable.sum() <= _MAX_DIFFERENCED:
+        affordable = self.box.movable.sum() <= _MAX_DIFFERENCED and not self.local.slope_error
+        if not self.local.exact and affordable:
             curvature = full_curvature(self.objective, self.box, self.point, self.own)
             usable = curvature if curvature and curvature.finite else self.own.curvature
             self.local = replace(self.own, curvature=usable, exact=True)
@@ -244,6 +256,7 @@ class _Search:
         self.scale = own_scale if self.objective.convex else np.maximum(memory, own_scale)
         if np.isnan(self.radius):
             self.radius = self._first_radius(decrement)
+        missed = np.inf
         # Each failure divides the radius by 3 or more, so 100 of them shrink it by over 1e47.
         for _ in range(100):
             step, damping, problem = self._step()
@@ -253,7 +266,9 @@ class _Search:
             # is tried even if that decrease is far below the noise.
             if not predicted > EPS * abs(local.value) or (predicted < noise / 100 and damping):
                 break
-            trial = self._try(point, eager=self.newton_worked and not damping)
+            trial = self._try(
+                point, eager=self.newton_worked and not (damping or local.slope_error)
+            )
             if not np.isfinite(trial.value) and (point != self.point + step).any():
                 trial = self._try(self._short_of_bounds(step))
                 predicted = self._predicted(trial.point)
@@ -281,6 +296,13 @@ class _Search:
                 self.newton_worked = not damping and 0.9 < ratio < 1.1
                 self.point, self.own, self.local = trial.point, reached, reached
                 return True
+            # A shorter step misses a smooth function's prediction by a smaller share. Otherwise
+            # the values have jumps, as an adaptive solver's do, and more calls would gain nothing.
+            near = max(decrement, trial.value - local.value) <= self._region()
+            if local.slope_error and near and 1 - ratio > 0.7 * missed:
+                self.jagged = True
+                return False
+            missed = 1 - ratio
             # Shrink faster if the step left the region where the function is defined.
             self.radius = min(self.radius, length) / (3 if np.isfinite(trial.value) else 8)
             self.newton_worked = False

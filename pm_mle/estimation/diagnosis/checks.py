@@ -13,6 +13,7 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import listing
 from pm_mle.core.findings import Finding, Kind
 from pm_mle.estimation.diagnosis.approximation import poor_approximation
+from pm_mle.estimation.diagnosis.roughness import rough_curve
 from pm_mle.estimation.estimate import Estimate, complete
 from pm_mle.estimation.target import takes_firth
 from pm_mle.likelihoods.regression import Regression
@@ -30,6 +31,7 @@ def find(estimate: Estimate) -> tuple[Finding, ...]:
         _multiple_optima,
         _lack_of_fit,
         poor_approximation,
+        rough_curve,
         _rows_dropped,
     )
     with np.errstate(all="ignore"):

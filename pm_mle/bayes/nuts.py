@@ -28,10 +28,15 @@ _CURABLE = 0.02
 
 
 def gains_by_whitening(regions: Regions) -> bool:
-    """Whether it is a large linear regression, whose curvature is nearly the same everywhere."""
+    """Whether it is a large linear regression, whose curvature is nearly the same everywhere.
+
+    A black box takes this way too, since a compiled model would have no gradient.
+    """
     target = regions.target
     if target.obstacle or not (regions.peaks and target.mode.optimum.regular):
         return False
+    if target.problem.observations.has_black_box:
+        return True
     regression = target.problem.observations.regression
     if regression is None or not (regression.has_linear_f and regression.family.log_concave):
         return False

@@ -6,12 +6,13 @@ import numpy as np
 import scipy.linalg
 
 from pm_mle.core.arrays import EPS, Array
-from pm_mle.solver import Box, Curvature, Objective, Solution, Spectrum
+from pm_mle.solver import Box, Curvature, Objective, Solution, Spectrum, is_far
 
 # A probe moves this fraction of a standard error. The curvature of even the worst identified
 # models holds there, while one that has levelled off has an error many times its own size.
 _PROBE = 1e-3
 _PROBE_RATIO = 100.0
+# A black box's first probe is long enough to span its small jumps.
 BLACK_BOX_PROBE = 0.5
 # A slope of less than this many standard errors does not hold a coordinate to its bound.
 _SLACK = 1e-6
@@ -96,6 +97,7 @@ def examine(
         positive[positive] = _confirmed(objective, box, solution, spectrum.whitening)
     whitening = spectrum.directions[:, positive] / np.sqrt(spectrum.values[positive])
     flat = np.hstack([spectrum.vectors[:, ~positive], np.eye(len(free))[:, idle]])
+    # Differenced slopes tilt them by their own error, times a condition number.
     tolerance = max(_tilt(spectrum, positive), min(1e3 * solution.local.slope_error, 0.1))
     return Information(whitening, flat, spectrum.scale, tolerance, bound)
 
@@ -113,14 +115,15 @@ def _confirmed(objective: Objective, box: Box, solution: Solution, directions: A
     length = np.sqrt(max(_PROBE**2 * local.unit, 1e3 * local.noise(point)))
     lengths = [length]
     if local.slope_error:
-        # A black box may have small jumps, and a probe of any length that is a parabola will do.
-        first, last = np.sqrt(local.unit) * np.array([BLACK_BOX_PROBE, 4 * BLACK_BOX_PROBE])
-        lengths = [first, first / 20, length, last]
+        # A jump spoils short probes and a bend long ones, but a plateau fails at every length.
+        usual = np.sqrt(local.unit) * BLACK_BOX_PROBE
+        lengths = [usual, usual / 20, length, 4 * usual, 16 * usual]
     confirmed = np.zeros(directions.shape[1], dtype=bool)
-    for length in lengths:
-        confirmed[~confirmed] = _parabolic(
-            objective, box, solution, directions[:, ~confirmed], length
-        )
+    for each in lengths:
+        tried = ~confirmed
+        if each != length:
+            tried &= np.array([not is_far(point, each * one) for one in directions.T], dtype=bool)
+        confirmed[tried] = _parabolic(objective, box, solution, directions[:, tried], each)
     return confirmed
 
 
@@ -132,7 +135,9 @@ def _parabolic(
     leeway = 2.0 if local.exact and not local.cornered else _PROBE_RATIO
     # From a corner, the objective rises in proportion to the distance.
     most = leeway + local.cornered * 10 * np.sqrt(local.terms * local.unit) / length
-    slope = 0 * local.gradient if local.cornered else local.gradient
+    # Beyond a standard error, a black box's slope at the point may be only that of a ripple.
+    rippled = local.slope_error and length**2 > local.unit
+    slope = 0 * local.gradient if local.cornered or rippled else local.gradient
     confirmed = np.ones(directions.shape[1], dtype=bool)
     with np.errstate(all="ignore"):
         for index, direction in enumerate(directions.T):

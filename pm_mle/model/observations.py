@@ -74,6 +74,10 @@ class Observations:
         return rough or any(has_corners(function.program) for function in self.functions)
 
     @property
+    def has_black_box(self) -> bool:
+        return any(function.has_black_box for function in self.functions)
+
+    @property
     def count(self) -> int:
         """The number of observed scalars in the table."""
         return sum(values.size for values in self.responses.values())

@@ -37,8 +37,8 @@ def whitened_hessian(
     # A step of 1e5 blurs keeps the rounding error of a difference to about 1e-5 of its size.
     step = max(_STEP * np.sqrt(local.unit), 1e5 * local.resolution(point))
     if local.slope_error:
-        # This balances the error of differenced slopes against that of a central difference.
-        step, central = local.slope_error ** (1 / 3) * np.sqrt(local.unit), True
+        # Slopes with a relative error ε leave one of about √ε over this step.
+        step, central = 3 * np.sqrt(local.slope_error * local.unit), True
     if not basis.size or not 0 < step**2 <= local.unit:
         return None
     moves = basis.any(axis=1)

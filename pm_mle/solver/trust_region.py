@@ -18,6 +18,7 @@ import numpy as np
 from pm_mle.core.arrays import EPS, Array
 from pm_mle.solver.curvature import Rebased
 from pm_mle.solver.differences import full_curvature
+from pm_mle.solver.noise import NoiseWatch
 from pm_mle.solver.objective import Box, Objective, Quadratic, Solution, Status
 from pm_mle.solver.subproblem import Subproblem
 
@@ -94,8 +95,7 @@ class _Search:
         self.scale = np.zeros(len(start))
         self.radius = np.nan
         self.newton_worked = objective.convex
-        # Whether a black box's jumps or corners have stopped the search near its minimum.
-        self.jagged = False
+        self.watch = NoiseWatch(objective, box)
 
     def run(self, max_iter: int) -> Solution:
         if not self.local.finite:
@@ -104,6 +104,7 @@ class _Search:
         iteration = 0
         while True:
             decrement = self._newton().decrement
+            self.watch.note(decrement, previous)
             if self._crawling(decrement, previous) or (
                 self._arrived(decrement) and not self.tolerance
             ):
@@ -129,10 +130,8 @@ class _Search:
         return replace(local, roughness=self.roughness) if self.roughness else local
 
     def _wanted(self) -> float:
-        # A relative error ε in the slopes moves the minimum by about ε standard errors.
-        error = self.local.slope_error
-        tolerance = max(self.tolerance, error and max(_ACCEPTABLE, error**2))
-        return max(_TOLERANCE_PER_TERM * self.local.terms, tolerance) * self.local.unit
+        loose = max(self.tolerance, self.watch.tolerance(self.local))
+        return max(_TOLERANCE_PER_TERM * self.local.terms, loose) * self.local.unit
 
     def _arrived(self, decrement: float) -> bool:
         return decrement <= self._wanted()
@@ -155,14 +154,8 @@ class _Search:
         """
         acceptable = _LOOSELY_ACCEPTABLE if self.tolerance else _ACCEPTABLE
         # Terms that cancel in the value do so in the gradient too, by about as much per error.
-        rough = self.roughness**2 / self.local.unit
-        if self.local.slope_error:
-            rough += 4 * self.local.noise(self.point) + self.jagged * self._region()
+        rough = self.roughness**2 / self.local.unit + self.watch.allowance(self.local, self.point)
         return acceptable * self.local.unit + (8 * self.local.resolution(self.point)) ** 2 + rough
-
-    def _region(self) -> float:
-        """The decrement of a point that is as far from the minimum as the truth typically is."""
-        return float(self.box.movable.sum() * self.local.unit)
 
     def _own_scale(self) -> Array:
         """Each coordinate's scale at this point: √|Hᵢᵢ|, or a bound from the slope if larger."""
@@ -256,7 +249,6 @@ class _Search:
         self.scale = own_scale if self.objective.convex else np.maximum(memory, own_scale)
         if np.isnan(self.radius):
             self.radius = self._first_radius(decrement)
-        missed = np.inf
         # Each failure divides the radius by 3 or more, so 100 of them shrink it by over 1e47.
         for _ in range(100):
             step, damping, problem = self._step()
@@ -266,9 +258,7 @@ class _Search:
             # is tried even if that decrease is far below the noise.
             if not predicted > EPS * abs(local.value) or (predicted < noise / 100 and damping):
                 break
-            trial = self._try(
-                point, eager=self.newton_worked and not (damping or local.slope_error)
-            )
+            trial = self._try(point, eager=self.newton_worked and not damping)
             if not np.isfinite(trial.value) and (point != self.point + step).any():
                 trial = self._try(self._short_of_bounds(step))
                 predicted = self._predicted(trial.point)
@@ -279,6 +269,10 @@ class _Search:
             elif local.value - trial.value > 1.1 * predicted + 100 * noise and not damping:
                 trial = self._extended(trial)
             ratio = (local.value - trial.value) / predicted if predicted > 0 else -np.inf
+            if self.watch.stops(
+                local, self.point, step, decrement, ratio, local.value - trial.value
+            ):
+                return False
             length = float(np.linalg.norm(self.scale * step)) or self.radius
             # Accept nearly any decrease. The radius becomes half the step if the model was poor
             # (ratio below 0.25), and allows twice the step if it was good (above 0.7) or undamped.
@@ -296,13 +290,6 @@ class _Search:
                 self.newton_worked = not damping and 0.9 < ratio < 1.1
                 self.point, self.own, self.local = trial.point, reached, reached
                 return True
-            # A shorter step misses a smooth function's prediction by a smaller share. Otherwise
-            # the values have jumps, as an adaptive solver's do, and more calls would gain nothing.
-            near = max(decrement, trial.value - local.value) <= self._region()
-            if local.slope_error and near and 1 - ratio > 0.7 * missed:
-                self.jagged = True
-                return False
-            missed = 1 - ratio
             # Shrink faster if the step left the region where the function is defined.
             self.radius = min(self.radius, length) / (3 if np.isfinite(trial.value) else 8)
             self.newton_worked = False
@@ -364,7 +351,7 @@ class _Search:
 
     def _try(self, point: Array, *, eager: bool = False) -> _Trial:
         """Evaluate a point; with ``eager``, its derivatives too, to save a pass over the data."""
-        local = self._expand(point) if eager else None
+        local = self._expand(point) if eager and not self.local.slope_error else None
         value = local.value if local else self.objective.value(point)
         return _Trial(point, value if np.isfinite(value) else np.inf, local)
 

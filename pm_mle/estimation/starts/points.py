@@ -14,7 +14,7 @@ from pm_mle.likelihoods.predictors import Differentiable, Shared, is_affine
 from pm_mle.likelihoods.regression import Regression, matching
 from pm_mle.model.latent.marginal import Hierarchy
 from pm_mle.model.parameters.initial import prior_draw
-from pm_mle.solver import Box, minimize
+from pm_mle.solver import Box, is_far, minimize
 
 # Standard deviations of the log of the factor by which a starting value is moved, taken in turn.
 _SPREADS = (0.1, 0.4, 1.0, 2.5)
@@ -95,6 +95,7 @@ class Restarts:
         self._target, self._rng = target, rng
         self._start = target.box.clip(target.problem.coordinates.start)
         observations = target.problem.observations
+        self._boxed = observations.has_black_box
         self._linear = np.zeros(len(self._start), dtype=bool)
         arrays = [
             constant
@@ -122,6 +123,8 @@ class Restarts:
                     point = self._from_priors(point)
                 elif index % 3 == 2 and self._columns:
                     point = self._from_data(point)
+                if self._boxed and is_far(self._start, point - self._start, same_signs=True):
+                    continue
                 value, point = self._with_linear_solved(self._target.box.clip(point))
             if np.isfinite(value):
                 yield value, point

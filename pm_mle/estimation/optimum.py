@@ -34,6 +34,8 @@ class Optimum:
     mirrored: bool = False
     # Whether its only flat directions are those that a singular covariance of random effects has.
     singular: bool = False
+    # How many standard errors the ripples of a black box may move it, if they were measured.
+    noise: float = 0.0
 
     @property
     def regular(self) -> bool:

@@ -61,7 +61,8 @@ class NoiseWatch:
         """Whether noise explains a poor step, which gained ``ratio`` times its prediction."""
         # The truth is typically this far from the minimum.
         near = self.box.movable.sum() * local.unit
-        if not (local.slope_error and max(decrement, -gain) <= near and gain < _SLOW * decrement):
+        slow = gain < _SLOW * decrement or 0.25 < self._rate < 1
+        if not (local.slope_error and slow and max(decrement, -gain) <= near):
             return False
         # A shorter step misses a smooth function's prediction by a smaller share.
         jumps = ratio <= 0 and 1 - ratio > 0.7 * self._missed

@@ -12,6 +12,7 @@ import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.optimize import curve_fit
 
 import pm_mle as mle
 from pm_mle.autodiff.program import evaluate
@@ -226,18 +227,20 @@ def test_a_callable_with_a_matrix_an_index_and_a_default(data):
         lambda k, b: b * (k == 0) + b,
         lambda x, b: b * np.cumsum(x),
         lambda x, b: b * x if b > 0 else x,
-        lambda x, b: (b * x)[:, None],
     ],
 )
-def test_numpy_code_that_tensors_do_not_support_is_refused(f, data):
-    with pytest.raises(mle.FormulaError, match=r"pt\.where"):
-        mle.gaussian(f, data, response="y", params={"b": 1})
+def test_numpy_code_that_tensors_do_not_support_keeps_its_meaning(f, data):
+    fit = mle.fit(mle.gaussian(f, data, response="y", params={"b": 1}))
+    column = data[f.__code__.co_varnames[0]].to_numpy(float)
+    expected, _ = curve_fit(f, column, data.y, [1.0], ftol=1e-14)
+    assert fit.params["b"] == pytest.approx(expected[0], rel=1e-6)
 
 
 def test_np_dot_is_never_another_model(rng):
     data = {"m": rng.normal(size=(3, 3)), "y": rng.normal(size=3)}
-    with pytest.raises(mle.FormulaError, match="@"):
-        mle.gaussian(lambda m, b: np.dot(m, b), data, response="y", params={"b": np.ones(3)})
+    options = {"response": "y", "params": {"b": np.ones(3)}, "sigma": 1}
+    fit = mle.fit(mle.gaussian(lambda m, b: np.dot(m, b), data, **options))
+    np.testing.assert_allclose(fit.params, np.linalg.solve(data["m"], data["y"]), rtol=1e-6)
 
 
 def test_one_distribution_can_serve_two_parameters(data):

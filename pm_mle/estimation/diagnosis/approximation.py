@@ -1,4 +1,4 @@
-"""Checks the Laplace approximation against quadrature, where that can be had."""
+"""Checks what is only approximate: the Laplace integral, and the values of a black box."""
 
 from collections.abc import Iterator
 
@@ -15,6 +15,8 @@ _POINTS = 11
 _TOO_FAR = 2.0
 # With up to this many rows, the better fit is looked for even if no slope leads to it.
 _FEW_ROWS = 5_000
+# In standard errors: how far the noise of a black box may move an estimate without a finding.
+_TOO_NOISY = 0.5
 
 
 def poor_approximation(estimate: Estimate) -> Iterator[Finding]:
@@ -44,4 +46,15 @@ def poor_approximation(estimate: Estimate) -> Iterator[Finding]:
             "The Laplace approximation is poor here, as it is if each group has little "
             f"information: a more exact integral moves {listing(names)} by up to "
             f"{shifts.max():.2g} standard errors. Fit again with quadrature_points=25.",
+        )
+
+
+def rough_curve(estimate: Estimate) -> Iterator[Finding]:
+    if (noise := estimate.optimum.noise) > _TOO_NOISY:
+        yield Finding(
+            Kind.POOR_APPROXIMATION,
+            estimate.problem.parameters.named(estimate.has_error),
+            f"f is rough: its own noise may move the estimates by {noise:.1g} standard errors or "
+            "more, and those errors are approximate. If it calls a numerical solver, tighten the "
+            "tolerance, as with solve_ivp(..., rtol=1e-8, atol=1e-10).",
         )

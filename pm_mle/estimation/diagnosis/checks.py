@@ -12,8 +12,7 @@ from pm_mle.autodiff.expressions import distribution_name
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import listing
 from pm_mle.core.findings import Finding, Kind
-from pm_mle.estimation.diagnosis.approximation import poor_approximation
-from pm_mle.estimation.diagnosis.roughness import rough_curve
+from pm_mle.estimation.diagnosis.approximation import poor_approximation, rough_curve
 from pm_mle.estimation.estimate import Estimate, complete
 from pm_mle.estimation.target import takes_firth
 from pm_mle.likelihoods.regression import Regression

@@ -15,7 +15,7 @@ from pm_mle.estimation.diagnosis.runaway import exploding
 from pm_mle.estimation.diagnosis.singular import solve_with_groups
 from pm_mle.estimation.information import examine
 from pm_mle.estimation.optimum import Optimum
-from pm_mle.estimation.secants import secants
+from pm_mle.estimation.secants import by_secants
 from pm_mle.estimation.starts.subsample import confirmed_by_subsample, subsample_target
 from pm_mle.estimation.starts.wide import propose, untie
 from pm_mle.estimation.target import WIDE, Target
@@ -116,6 +116,8 @@ def past_stall(target: Target, solution: Solution, limit: int) -> Solution:
 
 def examined(target: Target, solution: Solution) -> Optimum:
     """A solution with its information."""
+    if (rough := by_secants(target, solution)) is not None:
+        return rough
     whole, local = target.regression, solution.local
     with np.errstate(all="ignore"):
         small = whole and whole.affine and whole.rows * whole.size < _SMALL_CELLS
@@ -127,11 +129,6 @@ def examined(target: Target, solution: Solution) -> Optimum:
         if local.slope_error and not (local.exact or target.problem.observations.scoring):
             curvature = _with_second_derivatives(target, solution, curvature)
     curvature = curvature if curvature.finite else solution.local.curvature
-    if rough := secants(target, solution, curvature):
-        # The secants have shown that f moves along every direction.
-        everything = np.arange(len(solution.point))
-        information = examine(target.objective, target.box, solution, rough.curvature, everything)
-        return Optimum(solution, information, noise=rough.noise)
     few = target.structure
     # Where f is linear and not separated, only the other coordinates can lie on a plateau.
     sound = few.location_columns if few and few.has_linear_f and few.family.smooth else None

@@ -65,7 +65,7 @@ class NoiseWatch:
         if not (local.slope_error and slow and max(decrement, -gain) <= near):
             return False
         # A shorter step misses a smooth function's prediction by a smaller share.
-        jumps = ratio <= 0 and 1 - ratio > 0.7 * self._missed
+        jumps = ratio <= 0 and 1 - ratio > 0.7 * self._missed and is_slight(point, 5 * step)
         self._missed = 1 - ratio
         if jumps or (gain > 0 and self._ripples(local, point, step, decrement)):
             self.hidden = near
@@ -78,12 +78,20 @@ class NoiseWatch:
         self._smooth_at = decrement
         half = step * np.sqrt(local.unit / abs(local.curvature.along(step))) / 2
         ends = (point + 4 * half, point - 4 * half)
-        if any((self.box.clip(end) != end).any() or is_far(point, end - point) for end in ends):
+        if not is_slight(point, 2 * half) or any((self.box.clip(x) != x).any() for x in ends):
             return False
         # Fourth differences of noise are √70 times its size, and keep changing sign.
         fourth = np.diff([self.objective.value(point + k * half) for k in range(-4, 5)], 4)
         changes = np.sum(fourth[1:] * fourth[:-1] < 0)
         return bool(changes >= 2 and decrement / 20 < np.sqrt(np.mean(fourth**2) / 70) < np.inf)
+
+
+def is_slight(point: Array, step: Array) -> bool:
+    """Whether a step is too short to meet a function's own shape, so that it can only meet noise.
+
+    It is enough for half of the coordinates to move by 5% or less, since some may be near zero.
+    """
+    return bool(2 * np.sum(np.abs(step) > 0.05 * np.abs(point)) <= np.count_nonzero(step))
 
 
 def is_far(point: Array, step: Array, *, same_signs: bool = False) -> bool:

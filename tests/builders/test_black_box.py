@@ -105,14 +105,14 @@ def test_an_equation_takes_at_most_twice_the_calls_of_lmfit(name, tolerance):
 
 
 def test_ripples_do_not_shrink_the_standard_errors():
-    """The expected errors are those of the closed form. Its slopes at a point would give a tenth."""
+    """The expected errors are the closed form's. The ripples' norm is about σ, and adds 5% to it."""
 
     def rippled(t, rate, top, first):
         return boxed(t, rate, top, first) + 0.4 * np.sin(3e3 * (1 + t) * rate + 5 * t * top)
 
     with pytest.warns(match="f is rough"):
         fit = mle.fit(model_of(rippled))
-    assert_allclose(fit.std_errors, mle.fit(model_of(closed)).std_errors, rtol=0.1)
+    assert_allclose(fit.std_errors, mle.fit(model_of(closed)).std_errors, rtol=0.15)
 
 
 def test_a_ridge_is_not_hidden_by_the_error_of_differences():
@@ -178,7 +178,7 @@ def test_an_index_column_holds_integers():
 
 def test_what_follows_a_fit_is_as_for_the_traced_function(tmp_path):
     own, traced = (mle.fit(model_of(f)) for f in (boxed, closed))
-    own.save(tmp_path / "fit.nc")
+    mle.save(own, tmp_path / "fit.nc")
     copies = (
         mle.load(tmp_path / "fit.nc", model=model_of(boxed)),
         pickle.loads(cloudpickle.dumps(own)),

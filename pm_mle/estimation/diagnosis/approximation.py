@@ -54,7 +54,7 @@ def rough_curve(estimate: Estimate) -> Iterator[Finding]:
         yield Finding(
             Kind.POOR_APPROXIMATION,
             estimate.problem.parameters.named(estimate.has_error),
-            f"f is rough: its own noise may move the estimates by {noise:.1g} standard errors or "
+            f"f is rough: its own noise may move the estimates by {noise:.1f} standard errors or "
             "more, and those errors are approximate. If it calls a numerical solver, tighten the "
             "tolerance, as with solve_ivp(..., rtol=1e-8, atol=1e-10).",
         )

@@ -53,7 +53,7 @@ class BlackBox(Op):  # type: ignore[misc]
         if result.dtype.kind not in "biuf" and not (result.dtype == object and result.ndim):
             raise TypeError(f"it returned {result!r:.60}, not real numbers")
         if result.shape not in (shape, (), (1,)):
-            raise ValueError(f"it must return shape {shape}, a value for each, not {result.shape}")
+            raise ValueError(f"it must return shape {shape}, not {result.shape}")
         values = np.array(np.broadcast_to(result, shape), dtype=float)
         self._proven.add(self._checksums(operands))
         return values

@@ -264,7 +264,7 @@ def _linear(step: Step, operands: list[Any]) -> Rule:
 
 
 def _flat(values: Iterable[ArrayLike]) -> Array:
-    return 1.0 * np.concatenate([np.ravel(value) for value in values])
+    return np.asarray(1.0 * np.concatenate([np.ravel(value) for value in values]))
 
 
 def _shifted(step: Step, operands: list[Any], places: list[int], size: int, shift: Array) -> Array:

@@ -129,8 +129,11 @@ class CallableMean(_NonlinearMean):
     def _boxed(self, point: Point, rows: int, tensors: Tensors) -> TensorVariable:
         names = [*self._data, *self._params]
         inputs = [tensors[name] for name in names]
-        box = BlackBox(partial(_by_name, self._function, names), len(self._data), (rows,))
-        box.call(evaluate(inputs, given=point))
+        function, values = partial(_by_name, self._function, names), evaluate(inputs, given=point)
+        # With no columns, one number serves any rows.
+        single = not self._data and not function(*(np.array(v)[()] for v in values)).ndim
+        box = BlackBox(function, len(self._data), () if single else (rows,))
+        box.call(values)
         return box(*inputs)
 
 

@@ -105,7 +105,7 @@ def test_an_equation_takes_at_most_twice_the_calls_of_lmfit(name, tolerance):
 
 
 def test_ripples_do_not_shrink_the_standard_errors():
-    """The expected errors are the closed form's. The ripples' norm is about σ, and adds 5% to it."""
+    """The expected errors are the closed form's. The ripples have a norm of about σ."""
 
     def rippled(t, rate, top, first):
         return boxed(t, rate, top, first) + 0.4 * np.sin(3e3 * (1 + t) * rate + 5 * t * top)

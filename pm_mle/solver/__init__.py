@@ -15,6 +15,7 @@ from pm_mle.solver.batch import (
 from pm_mle.solver.corners import round_corners
 from pm_mle.solver.curvature import ERROR_CONDITION, Curvature, Rebased, Spectrum, refined
 from pm_mle.solver.differences import full_curvature, hessian_column, whitened_hessian
+from pm_mle.solver.noise import is_far, is_slight
 from pm_mle.solver.objective import Box, Objective, Quadratic, Solution, Status
 from pm_mle.solver.trust_region import minimize
 
@@ -35,6 +36,8 @@ __all__ = [
     "full_curvature",
     "hessian_column",
     "is_above",
+    "is_far",
+    "is_slight",
     "left_out",
     "minimize",
     "minimize_many",

@@ -18,6 +18,7 @@ import numpy as np
 from pm_mle.core.arrays import EPS, Array
 from pm_mle.solver.curvature import Rebased
 from pm_mle.solver.differences import full_curvature
+from pm_mle.solver.noise import NoiseWatch
 from pm_mle.solver.objective import Box, Objective, Quadratic, Solution, Status
 from pm_mle.solver.subproblem import (
     ACCEPTED,
@@ -92,6 +93,7 @@ class _Search:
         self.scale = np.zeros(len(start))
         self.radius = np.nan
         self.newton_worked = objective.convex
+        self.watch = NoiseWatch(objective, box)
 
     def run(self, max_iter: int) -> Solution:
         if not self.local.finite:
@@ -100,6 +102,7 @@ class _Search:
         iteration = 0
         while True:
             decrement = self._newton().decrement
+            self.watch.note(decrement, previous)
             if self._crawling(decrement, previous) or (
                 self._arrived(decrement) and not self.tolerance
             ):
@@ -125,7 +128,8 @@ class _Search:
         return replace(local, roughness=self.roughness) if self.roughness else local
 
     def _wanted(self) -> float:
-        return max(TOLERANCE_PER_TERM * self.local.terms, self.tolerance) * self.local.unit
+        loose = max(self.tolerance, self.watch.tolerance(self.local))
+        return max(TOLERANCE_PER_TERM * self.local.terms, loose) * self.local.unit
 
     def _arrived(self, decrement: float) -> bool:
         return decrement <= self._wanted()
@@ -148,7 +152,7 @@ class _Search:
         """
         acceptable = _LOOSELY_ACCEPTABLE if self.tolerance else _ACCEPTABLE
         # Terms that cancel in the value do so in the gradient too, by about as much per error.
-        rough = self.roughness**2 / self.local.unit
+        rough = self.roughness**2 / self.local.unit + self.watch.allowance(self.local, self.point)
         return acceptable * self.local.unit + (8 * self.local.resolution(self.point)) ** 2 + rough
 
     def _own_scale(self) -> Array:
@@ -173,7 +177,8 @@ class _Search:
 
         The Hessian makes the last steps converge faster, and its negative eigenvalues show saddles.
         """
-        if not self.local.exact and self.box.movable.sum() <= _MAX_DIFFERENCED:
+        affordable = self.box.movable.sum() <= _MAX_DIFFERENCED and not self.local.slope_error
+        if not self.local.exact and affordable:
             curvature = full_curvature(self.objective, self.box, self.point, self.own)
             usable = curvature if curvature and curvature.finite else self.own.curvature
             self.local = replace(self.own, curvature=usable, exact=True)
@@ -261,6 +266,8 @@ class _Search:
                 trial = self._extended(trial)
             gain = local.value - trial.value
             ratio = gain / predicted if predicted > 0 else -np.inf if np.isinf(gain) else 0.0
+            if self.watch.stops(local, self.point, step, decrement, ratio, gain):
+                return False
             if (
                 ratio > ACCEPTED
                 and not (reached := trial.local or self._expand(trial.point)).finite
@@ -337,7 +344,7 @@ class _Search:
 
     def _try(self, point: Array, *, eager: bool = False) -> _Trial:
         """Evaluate a point; with ``eager``, its derivatives too, to save a pass over the data."""
-        local = self._expand(point) if eager else None
+        local = self._expand(point) if eager and not self.local.slope_error else None
         value = local.value if local else self.objective.value(point)
         return _Trial(point, value if np.isfinite(value) else np.inf, local)
 

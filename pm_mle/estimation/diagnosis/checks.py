@@ -10,7 +10,7 @@ from pm_mle.autodiff.expressions import distribution_name
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import listing
 from pm_mle.core.findings import Finding, Kind
-from pm_mle.estimation.diagnosis.approximation import poor_approximation
+from pm_mle.estimation.diagnosis.approximation import poor_approximation, rough_curve
 from pm_mle.estimation.diagnosis.pattern import pattern
 from pm_mle.estimation.diagnosis.scatter import overdispersion
 from pm_mle.estimation.estimate import Estimate, complete
@@ -28,6 +28,7 @@ def find(estimate: Estimate) -> tuple[Finding, ...]:
         _multiple_optima,
         _lack_of_fit,
         poor_approximation,
+        rough_curve,
         _rows_dropped,
     )
     with np.errstate(all="ignore"):

@@ -43,7 +43,7 @@ class FlatPriorRV(RandomVariable):  # type: ignore[misc]
         scalars = all(isinstance(each, TensorVariable) and not each.ndim for each in given)
         if (
             rng is None
-            or not rv_size_is_none(size)
+            or not (size is None or size is NoneConst)
             or not scalars
             or pytensor.config.floatX != "float64"
         ):

@@ -252,6 +252,82 @@ TUNED = {
     ),
 }
 
+# These were written once the tuning was over.
+UNTUNED = {
+    "pseudo-Voigt": (
+        "c + a * (h / (1 + ((x - m) / w)^2) + (1 - h) * exp(-0.6931 * ((x - m) / w)^2))",
+        lambda d: (
+            d.x(120),
+            {"c": d.base(), "a": d.size(), "h": d.u(0.2, 0.8), "m": d.place()}
+            | {"w": d.width(0.03, 0.1)},
+        ),
+    ),
+    "Gumbel peak": (
+        "c + a * exp(1 - (x - m) / w - exp(-(x - m) / w))",
+        lambda d: (
+            d.x(60),
+            {"c": d.base(), "a": d.size(), "m": d.place(0.25, 0.6), "w": d.width(0.03, 0.1)},
+        ),
+    ),
+    "driven resonance": (
+        "F / sqrt((w^2 - x^2)^2 + (g * x)^2)",
+        lambda d: (
+            d.t(120),
+            {"F": d.size() * d.span**2, "w": d.width(0.3, 0.7), "g": d.width(0.03, 0.15)},
+        ),
+    ),
+    "wave packet": (
+        "a * exp(-((x - m) / s)^2) * cos(w * x + p)",
+        lambda d: (
+            d.t(250),
+            {"a": d.size(), "m": d.width(0.35, 0.65), "s": d.width(0.12, 0.25)}
+            | {"w": d.frequency(6, 20), "p": d.phase()},
+        ),
+    ),
+    "Richards": (
+        "a / (1 + exp(-k * (x - m)))^v",
+        lambda d: (
+            d.x(60),
+            {"a": d.size(), "k": d.u(10, 25) / d.span, "m": d.place(0.35, 0.6)}
+            | {"v": d.between(0.4, 2.5)},
+        ),
+    ),
+    "edge on a slope": (
+        "c + b * x + a * erf((x - m) / w)",
+        lambda d: (
+            d.x(60),
+            {"c": d.base(), "b": d.signed() / d.span, "a": d.signed(), "m": d.place(0.3, 0.7)}
+            | {"w": d.width(0.03, 0.1)},
+        ),
+    ),
+    "hyperbolic decline": (
+        "q / (1 + b * k * x)^(1 / b)",
+        lambda d: (d.t(60), {"q": d.size(), "b": d.u(0.4, 1.2), "k": d.u(4, 15) / d.span}),
+    ),
+    "two binding sites": (
+        "a * x / (K + x) + b * x / (L + x)",
+        lambda d: (
+            np.repeat(d.span * np.geomspace(1e-5, 1, 16), 3),
+            {"a": d.size(), "K": d.width(1e-4, 5e-4), "b": d.size(), "L": d.width(0.03, 0.1)},
+        ),
+    ),
+    "rise after a lag": (
+        "c + a * (1 - exp(-k * maximum(x - m, 0)))",
+        lambda d: (
+            d.x(60),
+            {"c": d.base(), "a": d.signed(), "k": d.u(5, 15) / d.span, "m": d.place(0.15, 0.45)},
+        ),
+    ),
+    "stick with two breaks": (
+        "a + b * x + c * maximum(x - m, 0) + e * maximum(x - n, 0)",
+        lambda d: (
+            d.x(60),
+            {"a": d.base(), "b": d.signed() / d.span, "c": 3 * d.signed() / d.span}
+            | {"m": d.place(0.2, 0.4), "e": 3 * d.signed() / d.span, "n": d.place(0.6, 0.8)},
+        ),
+    ),
+}
+
 
 def problem(kind, rng):
     """A table, with noise of 1% to 8% of the curve's range, and the true parameters."""

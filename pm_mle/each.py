@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from html import escape
 from typing import Any
@@ -13,7 +13,7 @@ import pandas as pd
 import pymc as pm
 
 from pm_mle.core.arrays import Array
-from pm_mle.core.errors import ArgumentError, DataError, Error, checked_seed, listing
+from pm_mle.core.errors import ArgumentError, DataError, Error, checked_seed, listing, suggestion
 from pm_mle.core.executors import require_executor, run_tasks
 from pm_mle.core.findings import NO_OPTIMUM, Finding, Kind, warn
 from pm_mle.core.text import printable, untypeset
@@ -82,6 +82,9 @@ def fit_each(
     >>> fit_each(mle.gaussian("y ~ x", rows), by="g").params["x"].round(2).tolist()
     [2.1, 1.1]
     """
+    known = [option.name for option in fields(Request)]
+    for name in options.keys() - known:
+        raise ArgumentError(f"fit_each has no argument {name!r}. {suggestion(name, known)}")
     request, model = Request(**options), current_model(model).root
     require_executor(executor)
     if data is None:
@@ -148,7 +151,7 @@ class _Study:
                     f"{argument} must have a value for each of the {len(table):,} rows."
                 )
             columns.setdefault(name, values)
-            request = replace(request, **{argument: name})
+            request = Request(**vars(request) | {argument: name})
         whole = Table(columns)
         whole.index = table.index
         try:
@@ -157,7 +160,7 @@ class _Study:
                 model, whole, **arguments, weighting=request.weighting
             )
         except DataError:
-            problem = template = None
+            return cls(model, groups, request, columns, None, None)
         return cls(model, groups, request, columns, problem, template)
 
     @cached_property
@@ -249,7 +252,10 @@ class Fits(Mapping[Hashable, Fit]):
     _made: dict[int, Fit] = field(default_factory=dict)
 
     def __getitem__(self, level: Hashable) -> Fit:
-        place = self._places[level]
+        if (place := self._places.get(level)) is None:
+            raise KeyError(
+                f"{level!r} is not one of the levels, {listing([*self._places], _SHOWN)}."
+            )
         if isinstance(found := self._others.get(place) or self._made.get(place), Finding):
             raise KeyError(f"{level!r} could not be fitted: {found.message}")
         if found is None:

@@ -99,7 +99,9 @@ class Batched:
         if not is_batchable(function):
             return None
         whole = _Differentiator(program, program.varying)
-        found = cls(function, program.constants, frozenset(), np.prod(function.shapes[0]), whole)
+        found = cls(
+            function, program.constants, frozenset(), int(np.prod(function.shapes[0])), whole
+        )
         if rows is None:
             return found
         axes = row_axes(function)

@@ -112,7 +112,7 @@ def apply_many(step: Step, operands: list[Any], batched: list[bool], count: int)
         return np.where(holds, wide[0].T, -np.inf).T
     if isinstance(op, AdvancedSubtensor) and batched == [True, True] and operands[0].ndim == 2:
         # Each point looks up its own values, for rows of its own.
-        return np.take_along_axis(*operands, axis=1)
+        return np.take_along_axis(operands[0], operands[1], axis=1)
     copied = linear_inputs(step.node) if only_copies(op) else 0
     if copied and not any(batched[copied:]):
         flat = np.hstack([each.reshape(count, -1) for each in wide[:copied]])

@@ -35,7 +35,10 @@ class Squares(Family):
 
     @property
     def constants(self) -> Array | float:
-        return LOG_ROOT_2PI - (0.0 if self.precision is None else 0.5 * np.log(self.precision))
+        precision = self.precision
+        return (
+            LOG_ROOT_2PI if precision is None else np.asarray(LOG_ROOT_2PI - np.log(precision) / 2)
+        )
 
     @cached_property
     def rounding(self) -> float:

@@ -1,6 +1,6 @@
 """Divides the rows of a table by their labels."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -86,13 +86,12 @@ def _by_code(codes: Array, count: int) -> tuple[Array, Array]:
 
 
 def _labels(table: Table, by: By) -> dict[str | None, pd.Series]:
-    names = [by] if isinstance(by, str) else by
-    listed = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
-    if listed and isinstance(names, Iterable):
+    given = [by] if isinstance(by, str) else by if isinstance(by, list | tuple) else []
+    if len(names := [name for name in given if isinstance(name, str)]) == len(given) > 0:
         unknown = [name for name in names if name not in table.names]
-        if not unknown and len(names):
+        if not unknown:
             return {name: pd.Series(table.labels(name)) for name in names}
-        if unknown and (isinstance(by, str) or len(names) != len(table)):
+        if isinstance(by, str) or len(names) != len(table):
             hint = suggestion(unknown[0], table.names)
             raise DataError(f"by names {unknown[0]!r}, which is not a column of the data. {hint}")
     if np.ndim(by) != 1 or len(labels := pd.Series(by)) != len(table):

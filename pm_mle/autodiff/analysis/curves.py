@@ -209,7 +209,7 @@ class Anatomy:
     @cached_property
     def roles(self) -> dict[int, Role | None]:
         """Each θ's role, in the order of drawing."""
-        return {k: use and use.role for own, use in self.uses.items() for k in sorted(own)}
+        return {k: use.role if use else None for own, use in self.uses.items() for k in sorted(own)}
 
     @cached_property
     def like_terms(self) -> list[tuple[list[int], list[int]]]:

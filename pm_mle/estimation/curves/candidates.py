@@ -42,7 +42,7 @@ class Candidates:
             values = np.where(self._chance(0.4 * (other in self._drawn)), related, values)
         self._drawn |= own
         if np.isfinite(upper - lower):
-            spare = rng.uniform(lower, upper, self._count)
+            spare: Array = rng.uniform(lower, upper, self._count)
             values = np.where(self._chance(0.3), spare, values)
         else:
             spare = self._anywhere(first)

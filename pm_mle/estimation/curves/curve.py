@@ -136,6 +136,8 @@ class Curve:
     @property
     def is_searchable(self) -> bool:
         """Whether its parameters have roles, and many candidates can be tried at once."""
+        if self.function.has_black_box:
+            return False
         return (
             self.whole is not None and self.anatomy.is_plain and len(self.function.shapes[0]) == 1
         )
@@ -207,10 +209,10 @@ def _working(
 ) -> tuple[Function, Array, Array | None] | None:
     """The function of f, the values that it should be near, and their weights."""
     if (squares := observations.squares) is not None:
-        family, weights = squares.family, squares.weights
-        sizes = family.sizes if family.sizes is not None and family.sizes.strides[0] else None
+        normal, weights = squares.family, squares.weights
+        sizes = normal.sizes if normal.sizes is not None and normal.sizes.strides[0] else None
         weights = sizes if weights is None else weights if sizes is None else sizes * weights
-        return observations.functions[0], family.response, weights
+        return observations.functions[0], normal.response, weights
     if (family := observations.family) is None:
         # A distribution with no family of its own most often has the response's location first.
         assert observations.regression is not None

@@ -34,7 +34,7 @@ class Minima(NamedTuple):
 
 def explore(curve: Curve, seeds: Array, rng: np.random.Generator) -> Minima:
     """Search each data set. ``seeds`` has some points for each, which take part from the first."""
-    curve, seed = curve.shortened(_MAX_ROWS), rng.integers(2**63)
+    curve, seed = curve.shortened(_MAX_ROWS), int(rng.integers(2**63))
     size = max(_MAX_CELLS // (_MAX_CANDIDATES * curve.length), 1)
     parts = [
         _explore(curve.select(slice(first, first + size)), seeds[first : first + size], seed)

@@ -32,7 +32,7 @@ def likely_cycles(
     found = found * rng.choice([1, 1 / 2, 1 / 3], count, p=[0.8, 0.15, 0.05])
     found += rng.normal(0, 0.1, count)
     anywhere = 0.1 * (10 * highest) ** rng.random(count)
-    return np.minimum(np.abs(np.where(rng.random(count) < 0.3, anywhere, found)), highest)
+    return np.asarray(np.abs(np.where(rng.random(count) < 0.3, anywhere, found)).clip(max=highest))
 
 
 def _detrended(places: Array, curve: Curve) -> Array:

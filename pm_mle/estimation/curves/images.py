@@ -59,7 +59,7 @@ def _distances(curve: Curve, points: Array, phases: Array) -> Array:
     squares = np.where(phases, np.arcsinh(points - start) ** 2 / 4, squares)
     flipped = ((points < 0) != (start < 0)) & ~phases
     total = (squares + _OTHER_SIGN * flipped)[..., curve.linear | curve.nonlinear].sum(axis=-1)
-    return np.nan_to_num(total, nan=np.inf)
+    return np.where(np.isnan(total), np.inf, total)
 
 
 def _moves(curve: Curve, points: Array) -> Iterator[Array]:

@@ -28,7 +28,7 @@ def beyond(curve: Curve, point: Array, known: Box, highest: float) -> Array:
     outside = ~known.inside(drawn) & curve.nonlinear
     drawn, outside = drawn[outside.any(axis=1)], outside[outside.any(axis=1)]
     if not len(drawn):
-        return drawn
+        return np.asarray(drawn)
     screened = curve.projected(np.zeros(len(drawn), dtype=int)).solved(drawn)
     best = np.argsort(screened.values, kind="stable")[:_POLISHED]
     held = (
@@ -47,7 +47,7 @@ def beyond(curve: Curve, point: Array, known: Box, highest: float) -> Array:
     inside = values < highest - 1e-3 * (highest - np.vecdot(residuals, residuals)[0] / 2)
     points = points[inside & ~(known.inside(points) | ~curve.box.movable).all(axis=1)]
     if not len(points):
-        return points
+        return np.asarray(points)
     # A mirror image, such as a width's negative, is the same curve and no other value.
     copies = replace(curve, start=point).repeated(len(points))
     points = nearest_images(copies, points[:, None])

@@ -23,7 +23,7 @@ def _p_values[T: (float, Array)](statistic: T, mean: T, variance: T, unfitted: T
     """
     with np.errstate(all="ignore"):
         shape, rate = np.divide(unfitted * mean**2, variance), np.divide(mean, variance)
-    return np.asarray(special.gammaincc(shape, statistic * rate)) + (shape <= 0)
+    return np.asarray(special.gammaincc(shape, statistic * rate) + (shape <= 0))
 
 
 def overdispersed(batch: Regressions, points: Array, values: Array, rank: int) -> Array:

@@ -116,7 +116,7 @@ class _Together:
         if basis is not None:
             regression = regression.along(fitted.point, basis)
         batch = Regressions.of(regression, 1)
-        return batch and cls(resampler, batch, basis)
+        return None if batch is None else cls(resampler, batch, basis)
 
     def fit(self, replicates: Array) -> tuple[Array, Array]:
         """The natural values, and which replicates they hold for."""

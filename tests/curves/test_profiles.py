@@ -1,0 +1,73 @@
+"""Profile intervals of awkward curves, against dense grids of NumPy's and SciPy's least squares."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, stats
+
+import pm_mle as mle
+
+ENDS = ["conf_low", "conf_high"]
+
+
+def cut_off(least, df):
+    return least * (1 + stats.f.ppf(0.95, 1, df) / df)
+
+
+@pytest.mark.filterwarnings("ignore::pm_mle.FitWarning")
+def test_a_knot_holds_every_value_inside_the_cut_off():
+    x = np.arange(30.0)
+    y = 1 + 0.5 * x + 0.5 * np.maximum(x - 15, 0) + np.random.default_rng(3).normal(0, 1.5, 30)
+    params = {"a": 1, "b": 0.5, "c": 0.5, "m": 14.5}
+    model = mle.gaussian("y ~ a + b * x + c * maximum(x - m, 0)", {"x": x, "y": y}, params=params)
+    fit, knots = mle.fit(model), np.linspace(1, 28, 1351)
+    squares = np.array(
+        [np.linalg.lstsq(np.c_[x**0, x, np.maximum(x - m, 0)], y)[1][0] for m in knots]
+    )
+    inside = knots[squares < cut_off(squares.min(), 26)]
+    for table in (fit.confint("m"), fit.derived("m")):
+        low, high = table[ENDS].iloc[0]
+        assert low <= inside[0]
+        assert_allclose(high, inside[-1], atol=0.03)
+
+
+@pytest.mark.filterwarnings("ignore::pm_mle.FitWarning")
+def test_an_interval_beside_a_runaway():
+    """The second curve is flat, so its centre runs away. The first has parameters of its own."""
+    x, rng = np.linspace(-9, -4.5, 10), np.random.default_rng(2)
+    active, flat = 100 / (1 + 10 ** (-7 - x)) + rng.normal(0, 6, 10), rng.normal(0, 6, 10)
+    flat[-1] += 15
+    data = {"x": np.tile(x, 2), "g": np.arange(20) // 10, "y": np.r_[active, flat]}
+    params = {"t": np.full(2, 100.0), "e": np.full(2, -7.0)}
+    model = mle.gaussian(
+        lambda x, g, t, e: t[g] / (1 + 10 ** (e[g] - x)), data, response="y", params=params
+    )
+    fit = mle.fit(model)
+    assert not fit.converged
+
+    def squares(y, centre):
+        return np.linalg.lstsq(1 / (1 + 10 ** (centre - x[:, None])), y)[1][0]
+
+    best = optimize.minimize_scalar(lambda e: squares(active, e), (-8, -7, -6))
+    rest = squares(flat, 8.0)
+    wanted = cut_off(best.fun + rest, 16) - rest
+    ends = [optimize.brentq(lambda e: squares(active, e) - wanted, best.x, far) for far in (-9, -5)]
+    for table in (fit.confint("e[0]"), fit.derived("e[0]")):
+        assert_allclose(table[ENDS].iloc[0], ends, atol=1e-4)
+
+
+def test_two_exponentials():
+    x = np.linspace(0, 10, 60)
+    y = 3 * np.exp(-x / 0.8) + 2 * np.exp(-x / 4) + np.random.default_rng(0).normal(0, 0.05, 60)
+    params = {"a": 3, "s": 0.8, "b": 2, "t": 4}
+    model = mle.gaussian("y ~ a * exp(-x / s) + b * exp(-x / t)", {"x": x, "y": y}, params=params)
+    fit = mle.fit(model)
+
+    def profile(t):
+        def squares(s):
+            return np.linalg.lstsq(np.exp(-x[:, None] / [s, t]), y)[1][0]
+
+        return optimize.minimize_scalar(squares, bounds=(0.2, 2), options={"xatol": 1e-9}).fun
+
+    wanted = cut_off(profile(fit.params["t"]), 56)
+    assert_allclose([*map(profile, fit.confint("t")[ENDS].iloc[0])], wanted, rtol=1e-6)

@@ -1,0 +1,169 @@
+"""Curves with no starts, or poor ones. The reference is SciPy's search from the true values."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import optimize, special, stats
+
+import pm_mle as mle
+
+X = np.linspace(0, 100, 200)
+NOISE = np.random.default_rng(0).normal(size=len(X))
+PEAK = "c + b * x + a * exp(-(x - m)^2 / (2 * w^2))"
+PEAK_TRUTH = {"c": 2, "b": 0.5, "a": 15, "m": 40, "w": 3}
+
+
+def curve(formula, x, values):
+    return eval(formula.replace("^", "**"), vars(np), {"x": x, **values})
+
+
+def by_scipy(formula, x, y, truth):
+    def residuals(point):
+        return curve(formula, x, dict(zip(truth, point, strict=True))) - y
+
+    found = optimize.least_squares(residuals, list(truth.values()), x_scale="jac", ftol=1e-14)
+    return found.x, -len(y) / 2 * (np.log(4 * np.pi * found.cost / len(y)) + 1)
+
+
+def kinds(fit):
+    return [finding.kind for finding in fit.findings]
+
+
+@pytest.mark.parametrize(
+    ("formula", "truth"),
+    [
+        (PEAK, PEAK_TRUTH),
+        ("c + b * x + a * sin(w * x + p)", {"c": 3, "b": 0.1, "a": 4, "w": 2.3, "p": 1}),
+        ("5 * sin(w * x)", {"w": 1.759}),
+        ("a * exp(-x / s) + b * exp(-x / t)", {"a": 60, "s": 4, "b": 40, "t": 50}),
+        ("a + b * x + c * maximum(x - m, 0)", {"a": 1, "b": 0.2, "c": -0.7, "m": 63}),
+        ("b + a / (1 + exp((m - x) / k))", {"b": 500, "a": -30, "m": 70, "k": 3}),
+    ],
+)
+def test_names_alone_reach_the_global_maximum(formula, truth):
+    y = curve(formula, X, truth) + NOISE
+    fit = mle.fit(mle.gaussian(f"y ~ {formula}", {"x": X, "y": y}, params=list(truth)))
+    assert fit.loglik > by_scipy(formula, X, y, truth)[1] - 1e-6
+
+
+@settings(max_examples=12)
+@given(st.integers(-6, 6), st.integers(-6, 6), st.sampled_from([0, -70, 3000]))
+def test_units_and_offsets_change_nothing(x_power, y_power, offset):
+    y = curve(PEAK, X, PEAK_TRUTH) + NOISE
+    data = {"x": (X + offset) * 10.0**x_power, "y": y * 10.0**y_power}
+    fit = mle.fit(mle.gaussian(f"y ~ {PEAK}", data, params=list(PEAK_TRUTH)))
+    best, _ = by_scipy(PEAK, X, y, PEAK_TRUTH)
+    assert_allclose(fit.params[["m", "w"]] / 10.0**x_power - [offset, 0], best[3:], rtol=1e-5)
+
+
+def test_a_start_beside_a_false_peak_is_left():
+    y = curve(PEAK, X, PEAK_TRUTH) + NOISE
+    start = PEAK_TRUTH | {"m": 85, "a": 2}
+    fit = mle.fit(mle.gaussian(f"y ~ {PEAK}", {"x": X, "y": y}, params=start))
+    assert_allclose(fit.params[:5], by_scipy(PEAK, X, y, PEAK_TRUTH)[0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("start", [{"a": -3, "w": 0.52, "p": 4}, {"a": 3, "w": 0.52, "p": 7}])
+def test_of_equal_maxima_the_nearest_to_the_start_is_kept(start):
+    y = 4 * np.sin(0.5 * X + 1) + NOISE
+    fit = mle.fit(mle.gaussian("y ~ a * sin(w * x + p)", {"x": X, "y": y}, params=start))
+    assert_allclose(fit.params[:3], by_scipy("a * sin(w * x + p)", X, y, start)[0], rtol=1e-5)
+
+
+def test_a_wave_is_not_traded_for_its_alias():
+    y = 4 * np.sin(0.3 * X) + NOISE
+    fit = mle.fit(mle.gaussian("y ~ a * sin(w * x)", {"x": X, "y": y}, params=["a", "w"]))
+    assert_allclose(fit.params["w"], 0.3, atol=0.002)
+
+
+def test_a_pattern_that_no_maximum_removes_is_a_lack_of_fit():
+    y = 50 * np.exp(-X / 30) + 6 * np.sin(X / 5) + NOISE
+    with pytest.warns(mle.FitWarning):
+        fit = mle.fit(mle.gaussian("y ~ a * exp(-k * x)", {"x": X, "y": y}, params=["a", "k"]))
+    assert kinds(fit) == ["lack_of_fit"]
+
+
+def best_of(loss, truth):
+    found = optimize.minimize(loss, truth, method="Nelder-Mead", options={"maxiter": 5000})
+    return -found.fun
+
+
+def test_a_peak_of_counts():
+    def mean(c, a, m, w):
+        return c + a * np.exp(-((X - m) ** 2) / (2 * w**2))
+
+    y = np.random.default_rng(1).poisson(mean(5, 30, 71, 2))
+    formula = "y ~ c + a * exp(-(x - m)^2 / (2 * w^2))"
+    options = {"family": "poisson", "link": "identity", "params": list("camw")}
+    fit = mle.fit(mle.regression(formula, {"x": X, "y": y}, **options))
+    best = best_of(lambda p: -stats.poisson.logpmf(y, mean(*p)).sum(), [5, 30, 71, 2])
+    assert fit.loglik > best - 1e-6
+
+
+def test_a_wave_of_probabilities():
+    y = np.random.default_rng(1).binomial(1, special.expit(3 * np.sin(0.4 * X + 2)))
+    fit = mle.fit(
+        mle.bernoulli("y ~ a * sin(w * x + p)", {"x": X, "y": y}, params=list("awp"), link="logit")
+    )
+
+    def loss(p):
+        return -stats.bernoulli.logpmf(y, special.expit(p[0] * np.sin(p[1] * X + p[2]))).sum()
+
+    assert fit.loglik > best_of(loss, [3, 0.4, 2]) - 1e-6
+
+
+def test_a_peak_whose_noise_grows_with_it():
+    mean = curve(PEAK, X, PEAK_TRUTH)
+    y = mean * (1 + 0.04 * NOISE)
+    params = [*PEAK_TRUTH, "s", "p"]
+    fit = mle.fit(mle.gaussian(f"y ~ {PEAK}", {"x": X, "y": y}, params=params, sigma="s * mu^p"))
+
+    def loss(point):
+        mu = curve(PEAK, X, dict(zip(params, point, strict=True)))
+        return -stats.norm.logpdf(y, mu, point[5] * mu ** point[6]).sum()
+
+    assert fit.loglik > best_of(loss, [*PEAK_TRUTH.values(), 0.04, 1]) - 1e-6
+
+
+def test_a_hand_written_model_with_a_vector_of_peaks():
+    formula = "a * exp(-((x - m) / w)^2) + b * exp(-((x - n) / v)^2)"
+    truth = {"a": 20, "m": 25, "w": 4, "b": 12, "n": 70, "v": 6}
+    y = curve(formula, X, truth) + NOISE
+    with pm.Model() as model:
+        a, m, w = pm.Flat("a", shape=2), pm.Flat("m", shape=2), pm.HalfFlat("w", shape=2)
+        mu = (a * pm.math.exp(-(((X[:, None] - m) / w) ** 2))).sum(axis=1)
+        pm.Normal("y", mu, pm.HalfFlat("sigma"), observed=y)
+    assert_allclose(mle.fit(model).loglik, by_scipy(formula, X, y, truth)[1], atol=1e-6)
+
+
+def test_peaks_that_vary_by_group():
+    formula, centres = "a * exp(-((x - m) / w)^2)", [20, 55, 80]
+    g, x = np.repeat([0, 1, 2], len(X)), np.tile(X, 3)
+    y = 20 * np.exp(-(((x - np.take(centres, g)) / 3) ** 2))
+    y += np.random.default_rng(2).normal(size=len(x))
+    data = {"x": x, "y": y, "g": np.take(list("abc"), g)}
+    fit = mle.fit(mle.gaussian(f"y ~ {formula}", data, params=list("amw"), vary={"m": "g"}))
+    found = optimize.least_squares(
+        lambda p: curve(formula, x, {"a": p[0], "w": p[1], "m": p[2:][g]}) - y, [20, 3, *centres]
+    )
+    assert_allclose(fit.params.filter(like="m["), found.x[2:], rtol=1e-6)
+
+
+def test_a_mixed_model_needs_no_starts():
+    rng, x, g = np.random.default_rng(3), np.tile(np.linspace(100, 1600, 8), 6), np.arange(48) // 8
+    y = rng.normal(190, 30, 6)[g] * special.expit((x - 720) / 350) + rng.normal(0, 7, 48)
+    fits = [
+        mle.fit(
+            mle.gaussian(
+                "y ~ a / (1 + exp((m - x) / s))",
+                {"x": x, "y": y, "g": g},
+                params=params,
+                vary={"a": "~ 1 + (1 | g)"},
+            )
+        )
+        for params in ({"a": 190, "m": 720, "s": 350}, list("ams"))
+    ]
+    assert_allclose(fits[1].params, fits[0].params, rtol=1e-4)

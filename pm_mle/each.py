@@ -14,7 +14,7 @@ import pymc as pm
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, DataError, Error, checked_seed, listing, suggestion
-from pm_mle.core.executors import require_executor, run_tasks
+from pm_mle.core.executors import pickled_fields, require_executor, run_tasks
 from pm_mle.core.findings import NO_OPTIMUM, Finding, Kind, warn
 from pm_mle.core.text import printable, untypeset
 from pm_mle.estimation.curves.curve import Curve
@@ -250,6 +250,9 @@ class Fits(Mapping[Hashable, Fit]):
     # By place, the groups that were fitted alone; and those of the others that were asked for.
     _others: dict[int, Fit | Finding]
     _made: dict[int, Fit] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return pickled_fields(self)
 
     def __getitem__(self, level: Hashable) -> Fit:
         if (place := self._places.get(level)) is None:

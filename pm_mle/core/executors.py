@@ -4,6 +4,8 @@ import pickle
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
+from dataclasses import fields
+from typing import Any
 
 import cloudpickle
 
@@ -48,3 +50,16 @@ def _run_packed[S, T, R](work: Callable[[S, T], R], packed: bytes, task: T) -> R
     if getattr(_unpacked, "source", None) != packed:
         _unpacked.shared, _unpacked.source = pickle.loads(packed), packed
     return work(_unpacked.shared, task)
+
+
+def pickled_fields(instance: Any) -> tuple[object, ...]:
+    """``__reduce__`` for a dataclass that holds a PyMC model. What it has cached is left behind.
+
+    A model holds local functions, which only cloudpickle can write.
+    """
+    state = {field.name: getattr(instance, field.name) for field in fields(instance)}
+    return _unpickled, (type(instance), cloudpickle.dumps(state))
+
+
+def _unpickled(kind: Callable[..., object], state: bytes) -> object:
+    return kind(**cloudpickle.loads(state))

@@ -1,14 +1,13 @@
 """The estimate of a problem: values on the natural scale, their spread, and what was found."""
 
-import pickle
 from concurrent.futures import Executor
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-import cloudpickle
 import numpy as np
 
 from pm_mle.core.arrays import Array
+from pm_mle.core.executors import pickled_fields
 from pm_mle.core.findings import Kind
 from pm_mle.estimation.diagnosis.unusable import refuse_edge_values, unusable_start
 from pm_mle.estimation.information import Information
@@ -67,10 +66,7 @@ class Estimate:
     covariance: Covariance | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
-        # A PyMC model holds local functions, which only cloudpickle can write. What is cached is
-        # left behind.
-        state = {field.name: getattr(self, field.name) for field in fields(self)}
-        return _unpickled, (cloudpickle.dumps(state),)
+        return pickled_fields(self)
 
     @property
     def problem(self) -> Problem:
@@ -204,10 +200,6 @@ class Estimate:
     def rank(self) -> int:
         """The number of parameters that the data determine, those on a bound included."""
         return _rank(self.target, self.optimum) + (self.target.one_scale is not None)
-
-
-def _unpickled(state: bytes) -> Estimate:
-    return Estimate(**pickle.loads(state))
 
 
 def _rank(target: Target, optimum: Optimum) -> int:

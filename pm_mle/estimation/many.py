@@ -110,7 +110,7 @@ class Sets:
         curve, family = self.curve, self.target.problem.observations.family
         if curve.is_objective:
             residuals = weighted_residuals(curve, found.points)
-        elif family is None or family.is_censored:
+        elif family is None or family.is_censored or family.has_levels:
             return found
         else:
             curve, residuals = pearson_curve(curve, self.target.problem.observations, found.points)

@@ -23,7 +23,7 @@ from pm_mle.estimation.curves.proposals import proposed_optima
 from pm_mle.estimation.diagnosis.irregular import diagnose
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.separation.directions import find_separation
-from pm_mle.estimation.starts.points import Restarts, first_start
+from pm_mle.estimation.starts.points import Restarts, first_start, from_pooled, without_groups
 from pm_mle.estimation.target import WIDE, Target
 from pm_mle.likelihoods.penalties import Penalised
 from pm_mle.likelihoods.protocol import Likelihood
@@ -152,6 +152,11 @@ def _first(target: Target, rng: np.random.Generator) -> Array:
     if target.warm is not None:
         return target.start
     if target.problem.partitioning is None:
+        plain = without_groups(target)
+        if plain and (curve := Curve.of(plain)) and curve.is_searchable:
+            pooled = search(plain, None, rng, progressbar=False)
+            if pooled.regular:
+                return from_pooled(target, plain, pooled.solution)
         return target.start if target.is_wide else first_start(target)
     few = (
         target.on_subsample

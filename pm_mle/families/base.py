@@ -390,6 +390,10 @@ class Family:
         """Finite values near `saturated_predictor`, to which least squares fits a start."""
         return self.saturated_predictor()
 
+    def working_response(self) -> Array | None:
+        """Each row's response on the scale of f, in which a curve's features are looked for."""
+        return self.starting_predictor()
+
     def starting_auxiliary(self, eta: Array) -> list[float]:
         """Rough values of the auxiliary parameters, from the scatter about f."""
         return []

@@ -137,6 +137,9 @@ class Binomial(Family):
         share = (self.response.sum() + 0.5) / (self.counts.sum() + 1)
         return self.link.inverse(np.full(len(self.response), share)) if self.link.has_edge else None
 
+    def working_response(self) -> Array:
+        return self.link.inverse((self.response + 0.5) / (self.counts + 1))
+
     def deviance_signs(self, predictors: Predictors) -> Array:
         return np.asarray(np.sign(self.excess(predictors)[0]))
 

@@ -116,6 +116,12 @@ class Cumulative(Levelled):
     def distribution(cls, eta: TensorVariable, link: str, **auxiliary: Any) -> Written:
         return pm.Categorical, {"p": _LATENT[link].graph(eta, auxiliary["threshold"])}
 
+    def working_response(self) -> Array:
+        # The log odds of each row's rank, less those of the most common level, where f is level.
+        counts = np.bincount(codes := self.response.astype(np.intp))
+        odds = special.logit((counts.cumsum() - counts / 2 + 0.5) / (counts.sum() + 1))
+        return np.asarray(odds[codes] - odds[counts.argmax()])
+
     def _log_between(self, lower: Array, upper: Array) -> Array:
         """log(F(u) - F(l)), from the nearer tail, where the two keep their digits."""
         latent, high = _LATENT[self.latent], lower > 0

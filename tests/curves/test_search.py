@@ -115,6 +115,33 @@ def test_a_wave_of_probabilities():
     assert fit.loglik > best_of(loss, [3, 0.4, 2]) - 1e-6
 
 
+@pytest.mark.parametrize("link", ["identity", "logit"])
+def test_a_peak_of_probabilities(link):
+    def chances(c, a, m, w):
+        f = c + a * np.exp(-(((X - m) / w) ** 2))
+        return f if link == "identity" else special.expit(f)
+
+    truth = [0.1, 0.7, 77, 5] if link == "identity" else [-2, 4, 77, 5]
+    y = np.random.default_rng(1).binomial(1, chances(*truth))
+    formula = "y ~ c + a * exp(-((x - m) / w)^2)"
+    fit = mle.fit(mle.bernoulli(formula, {"x": X, "y": y}, params=list("camw"), link=link))
+    assert (
+        fit.loglik > best_of(lambda p: -stats.bernoulli.logpmf(y, chances(*p)).sum(), truth) - 1e-6
+    )
+
+
+def test_a_wave_of_ordered_levels():
+    y = np.digitize(3 * np.sin(0.4 * X + 2) + np.random.default_rng(1).logistic(size=200), [-1, 1])
+    options = {"family": "cumulative", "link": "logit", "params": list("awp")}
+    fit = mle.fit(mle.regression("y ~ a * sin(w * x + p)", {"x": X, "y": y}, **options))
+
+    def loss(p):
+        eta, cuts = p[0] * np.sin(p[1] * X + p[2]), np.r_[-np.inf, p[3:], np.inf]
+        return -np.log(special.expit(cuts[y + 1] - eta) - special.expit(cuts[y] - eta)).sum()
+
+    assert fit.loglik > best_of(loss, [3, 0.4, 2, -1, 1]) - 1e-6
+
+
 def test_a_peak_whose_noise_grows_with_it():
     mean = curve(PEAK, X, PEAK_TRUTH)
     y = mean * (1 + 0.04 * NOISE)

@@ -74,6 +74,7 @@ class Anatomy:
     def __init__(self, function: Function, movable: Array) -> None:
         self.program = program = function.program
         inputs, rows = function.inputs, int(np.prod(function.shapes[0]))
+        self.rows = rows
         # For each slot that only copies coordinates, which one each of its elements is.
         self.copies = {
             slot: np.arange(span.start, span.stop).reshape(shape)
@@ -133,6 +134,21 @@ class Anatomy:
         return degrees.get(self.program.outputs[0], 0) < 2
 
     @cached_property
+    def _components(self) -> dict[int, int]:
+        """The place of each coordinate in a vector that every row reads whole, as one of peaks."""
+        vectors = (self.copies[slot] for slot in self.leaves)
+        return {
+            int(k): place
+            for vector in vectors
+            if vector.size > 1 and self.rows not in vector.shape
+            for place, k in enumerate(vector.ravel())
+        }
+
+    def _apart(self, own: Coordinates) -> list[Coordinates]:
+        """A vector's coordinates one by one. Those that are looked up by row stay together."""
+        return [frozenset([k]) for k in sorted(own)] if min(own) in self._components else [own]
+
+    @cached_property
     def bases(self) -> dict[Coordinates, Coordinates]:
         """For the linear coordinates of each slot, the θ that their φ depends on."""
         found = {}
@@ -145,7 +161,11 @@ class Anatomy:
                     for s in step.inputs
                 )
                 carried.update(dict.fromkeys(step.outputs, frozenset[int]().union(*parts)))
-            found[own] = carried.get(self.program.outputs[0], frozenset()) & self.nonlinear
+            shaping = carried.get(self.program.outputs[0], frozenset()) & self.nonlinear
+            for part in self._apart(own):
+                place = self._components.get(min(part))
+                like = (k for k in shaping if self._components.get(k, place) == place)
+                found[part] = shaping if place is None else frozenset(like)
         return found
 
     @cached_property
@@ -170,7 +190,7 @@ class Anatomy:
         """The columns that are read together with some θ, and then the other columns."""
         slots = sorted(self.data, key=lambda slot: not self._beside_nonlinear(slot))
         columns = (self.program.constants[slot] for slot in slots)
-        return [c for c in columns if isinstance(c, np.ndarray) and c.ndim == 1]
+        return [c.ravel() for c in columns if isinstance(c, np.ndarray) and c.size == self.rows]
 
     def _beside_nonlinear(self, slot: int) -> bool:
         return any(
@@ -201,8 +221,9 @@ class Anatomy:
             if own <= self.nonlinear:
                 every.setdefault(own, []).extend(islice(self._walk(slot, (), None), _MAX_PATHS))
         best = {
-            own: min(uses, key=lambda use: (use.role.value, met(use)), default=None)
+            part: min(uses, key=lambda use: (use.role.value, met(use)), default=None)
             for own, uses in every.items()
+            for part in self._apart(own)
         }
         return dict(sorted(best.items(), key=lambda pair: met(pair[1])))
 

@@ -183,7 +183,7 @@ class _Run:
     def __init__(self, curve: Curve, points: Array, rows: Array | None) -> None:
         """``rows`` has some for each data set and candidate, as places in that data set."""
         assert curve.whole is not None
-        self._shape, self._rows = points.shape[:2], rows
+        self._curve, self._shape, self._rows = curve, points.shape[:2], rows
         self._length = curve.length if rows is None else rows.shape[2]
         function = (
             curve.batched(np.repeat(np.arange(curve.sets), points.shape[1]))
@@ -204,6 +204,11 @@ class _Run:
     def __getitem__(self, slot: int) -> Array:
         values = np.asarray(self._values[slot])
         values = np.abs(values) if np.iscomplexobj(values) else values.astype(float, copy=False)
+        if self._curve.anatomy.rows in (shape := self._curve.function.program.shapes[slot]):
+            # Of a matrix with a column for each term, the first stands for them all.
+            values = values[
+                ..., *(slice(None if n == self._curve.anatomy.rows else 1) for n in shape)
+            ]
         values = (
             values.reshape(*self._shape, -1) if slot in self._batched else values.reshape(1, 1, -1)
         )

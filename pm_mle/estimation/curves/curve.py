@@ -219,14 +219,14 @@ def _working(
         curved = (f for f in observations.functions if len(f.columns) and not f.is_affine)
         rows = observations.regression.family
         return next(((function, rows.response, rows.weights) for function in curved), None)
-    if family.has_levels or (wanted := family.starting_predictor()) is None:
+    if (wanted := family.working_response()) is None:
         return None
     function, *others = observations.predictors
     (output,), weights = function.outputs, family.weights
-    if not family.scoring and family.log_concave and not family.is_censored:
+    if not family.scoring and family.log_concave and not (family.is_censored or family.has_levels):
         # A count of 3 says less of its log than a count of 300 does.
         rest = [other(start) for other in others]
-        curvatures = np.abs(family.terms([wanted, *rest], Order.OBSERVED).curvature(0, 0))
+        curvatures = np.abs(family.terms([wanted, *rest], Order.EXPECTED).curvature(0, 0))
         weights = curvatures * np.ones(len(wanted)) if np.isfinite(curvatures).all() else weights
     if output.owner and isinstance(scalar_op(output.owner.op), ps.Log):
         # The model gives the mean itself, whose linear coordinates its log would hide.

@@ -18,7 +18,7 @@ def pattern(estimate: Estimate) -> Iterator[Finding]:
     """It stands beside a sandwich too, since that allows for scatter and not for a wrong f."""
     observations = estimate.problem.observations
     family = observations.family
-    if not estimate.optimum.regular or family is None or family.is_censored:
+    if not estimate.optimum.regular or family is None or family.is_censored or family.has_levels:
         return
     if estimate.information is None or estimate.information.bound.any():
         # The bound may be what keeps f from the data, and it has its own finding.

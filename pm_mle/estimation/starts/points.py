@@ -12,9 +12,8 @@ from pm_mle.estimation.starts.subsample import subsample_target
 from pm_mle.estimation.target import Target, make_target
 from pm_mle.likelihoods.predictors import Differentiable, Shared, is_affine
 from pm_mle.likelihoods.regression import Regression, matching
-from pm_mle.model.latent.marginal import Hierarchy
 from pm_mle.model.parameters.initial import prior_draw
-from pm_mle.solver import Box, is_far, minimize
+from pm_mle.solver import Box, Solution, is_far, minimize
 
 # Standard deviations of the log of the factor by which a starting value is moved, taken in turn.
 _SPREADS = (0.1, 0.4, 1.0, 2.5)
@@ -37,8 +36,10 @@ def from_least_squares(target: Target, regression: Regression) -> Array:
 
 def first_start(target: Target) -> Array:
     """The model's start; or, if it is better, one with f and then the rest fitted in turn."""
-    if (hierarchy := target.problem.hierarchy) is not None:
-        return _from_pooled(target, hierarchy)
+    if (plain := without_groups(target)) is not None:
+        limit = min(target.iterations, 30)
+        found = minimize(plain.objective, first_start(plain), plain.box, limit, tolerance=1e-2)
+        return from_pooled(target, plain, found)
     target = subsample_target(target) or target
     start, regression = target.start, target.regression or target.problem.observations.regression
     if regression is None or target.one_scale or not regression.family.locations:
@@ -85,13 +86,19 @@ def _with_value(predictor: Differentiable, value: float, point: Array, box: Box)
     return np.where(box.inside(moved), moved, point)
 
 
-def _from_pooled(target: Target, hierarchy: Hierarchy) -> Array:
+def without_groups(target: Target) -> Target | None:
+    """A hierarchy's target with all its rows pooled."""
+    if (hierarchy := target.problem.hierarchy) is None:
+        return None
+    plain = make_target(replace(target.problem, observations=hierarchy.pooled, hierarchy=None))
+    return replace(
+        plain, box=plain.box.pin(hierarchy.spreading | ~target.box.movable, target.start)
+    )
+
+
+def from_pooled(target: Target, plain: Target, found: Solution) -> Array:
     """The fit without groups, with their scales then set from what it leaves."""
     start = target.start
-    plain = make_target(replace(target.problem, observations=hierarchy.pooled, hierarchy=None))
-    plain = replace(plain, box=plain.box.pin(hierarchy.spreading | ~target.box.movable, start))
-    limit = min(target.iterations, 30)
-    found = minimize(plain.objective, first_start(plain), plain.box, limit, tolerance=1e-2)
     point = found.point
     if (scale := plain.one_scale) is not None:
         point = with_factor(scale, target.box, point, np.sqrt(scale.squares.unit(found.value)))

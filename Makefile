@@ -23,7 +23,7 @@ test: $(READY)
 
 # Rounding differs between processors, so the numerical tests run again without NumPy's optional
 # kernels and OpenBLAS's AVX-512 ones. A machine that already names its OpenBLAS kernel keeps it.
-NUMERICAL := $(addprefix tests/,bayes estimation hierarchies inference likelihoods reference solver)
+NUMERICAL := $(addprefix tests/,bayes curves estimation hierarchies inference likelihoods reference solver)
 OPTIONAL_KERNELS := import numpy; print(*numpy.show_config('dicts')['SIMD Extensions'].get('found', []))
 ifneq ($(shell grep -s -m 1 -o avx512f /proc/cpuinfo),)
 test-narrow: export OPENBLAS_CORETYPE ?= Haswell

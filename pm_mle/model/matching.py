@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 import pytensor
+import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pytensor.scalar.math import Sigmoid
 from pytensor.tensor import TensorVariable
 
 from pm_mle.autodiff.analysis.structure import is_scalar_multiple
@@ -20,7 +22,7 @@ from pm_mle.core.limits import MAX_LEVELS
 from pm_mle.core.memo import Memo
 from pm_mle.families.base import Family, Match
 from pm_mle.families.from_pymc import Derivation, Derived, derive
-from pm_mle.families.patterns import Context
+from pm_mle.families.patterns import Context, operands
 from pm_mle.families.registry import display_name, match
 from pm_mle.families.squares import Squares
 from pm_mle.likelihoods.general import General
@@ -190,7 +192,20 @@ class _Reader:
         predictors = as_predictors(functions, memo("of derived", Memo), first_by_row=False)
         if not _is_worthwhile(regression := Regression(derived, predictors, size)):
             return found
-        return replace(found, likelihood=regression, functions=functions)
+        location = None if found.family else self._location(rv, variable, values)
+        return replace(found, likelihood=regression, functions=functions, location=location)
+
+    def _location(
+        self, rv: TensorVariable, variable: TensorVariable, values: Array
+    ) -> Function | None:
+        node, context = variable.owner, context_of(self.coordinates, {})
+        for graph in node.op.dist_params(node) if hasattr(node.op, "dist_params") else ():
+            if context.varies(graph) and values.ndim == 1 and context.shape(graph) == values.shape:
+                # The inverse link of a linear formula is no curve.
+                (inner,) = operands(graph, ps.Exp) or operands(graph, Sigmoid) or [graph]
+                linear = self._function(rv, values, inner).is_affine
+                return None if linear else self._function(rv, values, graph)
+        return None
 
     def _weights(self, rv: TensorVariable, values: Array) -> Array | None:
         return None if self.weights is None else self.weights.by_element(rv.name, values.shape)

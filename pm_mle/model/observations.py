@@ -58,6 +58,8 @@ class Observations:
     family: Family | None = None
     predictors: list[Function] = field(default_factory=list)
     weights: Weights | None = None
+    # With no such family, the first of the distribution's parameters that is a nonlinear curve.
+    location: Function | None = None
 
     @property
     def regression(self) -> Regression | None:

@@ -32,7 +32,7 @@ def table(sizes=(12, 12, 9, 30), seed=0):
         "g": np.take(list("abcdef"), g),
         "x": x,
         "y": rng.normal(mean, 0.2),
-        "count": rng.poisson(3 * mean),
+        "count": rng.poisson(20 * mean),
         "w": rng.integers(1, 4, len(x)),
     }
     return pd.DataFrame(columns).sample(frac=1, random_state=0)
@@ -86,7 +86,7 @@ def test_each_is_the_single_fit(build, options):
 
 
 def test_logistic_regressions_equal_statsmodels_and_a_separated_one_says_so():
-    data = table((60, 60, 60)).assign(hit=lambda d: (d["count"] > 9) * 1)
+    data = table((60, 60, 60)).assign(hit=lambda d: (d["count"] > 62) * 1)
     data.loc[data.g == "b", "hit"] = (data.x < 3) * 1
     with pytest.warns(mle.FitWarning, match="separation.*1 of 3"):
         fits = mle.fit_each(mle.bernoulli("hit ~ x", data), by="g")

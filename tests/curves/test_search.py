@@ -91,16 +91,39 @@ def best_of(loss, truth):
     return -found.fun
 
 
-def test_a_peak_of_counts():
-    def mean(c, a, m, w):
-        return c + a * np.exp(-((X - m) ** 2) / (2 * w**2))
+def test_a_wave_of_counts():
+    def mean(c, a, w):
+        return c + a * np.sin(w * X)
 
-    y = np.random.default_rng(1).poisson(mean(5, 30, 71, 2))
-    formula = "y ~ c + a * exp(-(x - m)^2 / (2 * w^2))"
-    options = {"family": "poisson", "link": "identity", "params": list("camw")}
-    fit = mle.fit(mle.regression(formula, {"x": X, "y": y}, **options))
-    best = best_of(lambda p: -stats.poisson.logpmf(y, mean(*p)).sum(), [5, 30, 71, 2])
+    y = np.random.default_rng(1).poisson(mean(20, 12, 2.7))
+    options = {"family": "poisson", "link": "identity", "params": list("caw")}
+    fit = mle.fit(mle.regression("y ~ c + a * sin(w * x)", {"x": X, "y": y}, **options))
+    best = best_of(lambda p: -stats.poisson.logpmf(y, mean(*p)).sum(), [20, 12, 2.7])
     assert fit.loglik > best - 1e-6
+
+
+def test_a_wave_with_errors_that_have_no_family():
+    y = 4 * np.sin(2.7 * X) + np.random.default_rng(1).logistic(size=len(X))
+    with pm.Model() as model:
+        mu = pm.Flat("a") * pm.math.sin(pm.Flat("w") * X)
+        pm.Logistic("y", mu, pm.HalfFlat("s"), observed=y)
+
+    def loss(p):
+        return -stats.logistic.logpdf(y, p[0] * np.sin(p[1] * X), p[2]).sum()
+
+    assert mle.fit(model).loglik > best_of(loss, [4, 2.7, 1]) - 1e-6
+
+
+def test_the_place_of_a_step_that_steepens_does_not_run_away():
+    """Only the top dose falls, so the best curve is a step there."""
+    x = np.repeat([0.01, 0.03, 0.1, 0.3, 1, 3, 10], 2)
+    y = [105.9, 96.7, 93.8, 101.4, 98.5, 104.2, 95.4, 101, 103.3, 105.2, 94.5, 107.1, 95.5, 92.4]
+    with pytest.warns(mle.FitWarning, match="no_finite_mle"):
+        fit = mle.fit(mle.gaussian("y ~ t / (1 + (x / e)^h)", {"x": x, "y": y}, params=list("teh")))
+    assert fit.params["h"] == np.inf
+    assert not np.isinf(fit.params["e"])
+    assert np.isnan(fit.std_errors["e"])
+    assert_allclose(fit.params["t"], np.mean(y[:-2]))
 
 
 def test_a_wave_of_probabilities():

@@ -53,19 +53,19 @@ class Curve:
         """A target's curve, if it has one. Unless ``whole``, it has a long table only in part."""
         problem = target.problem
         observations, regression = problem.observations, problem.observations.regression
-        if (
-            problem.partitioning
-            or regression is None
-            or regression.affine
-            or regression.has_linear_f
-        ):
+        if problem.partitioning or regression is None or target.width > _MAX_WIDTH:
             return None
-        # A refit to some of the rows has the functions of them all.
-        if any(isinstance(predictor, Selection) for predictor in regression.predictors):
+        # Only then are the regression's predictors f and the auxiliary parameters.
+        direct = observations.match is not None and observations.match.direct
+        if direct and (regression.affine or regression.has_linear_f):
             return None
-        if target.width > _MAX_WIDTH or (working := _working(observations, target.start)) is None:
+        if (working := _working(observations, target.start)) is None:
             return None
         function, wanted, weights = working
+        # A refit to some of the rows has the functions of them all.
+        selected = any(isinstance(predictor, Selection) for predictor in regression.predictors)
+        if selected or np.prod(function.shapes[0]) != regression.rows:
+            return None
         anatomy = Anatomy(function, target.box.movable)
         if not anatomy.nonlinear or not anatomy.data:
             return None
@@ -216,9 +216,8 @@ def _working(
     if (family := observations.family) is None:
         # A distribution with no family of its own most often has the response's location first.
         assert observations.regression is not None
-        curved = (f for f in observations.functions if len(f.columns) and not f.is_affine)
-        rows = observations.regression.family
-        return next(((function, rows.response, rows.weights) for function in curved), None)
+        rows, location = observations.regression.family, observations.location
+        return None if location is None else (location, rows.response, rows.weights)
     if (wanted := family.working_response()) is None:
         return None
     function, *others = observations.predictors

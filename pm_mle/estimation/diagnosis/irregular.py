@@ -93,6 +93,8 @@ def _along(target: Target, path: Path, ends: tuple[Solution, ...], best: float) 
         if fleeing.any() and max(end.value, height) <= best:
             values = [coordinates.natural(point) for point in path.points]
             signs = Path.drift(values, coordinates.natural(end.point))
+            if (others := signs * ~Path.slowing_towards_zero(values)).any():
+                signs = others
             return _runaway(target, path, end, fleeing, signs)
     return None
 

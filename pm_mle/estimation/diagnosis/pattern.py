@@ -23,7 +23,7 @@ def pattern(estimate: Estimate) -> Iterator[Finding]:
     if estimate.information is None or estimate.information.bound.any():
         # The bound may be what keeps f from the data, and it has its own finding.
         return
-    if (curve := Curve.of(estimate.target)) is None or not curve.anatomy.is_plain:
+    if (curve := Curve.of(estimate.target)) is None:
         return
     if curve.is_objective:
         residuals = weighted_residuals(curve, estimate.point[None])

@@ -39,6 +39,14 @@ class Path:
         noticeable = np.abs(steps[-1]) > 1e-9 * np.abs(values[-1])
         return np.asarray(sign * (steady & large & beyond & noticeable))
 
+    @staticmethod
+    def slowing_towards_zero(values: list[Array]) -> Array:
+        """Which quantities shrink by ever shorter steps, as a step's place does as it steepens."""
+        steps = np.diff(values, axis=0)
+        return np.asarray(
+            (steps[-1] * values[-1] < 0) & (np.abs(steps[-1]) < 0.9 * np.abs(steps[-2]))
+        )
+
 
 def penalty_path(
     target: Target, curve: Curve | None, solution: Solution, anchor: Array | None = None

@@ -33,7 +33,17 @@ def ours(table, params=START):
     return fits.params, fits.std_errors
 
 
+def by_groupby(table):
+    """The loop as it is usually written."""
+    found = []
+    for _, rows in table.groupby("well"):
+        best, covariance = curve_fit(logistic, rows.dose, rows.y, list(START.values()), maxfev=5000)
+        found.append((best, np.sqrt(np.diag(covariance))))
+    return np.array(found)
+
+
 def by_curve_fit(table):
+    """The fastest loop, which takes the columns out of pandas first."""
     x, y, found = table.dose.to_numpy(), table.y.to_numpy(), []
     for rows in table.groupby("well").indices.values():
         best, covariance = curve_fit(logistic, x[rows], y[rows], list(START.values()), maxfev=5000)
@@ -62,12 +72,13 @@ def plates():
     heading("`fit_each`, from a data frame to standard errors", "four-parameter curves", *columns)
     for work, table, params, peer in (
         ("384", plate(384), START, by_curve_fit),
+        ("384", plate(384), START, by_groupby),
         ("10,000", plate(10_000), START, by_curve_fit),
         ("384, with no starts", plate(384), list(START), by_curve_fit),
         ("384, a tenth inactive", plate(384, 0.1), START, by_lmfit),
     ):
         runs = {"ours": lambda t=table, p=params: ours(t, p), "peer": lambda t=table, f=peer: f(t)}
-        times, results = race(runs, 7 if len(table) < 10_000 and peer is by_curve_fit else 3)
+        times, results = race(runs, 7 if len(table) < 10_000 and peer is not by_lmfit else 3)
         name, speed = peer.__name__.removeprefix("by_"), times["peer"] / times["ours"]
         cells = milliseconds(times["ours"]), name, milliseconds(times["peer"]), f"{speed:.1f}×"
         row(work, *cells, f"{worst_gap(table, *results['ours']):.0e}")

@@ -9,8 +9,9 @@ import numpy as np
 import pymc as pm
 import pytensor.scalar as ps
 from pymc.distributions.distribution import support_point
+from pymc.logprob.abstract import MeasurableOp
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors, applys_between
+from pytensor.graph.traversal import applys_between, toposort
 from pytensor.tensor import TensorVariable
 
 from pm_mle.autodiff.black_box import BlackBox
@@ -56,7 +57,7 @@ class CallableMean(_NonlinearMean):
 
     def _graph(self, model: pm.Model, tensors: Tensors) -> TensorVariable:
         rows = int(next(iter(model.dim_lengths.values())).get_value())
-        start, near = _points(model, tensors)
+        start, near = _points(tensors)
         try:
             return self._with_indices(partial(self._traced, near, rows), tensors)
         except _BooleanSumError:
@@ -146,11 +147,11 @@ def _by_name(function: Callable[..., object], names: Sequence[str], *values: Arr
     return numbers(function(**dict(zip(names, values, strict=True))))
 
 
-def _points(model: pm.Model, tensors: Tensors) -> tuple[Point, Point]:
+def _points(tensors: Tensors) -> tuple[Point, Point]:
     """The start, and a point near it where no zeros or ties could hide a difference."""
-    rng, used = np.random.default_rng(0), set(ancestors(tensors.values()))
+    rng, nodes = np.random.default_rng(0), toposort(tensors.values())
     start: Point = {}
-    for rv in (rv for rv in model.free_RVs if rv in used):
+    for rv in (node.default_output() for node in nodes if isinstance(node.op, MeasurableOp)):
         (start[rv],) = evaluate([support_point(rv)], given=start)
     return start, {
         rv: value * rng.uniform(0.9, 1, value.shape)

@@ -19,6 +19,7 @@ from pm_mle.estimation.attempt import (
 )
 from pm_mle.estimation.curves.curve import Curve
 from pm_mle.estimation.curves.doubts import doubtful
+from pm_mle.estimation.curves.intercepts import at_intercepts
 from pm_mle.estimation.curves.proposals import proposed_optima
 from pm_mle.estimation.diagnosis.irregular import diagnose
 from pm_mle.estimation.optimum import Optimum
@@ -107,7 +108,16 @@ def _first_optima(
 ) -> tuple[list[Optimum], bool]:
     """The optimum from the start and any from a curve's search; and whether there was a search."""
     if curve is None or not curve.is_searchable:
-        return [attempt(target, _first(target, rng), rng)], False
+        simpler = curve and at_intercepts(curve)
+        found = [attempt(target, _first(target, rng), rng)]
+        if (
+            curve
+            and simpler
+            and target.max_iter is None
+            and (simpler.is_unstarted or not found[0].regular or _may_be_local(curve, found[0]))
+        ):
+            found = proposed_optima(target, simpler, found, rng)
+        return found, False
     found = []
     if not (
         curve.is_objective
@@ -153,7 +163,7 @@ def _first(target: Target, rng: np.random.Generator) -> Array:
         return target.start
     if target.problem.partitioning is None:
         plain = without_groups(target)
-        if plain and (curve := Curve.of(plain)) and curve.is_searchable:
+        if plain and (curve := Curve.of(plain)) and (curve.is_searchable or at_intercepts(curve)):
             pooled = search(plain, None, rng, progressbar=False)
             if pooled.regular:
                 return from_pooled(target, plain, pooled.solution)
@@ -195,7 +205,12 @@ def _recover(target: Target, first: Optimum, rng: np.random.Generator) -> list[O
     if target.width > WIDE and not invalid:
         return []
     screened = int(np.clip(RECOVERY_BUDGET / 4 / target.iteration_cost, 12, _SCREENED))
-    points = sorted(Restarts(target.on_subsample, rng).points(screened), key=lambda pair: pair[0])
+    # A start of ones that ends on a plateau says nothing of where to look.
+    far = (
+        np.isin(target.start, (0, 1)).all() and first.information is not None and not first.regular
+    )
+    restarts = Restarts(target.on_subsample, rng, far=bool(far))
+    points = sorted(restarts.points(screened), key=lambda pair: pair[0])
     # The best few may all lie in one basin, so every other try comes from further down the list.
     half = min(_MAX_RESTARTS, len(points)) // 2
     further = np.linspace(half, 0.7 * len(points), half).astype(int)

@@ -8,8 +8,11 @@ import numpy as np
 import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pytensor.graph.traversal import ancestors
 from pytensor.scalar.math import Sigmoid
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
 
 from pm_mle.autodiff.analysis.structure import is_scalar_multiple
 from pm_mle.autodiff.expressions import placeholder
@@ -22,7 +25,7 @@ from pm_mle.core.limits import MAX_LEVELS
 from pm_mle.core.memo import Memo
 from pm_mle.families.base import Family, Match
 from pm_mle.families.from_pymc import Derivation, Derived, derive
-from pm_mle.families.patterns import Context, operands
+from pm_mle.families.patterns import Context, operands, unpadded
 from pm_mle.families.registry import display_name, match
 from pm_mle.families.squares import Squares
 from pm_mle.likelihoods.general import General
@@ -199,8 +202,16 @@ class _Reader:
         self, rv: TensorVariable, variable: TensorVariable, values: Array
     ) -> Function | None:
         node, context = variable.owner, context_of(self.coordinates, {})
-        for graph in node.op.dist_params(node) if hasattr(node.op, "dist_params") else ():
-            if context.varies(graph) and values.ndim == 1 and context.shape(graph) == values.shape:
+        # A wrapper, such as Censored, has the distribution among its inputs.
+        wrapper = not isinstance(node.op, RandomVariable)
+        for graph in node.inputs if wrapper else node.op.dist_params(node):
+            if not (isinstance(graph, TensorVariable) and context.varies(graph)):
+                continue
+            if any(isinstance(each.type, RandomType) for each in ancestors([graph])):
+                inner = unpadded(graph)
+                if isinstance(inner.owner.op, RandomVariable):
+                    return self._location(rv, inner, values)
+            elif values.ndim == 1 and context.shape(graph) == values.shape:
                 # The inverse link of a linear formula is no curve.
                 (inner,) = operands(graph, ps.Exp) or operands(graph, Sigmoid) or [graph]
                 linear = self._function(rv, values, inner).is_affine

@@ -54,7 +54,8 @@ class Curve:
         count = len(self.values)
         grid = np.interp(np.linspace(0, count - 1, 241), np.arange(count), self.values)
         lowest = min(self.deviances.min(), 0)
-        sides = np.where(np.arange(count) < self.deviances.argmin(), -1, 1)
+        # A curve that falls all the way to its last point has only one side.
+        sides = np.where(np.arange(count) < self.deviances.argmin() % (count - 1), -1, 1)
         roots = Akima1DInterpolator(self.values, sides * np.sqrt(self.deviances - lowest))(grid)
         return grid, roots**2 + lowest
 

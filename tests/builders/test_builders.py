@@ -229,6 +229,7 @@ def test_a_callable_with_a_matrix_an_index_and_a_default(data):
         lambda x, b: b * x if b > 0 else x,
     ],
 )
+@pytest.mark.filterwarnings("ignore:lack_of_fit")
 def test_numpy_code_that_tensors_do_not_support_keeps_its_meaning(f, data):
     fit = mle.fit(mle.gaussian(f, data, response="y", params={"b": 1}))
     column = data[f.__code__.co_varnames[0]].to_numpy(float)

@@ -71,3 +71,14 @@ def test_two_exponentials():
 
     wanted = cut_off(profile(fit.params["t"]), 56)
     assert_allclose([*map(profile, fit.confint("t")[ENDS].iloc[0])], wanted, rtol=1e-6)
+
+
+def test_overflow_is_no_end_of_an_interval():
+    """Subject 3 of R's Indometh. As l grows, its term fits the first row and nothing else."""
+    t = np.array([0.25, 0.5, 0.75, 1, 1.25, 2, 3, 4, 5, 6, 8])
+    y = np.array([2.72, 1.49, 1.16, 0.8, 0.8, 0.39, 0.22, 0.12, 0.11, 0.08, 0.08])
+    formula = "y ~ a * exp(-k * t) + b * exp(-l * t)"
+    fit = mle.fit(mle.gaussian(formula, {"t": t, "y": y}, params=list("akbl")))
+    rest = optimize.least_squares(lambda p: p[0] * np.exp(-p[1] * t[1:]) - y[1:], [2, 1])
+    assert 2 * rest.cost < cut_off(11 * fit.params["sigma"] ** 2, 7)
+    assert fit.confint("l").conf_high.iloc[0] == np.inf

@@ -202,7 +202,56 @@ def test_peaks_that_vary_by_group():
     assert_allclose(fit.params.filter(like="m["), found.x[2:], rtol=1e-6)
 
 
-def test_a_mixed_model_needs_no_starts():
+def test_a_centre_that_has_a_formula():
+    z = np.tile([0, 1.0], 100)
+    y = 9 * np.exp(-(((X - 70 - 3 * z) / 2) ** 2)) + NOISE
+    options = {"params": list("amw"), "vary": {"m": "~ z"}}
+    fit = mle.fit(
+        mle.gaussian("y ~ a * exp(-((x - m) / w)^2)", {"x": X, "y": y, "z": z}, **options)
+    )
+    found = optimize.least_squares(
+        lambda p: p[0] * np.exp(-(((X - p[1] - p[2] * z) / p[3]) ** 2)) - y,
+        [9, 70, 3, 2],
+        ftol=1e-14,
+    )
+    assert_allclose(fit.params[:4], found.x, rtol=1e-5)
+
+
+def test_a_black_box_leaves_the_plateau_that_ones_lie_on():
+    x, y = 100 + 15 * X, 190 * special.expit((X - 40) / 20) + 5 * NOISE
+    model = mle.gaussian(
+        lambda x, a, m, w: a * stats.logistic.cdf(x, m, w),
+        {"x": x, "y": y},
+        response="y",
+        params=list("amw"),
+    )
+    best, _ = by_scipy("a / (1 + exp((m - x) / w))", x, y, {"a": 190, "m": 700, "w": 300})
+    assert_allclose(mle.fit(model).params[:3], best, rtol=1e-5)
+
+
+def test_a_start_of_one_is_not_kept_for_being_an_alias_of_the_period():
+    year = np.arange(114.0)
+    y = (10 + 8 * np.sin(2 * np.pi * year / 9.64)) * (1 + 0.2 * NOISE[:114])
+    options = {"params": list("caPs"), "sigma": "s * mu"}
+    fit = mle.fit(mle.gaussian("y ~ c + a * sin(2 * pi * x / P)", {"x": year, "y": y}, **options))
+    assert_allclose(fit.params["P"], 9.64, atol=0.02)
+
+
+def test_a_sigmoid_that_becomes_a_step_has_a_width_of_zero():
+    x = 1871 + np.arange(100.0)
+    y = np.where(x < 1898.5, 1100, 850) + 20 * NOISE[:100]
+    y[[27, 28]] = 1150, 800
+    with pytest.warns(mle.FitWarning, match="no_finite_mle"):
+        fit = mle.fit(
+            mle.gaussian(
+                "y ~ a + b / (1 + exp((x - m) / s))", {"x": x, "y": y}, params=list("abms")
+            )
+        )
+    assert_allclose(fit.params[:4], [y[28:].mean(), y[:28].mean() - y[28:].mean(), np.nan, 0])
+
+
+@pytest.mark.parametrize("varied", "am")
+def test_a_mixed_model_needs_no_starts(varied):
     rng, x, g = np.random.default_rng(3), np.tile(np.linspace(100, 1600, 8), 6), np.arange(48) // 8
     y = rng.normal(190, 30, 6)[g] * special.expit((x - 720) / 350) + rng.normal(0, 7, 48)
     fits = [
@@ -211,7 +260,7 @@ def test_a_mixed_model_needs_no_starts():
                 "y ~ a / (1 + exp((m - x) / s))",
                 {"x": x, "y": y, "g": g},
                 params=params,
-                vary={"a": "~ 1 + (1 | g)"},
+                vary={varied: "~ 1 + (1 | g)"},
             )
         )
         for params in ({"a": 190, "m": 720, "s": 350}, list("ams"))

@@ -177,6 +177,16 @@ def pickled(fit, case):
     pd.testing.assert_frame_equal(copy.predict(), fit.predict())
 
 
+def invert(fit, case):
+    """Where there is an answer, the fit predicts the reading there."""
+    reading = fit.predict().estimate.median()
+    with pytest.raises(mle.Error) as choices:
+        fit.invert(0.5, "?", replicates=None)
+    column = "u" if "'u'" in str(choices.value) else "x"
+    for found in fit.invert([reading], column, replicates=None).estimate.dropna():
+        assert fit.predict({column: [found]}).estimate.item() == pytest.approx(reading)
+
+
 def holds(test):
     def check(fit, case):
         assert test(fit, case)
@@ -190,7 +200,7 @@ METHODS = {
         for check in (
             *(params, summary, confint, profile, derived, wald_test, term_tests, goodness_of_fit),
             *(predict, marginal_effects, bootstrap, residuals, influence, cov, loglik_at),
-            *(to_datatree, displays, pickled),
+            *(to_datatree, displays, pickled, invert),
         )
     },
     **{name: criterion(name) for name in ("aic", "aicc", "bic")},
@@ -203,6 +213,11 @@ METHODS = {
     ),
     "loglik": holds(lambda fit, case: np.isfinite(fit.loglik) != (case.kind == "unbounded")),
     "loss": holds(lambda fit, case: 0 <= fit.loss < np.inf),
+    "r_squared": holds(lambda fit, case: not fit.r_squared > 1),
+    **{
+        name: holds(lambda fit, case, name=name: not getattr(fit, name) < 0)
+        for name in ("chi_squared", "chi_squared_df", "reduced_chi_squared")
+    },
     "nobs": holds(lambda fit, case: fit.nobs == len(fit.residuals())),
     "n_params": holds(
         lambda fit, case: fit.n_params == len(fit.params) - (case.kind == "not_identified")
@@ -220,11 +235,16 @@ REFUSALS = {
     "An estimated σ absorbs any misfit": ["goodness_of_fit"],
     "needs rows that are independent": ["goodness_of_fit", "influence", "marginal_effects"],
     "trusts the likelihood": ["profile"],
+    **{
+        reason: ["invert"]
+        for reason in ("depends on", "Each reading must", "at= must give", "mean turns")
+    },
 }
 
 
 def test_no_finding_and_no_method_is_left_out():
-    assert {case.kind for case in CASES.values()} == set(Kind)
+    # A level of fit_each that has an error has no Fit.
+    assert {case.kind for case in CASES.values()} == set(Kind) - {Kind.ERROR}
     public = {name for name in dir(fitted("a gap")) if not name.startswith("_")}
     assert public == set(METHODS) - {"displays", "pickled"}
 

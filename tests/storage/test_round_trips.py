@@ -105,4 +105,5 @@ def test_another_fit_has_its_tables_and_takes_its_model(name, tmp_path):
 
 
 def test_every_finding_has_a_round_trip():
-    assert set(Kind) <= set(FORMULAS)
+    # A level of fit_each that has an error has no Fit to save.
+    assert set(Kind) - {Kind.ERROR} <= set(FORMULAS)

@@ -13,7 +13,7 @@ from pm_mle.core.arrays import Array
 from pm_mle.estimation.curves.curve import Curve
 
 _MAX_MOVES = 6
-# A change of sign counts as much as a factor of about 20 in size.
+# A change of sign counts as much as a factor of about 20 in size, and more for a rate or a width.
 _OTHER_SIGN = 9.0
 
 
@@ -21,7 +21,12 @@ def nearest_images(curve: Curve, points: Array) -> Array:
     """For each data set, the nearest image of the nearest of some points that are equally good."""
     sets, half_turns = np.arange(curve.sets), _half_turns(curve, points[:, 0])
     phases = (half_turns != 0).any(axis=0)
-    best = points[sets, _distances(curve, points, phases).argmin(axis=1)]
+    distances = _distances(curve, points, phases)
+    if curve.is_unstarted and curve.anatomy.periodic:
+        # Of a wave and its aliases, the one that is meant is the slowest.
+        angles = _angles_covered(curve, points)
+        distances[angles > 1.01 * angles.min(axis=1, keepdims=True)] = np.inf
+    best = points[sets, distances.argmin(axis=1)]
     for _ in range(_MAX_MOVES):
         images = curve.box.clip(np.stack([best, *_moves(curve, best)], axis=1))
         # Each phase is brought to the half turn on either side of its start.
@@ -51,6 +56,16 @@ def nearest_images(curve: Curve, points: Array) -> Array:
     return np.asarray(best)
 
 
+def _angles_covered(curve: Curve, points: Array) -> Array:
+    """By data set and point, how far the waves turn from the first row to the last."""
+    members = np.repeat(np.arange(curve.sets), points.shape[1])
+    values = curve.batched(members).run(points.reshape(len(members), -1))
+    each = [
+        np.ptp(values[s].reshape(*points.shape[:2], -1), axis=2) for s in curve.anatomy.periodic
+    ]
+    return np.asarray(np.sum(each, axis=0))
+
+
 def _distances(curve: Curve, points: Array, phases: Array) -> Array:
     # Equal starts are set slightly apart, so that like terms come in increasing order.
     start = curve.start + 1e-6 * np.arange(len(curve.start)) * np.abs(curve.start)
@@ -58,7 +73,9 @@ def _distances(curve: Curve, points: Array, phases: Array) -> Array:
     squares = (np.arcsinh(points / units) - np.arcsinh(start / units)) ** 2
     squares = np.where(phases, np.arcsinh(points - start) ** 2 / 4, squares)
     flipped = ((points < 0) != (start < 0)) & ~phases
-    total = (squares + _OTHER_SIGN * flipped)[..., curve.linear | curve.nonlinear].sum(axis=-1)
+    total = (squares + _OTHER_SIGN * flipped * (1 + curve.nonlinear / 2))[
+        ..., curve.linear | curve.nonlinear
+    ].sum(axis=-1)
     return np.where(np.isnan(total), np.inf, total)
 
 

@@ -1,5 +1,7 @@
 """From the minima of a curve's sum of squares to optima of the likelihood itself."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from pm_mle.core.arrays import Array
@@ -61,7 +63,7 @@ def proposed_optima(
         ):
             continue
         limit = LAST_STEPS if curve.is_exact and not settled else target.iterations
-        optima.append(new := attempt(target, with_auxiliary(target, point), rng, limit))
+        optima.append(new := attempt(target, _valid_start(target, curve, point), rng, limit))
         if (
             known
             and optima[0] is known[0]
@@ -71,3 +73,16 @@ def proposed_optima(
             # Of equal maxima, the search has chosen the nearest to the start.
             optima.insert(0, optima.pop())
     return optima
+
+
+def _valid_start(target: Target, curve: Curve, point: Array) -> Array:
+    """Flatten f where least squares has taken it out of its range, as a mean count below zero."""
+    start, middle = with_auxiliary(target, point), curve.wanted.mean()
+    for share in () if curve.is_objective else (0.8, 0.5, 0.2):
+        with np.errstate(all="ignore"):
+            if np.isfinite(target.objective.value(start)):
+                break
+            flatter = replace(curve, wanted=middle + share * (curve.wanted - middle))
+            (solved,) = flatter.projected(np.zeros(1, dtype=int)).solved(point[None]).points
+        start = with_auxiliary(target, np.where(curve.linear, solved, point))
+    return start

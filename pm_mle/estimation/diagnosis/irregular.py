@@ -93,9 +93,7 @@ def _along(target: Target, path: Path, ends: tuple[Solution, ...], best: float) 
         if fleeing.any() and max(end.value, height) <= best:
             values = [coordinates.natural(point) for point in path.points]
             signs = Path.drift(values, coordinates.natural(end.point))
-            if (others := signs * ~Path.slowing_towards_zero(values)).any():
-                signs = others
-            return _runaway(target, path, end, fleeing, signs)
+            return _runaway(target, path, end, fleeing, signs, values)
     return None
 
 
@@ -118,11 +116,18 @@ def _without_steps(target: Target, optimum: Optimum, rng: np.random.Generator) -
     return optimum
 
 
-def _runaway(target: Target, path: Path, end: Solution, fleeing: Array, signs: Array) -> Optimum:
+def _runaway(
+    target: Target, path: Path, end: Solution, fleeing: Array, signs: Array, values: list[Array]
+) -> Optimum:
     coordinates = target.problem.coordinates
     support = coordinates.support
     unlimited = np.isinf(np.where(signs > 0, support.upper, support.lower)) & (signs != 0)
     limits = np.where(unlimited, np.copysign(np.inf, signs), np.nan)
+    settling, vanishing = Path.settling(values)
+    if (unlimited & ~settling).any():
+        limits[settling] = np.nan
+    elif (unlimited & vanishing).any():
+        limits = np.where(unlimited & vanishing, 0, np.nan)
     if unlimited.any():
         return Optimum(
             end,

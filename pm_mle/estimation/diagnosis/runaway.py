@@ -40,12 +40,17 @@ class Path:
         return np.asarray(sign * (steady & large & beyond & noticeable))
 
     @staticmethod
-    def slowing_towards_zero(values: list[Array]) -> Array:
-        """Which quantities shrink by ever shorter steps, as a step's place does as it steepens."""
-        steps = np.diff(values, axis=0)
-        return np.asarray(
-            (steps[-1] * values[-1] < 0) & (np.abs(steps[-1]) < 0.9 * np.abs(steps[-2]))
-        )
+    def settling(values: list[Array]) -> tuple[Array, Array]:
+        """Which quantities seem to near a finite limit, and for which of them that is zero.
+
+        As a sigmoid steepens into a step, its place and its width move for ever. But their steps
+        grow shorter, and either lead towards zero or are slight.
+        """
+        *_, before, last = np.diff(values, axis=0)
+        slowing, shrinking = np.abs(last) < 0.9 * np.abs(before), last * values[-1] < 0
+        slight = np.abs(values[-1] - values[0]) < 1e-3 * np.abs(values[-1])
+        vanishing = slowing & shrinking & (np.abs(values[-1]) < 0.7 * np.abs(values[0]))
+        return slight | (slowing & shrinking), vanishing
 
 
 def penalty_path(

@@ -108,11 +108,12 @@ def from_pooled(target: Target, plain: Target, found: Solution) -> Array:
 class Restarts:
     """Draws other starting points: around the model's own, from its priors, and from its data."""
 
-    def __init__(self, target: Target, rng: np.random.Generator) -> None:
+    def __init__(self, target: Target, rng: np.random.Generator, *, far: bool = False) -> None:
+        """A black box is tried only near its start, where it should be quick, unless ``far``."""
         self._target, self._rng = target, rng
         self._start = target.box.clip(target.problem.coordinates.start)
         observations = target.problem.observations
-        self._boxed = observations.has_black_box
+        self._boxed = observations.has_black_box and not far
         self._linear = np.zeros(len(self._start), dtype=bool)
         arrays = [
             constant

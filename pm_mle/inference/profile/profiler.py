@@ -20,7 +20,7 @@ from pm_mle.estimation.estimate import Estimate, complete
 from pm_mle.estimation.target import Target
 from pm_mle.inference.profile.ridge import MAX_SEARCHED_COST, ProfilePoint, Ridge
 from pm_mle.inference.profile.together import ends_together
-from pm_mle.inference.profile.walk import End, Side, Walk
+from pm_mle.inference.profile.walk import End, Side, Walk, unless_overflow
 from pm_mle.inference.quantities import Quantity
 from pm_mle.inference.wald import quantile, require_probability, sigma_points
 from pm_mle.likelihoods.predictors import Differentiable, Selection
@@ -245,7 +245,9 @@ class Profiler:
                 search and not (self.own and self.estimate.optimum.regular),
             )
         low, high = (
-            Walk(ridge, side, drop).beyond(end, known, search=search, opposite=other)
+            unless_overflow(
+                Walk(ridge, side, drop).beyond(end, known, search=search, opposite=other), ridge
+            )
             for side, end, other in ((-1, low, high), (1, high, low))
         )
         centre = ridge.base.value if self.determined[index] else low.value

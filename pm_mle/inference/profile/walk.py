@@ -35,6 +35,9 @@ _LEVEL_STEPS = 2
 GROWTH = 2.5
 # Two level profiles whose drops differ by less than this tend to one limit.
 _SAME_LIMIT = 0.02
+# The power of ten at which a square overflows. A profile that is still inside the threshold there,
+# after so many scales, is taken never to fall.
+_OVERFLOWING, _LONG_LEVEL = 150, 10
 
 
 class Side(StrEnum):
@@ -57,6 +60,23 @@ class End:
     node: ProfilePoint | None = None
     # Whether the profile arrives much as a parabola would, which gives no sign of other branches.
     plain: bool = False
+
+
+def unless_overflow(end: End, ridge: Ridge) -> End:
+    """The end, unless the profile falls there only since a parameter has run out of floats.
+
+    So it does with b exp(-k x), where b can make up for any k until it overflows.
+    """
+    if end.side is not Side.SOLVED or end.plain or end.node is None:
+        return end
+    points, distance = np.abs([ridge.base.point, end.node.point]), end.value - ridge.base.value
+    before, decades = np.abs(np.log10(np.where(points > 0, points, 1)))
+    if not ((decades > _OVERFLOWING) & (decades > 2 * before)).any():
+        return end
+    limit = ridge.limits[int(distance > 0)]
+    if abs(distance) < _LONG_LEVEL * ridge.scale:
+        return End(np.nan, Side.FAILED, end.node)
+    return End(limit, Side.INFINITE if np.isinf(limit) else Side.BOUND, end.node)
 
 
 def solved_end(node: ProfilePoint, distance: float, threshold: float) -> End:

@@ -37,7 +37,9 @@ def by_groupby(table):
     """The loop as it is usually written."""
     found = []
     for _, rows in table.groupby("well"):
-        best, covariance = curve_fit(logistic, rows.dose, rows.y, list(START.values()), maxfev=5000)
+        best, covariance = curve_fit(
+            logistic, rows.dose.to_numpy(), rows.y.to_numpy(), list(START.values()), maxfev=5000
+        )
         found.append((best, np.sqrt(np.diag(covariance))))
     return np.array(found)
 

@@ -8,9 +8,9 @@ from scipy import stats
 from scipy.optimize import least_squares
 
 import pm_mle as mle
-from benchmarks.nist import lmfit_minimizer
+from benchmarks.nist import expression, lmfit_minimizer
 from benchmarks.timing import heading, milliseconds, race, row
-from tests.references import expression, nist_data, nist_model, nist_problems
+from tests.references import nist_data, nist_model, nist_problems
 
 
 def problems():

@@ -167,8 +167,9 @@ class Batched:
             for place, index in enumerate(coordinates):
                 found[:, place] = self._flat(tangents[index]) if index in tangents else 0
             # As in `Function.jacobian`. A member whose value is undefined has no slope to mend.
-            lost = np.isnan(found.sum(axis=(1, 2)))
-            if not (lost.any() and np.isfinite(output[lost].sum(axis=1)).any()):
+            if not np.isnan(found.sum()):
+                break
+            if not np.isfinite(output[np.isnan(found.sum(axis=(1, 2)))].sum(axis=1)).any():
                 break
         return found
 

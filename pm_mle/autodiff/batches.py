@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from pymc.logprob.utils import CheckParameterValue
+from pytensor.scalar import Pow
 from pytensor.scalar.loop import ScalarLoop
 from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
@@ -94,7 +95,12 @@ def apply_many(step: Step, operands: list[Any], batched: list[bool], count: int)
     """One step, where the operands that are ``batched`` have a leading axis of ``count``."""
     op, pairs = step.node.op, list(zip(operands, batched, strict=True))
     # Operands have equal numbers of axes, so constants broadcast from the right.
-    if isinstance(op, Elemwise) and not isinstance(scalar_op(op), ScalarLoop):
+    if isinstance(op, Elemwise) and not isinstance(scalar := scalar_op(op), ScalarLoop):
+        base, power = operands[0], operands[-1]
+        one_base = isinstance(scalar, Pow) and batched == [False, True] and np.size(base) == 1
+        # NumPy has no vector kernel for one base, as in 10^x, and its exp is five times faster.
+        if one_base and power.dtype == float and np.isrealobj(base) and 1 < base < np.inf:
+            return np.exp(power * np.log(base, dtype=float))
         return step.run(*operands)
     if isinstance(op, DimShuffle):
         return shuffle(op, operands[0], leading=1)

@@ -64,14 +64,16 @@ def cores() -> int:
     return getattr(os, "process_cpu_count", os.cpu_count)() or 1
 
 
-def in_threads[S, T](work: Callable[[S], T], tasks: Sequence[S]) -> list[T]:
+def in_threads[S, T](
+    work: Callable[[S], T], tasks: Sequence[S], *, threaded: bool = True
+) -> list[T]:
     """Apply NumPy work to each task, on threads if there are several, without float warnings."""
 
     def run(share: Sequence[S]) -> list[T]:
         with np.errstate(all="ignore"):
             return [work(task) for task in share]
 
-    if len(tasks) < 4 or (threads := min(len(tasks) // 2, cores(), _MAX_THREADS)) < 2:
+    if not threaded or (threads := min(len(tasks) // 2, cores(), _MAX_THREADS)) < 2:
         return run(tasks)
     per_thread = -(-len(tasks) // threads)
     shares = [tasks[first : first + per_thread] for first in range(0, len(tasks), per_thread)]

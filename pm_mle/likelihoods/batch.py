@@ -10,17 +10,17 @@ import numpy as np
 from pm_mle.core.arrays import EPS, Array, in_threads
 from pm_mle.families.base import Family
 from pm_mle.families.terms import Order, Terms
-from pm_mle.likelihoods.predictors import Many, many
+from pm_mle.likelihoods.predictors import Many, ManyLinear, many
 from pm_mle.likelihoods.regression import Regression
 from pm_mle.solver import Expansions
 
-# Members are taken in blocks of about this many rows in all, which stay in the cache.
-BLOCK_ROWS = 24_000
+# Members are taken in blocks of up to this many rows in all, which stay in the cache.
+BLOCK_ROWS = 27_000
 _MAX_PAIR_CELLS = 20_000_000
 
 
 def member_blocks(members: int, rows: int) -> list[slice]:
-    size = -(-members // max(round(members * rows / BLOCK_ROWS), 1))
+    size = -(-members // max(-(-members * rows // BLOCK_ROWS), 1))
     return [slice(first, first + size) for first in range(0, members, size)]
 
 
@@ -98,7 +98,12 @@ class Regressions:
         def work(pair: tuple[slice, Regressions]) -> Expansions:
             return pair[1].summed(*pair[1].row_terms(points[pair[0]], order))
 
-        return joined(in_threads(work, self._blocks))
+        return joined(in_threads(work, self._blocks, threaded=self._has_designs))
+
+    @property
+    def _has_designs(self) -> bool:
+        """A curve's many short steps hold the interpreter's lock, so threads only slow them."""
+        return all(isinstance(predictor, ManyLinear) for predictor in self.predictors)
 
     @cached_property
     def _once(self) -> Family:

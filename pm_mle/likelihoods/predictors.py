@@ -48,7 +48,9 @@ class Many(Protocol):
 
 
 @dataclass(frozen=True)
-class _ManyLinear:
+class ManyLinear:
+    """Implements `Many` for a design."""
+
     slopes: Array
     columns: Array
     offset: Array
@@ -64,7 +66,7 @@ class _ManyLinear:
 
     def select(self, members: Array | slice) -> Many:
         slopes, offset = (v if len(v) == 1 else v[members] for v in (self.slopes, self.offset))
-        return _ManyLinear(slopes, self.columns, offset)
+        return ManyLinear(slopes, self.columns, offset)
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,7 @@ class Linear:
             return None
         chosen = np.s_[None, :] if rows is None else rows
         offset = np.zeros((1, 1)) if self.offset is None else self.offset[chosen]
-        return _ManyLinear(self.design[chosen].swapaxes(1, 2), self.columns, offset)
+        return ManyLinear(self.design[chosen].swapaxes(1, 2), self.columns, offset)
 
 
 @dataclass(frozen=True)

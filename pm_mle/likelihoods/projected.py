@@ -85,11 +85,17 @@ class Projected:
 
     def solved(self, points: Array) -> Solved:
         """The best β at each point's θ."""
-        parts = in_threads(lambda pair: pair[1].project(points[pair[0]])[0], self._blocks)
+        parts = in_threads(
+            lambda pair: pair[1].project(points[pair[0]])[0], self._blocks, threaded=False
+        )
         return Solved(*map(np.concatenate, zip(*parts, strict=True)))
 
     def expand(self, points: Array) -> Expansions:
-        return joined(in_threads(lambda pair: pair[1].expand_block(points[pair[0]]), self._blocks))
+        return joined(
+            in_threads(
+                lambda pair: pair[1].expand_block(points[pair[0]]), self._blocks, threaded=False
+            )
+        )
 
     def project(self, points: Array) -> tuple[Solved, list[Any], Array, Array]:
         """Also the run at β = 0, the weighted Φ without columns on a bound, and its products."""

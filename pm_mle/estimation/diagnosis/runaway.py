@@ -1,12 +1,13 @@
 """Tells parameters that run away from those that merely lie on a ridge or a plateau."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pm_mle.core.arrays import Array
 from pm_mle.estimation.curves.curve import SETTLED, Curve
+from pm_mle.estimation.curves.images import nearest_images
 from pm_mle.estimation.target import Target
 from pm_mle.likelihoods.penalties import LogDistancePenalty, Penalised
 from pm_mle.solver import Solution, Status, minimize
@@ -44,13 +45,13 @@ class Path:
         """Which quantities seem to near a finite limit, and for which of them that is zero.
 
         As a sigmoid steepens into a step, its place and its width move for ever. But their steps
-        grow shorter, and either lead towards zero or are slight.
+        grow shorter, or are slight, while those of its slope keep their length.
         """
         *_, before, last = np.diff(values, axis=0)
         slowing, shrinking = np.abs(last) < 0.9 * np.abs(before), last * values[-1] < 0
         slight = np.abs(values[-1] - values[0]) < 1e-3 * np.abs(values[-1])
         vanishing = slowing & shrinking & (np.abs(values[-1]) < 0.7 * np.abs(values[0]))
-        return slight | (slowing & shrinking), vanishing
+        return slight | slowing, vanishing
 
 
 def penalty_path(
@@ -86,7 +87,13 @@ def curve_paths(curve: Curve, points: Array, units: Array, anchor: Array) -> Arr
     scales, found = np.where(curve.nonlinear, _scales(points, anchor), np.inf), []
     for strength in _STRENGTHS:
         penalty = LogDistancePenalty(anchor, scales, strength * units[:, None])
-        found.append(points := curve.follow(points, 1e-4 * strength, penalty).points)
+        points = curve.follow(points, 1e-4 * strength, penalty).points
+        if not found:
+            # The strongest pull may have taken a rate through zero, to the curve's mirror image.
+            images = nearest_images(replace(curve, start=anchor), points[:, None])
+            if (np.sign(images) != np.sign(points))[:, curve.nonlinear].any():
+                points = curve.follow(images, 1e-4 * strength, penalty).points
+        found.append(points)
     return np.stack([*found, curve.follow(points, SETTLED).points], axis=1)
 
 

@@ -61,7 +61,7 @@ class Bootstrap:
     @property
     def counts(self) -> dict[str, int]:
         """The number of replicates with each status."""
-        return {OK: 0} | dict(Counter(self.status))
+        return {OK: 0} | dict(Counter(self.status.tolist()))
 
     @property
     def std_errors(self) -> pd.Series:

@@ -151,7 +151,8 @@ class _Study:
                     f"{argument} must have a value for each of the {len(table):,} rows."
                 )
             columns.setdefault(name, values)
-            request = Request(**vars(request) | {argument: name})
+            by_name: dict[str, Any] = {argument: name}
+            request = replace(request, **by_name)
         whole = Table(columns)
         whole.index = table.index
         try:

@@ -4,6 +4,7 @@ import threading
 import zlib
 from collections.abc import Callable, Sequence
 from copy import deepcopy
+from functools import lru_cache
 
 import numpy as np
 import pytensor.tensor as pt
@@ -67,11 +68,16 @@ class BlackBox(Op):  # type: ignore[misc]
             outputs[0][0] = np.full(self.output_shape(inputs), np.nan)
 
 
+@lru_cache(maxsize=512)
+def _lacks_derivatives(op: type) -> bool:
+    return all(getattr(op, name, None) is getattr(Op, name, None) for name in _DERIVATIVES)
+
+
 def is_black_box(node: Apply) -> bool:
     """Whether an operation maps real numbers to real numbers, and defines no derivative."""
-    op = type(getattr(node.op, "core_op", node.op))
+    op: type = type(getattr(node.op, "core_op", node.op))
     return (
-        all(getattr(op, name, None) is getattr(Op, name, None) for name in _DERIVATIVES)
+        _lacks_derivatives(op)
         and any(map(is_continuous, node.inputs))
         and any(map(is_continuous, node.outputs))
     )

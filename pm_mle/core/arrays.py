@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -64,16 +64,16 @@ def cores() -> int:
     return getattr(os, "process_cpu_count", os.cpu_count)() or 1
 
 
-def in_threads[S, T](
-    work: Callable[[S], T], tasks: Sequence[S], *, threaded: bool = True
-) -> list[T]:
-    """Apply NumPy work to each task, on threads if there are several, without float warnings."""
+def quietly[S, T](work: Callable[[S], T], tasks: Sequence[S]) -> list[T]:
+    """Apply NumPy work to each task, without float warnings."""
+    with np.errstate(all="ignore"):
+        return [work(task) for task in tasks]
 
-    def run(share: Sequence[S]) -> list[T]:
-        with np.errstate(all="ignore"):
-            return [work(task) for task in share]
 
-    if not threaded or (threads := min(len(tasks) // 2, cores(), _MAX_THREADS)) < 2:
+def in_threads[S, T](work: Callable[[S], T], tasks: Sequence[S]) -> list[T]:
+    """The same, on threads if there are several tasks."""
+    run = partial(quietly, work)
+    if (threads := min(len(tasks) // 2, cores(), _MAX_THREADS)) < 2:
         return run(tasks)
     per_thread = -(-len(tasks) // threads)
     shares = [tasks[first : first + per_thread] for first in range(0, len(tasks), per_thread)]

@@ -7,14 +7,15 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from pm_mle.core.arrays import EPS, Array, in_threads
+from pm_mle.core.arrays import EPS, Array, quietly
 from pm_mle.families.base import Family
 from pm_mle.families.terms import Order, Terms
-from pm_mle.likelihoods.predictors import Many, ManyLinear, many
+from pm_mle.likelihoods.predictors import Many, many
 from pm_mle.likelihoods.regression import Regression
 from pm_mle.solver import Expansions
 
-# Members are taken in blocks of up to this many rows in all, which stay in the cache.
+# Members are taken in blocks of up to this many rows in all, which stay in the cache. Each
+# is too little work for threads, which would only wait for the interpreter's lock.
 BLOCK_ROWS = 27_000
 _MAX_PAIR_CELLS = 20_000_000
 
@@ -98,12 +99,7 @@ class Regressions:
         def work(pair: tuple[slice, Regressions]) -> Expansions:
             return pair[1].summed(*pair[1].row_terms(points[pair[0]], order))
 
-        return joined(in_threads(work, self._blocks, threaded=self._has_designs))
-
-    @property
-    def _has_designs(self) -> bool:
-        """A curve's many short steps hold the interpreter's lock, so threads only slow them."""
-        return all(isinstance(predictor, ManyLinear) for predictor in self.predictors)
+        return joined(quietly(work, self._blocks))
 
     @cached_property
     def _once(self) -> Family:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from pm_mle.core.arrays import EPS, Array, in_threads
+from pm_mle.core.arrays import EPS, Array, quietly
 from pm_mle.likelihoods.batch import joined, member_blocks
 from pm_mle.solver import Box, Expansions
 
@@ -85,17 +85,11 @@ class Projected:
 
     def solved(self, points: Array) -> Solved:
         """The best β at each point's θ."""
-        parts = in_threads(
-            lambda pair: pair[1].project(points[pair[0]])[0], self._blocks, threaded=False
-        )
+        parts = quietly(lambda pair: pair[1].project(points[pair[0]])[0], self._blocks)
         return Solved(*map(np.concatenate, zip(*parts, strict=True)))
 
     def expand(self, points: Array) -> Expansions:
-        return joined(
-            in_threads(
-                lambda pair: pair[1].expand_block(points[pair[0]]), self._blocks, threaded=False
-            )
-        )
+        return joined(quietly(lambda pair: pair[1].expand_block(points[pair[0]]), self._blocks))
 
     def project(self, points: Array) -> tuple[Solved, list[Any], Array, Array]:
         """Also the run at β = 0, the weighted Φ without columns on a bound, and its products."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 from itertools import combinations, islice
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pytensor.scalar as ps
@@ -315,3 +316,14 @@ class Anatomy:
             if isinstance(op, ps.Add | ps.Mul) and self.must_keep_its_sign(step.outputs[0]):
                 return True
         return False
+
+
+_KNOWN = WeakKeyDictionary[Function, dict[bytes, Anatomy]]()
+
+
+def anatomy_of(function: Function, movable: Array) -> Anatomy:
+    """A function's `Anatomy`, worked out once for its search, its checks and its profiles."""
+    known, key = _KNOWN.setdefault(function, {}), movable.tobytes()
+    if key not in known:
+        known[key] = Anatomy(function, movable)
+    return known[key]

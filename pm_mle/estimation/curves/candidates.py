@@ -47,8 +47,8 @@ class Candidates:
         else:
             spare = self._anywhere(first)
             values = np.where(self._chance(0.08), spare, values)
-        for other in (-values, spare, self.points[..., first]):
-            values = np.where((values > lower) & (values < upper), values, other)
+        for instead in (-values, spare, self.points[..., first]):
+            values = np.where((values > lower) & (values < upper), values, instead)
         for index in own:
             here = chosen & ((element == index) | (element < 0))
             self.points[..., index] = np.where(here, values, self.points[..., index])

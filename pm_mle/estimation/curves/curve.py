@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pytensor.scalar as ps
 
-from pm_mle.autodiff.analysis.curves import Anatomy
+from pm_mle.autodiff.analysis.curves import Anatomy, anatomy_of
 from pm_mle.autodiff.batched import Batched, row_axes
 from pm_mle.autodiff.functions import Function
 from pm_mle.autodiff.kernels import scalar_op
@@ -66,7 +66,7 @@ class Curve:
         selected = any(isinstance(predictor, Selection) for predictor in regression.predictors)
         if selected or np.prod(function.shapes[0]) != regression.rows:
             return None
-        anatomy = Anatomy(function, target.box.movable)
+        anatomy = anatomy_of(function, target.box.movable)
         if not anatomy.nonlinear or not anatomy.data:
             return None
         own = target.regression is not None and target.regression.least_squares

@@ -78,7 +78,7 @@ def _unexplained(curve: Curve, residuals: Array) -> Array:
 
 
 def weighted_residuals(curve: Curve, points: Array) -> Array:
-    if curve.whole is None:
+    if (len(points) == 1 and curve.rows is None) or curve.whole is None:
         fitted = curve.function(points[0])[None]
     else:
         fitted = curve.for_each.output(curve.for_each.run(points))

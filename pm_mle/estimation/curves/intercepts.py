@@ -1,6 +1,7 @@
 """A curve whose parameters have formulas, made searchable by keeping only their intercepts."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
@@ -16,7 +17,8 @@ from pm_mle.estimation.curves.curve import Curve
 def at_intercepts(curve: Curve) -> Curve | None:
     """The curve with its other coefficients at zero, if that can be searched. It only proposes."""
     function, simpler = curve.function, dict[TensorVariable, TensorVariable]()
-    constants, data = function.program.constants, curve.anatomy.data
+    constants: list[Any] = function.program.constants
+    data = curve.anatomy.data
     for step in function.program.steps:
         node, moves = step.node, curve.anatomy.depends.get(step.outputs[0], frozenset())
         if not moves & curve.anatomy.nonlinear or len(step.inputs) != 2:

@@ -84,7 +84,7 @@ def curve_paths(curve: Curve, points: Array, units: Array, anchor: Array) -> Arr
 
     Only the nonlinear coordinates are pulled, and the others follow.
     """
-    scales, found = np.where(curve.nonlinear, _scales(points, anchor), np.inf), []
+    scales, found = np.where(curve.nonlinear, _scales(points, anchor), np.inf), list[Array]()
     for strength in _STRENGTHS:
         penalty = LogDistancePenalty(anchor, scales, strength * units[:, None])
         points = curve.follow(points, 1e-4 * strength, penalty).points

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import scipy.linalg
 
-from pm_mle.core.arrays import Array, in_threads, stack_columns
+from pm_mle.core.arrays import Array, quietly, stack_columns
 from pm_mle.core.findings import Kind
 from pm_mle.estimation.information import Information, examine
 from pm_mle.estimation.optimum import Optimum
@@ -31,13 +31,26 @@ def least_slope(distance: Array | float) -> Array:
     return np.asarray(np.maximum(1e-7, 1e3 * distance))
 
 
-def uncertain_rows(
-    batch: Regressions, points: Array, distance: float, *, shared: bool = False
-) -> Regressions | None:
+def suspect_rows(batch: Regressions, points: Array, distance: float) -> Array:
+    """Of rows that all members share, those that `uncertain_rows` may leave out of some member."""
+    family = replace(batch.family, weights=None)
+    if family.least_squares or not family.locations:
+        return np.zeros(0, dtype=int)
+    if len(batch.predictors) > 1 or not family.log_concave:
+        return np.arange(batch.terms)
+    # The slope is monotone in f, so a row's extremes show if it is small in any member.
+    blocks = member_blocks(batch.members, batch.terms)
+    values = np.vstack([_extremes(batch.predictors[0].select(b).at(points[b])[0]) for b in blocks])
+    outer = family.mapped(_extremes)
+    ends = np.abs(outer.terms([_extremes(values)], Order.SLOPES).slopes[0])
+    small = (np.abs(outer.sides()[0]) > 0) & (ends <= least_slope(distance))
+    return np.flatnonzero(small.reshape(-1, batch.terms).any(axis=0))
+
+
+def uncertain_rows(batch: Regressions, points: Array, distance: float) -> Regressions | None:
     """A batch without the rows that may be separated; None if it has none.
 
-    ``distance`` is the most that a point's squared distance from its optimum may be. Members that
-    have ``shared`` rows differ only in their responses or their weights.
+    ``distance`` is the most that a point's squared distance from its optimum may be.
     """
     family = batch.family
     if family.least_squares or not family.locations:
@@ -47,12 +60,6 @@ def uncertain_rows(
         part = batch.select(block)
         once = replace(part.family, weights=None)
         values = [predictor.at(points[block])[0] for predictor in part.predictors]
-        if len(values) == 1 and once.log_concave and shared:
-            # The slope is monotone in f, so a row's extremes show if it is small in any member.
-            outer = once.mapped(_extremes)
-            ends = np.abs(outer.terms([_extremes(values[0])], Order.SLOPES).slopes[0])
-            if not ((np.abs(outer.sides()[0]) > 0) & (ends <= least_slope(distance))).any():
-                return np.zeros((part.members, part.terms), dtype=bool)
         slopes = np.abs(once.form_slopes(once.terms(values, Order.SLOPES)))
         if not (small := slopes <= least_slope(distance)).any():
             return np.zeros((part.members, part.terms), dtype=bool)
@@ -61,7 +68,7 @@ def uncertain_rows(
             (small & (np.abs(sides) > 0)).any(axis=0), (part.members, part.terms)
         )
 
-    found = np.vstack(in_threads(certain, member_blocks(batch.members, batch.terms // 4 + 1)))
+    found = np.vstack(quietly(certain, member_blocks(batch.members, batch.terms)))
     return replace(batch, family=family.weighted(1.0 * ~found)) if found.any() else None
 
 

@@ -10,10 +10,11 @@ from pm_mle.core.errors import Error
 from pm_mle.core.findings import Kind
 from pm_mle.estimation.estimate import estimate
 from pm_mle.estimation.scale import with_factors
-from pm_mle.estimation.separation.limit import uncertain_rows
+from pm_mle.estimation.separation.limit import suspect_rows, uncertain_rows
 from pm_mle.estimation.target import retarget
 from pm_mle.inference.bootstrap.resampling import Resampler
 from pm_mle.likelihoods.batch import Regressions
+from pm_mle.likelihoods.regression import Regression
 from pm_mle.solver import Box, Solutions, is_above, minimize_many
 
 OK = "ok"
@@ -95,7 +96,7 @@ class _Together:
     """Solves replicates as a batch. One whose maximum is not plainly regular is left unsolved."""
 
     resampler: Resampler
-    batch: Regressions
+    regression: Regression
     # For linear predictors, the batch's coordinates are amounts of these directions from the fit,
     # along which its curvature is one. That keeps the digits of an ill-conditioned design.
     basis: Array | None
@@ -115,15 +116,24 @@ class _Together:
         basis = whitening if regression.affine else None
         if basis is not None:
             regression = regression.along(fitted.point, basis)
-        batch = Regressions.of(regression, 1)
-        return None if batch is None else cls(resampler, batch, basis)
+        return None if Regressions.of(regression, 1) is None else cls(resampler, regression, basis)
+
+    def _batch(self, replicates: Array, rows: Array | None = None) -> Regressions | None:
+        """The replicates' regressions, on some of the rows if those can be worked out apart."""
+        batch = Regressions.of(
+            self.regression, len(replicates), None if rows is None else rows[None]
+        )
+        if batch is None:
+            return None
+        changed = "response" if self.resampler.kind == "parametric" else "weights"
+        values = (replicates if rows is None else replicates[:, rows]).astype(float, copy=False)
+        return replace(batch, family=replace(batch.family, **{changed: values}))
 
     def fit(self, replicates: Array) -> tuple[Array, Array]:
         """The natural values, and which replicates they hold for."""
         fitted, basis, count = self.resampler.estimate, self.basis, len(replicates)
-        changed = "response" if self.resampler.kind == "parametric" else "weights"
-        family = replace(self.batch.family, **{changed: replicates.astype(float, copy=False)})
-        batch, box = replace(self.batch, family=family, members=count), fitted.target.box
+        batch, box = self._batch(replicates), fitted.target.box
+        assert batch is not None
         if basis is None:
             starts = np.tile(fitted.point, (count, 1))
             found = minimize_many(batch, starts, box, _ITERATIONS, tolerance=_TOLERANCE)
@@ -131,7 +141,7 @@ class _Together:
             starts, free = np.zeros((count, batch.size)), Box(*np.array([[-np.inf], [np.inf]]))
             found = minimize_many(batch, starts, free, _ITERATIONS, tolerance=_TOLERANCE)
         points = found.points if basis is None else fitted.point + found.points @ basis.T
-        solved = found.converged & self._determined(batch, found)
+        solved = found.converged & self._determined(batch, replicates, found)
         solved &= (box.inside(points) | ~box.movable).all(axis=1)
         if (scale := fitted.target.one_scale) is not None:
             variances = 2 * found.local.values / (batch.counts - fitted.target.width)
@@ -140,15 +150,18 @@ class _Together:
             points[solved] = with_factors(scale, box, points[solved], np.sqrt(variances[solved]))
         return fitted.problem.coordinates.naturals_at(points), solved
 
-    def _determined(self, batch: Regressions, found: Solutions) -> Array:
+    def _determined(self, batch: Regressions, replicates: Array, found: Solutions) -> Array:
         """Whether the rows that are far from certain determine every direction.
 
         If they do, nothing is separated or on a plateau.
         """
         information, curvatures = self.resampler.estimate.information, found.local.curvatures
         assert information is not None
-        if (rest := uncertain_rows(batch, found.points, _TOLERANCE, shared=True)) is not None:
-            curvatures = rest.expand(found.points).curvatures
+        if len(rows := suspect_rows(batch, found.points, _TOLERANCE)):
+            part = self._batch(replicates, rows) if 2 * len(rows) < batch.terms else None
+            if (rest := uncertain_rows(part or batch, found.points, _TOLERANCE)) is not None:
+                others = 0 if part is None else curvatures - part.expand(found.points).curvatures
+                curvatures = others + rest.expand(found.points).curvatures
         if self.basis is None:
             curvatures = information.whitening.T @ curvatures @ information.whitening
         return is_above(curvatures, _LEAST_INFORMATION)

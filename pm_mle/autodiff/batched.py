@@ -1,7 +1,9 @@
 """A function and its derivatives at a batch of points, each of which may have rows of its own."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,12 +12,13 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
 from pm_mle.autodiff.analysis.rowwise import axis_after
 from pm_mle.autodiff.analysis.structure import linear_inputs
-from pm_mle.autodiff.batches import apply_many, has_loops
+from pm_mle.autodiff.batches import batch_kernel, has_loops
 from pm_mle.autodiff.functions import Function
-from pm_mle.autodiff.kernels import broadcast, is_dot
+from pm_mle.autodiff.kernels import is_dot
+from pm_mle.autodiff.performers import Kernel
 from pm_mle.autodiff.program import Program, Step
 from pm_mle.autodiff.tangents import Differentiator, Operands, Rule, Tangents
-from pm_mle.core.arrays import Array
+from pm_mle.core.arrays import Array, broadcast
 
 
 def is_batchable(function: Function) -> bool:
@@ -55,6 +58,14 @@ class _Differentiator(Differentiator):
         super().__init__(program)
         self._batched = batched
 
+    @cached_property
+    def kernels(self) -> list[tuple[Step, Kernel]]:
+        """Each step with the function that runs it on a batch."""
+        return [
+            (step, batch_kernel(step, [slot in self._batched for slot in step.inputs]))
+            for step in self.program.steps
+        ]
+
     def _rule(self, step: Step, values: list[Any], absorbing: bool) -> Rule:
         if isinstance(step.node.op, Elemwise):
             return super()._rule(step, values, absorbing)
@@ -70,7 +81,7 @@ class _Differentiator(Differentiator):
             members = max(len(v) for v, many in zip(given, flags, strict=True) if many)
             for place in places:
                 given[place] = broadcast(given[place], (members, *shapes[place]))
-            return np.asarray(apply_many(step, given, flags, members))
+            return np.asarray(batch_kernel(step, flags)(*given))
 
         def rule(tangents: Operands) -> Array | None:
             if not count:
@@ -79,6 +90,11 @@ class _Differentiator(Differentiator):
             return found if len(found) > 1 or found.any() else None
 
         return rule
+
+
+def _are_final(slopes: Array, output: Array) -> bool:
+    """Whether no slope needs mending as in `Function.jacobian`. An undefined value has none."""
+    return not np.isfinite(output[np.isnan(slopes.sum(axis=(1, 2)))].sum(axis=1)).any()
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +106,7 @@ class Batched:
     constants: list[Any]
     own: frozenset[int]
     length: int
-    differentiator: Differentiator
+    differentiator: _Differentiator
 
     @classmethod
     def of(cls, function: Function, rows: Array | None = None) -> "Batched | None":
@@ -99,9 +115,7 @@ class Batched:
         if not is_batchable(function):
             return None
         whole = _Differentiator(program, program.varying)
-        found = cls(
-            function, program.constants, frozenset(), int(np.prod(function.shapes[0])), whole
-        )
+        found = cls(function, program.constants, frozenset(), math.prod(function.shapes[0]), whole)
         if rows is None:
             return found
         axes = row_axes(function)
@@ -123,25 +137,25 @@ class Batched:
         return self.function.columns
 
     def select(self, members: Array | slice) -> "Batched":
+        if not self.own:
+            return self
         constants = [v[members] if s in self.own else v for s, v in enumerate(self.constants)]
-        return replace(self, constants=constants) if self.own else self
+        return Batched(self.function, constants, self.own, self.length, self.differentiator)
 
     def run(
         self, points: Array, before: list[Any] | None = None, changed: Array | None = None
     ) -> list[Any]:
         """Every slot's values. After a run ``before``, only some coordinates may have changed."""
-        inputs, program, count = self.function.inputs, self.function.program, len(points)
+        inputs, count = self.function.inputs, len(points)
         values, stale = list(before or self.constants), set[int]()
         for slot, (span, shape) in enumerate(zip(inputs.spans, inputs.shapes, strict=True)):
             if changed is None or changed[span].any():
                 values[slot] = points[:, span].reshape(count, *shape)
                 stale.add(slot)
-        for step in program.steps:
-            if before is None or not stale.isdisjoint(step.inputs):
-                batched = [slot in program.varying or slot in self.own for slot in step.inputs]
-                operands = [values[slot] for slot in step.inputs]
-                values[step.outputs[0]] = apply_many(step, operands, batched, count)
-                stale.add(step.outputs[0])
+        for (_, _, reads, (writes,)), run in self.differentiator.kernels:
+            if before is None or not stale.isdisjoint(reads):
+                values[writes] = run(*[values[slot] for slot in reads])
+                stale.add(writes)
         return values
 
     def _flat(self, values: Array) -> Array:
@@ -155,21 +169,20 @@ class Batched:
 
     def slopes(self, values: list[Any], coordinates: Array) -> Array:
         """The output's derivatives in some coordinates, by member, coordinate and row."""
+        output, adjoints = self.output(values), self.function.adjoints
+        found = np.empty((len(output), len(coordinates), self.length))
+        if adjoints and (adjoints.fill(found, values, coordinates) or _are_final(found, output)):
+            return found
         inputs, seeds = self.function.inputs, dict[int, Tangents]()
         for slot, (span, shape) in enumerate(zip(inputs.spans, inputs.shapes, strict=True)):
             for index in coordinates[(coordinates >= span.start) & (coordinates < span.stop)]:
                 unit = np.arange(span.start, span.stop) == index
                 seeds.setdefault(slot, {})[index] = unit.astype(float).reshape(1, *shape)
-        output = self.output(values)
-        found = np.empty((len(output), len(coordinates), self.length))
-        for absorbing in (False, True):
+        for absorbing in (True,) if adjoints else (False, True):
             (tangents,) = self.differentiator.push(values, seeds, absorbing)
             for place, index in enumerate(coordinates):
                 found[:, place] = self._flat(tangents[index]) if index in tangents else 0
-            # As in `Function.jacobian`. A member whose value is undefined has no slope to mend.
-            if not np.isnan(found.sum()):
-                break
-            if not np.isfinite(output[np.isnan(found.sum(axis=(1, 2)))].sum(axis=1)).any():
+            if absorbing or not np.isnan(found.sum()) or _are_final(found, output):
                 break
         return found
 

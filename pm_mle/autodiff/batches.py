@@ -1,6 +1,8 @@
 """Runs a program at many points at once. Every value that varies gains a leading axis."""
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ from pymc.logprob.utils import CheckParameterValue
 from pytensor.scalar import Pow
 from pytensor.scalar.loop import ScalarLoop
 from pytensor.scan.op import Scan
-from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import All, Max, Min, Sum
 from pytensor.tensor.math import Any as AnyOf
 from pytensor.tensor.subtensor import AdvancedSubtensor
@@ -16,6 +18,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor
 from pm_mle.autodiff.analysis.structure import linear_inputs, only_copies, sources
 from pm_mle.autodiff.functions import Function
 from pm_mle.autodiff.kernels import is_dot, scalar_op, shuffle
+from pm_mle.autodiff.performers import Kernel
 from pm_mle.autodiff.program import Program, Step
 from pm_mle.core.arrays import Array, in_threads
 
@@ -38,7 +41,7 @@ def has_loops(program: Program) -> bool:
 
 def batch_size(program: Program) -> int:
     """How many points to run at once."""
-    largest = max((np.prod(program.shapes[slot]) for slot in program.varying), default=1)
+    largest = max((math.prod(program.shapes[slot]) for slot in program.varying), default=1)
     return 1 if program.elastic else max(int(_BATCH_CELLS // max(largest, 1)), 1)
 
 
@@ -83,7 +86,7 @@ def _run(program: Program, inputs: list[Array]) -> list[Any]:
     values = [*inputs, *program.constants[len(inputs) :]]
     for step in program.steps:
         batched = [slot in program.varying for slot in step.inputs]
-        result = apply_many(step, [values[slot] for slot in step.inputs], batched, len(inputs[0]))
+        result = batch_kernel(step, batched)(*(values[slot] for slot in step.inputs))
         for slot, value in zip(
             step.outputs, result if len(step.outputs) > 1 else [result], strict=True
         ):
@@ -91,19 +94,30 @@ def _run(program: Program, inputs: list[Array]) -> list[Any]:
     return [values[slot] for slot in program.outputs]
 
 
-def apply_many(step: Step, operands: list[Any], batched: list[bool], count: int) -> Any:
-    """One step, where the operands that are ``batched`` have a leading axis of ``count``."""
-    op, pairs = step.node.op, list(zip(operands, batched, strict=True))
+def batch_kernel(step: Step, batched: list[bool]) -> Kernel:
+    """A step's function, where the operands that are ``batched`` have a leading axis."""
+    op, scalar = step.node.op, scalar_op(step.node.op)
+    if isinstance(scalar, Pow) and batched == [False, True]:
+        return partial(_powers, step.run)
     # Operands have equal numbers of axes, so constants broadcast from the right.
-    if isinstance(op, Elemwise) and not isinstance(scalar := scalar_op(op), ScalarLoop):
-        base, power = operands[0], operands[-1]
-        one_base = isinstance(scalar, Pow) and batched == [False, True] and np.size(base) == 1
-        # NumPy has no vector kernel for one base, as in 10^x, and its exp is five times faster.
-        if one_base and power.dtype == float and np.isrealobj(base) and 1 < base < np.inf:
-            return np.exp(power * np.log(base, dtype=float))
-        return step.run(*operands)
+    if scalar is not None and not isinstance(scalar, ScalarLoop):
+        return step.run
     if isinstance(op, DimShuffle):
-        return shuffle(op, operands[0], leading=1)
+        return partial(shuffle, op, leading=1)
+    return partial(_apply, step, batched)
+
+
+def _powers(general: Kernel, base: Array, power: Array) -> Any:
+    """NumPy has no vector kernel for one base, as in 10^x, and its exp is five times faster."""
+    if base.size == 1 and power.dtype == float and np.isrealobj(base) and 1 < base.item() < np.inf:
+        return np.exp(power * math.log(base.item()))
+    return general(base, power)
+
+
+def _apply(step: Step, batched: list[bool], *given: Any) -> Any:
+    operands = list(given)
+    op, pairs = step.node.op, list(zip(operands, batched, strict=True))
+    count = max(len(value) for value, many in pairs if many)
     if is_dot(op):
         left, right = operands
         if not batched[0] and left.ndim == 2 and right.shape[-1] == 1:

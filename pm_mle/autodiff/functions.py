@@ -1,5 +1,6 @@
 """Expressions of a model as functions of the solver's point, with their derivatives."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,16 +12,17 @@ from pytensor.graph.basic import Variable
 from pytensor.scalar.math import GammaLn
 from pytensor.tensor.variable import TensorVariable
 
+from pm_mle.autodiff.adjoints import Adjoints
 from pm_mle.autodiff.analysis.rowwise import is_rowwise, row_leaves, with_some_rows
 from pm_mle.autodiff.analysis.structure import is_affine, used_elements
-from pm_mle.autodiff.kernels import broadcast, scalar_op
+from pm_mle.autodiff.kernels import scalar_op
 from pm_mle.autodiff.program import Data, Program
 from pm_mle.autodiff.tangents import (
     Differentiator,
     Tangents,
     symbolic_gradients,
 )
-from pm_mle.core.arrays import Array, widened
+from pm_mle.core.arrays import Array, broadcast, widened
 from pm_mle.core.joining import side_by_side
 from pm_mle.core.memo import LastCall
 
@@ -46,7 +48,7 @@ class Inputs:
 
     @cached_property
     def spans(self) -> list[slice]:
-        sizes = [int(np.prod(shape)) for shape in self.shapes]
+        sizes = [math.prod(shape) for shape in self.shapes]
         return [slice(end - size, end) for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
 
     def split(self, point: Array) -> list[Array]:
@@ -152,7 +154,7 @@ class Function:
     def work(self) -> int:
         """How many numbers one evaluation computes."""
         shapes = self.program.shapes
-        own = sum(int(np.prod(shapes[step.outputs[0]])) for step in self.program.steps)
+        own = sum(math.prod(shapes[step.outputs[0]]) for step in self.program.steps)
         return own + _BLACK_BOX_WORK * len(self.program.black_boxes)
 
     @property
@@ -184,10 +186,23 @@ class Function:
     def jacobian(self, point: Array, directions: Array | None = None) -> Array:
         """Derivatives in each of ``columns``, or along each column of ``directions``."""
         with np.errstate(all="ignore"):
+            if directions is None and self.adjoints:
+                slopes = np.empty((1, len(self.columns), *self.shapes[0]))
+                if self.adjoints.fill(slopes, self._run(point), self.columns):
+                    return slopes[0].T
+                if np.isnan(slopes).any():
+                    return self._push(self._values(point, True), None, absorbing=True)
             jacobian = self._push(self._run(point), directions, absorbing=False)
             if np.isnan(jacobian.sum()):
                 return self._push(self._values(point, True), directions, absorbing=True)
         return jacobian
+
+    @cached_property
+    def adjoints(self) -> Adjoints | None:
+        """The quick way to its slopes, if it is an elementwise function of single numbers."""
+        if self.inputs.extras or len(self.shapes[0]) != 1:
+            return None
+        return Adjoints.of(self.program, self.inputs.split(np.arange(len(self.inputs.example))))
 
     def _push(self, values: list[Any], directions: Array | None, absorbing: bool) -> Array:
         columns: list[Array] = []
@@ -202,14 +217,14 @@ class Function:
                 columns.append(parts[0] if len(parts) == 1 else np.hstack(parts))
         if len(columns) == 1:
             return columns[0].T
-        rows = sum(int(np.prod(shape)) for shape in self.shapes)
+        rows = sum(math.prod(shape) for shape in self.shapes)
         return side_by_side([each.T for each in columns], rows)
 
     @cached_property
     def _turn(self) -> int:
         if self.is_affine:
             return len(self.inputs.example)
-        largest = max(int(np.prod(self.program.shapes[slot])) for slot in self.program.varying)
+        largest = max(math.prod(self.program.shapes[slot]) for slot in self.program.varying)
         return max(_TANGENT_CELLS // max(largest, 1), 16 if largest < 20 * _TANGENT_CELLS else 1)
 
     @cached_property
@@ -242,7 +257,7 @@ class Function:
                 if sum(counts.values()) + len(chosen) > turn:
                     yield seeds, counts
                     seeds, counts = {}, {}
-                units = chosen[:, None] == np.arange(int(np.prod(shape)))
+                units = chosen[:, None] == np.arange(math.prod(shape))
                 seeds[slot] = {slot: units.astype(float).reshape(len(chosen), *shape)}
                 counts[slot] = len(chosen)
         yield seeds, counts

@@ -23,12 +23,6 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
 
 
-def broadcast(value: ArrayLike, shape: tuple[int, ...]) -> Array:
-    """``np.broadcast_to``, without its cost when there is nothing to do."""
-    array = np.asarray(value)
-    return array if array.shape == shape else np.broadcast_to(array, shape)
-
-
 def scalar_op(op: Op) -> ps.ScalarOp | None:
     """The scalar operation of an elementwise one, or None."""
     return op.scalar_op if isinstance(op, Elemwise) else None

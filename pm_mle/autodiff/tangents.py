@@ -35,10 +35,10 @@ from pytensor.tensor.variable import TensorVariable
 
 from pm_mle.autodiff.analysis.structure import linear_inputs, only_copies, sources
 from pm_mle.autodiff.differences import Differences, relative_noise
-from pm_mle.autodiff.kernels import absorbing_product, broadcast, is_dot, scalar_op, shuffle
+from pm_mle.autodiff.kernels import absorbing_product, is_dot, scalar_op, shuffle
 from pm_mle.autodiff.performers import Kernel, is_continuous, kind
 from pm_mle.autodiff.program import Program, Step, without_compiler
-from pm_mle.core.arrays import EPS, Array
+from pm_mle.core.arrays import EPS, Array, broadcast
 
 # Tangents of one value, by group of directions. Each has a leading axis over its group, and
 # broadcasts to the value's shape in the others. A group that has no effect is left out.
@@ -105,7 +105,8 @@ def _partial_program(op: ps.ScalarOp, continuous: tuple[bool, ...], index: int) 
     return Program(dict.fromkeys([*inputs, output], np.array(0.5)), [derivative])
 
 
-def _partial(step: Step, operands: list[Any], output: Any, index: int, absorbing: bool) -> Any:
+def step_partial(step: Step, operands: list[Any], output: Any, index: int, absorbing: bool) -> Any:
+    """An elementwise step's derivative in one of its inputs."""
     op = step.node.op.scalar_op
     # The commonest operations go without a program of their own, for speed.
     if (which := type(op)) is ps.Mul:
@@ -206,7 +207,7 @@ def _elementwise(
         for index, tangent in enumerate(tangents):
             if tangent is not None:
                 if index not in partials:
-                    partials[index] = _partial(step, operands, output, index, absorbing)
+                    partials[index] = step_partial(step, operands, output, index, absorbing)
                 parts.append(product(partials[index], tangent))
         return _total(parts)
 

@@ -1,5 +1,6 @@
 """The posterior's log density at many points at once, in the solver's coordinates."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -103,7 +104,7 @@ def _general(function: Function, rows: int) -> Losses:
     """
     outer = set(ancestors(function.outputs))
     sizes = {
-        step.node.outputs[0]: np.prod(function.program.shapes[step.outputs[0]])
+        step.node.outputs[0]: math.prod(function.program.shapes[step.outputs[0]])
         for step in function.program.steps
         if isinstance(scalar_op(step.node.op), GammaLn) and step.node.outputs[0] in outer
     }

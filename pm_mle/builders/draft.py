@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -17,6 +18,7 @@ from pm_mle.builders.frames import subsample_table
 from pm_mle.builders.means import ArithmeticMean, LinearMean, Mean
 from pm_mle.builders.params import Params, ParamsLike
 from pm_mle.builders.priors import Priors, Typical
+from pm_mle.builders.prototypes import Copied
 from pm_mle.builders.recipe import TableRecipe
 from pm_mle.core.errors import ArgumentError, DataError, FormulaError, listing
 from pm_mle.core.partitions import is_dask_frame
@@ -147,7 +149,8 @@ class Draft:
         self.priors.finish()
         # PyMC narrows observed integers to 32 bits, where a count above 2³¹ would wrap round.
         response = self._model[observed].astype("float64")
-        rv = distribution(self.name, **parameters, observed=response, dims=self._dim)
+        declare = distribution if "dist" in parameters else partial(Copied, of=distribution)
+        rv = declare(self.name, **parameters, observed=response, dims=self._dim)
         self.recipe.attach(self._model, rv)
         if self._frame is not None:
             guard(self._model)

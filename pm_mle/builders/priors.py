@@ -17,6 +17,7 @@ from pytensor.tensor.random.op import RNGConsumerOp
 
 from pm_mle.autodiff.program import evaluate
 from pm_mle.builders.formula.packing import Moments, moments
+from pm_mle.builders.prototypes import Copied
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, require_choice, suggestion
 from pm_mle.model.parameters.flat_prior import FLAT_TAG, FlatPrior, VectorInterval, is_flat
@@ -64,7 +65,7 @@ class Priors:
         """Declare σ."""
         if (prior := self._take(name)) is not None:
             return register(name, prior)
-        return pm.Exponential(name, scale=typical) if self._weak else pm.HalfFlat(name)
+        return pm.Exponential(name, scale=typical) if self._weak else Copied(name, of=pm.HalfFlat)
 
     def shape(self, name: str, typical: float) -> Any:
         """Declare a positive parameter that has no units."""
@@ -73,7 +74,7 @@ class Priors:
         return (
             pm.LogNormal(name, np.log(typical), _WEAK_LOG_WIDTH)
             if self._weak
-            else pm.HalfFlat(name)
+            else Copied(name, of=pm.HalfFlat)
         )
 
     def probability(self, name: str) -> Any:
@@ -198,7 +199,7 @@ def _started(
 ) -> TensorVariable:
     """A vector whose elements without a prior are flat, and start from given values."""
     if all(prior is None for prior in priors):
-        return FlatPrior(name, start, dims=dim, shape=len(start))
+        return Copied(name, of=FlatPrior, start=start, dims=dim, shape=start.shape)
     pairs = zip(priors, start, strict=True)
     return _mixed(name, dim, [FlatPrior.dist(value) if p is None else p for p, value in pairs])
 
@@ -255,7 +256,7 @@ def declare_parameter(name: str, given: Any) -> Any:
     """Declare one entry of ``params``: a distribution, or a starting value with a flat prior."""
     if isinstance(given, Variable):
         return register(name, _checked(given, f"params[{name!r}]"))
-    return FlatPrior(name, _start(given, f"params[{name!r}]"))
+    return Copied(name, of=FlatPrior, start=_start(given, f"params[{name!r}]"))
 
 
 def not_negative(name: str, given: object) -> TensorVariable:

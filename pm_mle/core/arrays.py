@@ -9,7 +9,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from threadpoolctl import ThreadpoolController
 
 type Array = NDArray[Any]
@@ -62,6 +62,18 @@ def map_blocks[T](work: Callable[[slice], T], rows: int, width: int) -> list[T]:
 def cores() -> int:
     """How many processors this process may use."""
     return getattr(os, "process_cpu_count", os.cpu_count)() or 1
+
+
+def broadcast(value: ArrayLike, shape: tuple[int, ...]) -> Array:
+    """``np.broadcast_to``, without its cost when there is nothing to do."""
+    array = np.asarray(value)
+    return array if array.shape == shape else np.broadcast_to(array, shape)
+
+
+def span(places: Array) -> Array | slice:
+    """Some rising places, as a slice if they have no gap. That indexes far faster."""
+    first, last = int(places[0]), int(places[-1])
+    return slice(first, last + 1) if last - first == len(places) - 1 else places
 
 
 def quietly[S, T](work: Callable[[S], T], tasks: Sequence[S]) -> list[T]:

@@ -1,5 +1,6 @@
 """What a display of a fit says, whatever its medium."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -134,7 +135,7 @@ def _residual_error(estimate: Estimate) -> float:
     assert scale is not None
     assert residual is not None
     program = scale.sigma.program
-    if problem.roles.recipe is None and np.prod(program.shapes[program.outputs[0]]) == 1:
+    if problem.roles.recipe is None and math.prod(program.shapes[program.outputs[0]]) == 1:
         return float(np.sqrt(residual.variance))
     # σ is one at a coordinate of 0 if that is its log, and otherwise at 1.
     own = np.arange(len(estimate.point)) == scale.coordinate

@@ -1,5 +1,6 @@
 """What a fit says of its latent variables: their modes, and the spread of functions of them."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -111,7 +112,7 @@ def _by_novelty(count: int, size: int, unseen: list[Unseen]) -> Iterator[tuple[A
 def at_modes(estimate: Estimate, function: Function, unseen: list[Unseen]) -> Array:
     """A function of the point and the effects, with those of new groups at zero."""
     modes = _integral(estimate).effects
-    values = np.empty(sum(int(np.prod(shape)) for shape in function.shapes))
+    values = np.empty(sum(math.prod(shape) for shape in function.shapes))
     for here, new in _by_novelty(len(values), len(modes), unseen):
         values[here] = function(np.r_[estimate.point, modes * ~new])[here]
     return values
@@ -131,7 +132,7 @@ def predicted(estimate: Estimate, function: Function, unseen: list[Unseen]) -> t
         move[:] = (
             (_integral(estimate, step).effects - _integral(estimate, -step).effects) / 2 / _STEP
         )
-    values, errors = np.empty((2, sum(int(np.prod(shape)) for shape in function.shapes)))
+    values, errors = np.empty((2, sum(math.prod(shape) for shape in function.shapes)))
     for here, new in _by_novelty(len(values), len(modes), unseen):
         both = np.r_[estimate.point, modes * ~new]
         changes = function.jacobian(both, np.vstack([directions, moves * ~new[:, None]]))

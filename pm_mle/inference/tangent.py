@@ -1,5 +1,6 @@
 """A fit's named values to first order, which lets Wald tests do without the model."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -83,7 +84,7 @@ def tangent(estimate: Estimate) -> Tangent:
             # What cannot be evaluated or differentiated could not be tested with the model either.
             with suppress(Exception):
                 function = Function(coordinates.inputs, [symbols[name]], problem.data)
-                if 0 < np.prod(function.shapes[0]) <= _MAX_ELEMENTS:
+                if 0 < math.prod(function.shapes[0]) <= _MAX_ELEMENTS:
                     gradients.append(function.full_jacobian(point))
                     values.append(function(point))
                     shapes[name] = tuple(map(int, function.shapes[0]))
@@ -108,7 +109,7 @@ class _Slices(Mapping[str, Any]):
         self._places: dict[str, Array | None] = {n: parameters.positions(n, "") for n in names}
         first = len(parameters.labels)
         for name, shape in shapes.items():
-            size = 0 if shape is None else int(np.prod(shape))
+            size = 0 if shape is None else math.prod(shape)
             places = None if shape is None else np.arange(first, first + size).reshape(shape)
             self._places.setdefault(name, places)
             first += size

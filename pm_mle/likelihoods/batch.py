@@ -7,7 +7,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from pm_mle.core.arrays import EPS, Array, quietly
+from pm_mle.core.arrays import EPS, Array, broadcast, quietly, span
 from pm_mle.families.base import Family
 from pm_mle.families.terms import Order, Terms
 from pm_mle.likelihoods.predictors import Many, many
@@ -89,7 +89,7 @@ class Regressions:
 
     @cached_property
     def _least_unit(self) -> Array:
-        return np.asarray(EPS**2 * np.square(self.family.response).sum(axis=-1) + 1e-290)
+        return np.asarray(EPS**2 * np.vecdot(self.family.response, self.family.response) + 1e-290)
 
     def expand(self, points: Array, *, expected: bool = False) -> Expansions:
         # As in `Regression.quadratic`.
@@ -103,7 +103,7 @@ class Regressions:
 
     @cached_property
     def _once(self) -> Family:
-        return replace(self.family, weights=None)
+        return self.family if self.family.weights is None else replace(self.family, weights=None)
 
     def row_terms(self, points: Array, order: Order) -> tuple[Terms, Sequence[Array]]:
         """The terms by member and row, without their weights, and each predictor's derivatives."""
@@ -112,16 +112,16 @@ class Regressions:
 
     def summed(self, terms: Terms, slopes: Sequence[Array]) -> Expansions:
         shape = self.members, self.terms
-        losses, counts = np.broadcast_to(terms.losses, shape), self.family.weights
-        values = losses.sum(axis=1) if counts is None else np.vecdot(losses, counts)
+        losses, counts = broadcast(terms.losses, shape), self.family.weights
+        # A product with ones is several times as fast as a sum over short rows.
+        values = losses @ np.ones(shape[1]) if counts is None else np.vecdot(losses, counts)
         gradients = np.zeros((self.members, self.size))
         curvatures = np.zeros((self.members, self.size, self.size))
         columns = {j: p.columns for j, p in enumerate(self.predictors) if len(p.columns)}
-        # Adding into a slice is far faster than into chosen places.
-        spans = {j: _span(own) for j, own in columns.items()}
+        spans = {j: span(own) for j, own in columns.items()}
         for j, own in spans.items():
             gradients[:, own] += _summed(
-                np.broadcast_to(_times(terms.slopes[j], counts), shape), slopes[j]
+                broadcast(_times(terms.slopes[j], counts), shape), slopes[j]
             )
         for j, m in combinations_with_replacement(columns, 2):
             if j == m or (j, m) in terms.cross:
@@ -173,15 +173,10 @@ def _times(values: Array, counts: Array | None) -> Array:
     return values if counts is None else values * counts
 
 
-def _span(columns: Array) -> Array | slice:
-    whole = columns[-1] - columns[0] == len(columns) - 1
-    return slice(columns[0], columns[-1] + 1) if whole else columns
-
-
 def _summed(values: Array, slopes: Array) -> Array:
     """For each member, Σ_i v_i J_i."""
     if slopes.shape[2] < values.shape[1]:
         return np.asarray(values.sum(axis=1)[:, None] * slopes[:, :, 0])
     if len(slopes) == 1:
         return np.asarray(values @ slopes[0].T)
-    return np.asarray(np.vecdot(values[:, None], slopes))
+    return np.asarray(np.matvec(slopes, values))

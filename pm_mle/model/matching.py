@@ -1,5 +1,6 @@
 """Matches a model's observed variables to families, and chooses the path that fits them."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -145,7 +146,7 @@ class _Reader:
             terms, data = weighted_terms(roles, terms, self.weights, data, self.memo)
             counts = np.concatenate([*map(self.weights.by_element, responses, rowwise.shapes)])
         density = LogDensity(coordinates.inputs, terms, data, self.memo)
-        rows = sum(int(np.prod(shape)) for shape in rowwise.shapes)
+        rows = sum(math.prod(shape) for shape in rowwise.shapes)
         likelihood = General(
             density, rows, None if roles.likelihood_potentials else rowwise, counts
         )

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from pm_mle.core.arrays import EPS, Array
+from pm_mle.core.arrays import EPS, Array, span
 from pm_mle.solver.curvature import NEGATIVE
 from pm_mle.solver.objective import Box
 from pm_mle.solver.subproblem import (
@@ -29,6 +29,8 @@ _FLOOR = 1e-14
 # Where the approximate curvature is corrected, as a decrement; and the step of the differences that
 # do so, in standard errors.
 _NEAR, _STEP = 1e-4, 1e-5
+# From this decrement, a last step with the corrected curvature ends within 1e-8 standard errors.
+_POLISHED = 1e-13
 
 
 class Expansions(NamedTuple):
@@ -41,11 +43,11 @@ class Expansions(NamedTuple):
 
     @property
     def finite(self) -> Array:
-        total = self.values + self.gradients.sum(axis=1) + self.curvatures.sum(axis=(1, 2))
-        return np.asarray(np.isfinite(total))
+        total = self.values + np.einsum("mi->m", self.gradients)
+        return np.asarray(np.isfinite(total + np.einsum("mij->m", self.curvatures)))
 
     def select(self, members: Array) -> "Expansions":
-        return Expansions(*(each[members] for each in self))
+        return Expansions(*[each.take(members, 0) for each in self])
 
 
 class Batch(Protocol):
@@ -93,7 +95,7 @@ class _Search:
 
     def run(self, max_iter: int, *, last_step: bool = True) -> Solutions:
         found = Solutions(self.points, self.local, np.zeros(len(self.points), dtype=bool))
-        self.keep(finite := self.local.finite)
+        self.keep(np.flatnonzero(finite := self.local.finite))
         found.local.values[~finite] = np.inf
         for iteration in range(max_iter + 1):
             if len(self.members):
@@ -101,20 +103,21 @@ class _Search:
         return found
 
     def keep(self, chosen: Array) -> None:
-        if chosen.any() and not chosen.all():
-            self.batch = self.batch.select(np.flatnonzero(chosen))
-        self.box = Box(self.box.lower[chosen], self.box.upper[chosen])
-        self.local, self.points = self.local.select(chosen), self.points[chosen]
+        if 0 < len(chosen) < len(self.members):
+            self.batch = self.batch.select(chosen)
+        self.box = Box(self.box.lower.take(chosen, 0), self.box.upper.take(chosen, 0))
+        self.local, self.points = self.local.select(chosen), self.points.take(chosen, 0)
         self.members, self.finished = self.members[chosen], self.finished[chosen]
-        self.scale, self.radius = self.scale[chosen], self.radius[chosen]
+        self.scale, self.radius = self.scale.take(chosen, 0), self.radius[chosen]
 
     def step(self, found: Solutions, *, stop: bool, last_step: bool) -> None:
         """Record the members that have finished, and try a step for each of the others."""
         values, gradients, curvatures, units = self.local
         norms = np.sqrt(np.abs(np.einsum("mii->mi", curvatures)))
         self.scale = remembered_scale(self.scale, norms)
-        free = ~self.box.blocks(self.points, -gradients) & (norms > 0)
-        inverse = np.where(free, 1 / self.scale, 0)
+        if not (free := self.box.inside(self.points)).all(where=(curved := norms > 0)):
+            free = ~self.box.blocks(self.points, -gradients)
+        inverse = np.where(free & curved, 1 / self.scale, 0)
         steps, damping, decrements = _steps(curvatures, gradients, inverse, self.radius)
         trials = self.box.clip(self.points + steps)
         steps = trials - self.points
@@ -126,41 +129,41 @@ class _Search:
         stuck = (damping > 0) & (
             self.radius * np.sqrt(np.vecdot(v := gradients * inverse, v)) < noise
         )
-        if (ending := ~self.finished & (arrived | stuck | stop)).any():
+        if len(ending := (~self.finished & (arrived | stuck | stop)).nonzero()[0]):
             places = self.members[ending]
             # The last step doubles the correct digits, unless it is long since the value is level.
             small = (
                 last_step & arrived & (np.vecdot(v := steps * norms, v) < 1e6 * self.wanted * units)
             )
-            found.points[places] = np.where(small[:, None], trials, self.points)[ending]
+            found.points[places] = np.where(small[:, None], trials, self.points).take(ending, 0)
             found.converged[places] = arrived[ending]
             for whole, own in zip(found.local, self.local, strict=True):
-                whole[places] = own[ending]
-            self.finished |= ending
+                whole[places] = own.take(ending, 0)
+            self.finished[ending] = True
         lengths = np.sqrt(np.vecdot(v := steps * self.scale, v))
         endgame = decrements <= ENDGAME * units + 10 * noise
-        if self.finished.mean() >= _FINISHED_SHARE:
-            going = ~self.finished
-            self.keep(going)
-            if not going.any():
+        if np.count_nonzero(self.finished) >= _FINISHED_SHARE * len(self.members):
+            self.keep(going := (~self.finished).nonzero()[0])
+            if not len(going):
                 return
             trials, predicted, noise, damping, lengths, endgame = (
-                each[going] for each in (trials, predicted, noise, damping, lengths, endgame)
+                each.take(going, 0)
+                for each in (trials, predicted, noise, damping, lengths, endgame)
             )
         reached = self.batch.expand(trials)
         gains = np.where(reached.finite, self.local.values - reached.values, -np.inf)
         ratios = np.where(predicted > 0, gains / predicted, np.minimum(gains, 0))
         ratios[endgame & (np.abs(gains - predicted) <= noise + 1e-10 * self.local.units)] = 1
         self.radius = next_radius(self.radius, lengths, ratios, damping)
-        refused = ~(ratios > ACCEPTED)
-        for new, old in zip((trials, *reached), (self.points, *self.local), strict=True):
-            new[refused] = old[refused]
+        if len(refused := (~(ratios > ACCEPTED)).nonzero()[0]):
+            for new, old in zip((trials, *reached), (self.points, *self.local), strict=True):
+                new[refused] = old.take(refused, 0)
         self.points, self.local = trials, reached
 
 
 def _scaled(curvatures: Array, inverse: Array) -> Array:
     """D⁻¹HD⁻¹, with a one on the diagonal of each coordinate that is held."""
-    scaled = curvatures * inverse[:, :, None] * inverse[:, None, :]
+    scaled = curvatures * np.einsum("mi,mj->mij", inverse, inverse)
     diagonal = np.einsum("mii->mi", scaled)
     diagonal[...] = np.where(inverse > 0, diagonal * (1 + _FLOOR), 1)
     return np.asarray(scaled)
@@ -170,22 +173,34 @@ def _steps(
     curvatures: Array, gradients: Array, inverse: Array, radius: Array
 ) -> tuple[Array, Array, Array]:
     """Each member's step, damping and decrement. Only a damped step needs the eigenvalues."""
-    scaled, slopes = _scaled(curvatures, inverse), gradients * inverse
+    # The systems leave out the coordinates that no member moves, such as a σ that is profiled.
+    steps, moving = np.zeros(gradients.shape), (np.ones(len(inverse)) @ inverse).nonzero()[0]
+    if not len(moving):
+        return steps, np.zeros(len(steps)), np.zeros(len(steps))
+    own = span(moving)
+    inverse = inverse[:, own]
+    scaled, slopes = _scaled(curvatures[:, own][:, :, own], inverse), gradients[:, own] * inverse
     try:
         weights = np.linalg.solve(scaled, slopes[..., None])[..., 0]
     except np.linalg.LinAlgError:
         weights = np.full_like(slopes, np.nan)
     decrements, damping = np.vecdot(weights, slopes), np.zeros(len(slopes))
-    if (others := ~((decrements >= 0) & (np.vecdot(weights, weights) <= radius**2))).any():
-        values, vectors = np.linalg.eigh(np.nan_to_num(scaled[others], posinf=0, neginf=0))
-        largest = values[:, -1:].clip(1e-30)
+    within = (decrements >= 0) & (np.vecdot(weights, weights) <= radius**2)
+    if len(others := (~within).nonzero()[0]):
+        values, vectors = np.linalg.eigh(_defined(scaled[others]))
+        largest = np.maximum(values[:, -1:], 1e-30)
         negative = values < -NEGATIVE * largest
         values = np.where(negative, values, np.maximum(np.abs(values), _FLOOR * largest))
-        along = np.einsum("mi,mij->mj", slopes[others], vectors)
-        own, damped = within_radius(values, along, radius[others, None])
-        weights[others], damping[others] = np.einsum("mij,mj->mi", vectors, own), damped[:, 0]
+        along = np.vecmat(slopes[others], vectors)
+        found, damped = within_radius(values, along, radius[others, None])
+        weights[others], damping[others] = np.matvec(vectors, found), damped[:, 0]
         decrements[others] = np.where(negative[:, 0], np.inf, np.vecdot(along, along / values))
-    return -weights * inverse, damping, decrements
+    steps[:, own] = -weights * inverse
+    return steps, damping, decrements
+
+
+def _defined(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, 0)
 
 
 def newton_steps(curvatures: Array, gradients: Array, free: Array) -> Array:
@@ -196,17 +211,24 @@ def newton_steps(curvatures: Array, gradients: Array, free: Array) -> Array:
 
 
 def whitenings(curvatures: Array, free: Array) -> tuple[Array, Array]:
-    """For each member, W with WᵀHW = I over the free coordinates, and H's least scaled eigenvalue.
+    """For each member, W with WᵀHW = I over the free coordinates; NaN unless H is positive there.
 
-    W has no meaning unless that eigenvalue is positive.
+    The second result is 1 / trace(H⁻¹) once H is scaled to a unit diagonal. That is at most its
+    least eigenvalue, and close to it when that is small.
     """
+    size = np.count_nonzero(free)
+    # Cholesky's column operations take H to its root, and so take I, stacked below it, to W. The
+    # members are the last axis, since LAPACK would spend far longer on each call than in it.
+    both = np.zeros((2 * size, size, len(curvatures)))
+    both[:size], both[size:] = curvatures.T[free][:, free], np.eye(size)[..., None]
+    squares = np.einsum("iim->im", both[:size]).copy()
     with np.errstate(all="ignore"):
-        norms = np.sqrt(np.abs(np.einsum("mii->mi", curvatures)))[:, free]
-        scaled = curvatures[:, free][:, :, free] / norms[:, :, None] / norms[:, None, :]
-        values, vectors = np.linalg.eigh(np.nan_to_num(scaled, posinf=0, neginf=0))
-        found = np.zeros((len(norms), len(free), norms.shape[1]))
-        found[:, free] = vectors / norms[:, :, None] / np.sqrt(values)[:, None, :]
-    return found, values[:, 0]
+        for k in range(size):
+            both[:, k] /= np.sqrt(both[k, k])
+            both[:, k + 1 :] -= both[:, k, None] * both[k + 1 : size, k]
+        found = np.zeros((len(curvatures), len(free), size))
+        found[:, free] = np.moveaxis(both[size:], 2, 0)
+        return found, 1 / np.einsum("ikm,ikm,im->m", both[size:], both[size:], squares)
 
 
 def is_above(matrices: Array, least: float) -> Array:
@@ -214,9 +236,8 @@ def is_above(matrices: Array, least: float) -> Array:
     # By Gershgorin's theorem most need no decomposition, since they are nearly diagonal.
     diagonal = np.einsum("mii->mi", matrices)
     found = (diagonal + np.abs(diagonal) - np.abs(matrices).sum(axis=2) > least).all(axis=1)
-    found[~found] = (
-        np.linalg.eigvalsh(np.nan_to_num(matrices[~found], posinf=0, neginf=0))[:, 0] > least
-    )
+    if not found.all():
+        found[~found] = np.linalg.eigvalsh(_defined(matrices[~found]))[:, 0] > least
     return np.asarray(found)
 
 
@@ -281,7 +302,7 @@ def left_out(
 ) -> Array:
     """The Hessian less the batch's own curvature, by differences of the gradient."""
     with np.errstate(all="ignore"):
-        basis = np.nan_to_num(whitenings(local.curvatures, free)[0], posinf=0, neginf=0)
+        basis = _defined(whitenings(local.curvatures, free)[0])
         steps = _STEP * np.sqrt(local.units)[:, None]
         shifts, copies = (
             steps * np.moveaxis(basis, 2, 0),
@@ -301,7 +322,7 @@ def left_out(
 
 
 def polish_many(batch: Batch, starts: Array, box: Box, max_iter: int) -> Solutions:
-    """Minimise to every digit a batch whose curvature is approximate.
+    """Minimise closely a batch whose curvature is approximate.
 
     Near the minimum it is corrected to the Hessian, so that few more steps are needed. The
     solutions have that Hessian.
@@ -320,7 +341,8 @@ def polish_many(batch: Batch, starts: Array, box: Box, max_iter: int) -> Solutio
         )
         corrections = left_out(batch, points, local, box.movable)
         local = local._replace(curvatures=local.curvatures + corrections)
-        found = _Search(_Corrected(batch, corrections), box, points, local, 0.0).run(max_iter // 4)
+        corrected = _Search(_Corrected(batch, corrections), box, points, local, _POLISHED)
+        found = corrected.run(max_iter // 4)
     for whole, own in zip(
         (near.points, near.converged, *near.local),
         (found.points, found.converged, *found.local),

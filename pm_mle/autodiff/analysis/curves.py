@@ -4,6 +4,7 @@ A curve is f = f₀(θ) + Σ_k β_k φ_k(θ). The coordinates β enter linearly.
 comes from where it first meets the data: m in x - m is a location, and w in x / w is a scale.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -74,7 +75,7 @@ class Anatomy:
 
     def __init__(self, function: Function, movable: Array) -> None:
         self.program = program = function.program
-        inputs, rows = function.inputs, int(np.prod(function.shapes[0]))
+        inputs, rows = function.inputs, math.prod(function.shapes[0])
         self.rows = rows
         # For each slot that only copies coordinates, which one each of its elements is.
         self.copies = {
@@ -85,7 +86,7 @@ class Anatomy:
         self.data = {
             s
             for s in constants
-            if np.prod(program.shapes[s]) >= max(rows, 2) or rows in program.shapes[s]
+            if math.prod(program.shapes[s]) >= max(rows, 2) or rows in program.shapes[s]
         }
         self.has_data, self.readers = set(self.data), defaultdict[int, list[Link]](list)
         self.steps: list[Step] = []

@@ -1,5 +1,6 @@
 """Structure proved from a program's operations, never guessed from its values."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -86,12 +87,12 @@ def is_scalar_multiple(program: Program) -> bool:
     proved: set[int] = set()
 
     def separable(slot: int) -> bool:
-        return slot in proved or slot not in program.varying or np.prod(program.shapes[slot]) == 1
+        return slot in proved or slot not in program.varying or math.prod(program.shapes[slot]) == 1
 
     for node, _, inputs, outputs in program.steps:
         op = scalar_op(node.op)
         rest_constant = program.varying.isdisjoint(inputs[1:])
-        uniform_power = isinstance(op, ps.Pow) and np.prod(program.shapes[inputs[1]]) == 1
+        uniform_power = isinstance(op, ps.Pow) and math.prod(program.shapes[inputs[1]]) == 1
         if isinstance(op, MULTIPLICATIVE):
             holds = is_continuous(node.out) and all(map(separable, inputs))
         elif isinstance(op, ps.Second):
@@ -108,7 +109,7 @@ def has_corners(program: Program) -> bool:
     """Whether the inputs choose, row by row, between pieces that have different slopes."""
     for node, _, inputs, _ in program.steps:
         op = scalar_op(node.op)
-        by_row = np.prod(program.shapes[inputs[0]]) > 1
+        by_row = math.prod(program.shapes[inputs[0]]) > 1
         chosen = isinstance(op, ps.Switch) and inputs[0] in program.varying and by_row
         folded = isinstance(op, ps.Abs | ps.Sign | ps.LogicalComparison) and by_row
         if (
@@ -139,7 +140,7 @@ def sources(step: Step, operands: list[Any]) -> list[Array]:
 def used_elements(program: Program, slot: int) -> Array:
     """The flat positions in an input that can reach the outputs."""
     shape = program.shapes[slot]
-    used = np.full(int(np.prod(shape)), slot in program.outputs)
+    used = np.full(math.prod(shape), slot in program.outputs)
     for step in program.steps:
         if slot in step.inputs:
             picks = isinstance(step.node.op, Subtensor | AdvancedSubtensor)

@@ -1,5 +1,6 @@
 """A nonlinear f as a least-squares problem, on one set of rows or on many."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -64,7 +65,7 @@ class Curve:
         function, wanted, weights = working
         # A refit to some of the rows has the functions of them all.
         selected = any(isinstance(predictor, Selection) for predictor in regression.predictors)
-        if selected or np.prod(function.shapes[0]) != regression.rows:
+        if selected or math.prod(function.shapes[0]) != regression.rows:
             return None
         anatomy = anatomy_of(function, target.box.movable)
         if not anatomy.nonlinear or not anatomy.data:

@@ -1,5 +1,6 @@
 """Other data sets that a fit might have had: simulated from it, or drawn from its rows."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -147,7 +148,7 @@ class Resampler:
         )
         return General(
             density,
-            sum(int(np.prod(shape)) for shape in problem.distributions.term_shapes),
+            sum(math.prod(shape) for shape in problem.distributions.term_shapes),
             terms,
             counts,
         )

@@ -1,5 +1,6 @@
 """What each independent term of the likelihood contributes: its score and its leverage."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -38,7 +39,7 @@ def term_shapes(problem: Problem) -> list[tuple[int, ...]]:
 
 
 def term_count(problem: Problem) -> int:
-    return sum(int(np.prod(shape)) for shape in term_shapes(problem))
+    return sum(math.prod(shape) for shape in term_shapes(problem))
 
 
 def term_weights(problem: Problem) -> Array | None:

@@ -1,5 +1,6 @@
 """Writes a model's latent variables in terms of independent standard normal effects."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -87,7 +88,7 @@ def standardise(
             )
         known = coordinates.naturals | roles.observations | values
         (values[rv],) = substitute([_written(rv, effects)], known)
-    size = sum(int(np.prod(shape)) for shape in shapes)
+    size = sum(math.prod(shape) for shape in shapes)
     return Standardised(coordinates, Inputs(variables, shapes, np.zeros(size)), values)
 
 

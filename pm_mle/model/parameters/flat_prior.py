@@ -7,7 +7,6 @@ PyMC's ``initval`` would do for the start, but ``pm.do``, ``pm.compute_log_likel
 from typing import NoReturn
 
 import numpy as np
-import pytensor
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
@@ -15,11 +14,10 @@ from pymc.distributions.distribution import Continuous
 from pymc.distributions.shape_utils import rv_size_is_none
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import IntervalTransform
-from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor import TensorLike
 from pytensor.tensor.random.op import RandomVariable
-from pytensor.tensor.type_other import NoneConst
 from pytensor.tensor.variable import TensorConstant, TensorVariable
 
 from pm_mle.autodiff.expressions import distribution
@@ -37,20 +35,6 @@ class FlatPriorRV(RandomVariable):  # type: ignore[misc]
     signature = "(),(),()->()"
     dtype = "floatX"
     _print_name = ("Flat", "\\operatorname{Flat}")
-
-    def make_node(self, rng: Variable | None, size: TensorLike | None, *given: TensorLike) -> Apply:
-        # PyTensor rewrites a graph to find the shape, which for one number is most of the work.
-        scalars = all(isinstance(each, TensorVariable) and not each.ndim for each in given)
-        if (
-            rng is None
-            or not (size is None or size is NoneConst)
-            or not scalars
-            or pytensor.config.floatX != "float64"
-        ):
-            return super().make_node(rng, size, *given)
-        return Apply(
-            FlatPriorRV(dtype="float64"), [rng, NoneConst, *given], [rng.type(), pt.dscalar()]
-        )
 
     @classmethod
     def rng_fn(cls, *arguments: object) -> NoReturn:

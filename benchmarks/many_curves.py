@@ -60,10 +60,12 @@ def by_lmfit(table):
 
 
 def worst_gap(table, params, errors, most=200):
-    """The largest relative difference from single fits, in some wells."""
+    """The largest relative difference from single fits, in some wells that have estimates."""
     model, gaps = mle.gaussian(FORMULA, table, params=START), [0]
     for well in params.index[:: -(-len(params) // most)]:
         single = mle.fit(model, data=table[table.well == well])
+        if "not_converged" in [finding.kind for finding in single.findings]:
+            continue
         gaps += [*np.abs(params.loc[well] / single.params - 1)]
         gaps += [*np.abs(errors.loc[well] / single.std_errors - 1)]
     return np.nanmax(gaps)

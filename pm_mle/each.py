@@ -93,7 +93,7 @@ def fit_each(
         table = Table(data)
     study = _Study.of(model, Groups.of(table, by), request)
     plain = study.together()
-    others = np.setdiff1d(np.arange(len(study.groups.levels)), plain.places).tolist()
+    others = np.delete(np.arange(len(study.groups.levels)), plain.places).tolist()
     results = run_tasks(_alone, study, others, executor, "Fits", progressbar=progressbar)
     fits = Fits(study, plain, dict(zip(others, results, strict=True)))
     warn(*fits._warnings())
@@ -290,19 +290,23 @@ class Fits(Mapping[Hashable, Fit]):
     def _fitted(self) -> dict[int, Fit]:
         return {place: found for place, found in self._others.items() if isinstance(found, Fit)}
 
+    @cached_property
+    def _labels(self) -> pd.Index:
+        # With random effects or a bad cell, only the groups' own fits have the labels.
+        own = [label for fit in self._fitted.values() for label in fit.params.index]
+        whole = self._study.problem.parameters.labels if self._study.problem else ()
+        return pd.Index([*dict.fromkeys([*whole, *own])])
+
     def _table(self, name: str, held: Array | float, together: Array) -> pd.DataFrame:
         alone = {place: getattr(fit, name) for place, fit in self._fitted.items()}
-        problem = self._study.problem
-        # With random effects or a bad cell, only the groups' own fits have the labels.
-        labels = [label for own in alone.values() for label in own.index]
-        labels = pd.Index(dict.fromkeys([*(problem.parameters.labels if problem else ()), *labels]))
+        problem, labels = self._study.problem, self._labels
         table = np.full((len(self._levels), len(labels)), np.nan)
         if problem and len(self._plain.places):
             table[self._plain.places] = held
             table[np.ix_(self._plain.places, problem.coordinates.positions)] = together
         for place, own in alone.items():
             table[place, labels.get_indexer(own.index)] = own
-        return pd.DataFrame(table, self._levels, labels)
+        return pd.DataFrame(table, self._levels.copy(), labels.copy())
 
     @property
     def params(self) -> pd.DataFrame:

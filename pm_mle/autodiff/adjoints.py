@@ -17,7 +17,7 @@ from pytensor.tensor.subtensor import Subtensor
 from pm_mle.autodiff.kernels import scalar_op
 from pm_mle.autodiff.performers import is_continuous, kind
 from pm_mle.autodiff.program import Program, Step
-from pm_mle.autodiff.tangents import step_partial
+from pm_mle.autodiff.tangents import partial_factors
 from pm_mle.core.arrays import Array
 
 # A product of a factor that differs between rows, or None, and one that does not. Keeping them
@@ -76,21 +76,20 @@ class Adjoints:
         return self._plans[key]
 
     def fill(self, slopes: Array, values: list[Any], coordinates: Array) -> bool:
-        """Write the slopes by member, coordinate and row, and say whether all are finite."""
+        """Write the slopes by member, coordinate and row, and say whether none is NaN or inf."""
         shapes = self.program.shapes
         adjoints: dict[int, Adjoint] = {self.program.outputs[0]: (None, 1.0)}
         for step, edges in self._towards(coordinates):
             if (own := adjoints.pop(output := step.outputs[0], None)) is None:
                 continue
-            operands = [values[slot] for slot in step.inputs]
+            operands, result = [values[slot] for slot in step.inputs], values[output]
             for place, slot, sign in edges:
                 by_row, common = own
-                if sign is not None:
-                    common = common if sign > 0 else -common
-                else:
-                    factor = step_partial(step, operands, values[output], place, False)
+                common = -common if sign == -1 else common
+                for given in () if sign else partial_factors(step, operands, result, place, False):
+                    factor = np.asarray(given, dtype=float)
                     if not shapes[output]:
-                        common = common * np.asarray(factor).reshape(-1, 1)
+                        common = common * factor.reshape(-1, 1)
                     elif factor.shape[-1:] in ((), (1,)):
                         common = common * factor
                     else:
@@ -102,7 +101,7 @@ class Adjoints:
         for place, coordinate in enumerate(coordinates.tolist()):
             by_row, common = totals.get(coordinate, (None, 0.0))
             np.multiply(1.0 if by_row is None else by_row, common, out=slopes[:, place])
-        return bool(np.isfinite(np.add.reduce(slopes, axis=None)))
+        return bool(slopes.max(initial=0) < np.inf)
 
 
 def _edges(step: Step, program: Program) -> list[Edge]:

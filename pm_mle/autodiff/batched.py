@@ -10,7 +10,6 @@ import numpy as np
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
-from pm_mle.autodiff.analysis.rowwise import axis_after
 from pm_mle.autodiff.analysis.structure import linear_inputs
 from pm_mle.autodiff.batches import batch_kernel, has_loops
 from pm_mle.autodiff.functions import Function
@@ -33,22 +32,6 @@ def is_batchable(function: Function) -> bool:
 
     unusual = program.elastic or function.inputs.extras or has_loops(program)
     return not unusual and all(map(known, program.steps))
-
-
-def row_axes(function: Function) -> dict[int, int] | None:
-    """The axis of the rows in each slot that has one; None if some step mixes the rows."""
-    program, (shape,) = function.program, function.shapes
-    if len(shape) != 1:
-        return None
-    (rows,), shapes = shape, program.shapes
-    axes = {s: shapes[s].index(rows) for s in program.needed - program.varying if rows in shapes[s]}
-    for step in program.steps:
-        if not axes.keys().isdisjoint(step.inputs):
-            if (axis := axis_after(step.node, [*map(axes.get, step.inputs)])) is None or axis < 0:
-                return None
-            axes.update(dict.fromkeys(step.outputs, axis))
-    counts = ((shapes[slot].count(rows), slot in axes) for slot in program.needed)
-    return axes if all(count == known for count, known in counts) else None
 
 
 class _Differentiator(Differentiator):
@@ -118,11 +101,11 @@ class Batched:
         found = cls(function, program.constants, frozenset(), math.prod(function.shapes[0]), whole)
         if rows is None:
             return found
-        axes = row_axes(function)
+        axes = function.row_axes
         return None if axes is None else found.on_rows(rows, axes)
 
     def on_rows(self, rows: Array, axes: dict[int, int]) -> "Batched":
-        """Of a batch that has all the rows, one that has some. ``axes`` are its `row_axes`."""
+        """Of a batch that has all the rows, one that has some. ``axes`` are `Function.row_axes`."""
         program, constants = self.function.program, list(self.constants)
         slots = axes.keys() - program.varying
         for slot in slots:

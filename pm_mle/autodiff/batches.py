@@ -110,7 +110,7 @@ def batch_kernel(step: Step, batched: list[bool]) -> Kernel:
 def _powers(general: Kernel, base: Array, power: Array) -> Any:
     """NumPy has no vector kernel for one base, as in 10^x, and its exp is five times faster."""
     if base.size == 1 and power.dtype == float and np.isrealobj(base) and 1 < base.item() < np.inf:
-        return np.exp(power * math.log(base.item()))
+        return np.exp(scaled := power * math.log(base.item()), out=scaled)
     return general(base, power)
 
 

@@ -13,7 +13,7 @@ from pytensor.scalar.math import GammaLn
 from pytensor.tensor.variable import TensorVariable
 
 from pm_mle.autodiff.adjoints import Adjoints
-from pm_mle.autodiff.analysis.rowwise import is_rowwise, row_leaves, with_some_rows
+from pm_mle.autodiff.analysis.rowwise import is_rowwise, row_axes, row_leaves, with_some_rows
 from pm_mle.autodiff.analysis.structure import is_affine, used_elements
 from pm_mle.autodiff.kernels import scalar_op
 from pm_mle.autodiff.program import Data, Program
@@ -105,6 +105,11 @@ class Function:
     def is_rowwise(self) -> bool:
         """Whether, on any part of the data's rows, it would give that part of its values."""
         return self._row_leaves is not None
+
+    @cached_property
+    def row_axes(self) -> dict[int, int] | None:
+        """The axis of the rows in each slot that has one; None if some step mixes the rows."""
+        return row_axes(self.program, self.shapes[0])
 
     def on_rows(self, some: Array | slice) -> "Function | None":
         """A function that works out only some of the rows; None unless they are independent."""

@@ -105,26 +105,27 @@ def _partial_program(op: ps.ScalarOp, continuous: tuple[bool, ...], index: int) 
     return Program(dict.fromkeys([*inputs, output], np.array(0.5)), [derivative])
 
 
-def step_partial(step: Step, operands: list[Any], output: Any, index: int, absorbing: bool) -> Any:
-    """An elementwise step's derivative in one of its inputs."""
+def partial_factors(
+    step: Step, operands: list[Any], output: Any, index: int, absorbing: bool
+) -> list[Any]:
+    """The factors of an elementwise step's derivative in one of its inputs."""
     op = step.node.op.scalar_op
     # The commonest operations go without a program of their own, for speed.
     if (which := type(op)) is ps.Mul:
-        others = operands[:index] + operands[index + 1 :]
-        return absorbing_product(*others) if absorbing else reduce(np.multiply, others)
+        return operands[:index] + operands[index + 1 :]
     if which is ps.Exp:
-        return output
+        return [output]
     if which is ps.TrueDiv and (not absorbing or np.iscomplexobj(output)):
-        return -output / operands[1] if index else 1 / operands[1]
+        return [np.float64(-1), output / operands[1]] if index else [1 / operands[1]]
     if which is ps.Pow and not index and np.size(operands[1]) == 1 and operands[1] == 2:
-        return 2.0 * operands[0]
+        return [np.float64(2), operands[0]]
     if which is ps.Pow and not absorbing and np.isrealobj(output) and (operands[0] > 0).all():
-        return output * (np.log(operands[0]) if index else operands[1] / operands[0])
+        return [output, np.log(operands[0]) if index else operands[1] / operands[0]]
     numbers = [np.asarray(operand, dtype=float) for operand in operands]
     program = _partial_program(op, tuple(map(is_continuous, step.node.inputs)), index)
     if program is None:
-        return _slope(step, operands, index)
-    return program.run([*numbers, output], absorbing=absorbing)[program.outputs[0]]
+        return [_slope(step, operands, index)]
+    return [program.run([*numbers, output], absorbing=absorbing)[program.outputs[0]]]
 
 
 def _slope(step: Step, operands: list[Any], index: int, direction: complex = 1) -> Any:
@@ -207,7 +208,8 @@ def _elementwise(
         for index, tangent in enumerate(tangents):
             if tangent is not None:
                 if index not in partials:
-                    partials[index] = step_partial(step, operands, output, index, absorbing)
+                    factors = partial_factors(step, operands, output, index, absorbing)
+                    partials[index] = reduce(product, factors)
                 parts.append(product(partials[index], tangent))
         return _total(parts)
 

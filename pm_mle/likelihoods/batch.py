@@ -16,7 +16,7 @@ from pm_mle.solver import Expansions
 
 # Members are taken in blocks of up to this many rows in all, which stay in the cache. Each
 # is too little work for threads, which would only wait for the interpreter's lock.
-BLOCK_ROWS = 27_000
+BLOCK_ROWS = 40_000
 _MAX_PAIR_CELLS = 20_000_000
 
 

@@ -39,9 +39,9 @@ class Groups:
                     "give them a label."
                 )
         if len(found) == 1:
-            return cls(
-                table, pd.Index(np.asarray(found[0][1]), name=next(iter(columns))), found[0][0]
-            )
+            (codes, levels), name = found[0], next(iter(columns))
+            plain = np.asarray(levels) if isinstance(levels, pd.CategoricalIndex) else levels
+            return cls(table, pd.Index(plain, name=name), codes)
         codes, levels = zip(*found, strict=True)
         joint, combined = pd.factorize(np.ravel_multi_index(codes, [*map(len, levels)]), sort=True)
         parts = np.unravel_index(combined, [*map(len, levels)])

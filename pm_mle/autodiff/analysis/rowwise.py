@@ -17,7 +17,7 @@ from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from pm_mle.autodiff.kernels import is_dot, scalar_op
-from pm_mle.autodiff.program import Data, leaf_key, leaf_value
+from pm_mle.autodiff.program import Data, Program, leaf_key, leaf_value
 from pm_mle.core.arrays import Array
 
 # In the place of an axis: a check that holds for all rows if it holds for each part of them.
@@ -124,3 +124,18 @@ def _after_gather(node: Any, incoming: list[int | None]) -> int | None:
         if hasattr(source.type, "ndim")
     )
     return int(places[0]) if plain and (np.diff(places) == 1).all() else None
+
+
+def row_axes(program: Program, shape: tuple[int, ...]) -> dict[int, int] | None:
+    """The axis of the rows in each slot that has one; None if some step mixes the rows."""
+    if len(shape) != 1:
+        return None
+    (rows,), shapes = shape, program.shapes
+    axes = {s: shapes[s].index(rows) for s in program.needed - program.varying if rows in shapes[s]}
+    for step in program.steps:
+        if not axes.keys().isdisjoint(step.inputs):
+            if (axis := axis_after(step.node, [*map(axes.get, step.inputs)])) is None or axis < 0:
+                return None
+            axes.update(dict.fromkeys(step.outputs, axis))
+    counts = ((shapes[slot].count(rows), slot in axes) for slot in program.needed)
+    return axes if all(count == known for count, known in counts) else None

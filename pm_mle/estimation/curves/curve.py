@@ -8,7 +8,7 @@ import numpy as np
 import pytensor.scalar as ps
 
 from pm_mle.autodiff.analysis.curves import Anatomy, anatomy_of
-from pm_mle.autodiff.batched import Batched, row_axes
+from pm_mle.autodiff.batched import Batched
 from pm_mle.autodiff.functions import Function
 from pm_mle.autodiff.kernels import scalar_op
 from pm_mle.core.arrays import Array
@@ -126,9 +126,9 @@ class Curve:
     def whole(self) -> Batched | None:
         return Batched.of(self.function)
 
-    @cached_property
+    @property
     def axes(self) -> dict[int, int] | None:
-        return row_axes(self.function)
+        return self.function.row_axes
 
     @property
     def is_separable(self) -> bool:

@@ -1,6 +1,7 @@
 """Which directions the likelihood determines at a point, and how well."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import scipy.linalg
@@ -12,6 +13,7 @@ from pm_mle.solver import Box, Curvature, Objective, Solution, Spectrum, is_far
 # models holds there, while one that has levelled off has an error many times its own size.
 _PROBE = 1e-3
 _PROBE_RATIO = 100.0
+_VALLEY_STEPS = 12
 # A black box's first probe is long enough to span its small jumps.
 BLACK_BOX_PROBE = 0.5
 # A slope of less than this many standard errors does not hold a coordinate to its bound.
@@ -87,14 +89,15 @@ def examine(
         rows = np.delete(probes, sound, axis=0)
         rows = rows[rows.any(axis=1)]
         probes = probes @ (rows / np.linalg.norm(rows, axis=1, keepdims=True)).T
-    if not objective.convex and not _confirmed(objective, box, solution, probes).all():
+    confirmed = partial(_confirmed, objective, box, solution)
+    if not objective.convex and not confirmed(probes, spectrum.whitening).all():
         # A coordinate whose influence has faded spoils every direction that it has a part in.
         active = free & (curvature.norms > 0)
         alone = np.eye(len(free))[:, active] / curvature.norms[active]
-        idle[active] = ~_confirmed(objective, box, solution, alone)
+        idle[active] = ~confirmed(alone)
         spectrum = curvature.spectrum(free & ~idle)
         positive = spectrum.positive
-        positive[positive] = _confirmed(objective, box, solution, spectrum.whitening)
+        positive[positive] = confirmed(spectrum.whitening, spectrum.whitening)
     whitening = spectrum.directions[:, positive] / np.sqrt(spectrum.values[positive])
     flat = np.hstack([spectrum.vectors[:, ~positive], np.eye(len(free))[:, idle]])
     # Differenced slopes tilt them by their own error, times a condition number.
@@ -109,11 +112,21 @@ def _tilt(spectrum: Spectrum, positive: Array) -> float:
     return float(np.clip(100 * error / sizes[positive].min(initial=1), 1e-10, 1e-3))
 
 
-def _confirmed(objective: Objective, box: Box, solution: Solution, directions: Array) -> Array:
-    """Along which directions of unit curvature the objective really rises like a parabola."""
+def _confirmed(
+    objective: Objective,
+    box: Box,
+    solution: Solution,
+    directions: Array,
+    whitening: Array | None = None,
+) -> Array:
+    """Along which directions of unit curvature the objective really rises like a parabola.
+
+    Given the whitening of all directions, it may do so along the floor of a curved valley.
+    """
     point, local = solution.point, solution.local
     length = np.sqrt(max(_PROBE**2 * local.unit, 1e3 * local.noise(point)))
     lengths = [length]
+    whitening = None if local.slope_error or local.cornered or local.roughness else whitening
     if local.slope_error:
         # A jump spoils short probes and a bend long ones, but a plateau fails at every length.
         usual = np.sqrt(local.unit) * BLACK_BOX_PROBE
@@ -123,14 +136,21 @@ def _confirmed(objective: Objective, box: Box, solution: Solution, directions: A
         tried = ~confirmed
         if each != length:
             tried &= np.array([not is_far(point, each * one) for one in directions.T], dtype=bool)
-        confirmed[tried] = _parabolic(objective, box, solution, directions[:, tried], each)
+        confirmed[tried] = _parabolic(
+            objective, box, solution, directions[:, tried], each, whitening
+        )
     return confirmed
 
 
 def _parabolic(
-    objective: Objective, box: Box, solution: Solution, directions: Array, length: float
+    objective: Objective,
+    box: Box,
+    solution: Solution,
+    directions: Array,
+    length: float,
+    whitening: Array | None,
 ) -> Array:
-    point, local = solution.point, solution.local
+    point, local, norms = solution.point, solution.local, solution.local.curvature.norms
     # An approximate curvature may be well out, but an exact one must hold amid any rounding error.
     leeway = 2.0 if local.exact and not local.cornered else _PROBE_RATIO
     # From a corner, the objective rises in proportion to the distance.
@@ -146,5 +166,31 @@ def _parabolic(
             rises = [objective.value(side) - local.value - slope @ (side - point) for side in sides]
             ratios = 2 * np.array(rises) / length**2
             enough = len(sides) > (local.roughness > 0)
+            if whitening is not None and enough and (ratios >= most).all():
+                own = np.linalg.lstsq(whitening * norms[:, None], direction * norms)[0]
+                across = whitening - np.outer(direction, own)
+                floors = [_valley_floor(objective, box, side, across, length) for side in sides]
+                ratios = 2 * (np.array(floors) - local.value) / length**2
+                ratios[~((ratios > 0.5) & (ratios < 2))] = np.inf
             confirmed[index] = enough and ((ratios > 1 / leeway) & (ratios < most)).all()
     return confirmed
+
+
+def _valley_floor(
+    objective: Objective, box: Box, point: Array, across: Array, length: float
+) -> float:
+    """The lowest value across a valley, by Newton's steps with a fixed curvature; NaN if they fail.
+
+    A straight probe climbs the wall of a tight valley, such as the one in which a wave's period
+    trades against its sine and cosine when time starts far from zero.
+    """
+    last = np.inf
+    for _ in range(_VALLEY_STEPS):
+        value, gradient = objective.gradient(point)
+        slopes = gradient @ across
+        if (left := slopes @ slopes) < (length / 10) ** 2:
+            return value
+        if not left < last / 2:
+            break
+        point, last = box.clip(point - across @ slopes), left
+    return np.nan

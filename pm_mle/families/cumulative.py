@@ -117,10 +117,10 @@ class Cumulative(Levelled):
         return pm.Categorical, {"p": _LATENT[link].graph(eta, auxiliary["threshold"])}
 
     def working_response(self) -> Array:
-        # The log odds of each row's rank, less those of the most common level, where f is level.
+        # For f less the first threshold: the log odds of each row's rank, less the threshold's.
         counts = np.bincount(codes := self.response.astype(np.intp))
         odds = special.logit((counts.cumsum() - counts / 2 + 0.5) / (counts.sum() + 1))
-        return np.asarray(odds[codes] - odds[counts.argmax()])
+        return np.asarray(odds[codes] - special.logit((counts[0] + 0.5) / (counts.sum() + 1)))
 
     def _log_between(self, lower: Array, upper: Array) -> Array:
         """log(F(u) - F(l)), from the nearer tail, where the two keep their digits."""

@@ -1,14 +1,18 @@
 """Curves with no starts, or poor ones. The reference is SciPy's search from the true values."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
+import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import pm_mle as mle
+from tests.references import ROOT
+from tests.support import kinds, quiet_fit
 
 X = np.linspace(0, 100, 200)
 NOISE = np.random.default_rng(0).normal(size=len(X))
@@ -26,10 +30,6 @@ def by_scipy(formula, x, y, truth):
 
     found = optimize.least_squares(residuals, list(truth.values()), x_scale="jac", ftol=1e-14)
     return found.x, -len(y) / 2 * (np.log(4 * np.pi * found.cost / len(y)) + 1)
-
-
-def kinds(fit):
-    return [finding.kind for finding in fit.findings]
 
 
 @pytest.mark.parametrize(
@@ -153,8 +153,9 @@ def test_a_peak_of_probabilities(link):
     )
 
 
-def test_a_wave_of_ordered_levels():
-    y = np.digitize(3 * np.sin(0.4 * X + 2) + np.random.default_rng(1).logistic(size=200), [-1, 1])
+@pytest.mark.parametrize("cuts", [(-1, 1), (1.5, 3), (-3, -2)])
+def test_a_wave_of_ordered_levels(cuts):
+    y = np.digitize(3 * np.sin(0.4 * X + 2) + np.random.default_rng(1).logistic(size=200), cuts)
     options = {"family": "cumulative", "link": "logit", "params": list("awp")}
     fit = mle.fit(mle.regression("y ~ a * sin(w * x + p)", {"x": X, "y": y}, **options))
 
@@ -162,7 +163,7 @@ def test_a_wave_of_ordered_levels():
         eta, cuts = p[0] * np.sin(p[1] * X + p[2]), np.r_[-np.inf, p[3:], np.inf]
         return -np.log(special.expit(cuts[y + 1] - eta) - special.expit(cuts[y] - eta)).sum()
 
-    assert fit.loglik > best_of(loss, [3, 0.4, 2, -1, 1]) - 1e-6
+    assert fit.loglik > best_of(loss, [3, 0.4, 2, *cuts]) - 1e-6
 
 
 def test_a_peak_whose_noise_grows_with_it():
@@ -266,3 +267,31 @@ def test_a_mixed_model_needs_no_starts(varied):
         for params in ({"a": 190, "m": 720, "s": 350}, list("ams"))
     ]
     assert_allclose(fits[1].params, fits[0].params, rtol=1e-4)
+
+
+def test_a_rival_on_its_way_to_infinity_is_not_crowded_out():
+    """A narrow peak is a regular maximum, but an endlessly wide one, a parabola, is higher."""
+    data = pd.read_csv(ROOT / "tests/data/discoveries.csv")
+    formula, names = "count ~ b + a * exp(-((year - m) / w)^2)", list("bamw")
+    fit = quiet_fit(mle.regression(formula, data, family="poisson", link="log", params=names))
+    parabola = smf.poisson("count ~ t + I(t**2)", data.assign(t=data.year - 1900)).fit(disp=0)
+    assert kinds(fit) == ["no_finite_mle"]
+    assert_allclose(fit.loglik, parabola.llf, atol=1e-3)
+
+
+def seasons(months, origin):
+    t = np.arange(months) / 12
+    y = 49 + 11 * np.sin(2 * np.pi * t + 4) + 2.5 * NOISE[:months]
+    formula = "y ~ m + a * sin(2 * pi * t / period) + b * cos(2 * pi * t / period)"
+    data, names = {"t": t + origin, "y": y}, ["m", "a", "b", "period"]
+    return quiet_fit(mle.regression(formula, data, family="gamma", link="identity", params=names))
+
+
+def test_a_period_in_calendar_years_is_that_of_the_same_fit_from_zero():
+    """The origin only mixes a and b, and makes the likelihood's valley a tight spiral."""
+    dated, plain = seasons(200, 1920), seasons(200, 0)
+    assert kinds(dated) == []
+    assert dated.params["period"] > 0
+    assert_allclose(dated.params["period"], plain.params["period"], rtol=1e-7)
+    assert_allclose(dated.std_errors["period"], plain.std_errors["period"], rtol=1e-3)
+    assert "no_finite_mle" not in kinds(seasons(24, 1920))

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import pytensor.scalar as ps
+import pytensor.tensor as pt
 
 from pm_mle.autodiff.analysis.curves import Anatomy, anatomy_of
 from pm_mle.autodiff.batched import Batched
@@ -228,9 +229,23 @@ def _working(
         rest = [other(start) for other in others]
         curvatures = np.abs(family.terms([wanted, *rest], Order.EXPECTED).curvature(0, 0))
         weights = curvatures * np.ones(len(wanted)) if np.isfinite(curvatures).all() else weights
-    if output.owner and isinstance(scalar_op(output.owner.op), ps.Log):
+    if family.has_levels and family.ordered:
+        function = _less_threshold(function, others[0], start)
+    elif output.owner and isinstance(scalar_op(output.owner.op), ps.Log):
         # The model gives the mean itself, whose linear coordinates its log would hide.
         function = Function(function.inputs, output.owner.inputs, function.data, function.shapes)
         wanted = np.exp(wanted)
         weights = (1 if weights is None else weights) / wanted**2
     return function, wanted, weights
+
+
+def _less_threshold(function: Function, threshold: Function, start: Array) -> Function:
+    """F less the first threshold, which stands in for the intercept that ordered levels lack."""
+    inputs, slopes = function.inputs, threshold.full_jacobian(start)[0]
+    if slopes[slopes != 0].tolist() != [1] or threshold(start)[0] != start[slopes.argmax()]:
+        shift = pt.constant(threshold(start)[:1])
+    else:
+        # The coordinate is named directly, since the thresholds' own graph reads them all.
+        parts = zip(inputs.variables, inputs.split(slopes), strict=True)
+        (shift,) = (variable[tuple(np.argwhere(own)[0])] for variable, own in parts if own.any())
+    return Function(inputs, [function.outputs[0] - shift], function.data, function.shapes)

@@ -57,9 +57,11 @@ def is_weak(curve: Curve, point: Array) -> bool:
 
 def strong_patterns(curve: Curve, residuals: Array) -> Array:
     """By data set, the serial correlation of residuals that lack a fit, and NaN for the others."""
-    found = serial_correlations(curve, residuals)
-    strong = (found > _STRONG) & (_scores(curve, found) > _BEYOND_CHANCE)
-    return np.where(strong & (_unexplained(curve, residuals) > _VISIBLE), found, np.nan)
+    if not (strong := _unexplained(curve, residuals) > _VISIBLE).any():
+        return np.full(curve.sets, np.nan)
+    if (strong := strong & ((found := serial_correlations(curve, residuals)) > _STRONG)).any():
+        strong &= _scores(curve, found) > _BEYOND_CHANCE
+    return np.where(strong, found, np.nan)
 
 
 def _scores(curve: Curve, correlations: Array) -> Array:

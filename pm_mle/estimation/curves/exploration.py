@@ -7,7 +7,7 @@ import numpy as np
 from pm_mle.core.arrays import Array
 from pm_mle.estimation.curves.candidates import Candidates
 from pm_mle.estimation.curves.curve import SETTLED, Curve
-from pm_mle.estimation.curves.doubts import is_poor, weighted_residuals
+from pm_mle.estimation.curves.doubts import WEAK_GAIN, is_poor, weighted_residuals
 from pm_mle.estimation.curves.images import nearest_images
 from pm_mle.solver import minimize_many, whitenings
 
@@ -21,6 +21,9 @@ _TOLERANCE = 1e-4
 _MAX_ROUNDS, _MAX_SPLITS = 10, 6
 # A round has found something new if it gains this much log-likelihood.
 _NEW = 0.02
+# So many members at one minimum are a sign of a sound search. Before they settle, those within
+# this much log-likelihood are taken to share a minimum.
+_AGREEING, _ALIKE = 3, 0.2
 
 
 class Minima(NamedTuple):
@@ -56,7 +59,7 @@ def _explore(curve: Curve, seeds: Array, seed: int) -> Minima:
         new = _polished(
             some, _screened(some, drawn, _splits(some, old.points[:, 0], rng) if number else seeds)
         )
-        merged = _best(Minima(*(np.hstack(pair) for pair in zip(old, new, strict=True))), kept)
+        merged = _best(some, Minima(*map(np.hstack, zip(old, new, strict=True))), kept)
         found.points[going], found.values[going], found.settled[going] = merged
         best = merged.points[:, 0]
         # Nothing is new to a first round, in which the sign of a sound search is agreement.
@@ -65,7 +68,7 @@ def _explore(curve: Curve, seeds: Array, seed: int) -> Minima:
         agreeing = (some.gains(merged.values, merged.values[:, :1]) < _NEW).sum(axis=1)
         # So many rounds with nothing new end the search. Each term may need a round of its own.
         terms, poor = len(curve.anatomy.terms), is_poor(some, best) | ~merged.settled[:, 0]
-        patience = np.where(poor, 1 + min(terms, 3), (agreeing < 3) | (terms > 1))
+        patience = np.where(poor, 1 + min(terms, 3), (agreeing < _AGREEING) | (terms > 1))
         if not (more := idle[going] < patience).any():
             break
         going, residuals = going[more], weighted_residuals(some, best)[more]
@@ -143,24 +146,40 @@ def _screened(curve: Curve, points: Array, seeds: Array) -> Array:
 
 
 def _polished(curve: Curve, points: Array) -> Minima:
-    values = np.zeros(points.shape[:2])
+    order = np.broadcast_to(np.arange(points.shape[1]), points.shape[:2])
     for count, iterations in _STAGES:
-        order = np.argsort(values, axis=1, kind="stable")[:, :count]
+        order = order[:, :count]
         sets, flat = _members(curve, points := np.take_along_axis(points, order[..., None], axis=1))
         batch = curve.projected(sets)
         ends = minimize_many(batch, flat, curve.box, iterations, tolerance=_TOLERANCE)
-        points, values = ends.points.reshape(points.shape), ends.local.values.reshape(order.shape)
+        points, shape = ends.points.reshape(points.shape), order.shape
+        order = _ranked(curve, ends.local.values.reshape(shape), _ALIKE)
     solved = batch.solved(ends.points)
     solved.values[np.isinf(ends.local.values)] = np.inf
     settled = ends.converged & (whitenings(ends.local.curvatures, curve.nonlinear)[1] > 1e-9)
     return Minima(
         solved.points.reshape(points.shape),
-        *(v.reshape(order.shape) for v in (solved.values, settled)),
+        *(v.reshape(shape) for v in (solved.values, settled)),
     )
 
 
-def _best(found: Minima, count: int) -> Minima:
-    order = np.argsort(found.values, axis=1, kind="stable")[:, :count]
+def _ranked(curve: Curve, values: Array, alike: float) -> Array:
+    """By data set, the order of some members: best first, but for needless copies of one minimum.
+
+    Those come after any other that may be a rival, which they would crowd out.
+    """
+    order = np.argsort(values, axis=1, kind="stable")
+    values = np.take_along_axis(values, order, axis=1)
+    gaps = curve.gains(values, values[:, :1])
+    late = ~(gaps < 2 * WEAK_GAIN)
+    late[:, _AGREEING:] |= gaps[:, _AGREEING:] - gaps[:, :-_AGREEING] < alike
+    return np.take_along_axis(order, np.argsort(late, axis=1, kind="stable"), axis=1)
+
+
+def _best(curve: Curve, found: Minima, count: int) -> Minima:
+    order = _ranked(curve, found.values, _NEW)[:, :count]
+    ranks = np.argsort(np.take_along_axis(found.values, order, axis=1), axis=1, kind="stable")
+    order = np.take_along_axis(order, ranks, axis=1)
     return Minima(*(each[np.arange(len(order))[:, None], order] for each in found))
 
 

@@ -73,9 +73,9 @@ def _distances(curve: Curve, points: Array, phases: Array) -> Array:
     squares = (np.arcsinh(points / units) - np.arcsinh(start / units)) ** 2
     squares = np.where(phases, np.arcsinh(points - start) ** 2 / 4, squares)
     flipped = ((points < 0) != (start < 0)) & ~phases
-    total = (squares + _OTHER_SIGN * flipped * (1 + curve.nonlinear / 2))[
-        ..., curve.linear | curve.nonlinear
-    ].sum(axis=-1)
+    # With no starts, a period or a width is positive if it can be, whatever the coefficients are.
+    costs = _OTHER_SIGN * (1 + curve.nonlinear * (100 if curve.is_unstarted else 0.5))
+    total = (squares + costs * flipped)[..., curve.linear | curve.nonlinear].sum(axis=-1)
     return np.where(np.isnan(total), np.inf, total)
 
 

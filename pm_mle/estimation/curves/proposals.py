@@ -34,12 +34,14 @@ def proposals(curve: Curve, found: Minima) -> Searched:
     """Of one data set's minima, those that are worth a fit of the likelihood itself."""
     spikes = are_spikes(curve, found.points[0])
     # A spike between two rows has to be far better than a sensible fit to take its place.
-    sensible = np.flatnonzero(~spikes & distinct(curve, found, WEAK_GAIN)[0])[:1]
+    sensible = np.flatnonzero(~spikes & found.settled[0] & distinct(curve, found, WEAK_GAIN)[0])[:1]
     # A sum of squares that only stands in for the likelihood may rank its maxima wrongly.
     near = distinct(curve, found, RIVAL if curve.is_objective else 2 * WEAK_GAIN)[0]
-    # Only the best is worth following on its way to infinity.
     first = np.arange(len(near)) == 0
-    near &= np.where(first, ~spikes | (not len(sensible)), ~spikes & found.settled[0])
+    near &= ~spikes | (first & (not len(sensible)))
+    # Only one that may be the best is worth following on its way to infinity.
+    adrift = near & ~found.settled[0]
+    near &= ~adrift | (first if curve.is_objective else adrift.cumsum() == 1)
     chosen = np.union1d(sensible, np.flatnonzero(near))[:_MAX_PROPOSALS]
     return Searched(found.points[0, chosen], found.settled[0, chosen])
 
@@ -63,7 +65,10 @@ def proposed_optima(
         ):
             continue
         limit = LAST_STEPS if curve.is_exact and not settled else target.iterations
-        optima.append(new := attempt(target, _valid_start(target, curve, point), rng, limit))
+        start = _valid_start(target, curve, point)
+        if not (settled or curve.is_objective or _may_lead(target, start, optima)):
+            continue
+        optima.append(new := attempt(target, start, rng, limit))
         if (
             known
             and optima[0] is known[0]
@@ -73,6 +78,12 @@ def proposed_optima(
             # Of equal maxima, the search has chosen the nearest to the start.
             optima.insert(0, optima.pop())
     return optima
+
+
+def _may_lead(target: Target, start: Array, optima: list[Optimum]) -> bool:
+    """Whether a few steps from a start come near the best regular maximum so far."""
+    best = min((each.solution.value for each in optima if each.regular), default=np.inf)
+    return best == np.inf or target.gap(target.solve(start, limit=3 * LAST_STEPS).value, best) < 1
 
 
 def _valid_start(target: Target, curve: Curve, point: Array) -> Array:

@@ -90,6 +90,9 @@ def _along(target: Target, path: Path, ends: tuple[Solution, ...], best: float) 
             # The path is already at the top, so tiny steps are the solver creeping along a ridge.
             fleeing[np.abs(last - before) < 1e-3 * np.abs(last)] = 0
         fleeing[np.isfinite(np.where(fleeing > 0, target.box.upper, target.box.lower))] = 0
+        if end.status is Status.ITERATION_LIMIT:
+            # So is a slight drift by a solver that has not finished, as in a tightly curved valley.
+            fleeing[np.abs(end.point - path.points[0]) < 1e-2 * np.abs(end.point)] = 0
         if fleeing.any() and max(end.value, height) <= best:
             values = [coordinates.natural(point) for point in path.points]
             signs = Path.drift(values, coordinates.natural(end.point))

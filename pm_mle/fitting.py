@@ -42,7 +42,7 @@ def fit(
     fixed: Mapping[str, Any] | None = None,
     potentials: str | Mapping[str, str] | None = None,
     latent: Iterable[str] | None = None,
-    quadrature_points: int = 1,
+    quadrature_points: int | None = None,
     penalty: str | Iterable[str] | None = None,
     freq_weights: str | ArrayLike | None = None,
     sampling_weights: str | ArrayLike | None = None,
@@ -148,7 +148,7 @@ class Request:
     fixed: Mapping[str, Any] | None = None
     potentials: str | Mapping[str, str] | None = None
     latent: Iterable[str] | None = None
-    quadrature_points: int = 1
+    quadrature_points: int | None = None
     penalty: str | Iterable[str] | None = None
     freq_weights: str | ArrayLike | None = None
     sampling_weights: str | ArrayLike | None = None

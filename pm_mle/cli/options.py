@@ -137,7 +137,7 @@ class Fitting:
     max_iter: int | None = None
     potentials: tuple[str, ...] = ()
     latent: tuple[str, ...] = ()
-    quadrature_points: int = 1
+    quadrature_points: int | None = None
     seed: int = 0
     scheduler: str | None = None
 

@@ -66,7 +66,7 @@ def read_problem(
     fixed: Mapping[str, Any] | None = None,
     potentials: PotentialRoles = None,
     latent: Iterable[str] | None = None,
-    quadrature_points: int = 1,
+    quadrature_points: int | None = None,
     weighting: Weighting | None = None,
 ) -> Problem:
     """Read a model. The arguments are those of ``fit``."""
@@ -81,12 +81,13 @@ def read_template(
     fixed: Mapping[str, Any] | None = None,
     potentials: PotentialRoles = None,
     latent: Iterable[str] | None = None,
-    quadrature_points: int = 1,
+    quadrature_points: int | None = None,
     weighting: Weighting | None = None,
 ) -> tuple[Problem, Template | None]:
     """A problem, and its template if other rows would change nothing but its data."""
-    require_count("quadrature_points", quadrature_points)
-    if quadrature_points > MAX_QUADRATURE_POINTS:
+    if quadrature_points is not None:
+        require_count("quadrature_points", quadrature_points)
+    if (quadrature_points or 1) > MAX_QUADRATURE_POINTS:
         raise ArgumentError(
             f"quadrature_points is {quadrature_points:,}, and the limit is {MAX_QUADRATURE_POINTS}."
         )
@@ -158,7 +159,7 @@ def _read(
     fixed: Mapping[str, Any] | None,
     potentials: PotentialRoles,
     latent: Iterable[str] | None,
-    points: int,
+    points: int | None,
     weighting: Weighting | None,
 ) -> tuple[Problem, Template | None]:
     roles = read_roles(with_own_arrays(model), potentials)
@@ -180,7 +181,7 @@ def _read(
             standardised = standardise(roles, coordinates, starts)
             observations, hierarchy = read_marginal(roles, standardised, starts, points, weights)
             return Problem(roles, coordinates, observations, starts, rows, hierarchy), None
-        if points > 1:
+        if (points or 1) > 1:
             raise ArgumentError("quadrature_points is for latent variables, and this fit has none.")
         if read is not None and rows is not None and not _priors_see_rows(roles, own, data):
             template = Template(

@@ -10,6 +10,7 @@ from pm_mle.estimation.scale import with_factor
 from pm_mle.estimation.target import Target
 from pm_mle.likelihoods.marginal import Affine, Marginal
 from pm_mle.likelihoods.marginal.conditional import AffineRows
+from pm_mle.likelihoods.marginal.nesting import same_groups
 from pm_mle.likelihoods.predictors import Differentiable
 from pm_mle.likelihoods.regression import matching
 from pm_mle.solver import minimize
@@ -111,7 +112,7 @@ class _Scales:
             if (
                 k == j
                 or not abs(cosine) > _ALIKE
-                or not _same_groups(slots.index[k], slots.index[j])
+                or not same_groups(slots.index[k], slots.index[j])
             ):
                 continue
             for changed, other in ((k, j), (j, k)):
@@ -148,15 +149,6 @@ class _Scales:
         spare = max(rows - self.model.slots.size, rows / 2)
         left = np.nansum(local.residual_slopes**2 / local.weights) / spare
         return with_factor(scale, self.target.box, point, scale.factor(point) * np.sqrt(left))
-
-
-def _same_groups(first: Array, second: Array) -> bool:
-    """Whether two colours of effect divide the rows in the same way."""
-    partners = np.zeros(first.max() + 1, dtype=second.dtype)
-    partners[first] = second
-    return bool(
-        (partners[first] == second).all() and len(np.unique(first)) == len(np.unique(second))
-    )
 
 
 @dataclass(frozen=True)

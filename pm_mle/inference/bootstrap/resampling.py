@@ -81,8 +81,10 @@ class Resampler:
             return self._fitted[0].draw(self._fitted[1], count, rng)
         problem, marginal = self.estimate.problem, marginal_of(self.estimate)
         # Each replicate has new groups.
-        size = marginal.conditional.slots.size if marginal else 0
-        points = (np.r_[self.estimate.point, rng.standard_normal(size)] for _ in range(count))
+        point = self.estimate.point
+        points = (
+            np.r_[point, marginal.new_effects(point, rng) if marginal else []] for _ in range(count)
+        )
         problem = problem.joint if marginal else problem
         if (family := problem.observations.family) is None:
             return np.array(

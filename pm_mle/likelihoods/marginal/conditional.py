@@ -1,13 +1,14 @@
 """The rows' losses given the effects, with the derivatives that integrating them out needs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
+from scipy import sparse
 
-from pm_mle.core.arrays import Array
+from pm_mle.core.arrays import Array, broadcast
 from pm_mle.likelihoods.marginal.slots import Slots
 from pm_mle.likelihoods.predictors import Differentiable, Linear, Selection
 from pm_mle.likelihoods.regression import Regression
@@ -18,7 +19,7 @@ EFFECT_STEP = 5e-4
 
 
 class Local(Protocol):
-    """The rows at one point and one value of the effects."""
+    """The rows at one point and one value of the effects, or at several, on a leading axis."""
 
     @property
     def losses(self) -> Array: ...
@@ -31,11 +32,31 @@ class Local(Protocol):
     def curvatures(self) -> Array:
         """Second derivatives, by pair of colours and row."""
 
-    def curvature_gradient(self, shares: Array) -> Array:
-        """The gradient in the effects of ``shares · curvatures``."""
+    def curvature_slopes(self, shares: Array) -> Array:
+        """The slopes of ``shares · curvatures`` in the effects. Only their sums by effect count."""
 
-    def vjp(self, counts: Array | float, along: Array | None, shares: Array | None) -> Array:
-        """The gradient in the point of counts·losses + along·slopes + shares·curvatures."""
+
+class Weighed(NamedTuple):
+    """The sum over some rows of counts·losses + along·slopes + shares·curvatures."""
+
+    local: Any
+    counts: Array | float
+    along: Array | None = None
+    shares: Array | None = None
+
+    def effect_slopes(self, slots: Slots) -> Array:
+        """Its slopes in the effects, by colour and row."""
+        found = np.asarray(self.counts)[..., None, :] * self.local.slopes
+        if self.along is not None:
+            for own, (k, j) in zip(
+                np.moveaxis(self.local.curvatures, -2, 0), slots.pairs, strict=True
+            ):
+                found[..., k, :] += own * self.along[..., j, :]
+                if k != j:
+                    found[..., j, :] += own * self.along[..., k, :]
+        return np.asarray(
+            found if self.shares is None else found + self.local.curvature_slopes(self.shares)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +92,33 @@ class Affine:
     def at(self, point: Array) -> Callable[[Array], "AffineRows"]:
         loadings = self.loadings(point).reshape(self.slots.index.shape)
         predictors = [predictor(point) for predictor in self.pooled.predictors]
-        return lambda effects: AffineRows(self, point, predictors, loadings, effects)
+        return lambda effects: AffineRows(self, predictors, loadings, effects)
+
+    def _by_row(self, parts: Iterable[Weighed]) -> list[tuple[Differentiable, Array]]:
+        """Each function of the point, with the slope of some sums in each of its values."""
+        functions = [self.loadings, *self.pooled.predictors]
+        totals = [np.zeros(1)] * len(functions)
+        for part in parts:
+            totals = [*map(np.add, totals, part.local.adjoints(*part[1:]))]
+        return [pair for pair in zip(functions, totals, strict=True) if len(pair[0].columns)]
+
+    def gradient(self, point: Array, parts: Iterable[Weighed]) -> Array:
+        gradient = np.zeros(len(point))
+        for function, weights in self._by_row(parts):
+            gradient[function.columns] += function.vjp(point, weights.ravel())
+        return gradient
+
+    def gradients(self, point: Array, parts: Iterable[Weighed], labels: Array) -> Array:
+        """The gradient of each set of rows (a row). Their labels count from zero."""
+        found = np.zeros((labels.max() + 1, len(point)))
+        for function, weights in self._by_row(parts):
+            owners = np.broadcast_to(labels, weights.shape).ravel()
+            sums = sparse.csr_array((weights.ravel(), (owners, np.arange(len(owners)))))
+            jacobian = np.asarray(function.jacobian(point))
+            found[:, function.columns] += sums @ np.broadcast_to(
+                jacobian, (len(owners), jacobian.shape[1])
+            )
+        return found
 
     def given(self, responses: Mapping[str, Array]) -> Self:
         (response,) = responses.values()
@@ -84,7 +131,7 @@ class Affine:
         return Affine(
             replace(pooled, family=replace(pooled.family, weights=None)),
             Selection(self.loadings, places),
-            Slots(self.slots.colours, index[:, rows]),
+            replace(self.slots, index=index[:, rows]),
         )
 
 
@@ -92,70 +139,73 @@ class AffineRows:
     """Implements `Local`."""
 
     def __init__(
-        self, model: Affine, point: Array, predictors: list[Array], loadings: Array, effects: Array
+        self, model: Affine, predictors: list[Array], loadings: Array, effects: Array
     ) -> None:
-        self._model, self._point, self.loadings = model, point, loadings
+        self._model, self.loadings = model, loadings
         self._effects = model.slots.gather(effects)
-        eta = predictors[0] + np.einsum("ki,ki->i", loadings, self._effects)
+        eta = predictors[0] + self._moved(self._effects)
         self._predictors = [eta, *predictors[1:]]
         self._terms = terms = model.pooled.family.terms(self._predictors)
         self.losses, self.residual_slopes = terms.losses, terms.slopes[0]
-        self.weights = np.broadcast_to(terms.curvature(0, 0), eta.shape)
+        self.weights = broadcast(terms.curvature(0, 0), eta.shape)
+
+    def _moved(self, effects: Array) -> Array:
+        return np.asarray(np.einsum("ki,...ki->...i", self.loadings, effects))
 
     @property
     def slopes(self) -> Array:
-        return np.asarray(self.residual_slopes * self.loadings)
+        return np.asarray(self.residual_slopes[..., None, :] * self.loadings)
 
     @property
     def curvatures(self) -> Array:
-        weighted = self.weights * self.loadings
-        return np.array([weighted[k] * self.loadings[j] for k, j in self._model.slots.pairs])
+        pairs = np.array([self.loadings[k] * self.loadings[j] for k, j in self._model.slots.pairs])
+        return np.asarray(self.weights[..., None, :] * pairs)
 
     @cached_property
-    def _third(self) -> list[Array]:
+    def weight_slopes(self) -> list[Array]:
         """The slope of the weights in each predictor."""
         return self._model.pooled.family.weight_slopes(self._predictors, self._terms)
 
     def _paired(self, shares: Array) -> tuple[Array, Array]:
         """``shares · curvatures`` for weights of one, by row, and its gradient in the loadings."""
-        gradient = np.zeros_like(self.loadings)
-        for share, (k, j) in zip(shares, self._model.slots.pairs, strict=True):
-            gradient[k] += share * self.loadings[j]
-            gradient[j] += share * self.loadings[k]
-        return np.einsum("ki,ki->i", gradient, self.loadings) / 2, gradient
+        gradient = np.zeros((*shares.shape[:-2], *self.loadings.shape))
+        for place, (k, j) in enumerate(self._model.slots.pairs):
+            gradient[..., k, :] += shares[..., place, :] * self.loadings[j]
+            gradient[..., j, :] += shares[..., place, :] * self.loadings[k]
+        return self._moved(gradient) / 2, gradient
 
-    def curvature_gradient(self, shares: Array) -> Array:
-        return self._model.slots.scatter(self._third[0] * self._paired(shares)[0] * self.loadings)
+    def curvature_slopes(self, shares: Array) -> Array:
+        return np.asarray(
+            (self.weight_slopes[0] * self._paired(shares)[0])[..., None, :] * self.loadings
+        )
 
-    def vjp(self, counts: Array | float, along: Array | None, shares: Array | None) -> Array:
+    def adjoints(
+        self, counts: Array | float, along: Array | None, shares: Array | None
+    ) -> list[Array]:
+        """The slopes of a `Weighed` sum in the loadings, and then in each predictor."""
         # A row's slopes are s·L and its curvatures w·LLᵀ, where L is its loadings. So the total
         # is Σ counts·ℓ + moved·s + spread·w, and each predictor η_j enters through ℓ, s and w.
-        model, terms = self._model, self._terms
-        moved = None if along is None else np.einsum("ki,ki->i", along, self.loadings)
+        model, terms, shape = self._model, self._terms, self.weights.shape
+        moved = None if along is None else self._moved(along)
         spread, by_loading = (None, None) if shares is None else self._paired(shares)
 
         def on_predictor(j: int) -> Array:
+            if j and not len(model.pooled.predictors[j].columns):
+                return np.zeros(1)
             total = counts * terms.slopes[j]
             if moved is not None:
                 total = total + moved * terms.curvature(0, j)
             if spread is not None and (j or not model.exact):
-                total = total + spread * self._third[j]
-            return np.broadcast_to(total, self.losses.shape)
+                total = total + spread * self.weight_slopes[j]
+            return broadcast(total, shape)
 
-        on_eta = on_predictor(0)
-        on_loadings = on_eta * self._effects
+        found = [on_predictor(j) for j in range(len(self._predictors))]
+        on_loadings = found[0][..., None, :] * self._effects
         if along is not None:
-            on_loadings += self.residual_slopes * along
+            on_loadings += self.residual_slopes[..., None, :] * along
         if by_loading is not None:
-            on_loadings += self.weights * by_loading
-        mean, *others = model.pooled.predictors
-        parts = [(mean, on_eta), (model.loadings, on_loadings.ravel())]
-        parts += [(p, on_predictor(j)) for j, p in enumerate(others, 1) if len(p.columns)]
-        gradient = np.zeros(len(self._point))
-        for function, weights in parts:
-            if len(function.columns):
-                gradient[function.columns] += function.vjp(self._point, weights)
-        return gradient
+            on_loadings += self.weights[..., None, :] * by_loading
+        return [each.sum(axis=0) if len(shape) > 1 else each for each in (on_loadings, *found)]
 
 
 class Joint(Differentiable, Protocol):
@@ -175,7 +225,23 @@ class Curved:
     constant, exact, linear = 0.0, False, None
 
     def at(self, point: Array) -> Callable[[Array], Local]:
-        return lambda effects: _CurvedRows(self, point, effects)
+        def rows(effects: Array) -> Local:
+            if effects.ndim == 1:
+                return _CurvedRows(self, point, effects)
+            return _Stacked([_CurvedRows(self, point, each) for each in effects])
+
+        return rows
+
+    def gradient(self, point: Array, parts: Iterable[Weighed]) -> Array:
+        return sum((part.local.vjp(*part[1:]) for part in parts), np.zeros(len(point)))
+
+    def gradients(self, point: Array, parts: Iterable[Weighed], labels: Array) -> Array:
+        """As `Affine.gradients`."""
+        found = np.zeros((labels.max() + 1, len(point)))
+        for local, *weights in parts:
+            for label, total in enumerate(found):
+                total += local.vjp(*(w if w is None else w * (labels == label) for w in weights))
+        return found
 
     def given(self, responses: Mapping[str, Array]) -> Self:
         return replace(self, joint=self.observe(responses))
@@ -213,8 +279,10 @@ class _CurvedRows:
             self._third = shares, total
         return self._third[1]
 
-    def curvature_gradient(self, shares: Array) -> Array:
-        return self._of_curvatures(shares)[self._count :]
+    def curvature_slopes(self, shares: Array) -> Array:
+        slots = self._model.slots
+        rows = slots.scatter(np.ones(slots.index.shape)).clip(1)
+        return slots.gather(self._of_curvatures(shares)[self._count :] / rows)
 
     def vjp(self, counts: Array | float, along: Array | None, shares: Array | None) -> Array:
         weights = np.zeros(self._shape)
@@ -223,6 +291,28 @@ class _CurvedRows:
         return (gradient if shares is None else gradient + self._of_curvatures(shares))[
             : self._count
         ]
+
+
+class _Stacked:
+    """Implements `Local` for several values of the effects, one by one."""
+
+    def __init__(self, each: list[_CurvedRows]) -> None:
+        self._each = each
+        self.losses, self.slopes = (
+            np.array([r.losses for r in each]),
+            np.array([r.slopes for r in each]),
+        )
+
+    @property
+    def curvatures(self) -> Array:
+        return np.array([rows.curvatures for rows in self._each])
+
+    def curvature_slopes(self, shares: Array) -> Array:
+        return np.array([*map(_CurvedRows.curvature_slopes, self._each, shares)])
+
+    def vjp(self, *weights: Array | None) -> Array:
+        own = ([None] * len(self._each) if each is None else each for each in weights)
+        return np.asarray(np.sum([*map(_CurvedRows.vjp, self._each, *own)], axis=0))
 
 
 type Conditional = Affine | Curved

@@ -1,17 +1,15 @@
-"""The integral over the effects at one point, and its gradient.
+"""Laplace's approximation of the integral over the effects at one point, and its gradient.
 
-It is Laplace's approximation at the effects' mode, or Gauss-Hermite quadrature centred and scaled
-there (Liu and Pierce, 1994). The gradient follows the mode and its curvature as they move.
+The gradient follows the effects' mode and its curvature as they move.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 
 import numpy as np
-from scipy import special
 
 from pm_mle.core.arrays import EPS, Array
-from pm_mle.likelihoods.marginal.conditional import Conditional, Local
+from pm_mle.likelihoods.marginal.conditional import Conditional, Local, Weighed
 from pm_mle.likelihoods.marginal.factors import Factor
 
 _MAX_STEPS = 100
@@ -99,8 +97,8 @@ class Laplace:
     def __init__(
         self, conditional: Conditional, factorise: Factoriser, point: Array, start: Array
     ) -> None:
-        self._conditional, self._rows = conditional, conditional.at(point)
-        self.effects, self.local, self.factor = _mode(conditional, self._rows, factorise, start)
+        self._conditional, self.point, self.rows = conditional, point, conditional.at(point)
+        self.effects, self.local, self.factor = _mode(conditional, self.rows, factorise, start)
 
     @cached_property
     def value(self) -> float:
@@ -108,60 +106,22 @@ class Laplace:
 
     @cached_property
     def gradient(self) -> Array:
-        shares = self._conditional.slots.shares(self.factor.inverse())
-        if self._conditional.exact:
-            return self.local.vjp(1.0, None, shares)
-        return self._following(1.0, 0.0, shares)
+        return self._conditional.gradient(self.point, self.parts())
 
-    def _following(self, counts: float, slope: Array | float, shares: Array) -> Array:
-        """The gradient in θ of F = counts·Σℓ + shares·C + G(ẑ), where ∂G/∂ẑ is ``slope``.
+    def parts(self) -> Iterator[Weighed]:
+        """Sums over the rows, at effects that are held, whose gradient is that of the value."""
+        shares = self._conditional.slots.shares(self.factor.inverse())
+        exact = self._conditional.exact
+        yield Weighed(self.local, 1.0, None, shares) if exact else self.following(1.0, 0.0, shares)
+
+    def following(self, counts: float, slope: Array | float, shares: Array) -> Weighed:
+        """For the gradient in θ of F = counts·Σℓ + shares·C + G(ẑ), where ∂G/∂ẑ is ``slope``.
 
         C is the rows' curvatures, and ẑ the mode. The rows' slopes g and ẑ sum to zero there, so
         dẑ/dθ = -H⁻¹ ∂g/∂θ. With a = H⁻¹ ∂F/∂ẑ, the mode's move then adds -a·∂g/∂θ.
         """
-        answer = self.factor.solve((slope + self.local.curvature_gradient(shares))[:, None])[:, 0]
-        return self.local.vjp(counts, -self._conditional.slots.gather(answer), shares)
-
-
-class Quadrature(Laplace):
-    """For rows that have one effect each, so that each group has an integral of its own."""
-
-    def __init__(
-        self,
-        conditional: Conditional,
-        factorise: Factoriser,
-        point: Array,
-        start: Array,
-        count: int,
-    ) -> None:
-        super().__init__(conditional, factorise, point, start)
-        slots = conditional.slots
-        self._nodes, weights = special.roots_hermitenorm(count)
-        self._widths = np.sqrt(self.factor.solve(np.ones((slots.size, 1)))[:, 0])
-        self._places = self.effects + self._nodes[:, None] * self._widths
-        logs = np.array([-slots.scatter(self._rows(z).losses) - z * z / 2 for z in self._places])
-        logs += (np.log(weights / weights.sum()) + self._nodes**2 / 2)[:, None]
-        logs[np.isnan(logs)] = -np.inf
-        self._totals = special.logsumexp(logs, axis=0)
-        self._masses = np.exp(logs - self._totals)
-        self._alone = slots.index[0] == slots.size
-
-    @cached_property
-    def value(self) -> float:
-        integrals = self._totals.sum() + np.log(self._widths).sum()
-        return float(self.local.losses[self._alone].sum() - integrals)
-
-    @cached_property
-    def gradient(self) -> Array:
-        slots, widths = self._conditional.slots, self._widths
-        direct, on_centre, on_width = np.zeros(1), 0 * widths, -1 / widths
-        for node, place, mass in zip(self._nodes, self._places, self._masses, strict=True):
-            # Far out, a row's loss may overflow where its group has no mass.
-            place = np.where(mass > 0, place, self.effects)
-            local = self._rows(place)
-            direct = direct + local.vjp(
-                slots.gather(mass)[0] + self._alone / len(self._nodes), None, None
-            )
-            slope = mass * (slots.scatter(local.slopes) + place)
-            on_centre, on_width = on_centre + slope, on_width + node * slope
-        return direct + self._following(0.0, on_centre, slots.gather(-on_width * widths**3 / 2))
+        slots = self._conditional.slots
+        slope = slope + slots.scatter(self.local.curvature_slopes(shares))
+        return Weighed(
+            self.local, counts, -slots.gather(self.factor.solve(slope[:, None])[:, 0]), shares
+        )

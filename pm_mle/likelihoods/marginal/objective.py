@@ -11,7 +11,9 @@ import scipy.linalg
 from pm_mle.core.arrays import EPS, Array, single_threaded_blas
 from pm_mle.core.memo import LastCall
 from pm_mle.likelihoods.marginal.conditional import EFFECT_STEP, Affine, AffineRows, Conditional
-from pm_mle.likelihoods.marginal.integral import Factoriser, Laplace, NoMode, Quadrature
+from pm_mle.likelihoods.marginal.integral import Factoriser, Laplace, NoMode
+from pm_mle.likelihoods.marginal.nesting import Nesting, groupings
+from pm_mle.likelihoods.marginal.quadrature import Quadrature
 from pm_mle.likelihoods.products import cross_product
 from pm_mle.solver import (
     Box,
@@ -68,13 +70,21 @@ class Marginal:
     convex = False
 
     def __init__(
-        self, conditional: Conditional, pooled: Objective, box: Box, points: int = 1
+        self,
+        conditional: Conditional,
+        pooled: Objective,
+        box: Box,
+        points: int | None = 1,
+        automatic: bool = False,
+        nesting: Nesting | None = None,
     ) -> None:
+        """With ``points=None`` it is Laplace's method, until a fit finds that it needs more."""
         self.conditional, self._pooled, self._box = conditional, pooled, box
         # Differences follow the axes, unless a look at the pooled likelihood finds better ways.
         self._basis: _Basis | None = None
         self._examined = False
-        self.points = 1 if conditional.exact else points
+        self.points = 1 if conditional.exact else points or 1
+        self.automatic, self._nesting = automatic or points is None, nesting
         # On a bound, a scale such as √(1 - ρ²) has an infinite slope, but the likelihood has not.
         lower, upper = (
             end + sign * np.where(np.isinf(end), 0, np.maximum(1e-13 * np.abs(end), 1e-60))
@@ -87,7 +97,14 @@ class Marginal:
         self._errors: dict[int, float] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Marginal, (self.conditional, self._pooled, self._box, self.points)
+        return Marginal, (self.conditional, self._pooled, self._box, self.points, self.automatic)
+
+    @property
+    def nesting(self) -> Nesting:
+        """By default, quadrature takes the grouping that has the most levels."""
+        if self._nesting is None:
+            self._nesting = Nesting(slots := self.conditional.slots, groupings(slots)[0])
+        return self._nesting
 
     @property
     def constant(self) -> float:
@@ -99,11 +116,17 @@ class Marginal:
         if rows is not None:
             assert isinstance(conditional, Affine)
             conditional = conditional.repeated(rows)
-        return Marginal(conditional.given(responses), self._pooled, self._box, self.points)
+        nesting = self._nesting if rows is None else None
+        return Marginal(
+            conditional.given(responses), self._pooled, self._box, self.points, False, nesting
+        )
 
-    def with_points(self, points: int) -> "Marginal":
+    def with_points(self, points: int, nesting: Nesting | None = None) -> "Marginal":
         """The same likelihood, by another number of quadrature points."""
-        return Marginal(self.conditional, self._pooled, self._box, points)
+        nesting = nesting or self.nesting
+        other = Marginal(self.conditional, self._pooled, self._box, points, self.automatic, nesting)
+        other._anchor, other._errors = (np.inf, self._anchor[1]), dict(self._errors)
+        return other
 
     def integral(self, point: Array) -> Laplace | None:
         """The effects' mode and curvature at a point; None if they have no regular one."""
@@ -115,9 +138,11 @@ class Marginal:
         point = self._inner.clip(point)
         for start in (anchor, 0 * anchor)[: 1 + anchor.any()]:
             arguments = self.conditional, self._factorise, point, start
-            with suppress(NoMode), np.errstate(all="ignore"):
+            with suppress(NoMode, np.linalg.LinAlgError), np.errstate(all="ignore"):
                 found = (
-                    Quadrature(*arguments, self.points) if self.points > 1 else Laplace(*arguments)
+                    Quadrature(*arguments, self.nesting, self.points)
+                    if self.points > 1
+                    else Laplace(*arguments)
                 )
                 if not np.isfinite(found.value):
                     return None
@@ -134,8 +159,20 @@ class Marginal:
         assert isinstance(local, AffineRows)
         # Noise whose covariance is the curvature has, once solved, the inverse for its own.
         noise = np.sqrt(local.weights) * rng.standard_normal(len(local.weights)) * local.loadings
-        noise = slots.scatter(noise) + rng.standard_normal(slots.size)
+        precision = slots.prior.at(point, slots.size)
+        noise = slots.scatter(noise) + precision.times(precision.draw(rng))
         return np.asarray(found.effects + found.factor.solve(noise[:, None])[:, 0])
+
+    def new_effects(self, point: Array, rng: np.random.Generator) -> Array:
+        """A draw of the effects from their own distribution."""
+        return (slots := self.conditional.slots).prior.at(point, slots.size).draw(rng)
+
+    def gradients(self, point: Array, labels: Array) -> Array:
+        """The gradient of each set of rows (a row), if no two sets share an effect."""
+        found = self._integral(point)
+        assert found is not None
+        with np.errstate(all="ignore"):
+            return self.conditional.gradients(found.point, found.parts(), labels)
 
     def value(self, point: Array) -> float:
         found = self._integral(point)
@@ -229,7 +266,7 @@ class Marginal:
         for column, effects in zip(left, absorbed.T, strict=True):
             column -= np.einsum("ki,ki->i", local.loadings, slots.gather(effects))
         own = cross_product(left := left.T, local.weights, left, len(left))
-        return np.asarray(own + absorbed.T @ absorbed)
+        return np.asarray(own + absorbed.T @ slots.prior.at(point, slots.size).times(absorbed))
 
     def _column(self, point: Array, here: Array, index: int, central: bool) -> Array:
         """One column of the Hessian, with its step found from the curvature that it shows."""

@@ -1,6 +1,6 @@
 """Which effects each row depends on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from pm_mle.core.arrays import Array
 from pm_mle.likelihoods.marginal.factors import Plan, plan
 from pm_mle.likelihoods.marginal.patterns import Pattern
+from pm_mle.likelihoods.marginal.priors import Prior, Standard
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +21,7 @@ class Slots:
     colours: Array
     # By colour and row, the effect; ``size`` for none.
     index: Array
+    prior: Prior = field(default_factory=Standard)
 
     @property
     def size(self) -> int:
@@ -36,7 +38,9 @@ class Slots:
         return [(k, j) for k in range(len(self.index)) for j in range(k + 1)]
 
     def gather(self, effects: Array) -> Array:
-        return np.asarray(np.append(effects, 0).take(self.index))
+        """The effects by colour and row, after any leading axes."""
+        padded = np.concatenate([effects, np.zeros((*effects.shape[:-1], 1))], axis=-1)
+        return np.asarray(padded.take(self.index, axis=-1))
 
     def scatter(self, values: Array) -> Array:
         """Sum values by colour and row into their effects."""

@@ -21,6 +21,7 @@ from pm_mle.core.memo import Memo
 from pm_mle.families.registry import match
 from pm_mle.likelihoods.marginal import Affine, Curved, Marginal, Slots
 from pm_mle.likelihoods.marginal.family_rows import FamilyRows
+from pm_mle.likelihoods.marginal.ladder import require_quadrature
 from pm_mle.model.densities import log_densities
 from pm_mle.model.distributions import response_values
 from pm_mle.model.latent.sparsity import read_slots
@@ -54,7 +55,7 @@ def read_marginal(
     roles: Roles,
     standardised: Standardised,
     starts: Mapping[Any, Array],
-    points: int,
+    points: int | None,
     weights: Weights | None,
 ) -> tuple[Observations, Hierarchy]:
     """The observations, with the latent variables integrated out by so many quadrature points."""
@@ -82,11 +83,8 @@ def read_marginal(
     hierarchy = Hierarchy(standardised, pooled, predictors)
     own = (_affine(hierarchy) or _by_family(hierarchy)) if found and found.direct else None
     conditional, functions = own or _curved(roles, hierarchy, starts)
-    if points > 1 and len(conditional.slots.index) > 1 and not conditional.exact:
-        raise ArgumentError(
-            "quadrature_points needs one scalar effect for each row, and here a row has "
-            f"{len(conditional.slots.index)}. Leave it at 1, which is the Laplace approximation."
-        )
+    if (points or 1) > 1 and not conditional.exact:
+        require_quadrature(conditional.slots, points or 1)
     marginal = Marginal(conditional, pooled.likelihood, standardised.coordinates.box, points)
     whole = Observations(marginal, pooled.responses, pooled.description, functions, weights=weights)
     return whole, hierarchy

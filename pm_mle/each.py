@@ -13,7 +13,15 @@ import pandas as pd
 import pymc as pm
 
 from pm_mle.core.arrays import Array
-from pm_mle.core.errors import ArgumentError, DataError, Error, checked_seed, listing, suggestion
+from pm_mle.core.errors import (
+    ArgumentError,
+    DataError,
+    Error,
+    FormulaError,
+    checked_seed,
+    listing,
+    suggestion,
+)
 from pm_mle.core.executors import pickled_fields, require_executor, run_tasks
 from pm_mle.core.findings import NO_OPTIMUM, Finding, Kind, warn
 from pm_mle.core.text import printable, untypeset
@@ -177,6 +185,12 @@ class _Study:
         )
         if self.problem is None or self.template is None or any(v is not None for v in special):
             return None
+        if (recipe := self.problem.roles.recipe) and self.problem.rows:
+            try:
+                recipe.require_rowwise(self.problem.rows)
+            except FormulaError:
+                # A term such as I(x - x.min()) has other values in each group.
+                return None
         target = make_target(self.problem, None, request.max_iter)
         return target if can_be_batched(target) else None
 

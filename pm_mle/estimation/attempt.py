@@ -37,6 +37,8 @@ NOISY = 1e-2
 _SAME = 1e-5
 # A maximum that rounding error hides is a few Newton steps away. A runaway is not.
 _ROUGH_STEPS = 8
+# So many trials settle on a corner, in up to so many coordinates.
+_CORNER_STEPS, _MAX_ZIGZAGGING = 60, 20
 # Below this many cells in the design, one more pass over it costs nothing that is noticed.
 _SMALL_CELLS = 100_000
 
@@ -74,7 +76,9 @@ def attempt(target: Target, start: Array, rng: np.random.Generator, limit: int =
     if (limits := exploding(target, solution)) is not None:
         return Optimum(solution, None, Kind.UNBOUNDED, limits)
     if solution.status is Status.STALLED:
-        solution = past_stall(target, solution, min(limit, target.iterations))
+        solution = past_stall(target, solution, min(max(limit, _CORNER_STEPS), target.iterations))
+    elif solution.status is Status.ITERATION_LIMIT and _may_zigzag(target):
+        solution = round_corners(target.objective, target.box, solution, _CORNER_STEPS)
     elif solution.status is not Status.INVALID_START:
         solution = _with_roughness(target, solution)
     if not solution.converged:
@@ -84,6 +88,12 @@ def attempt(target: Target, start: Array, rng: np.random.Generator, limit: int =
         # Neither the Hessian nor the scores describe this place, so it may be a cliff's edge.
         return Optimum(replace(solution, status=Status.STALLED), None, Kind.NOT_CONVERGED)
     return optimum
+
+
+def _may_zigzag(target: Target) -> bool:
+    """Whether the solver may use up its iterations in ever shorter steps across a corner."""
+    cornered = target.problem.at_hand.observations.has_corners
+    return cornered and target.max_iter is None and target.width <= _MAX_ZIGZAGGING
 
 
 def _with_roughness(target: Target, solution: Solution) -> Solution:

@@ -108,6 +108,22 @@ class Projected:
         squares = np.nan_to_num(np.vecdot(residuals, residuals) / 2, nan=np.inf, posinf=np.inf)
         return Solved(points, squares, residuals), values, basis, gram
 
+    def extremes(self, points: Array, highest: float) -> Array:
+        """At each θ, the points where each β is least and greatest with the value at ``highest``.
+
+        The value is a parabola in β with the curvature G = ΦΦᵀ, so they lie along the columns of
+        G⁻¹. Those of a θ that cannot come so low are left out.
+        """
+        (points, squares, _), _, _, gram = self.project(points)
+        if not gram.size:
+            return points[squares < highest]
+        inverse = _solve(gram, np.broadcast_to(np.eye(gram.shape[1]), gram.shape))
+        lengths = np.sqrt(2 * (highest - squares)[:, None] / np.einsum("mii->mi", inverse))
+        steps = np.zeros((*lengths.shape, points.shape[1]))
+        steps[..., self.linear] = inverse * lengths[..., None]
+        found = np.vstack([*(points[:, None] - steps), *(points[:, None] + steps)])
+        return np.asarray(found[np.isfinite(found).all(axis=1)])
+
     def expand_block(self, points: Array) -> Expansions:
         (points, squares, residuals), values, basis, gram = self.project(points)
         if basis.size:

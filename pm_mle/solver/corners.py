@@ -32,11 +32,14 @@ def round_corners(objective: Objective, box: Box, stalled: Solution, max_iter: i
     with np.errstate(all="ignore"):
         scale = np.sqrt(local.unit) / _reaches(objective, box, point, local)
         for iteration in range(max_iter):
-            whitening = _metric(local, box, scale)
+            if not np.isfinite(whitening := _metric(local, box, scale)).all():
+                break
             step, promised = _step(cuts, point, local, box, whitening)
             if promised <= _TOLERANCE * local.unit + local.noise(point) and iteration:
                 cornered = replace(local, cornered=True)
                 return Solution(point, cornered, Status.CONVERGED, stalled.iterations + iteration)
+            if not np.isfinite(step).all():
+                break
             if caution > 1:
                 step, promised = _step(cuts, point, local, box, whitening / caution)
             trial = box.clip(point + step)

@@ -168,3 +168,9 @@ def test_levels_stay_text():
 def test_bad_arguments(arguments, message):
     with pytest.raises(mle.Error, match=message):
         mle.fit_each(mle.gaussian(DECAY, table(), params=START), **arguments)
+
+
+def test_a_term_that_looks_at_other_rows_sees_only_its_groups():
+    data = table()
+    fits = mle.fit_each(mle.gaussian("y ~ I(x - x.mean())", data.assign(x=data.x**2)), by="g")
+    assert_allclose(fits.params["Intercept"], data.groupby("g").y.mean())

@@ -1,11 +1,14 @@
 """Profile intervals of awkward curves, against dense grids of NumPy's and SciPy's least squares."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import pm_mle as mle
+from tests.references import ROOT
+from tests.support import quiet_fit
 
 ENDS = ["conf_low", "conf_high"]
 
@@ -82,3 +85,33 @@ def test_overflow_is_no_end_of_an_interval():
     rest = optimize.least_squares(lambda p: p[0] * np.exp(-p[1] * t[1:]) - y[1:], [2, 1])
     assert 2 * rest.cost < cut_off(11 * fit.params["sigma"] ** 2, 7)
     assert fit.confint("l").conf_high.iloc[0] == np.inf
+
+
+@pytest.mark.parametrize(
+    ("table", "y", "x"),
+    [("trees", "Volume", "Girth"), ("mtcars", "mpg", "hp"), ("mtcars", "mpg", "wt")],
+)
+def test_a_broken_sticks_coefficients_try_every_knot(table, y, x):
+    """With wt, the best knot lies on a row, where the sum of squares has a corner."""
+    data = pd.read_csv(ROOT / f"tests/data/{table}.csv").rename(columns={y: "y", x: "x"})
+    fit = quiet_fit(
+        mle.gaussian("y ~ a + b * x + e * maximum(x - c, 0)", data, params=list("abec"))
+    )
+    x, y = data.x.to_numpy(), data.y.to_numpy()
+    knots = np.r_[np.linspace(x.min(), x.max(), 3000)[1:-1], np.unique(x)[1:-1], x.mean()]
+    designs = np.stack(np.broadcast_arrays(1, x, np.maximum(x - knots[:, None], 0)), axis=2)
+    inverses = np.linalg.inv(designs.mT @ designs)
+    best = np.matvec(inverses, y @ designs)
+    squares = np.square(np.matvec(designs, best) - y).sum(axis=1)
+    inside = (room := cut_off(squares.min(), len(y) - 4) - squares) > 0
+    reach, slopes = np.sqrt(room[inside] * inverses[inside, 1, 1]), best[inside, 1]
+    assert fit.converged
+    assert_allclose(fit.confint("b").iloc[0], [min(slopes - reach), max(slopes + reach)], rtol=1e-4)
+
+
+@pytest.mark.parametrize(("subject", "name"), [(4, "a"), (4, "b"), (3, "l")])
+def test_a_change_of_units_neither_swaps_two_terms_nor_ends_at_an_overflow(subject, name):
+    data = pd.read_csv(ROOT / "tests/data/indometh.csv").query(f"Subject == {subject}")
+    formula = "conc ~ a * exp(-k * time) + b * exp(-l * time)"
+    fit = mle.fit(mle.gaussian(formula, data, params=list("akbl")))
+    assert_allclose(fit.derived(f"60 * {name}")[ENDS] / 60, fit.confint(name), rtol=1e-5)

@@ -292,7 +292,7 @@ def test_one_row_for_each_group_cannot_split_the_variance(seed):
             "transform",
         ),
         (lambda t: pm.ZeroSumNormal("u", t, shape=500), {}, "too many latent values"),
-        (lambda t: pm.ZeroSumNormal("u", t, shape=8), {"quadrature_points": 5}, "one scalar"),
+        (lambda t: pm.ZeroSumNormal("u", t, shape=8), {"quadrature_points": 5}, "390,625 nodes"),
         (lambda t: pm.Normal("u", 0, t, shape=8), {"quadrature_points": 0}, "1 or more"),
         (lambda t: pm.Normal("u", 0, t, shape=8), {"quadrature_points": 999}, "limit is 100"),
         (lambda t: pm.Normal("u", shape=8), {"quadrature_points": 3}, "has none"),

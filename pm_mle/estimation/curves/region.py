@@ -18,6 +18,7 @@ from pm_mle.solver import Box
 
 # Of the candidates, so many are polished with one θ held, and as many with none.
 _POLISHED, _ITERATIONS, _TOLERANCE = 16, 8, 1e-3
+_BETWEEN = 400
 
 
 def beyond(curve: Curve, point: Array, known: Box, highest: float) -> Array:
@@ -56,3 +57,27 @@ def beyond(curve: Curve, point: Array, known: Box, highest: float) -> Array:
     signed = [k for k, role in curve.anatomy.roles.items() if role in (Role.SCALE, Role.EXPONENT)]
     kept = ((points * point > 0) | (known.lower * known.upper <= 0))[:, signed]
     return np.asarray(points[kept.all(axis=1)])
+
+
+def between(curve: Curve, points: Array, highest: float) -> Array:
+    """The outermost points of the region among the θ that lie between those of some of its points.
+
+    With corners, the θ that suits a coefficient's end may lie in any gap between two rows.
+    """
+    rng = np.random.default_rng(0)
+    first, second = points[rng.integers(len(points), size=(2, _BETWEEN))]
+    # The ends of each θ's own interval are paired more often than chance would have it.
+    for place, own in enumerate(np.flatnonzero(curve.nonlinear)):
+        some = slice(place, _BETWEEN // 2, curve.nonlinear.sum())
+        first[some], second[some] = points[points[:, own].argmin()], points[points[:, own].argmax()]
+    drawn = first + rng.random((_BETWEEN, 1)) * (second - first)
+    found = curve.projected(np.zeros(_BETWEEN, dtype=int)).extremes(drawn, highest)
+    allowed = (curve.box.clip(found) == found)[:, curve.linear].all(axis=1)
+    found = np.vstack([points, found[allowed]])
+    return np.asarray(found[np.unique([found.argmin(axis=0), found.argmax(axis=0)])])
+
+
+def is_mirrored(curve: Curve, estimate: Array, point: Array) -> bool:
+    """Whether a point has an image that is nearer to the estimate, as with two terms swapped."""
+    (image,) = nearest_images(replace(curve, start=estimate), point[None, None])
+    return not np.allclose(image[curve.nonlinear], point[curve.nonlinear], rtol=1e-6, atol=0)

@@ -15,7 +15,7 @@ from pm_mle.core.findings import Finding, Kind, warn
 from pm_mle.estimation.attempt import attempt
 from pm_mle.estimation.curves.curve import Curve
 from pm_mle.estimation.curves.doubts import is_weak
-from pm_mle.estimation.curves.region import beyond
+from pm_mle.estimation.curves.region import between, beyond, is_mirrored
 from pm_mle.estimation.estimate import Estimate, complete
 from pm_mle.estimation.target import Target
 from pm_mle.inference.profile.ridge import MAX_SEARCHED_COST, ProfilePoint, Ridge
@@ -35,6 +35,8 @@ _CURVE_POINTS = 15
 # Checking one interval against the others takes a walk for every parameter, so it is done only up
 # to this many.
 _MAX_CROSS_CHECKED = 12
+# With more rows than this, a corner at one of them is too slight to hide another branch.
+_MAX_CORNERED_ROWS = 5_000
 _NOTHING, _FAILED = End(np.nan, Side.NONE), End(np.nan, Side.FAILED)
 
 
@@ -199,6 +201,13 @@ class Profiler:
             alternatives,
             self._undetermined & (bool(optimum.approach) and bool(self.determined[index])),
             self._curve if self.own and target.objective is estimate.target.objective else None,
+            self._is_mirrored,
+        )
+
+    def _is_mirrored(self, point: Array) -> bool:
+        curve = Curve.of(self.estimate.target)
+        return bool(
+            curve and curve.is_searchable and is_mirrored(curve, self.estimate.point, point)
         )
 
     @cached_property
@@ -297,7 +306,12 @@ class Profiler:
                 if estimate.residual
                 else lowest + drop * estimate.dispersion
             )
-            self._far[ci_prob] = beyond(curve, estimate.point, Box(*ends.T), highest)
+            far = beyond(curve, estimate.point, Box(*ends.T), highest)
+            if estimate.target.has_corners and curve.length <= _MAX_CORNERED_ROWS:
+                solved = (end for end in self._parameter_ends(ci_prob) if end.side is Side.SOLVED)
+                known = [estimate.point, *far, *(end.node.point for end in solved if end.node)]
+                far = np.vstack([far, between(curve, np.array(known), highest)])
+            self._far[ci_prob] = far
         return self._far[ci_prob]
 
     def _walked(self, index: int, ci_prob: float) -> tuple[End, End]:

@@ -9,6 +9,7 @@ A coordinate is held at v by equal bounds. Any other quantity is drawn to v by a
 called a spring. Where the inner maximum is not unique, each local one traces a "branch".
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -86,6 +87,8 @@ class Ridge:
     runaways: Array | bool = False
     # Set if the objective is a curve's sum of squares, whose linear coordinates can be solved for.
     curve: Curve | None = None
+    # Whether a point is only another way to write a curve, which does not count as a branch.
+    is_mirrored: Callable[[Array], bool] = lambda _: False
 
     def _drop(self, value: float) -> float:
         """The drop in log-likelihood at a value of the objective.
@@ -242,7 +245,7 @@ class Ridge:
             # A short, loose solve screens each start. Only one that beats the node by 1e-3,
             # which is well above what that tolerance leaves undone, is solved in full.
             rough = minimize(target.objective, start, target.box, 20, tolerance=1e-4)
-            if self._drop(rough.value) < node.drop - 1e-3:
+            if self._drop(rough.value) < node.drop - 1e-3 and not self.is_mirrored(rough.point):
                 near = replace(
                     node, value=self.base.value, point=rough.point, tangent=0 * rough.point
                 )

@@ -67,7 +67,7 @@ def unless_overflow(end: End, ridge: Ridge) -> End:
 
     So it does with b exp(-k x), where b can make up for any k until it overflows.
     """
-    if end.side is not Side.SOLVED or end.plain or end.node is None:
+    if end.node is None or end.plain or not (end.side is Side.SOLVED or end.node.blocked):
         return end
     points, distance = np.abs([ridge.base.point, end.node.point]), end.value - ridge.base.value
     before, decades = np.abs(np.log10(np.where(points > 0, points, 1)))

@@ -94,9 +94,7 @@ class _Mixture:
             )
         masses = self.masses[:, links.rows]
         slopes -= (means := np.einsum("nm,nm->m", masses, slopes))
-        values = sum(
-            np.bincount(p.ravel(), curvatures.ravel(), length + 1) for p in outer.row_places
-        )
+        values = np.bincount(outer.row_places.ravel(), np.tile(curvatures.ravel(), 2), length + 1)
         spread = sum(
             w[meetings.row] * s[meetings.col] for w, s in zip(masses * slopes, slopes, strict=True)
         )
@@ -226,7 +224,7 @@ class Quadrature(Laplace):
 
         # As in `Laplace.following`, v̂ moves by -Σ times the change in its gradient.
         parts = self._weighed(changes(), along, shares)
-        slope = slots.scatter(sum(part.effect_slopes(slots).sum(axis=0) for _, part in parts))
+        slope = np.sum([slots.scatter(p.effect_slopes(slots).sum(axis=0)) for _, p in parts], 0)
         answer = factor.solve(slope[outer.effects, None])[outer.links.columns, 0]
         rises -= summed(outer.links_by_group, answer * centred)
         return mixture.masses + changes(), along - answer, shares

@@ -182,6 +182,7 @@ class _Study:
             request.clusters,
             request.sampling_weights,
             request.starts,
+            request.reml or None,
         )
         if self.problem is None or self.template is None or any(v is not None for v in special):
             return None
@@ -220,7 +221,7 @@ class _Study:
     def fit(self, place: int, warm: Array | None = None) -> Fit:
         """One group's fit, with all its checks. ``warm`` is its maximum, if that is known."""
         table, request = self.groups.subtable(place, self.columns), self.request
-        if self.template is None or request.sampling_weights is not None:
+        if self.template is None or request.sampling_weights is not None or request.reml:
             return request.fit(self.model, table)
         problem = self.template.on(self.template.read(table))
         target = replace(

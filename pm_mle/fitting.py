@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pymc as pm
 from numpy.typing import ArrayLike
 
-from pm_mle.core.errors import checked_seed, require_count
+from pm_mle.core.errors import ArgumentError, checked_seed, require_count
 from pm_mle.core.executors import require_executor
 from pm_mle.core.findings import Kind, gravest_first, warn
 from pm_mle.core.options import plain_options
@@ -21,6 +22,7 @@ from pm_mle.estimation.target import Target, make_target
 from pm_mle.inference.covariance.choice import check_request, with_covariance
 from pm_mle.inference.covariance.sandwich import single_cluster
 from pm_mle.inference.influence.influential import influential_rows
+from pm_mle.inference.satterthwaite import restricted, with_satterthwaite
 from pm_mle.model.reading import read_problem
 from pm_mle.model.subsample_model import holds_subsample
 from pm_mle.model.weights import Weighting
@@ -30,7 +32,7 @@ from pm_mle.result import Fit
 BY_ROW = ("clusters", "freq_weights", "sampling_weights")
 _RECORDED = (
     *("initvals", "fixed", "potentials", "latent", "quadrature_points", "penalty", "max_iter"),
-    *("cov_type", "starts", "random_seed"),
+    *("cov_type", "starts", "random_seed", "reml"),
 )
 
 
@@ -43,6 +45,7 @@ def fit(
     potentials: str | Mapping[str, str] | None = None,
     latent: Iterable[str] | None = None,
     quadrature_points: int | None = None,
+    reml: bool = False,
     penalty: str | Iterable[str] | None = None,
     freq_weights: str | ArrayLike | None = None,
     sampling_weights: str | ArrayLike | None = None,
@@ -76,8 +79,11 @@ def fit(
         The Gaussian variables to integrate out; any others are parameters. By default, the random
         effects: those that reach the rows by a group index and have a free scale of their own.
     quadrature_points
-        More than 1 replaces the Laplace approximation by adaptive Gauss-Hermite quadrature, for
-        one scalar effect in each group. A linear Gaussian model is exact without.
+        The points of adaptive Gauss-Hermite quadrature for each effect of a group. By default, as
+        many as the estimates need; 1 is Laplace's method. A linear Gaussian model is exact without.
+    reml
+        Whether to maximise the restricted likelihood of a linear Gaussian model with latent
+        variables. Its variances are less biased, but it compares only fits with the same mean.
     penalty
         ``"firth"``, ``"prior"`` for the MAP, or the names of the variables whose priors are kept.
     freq_weights
@@ -89,7 +95,8 @@ def fit(
     cov_type
         The covariance behind the standard errors: ``"expected"`` or ``"observed"`` information,
         a sandwich from ``"hc0"`` to ``"hc3"``, or ``"cluster"``. The default is the expected
-        information for Gaussian and Bernoulli regressions, and otherwise the observed.
+        information for Gaussian and Bernoulli regressions, and otherwise the observed. A linear
+        mixed model's coefficients have REML's variances and Satterthwaite's degrees of freedom.
     clusters
         A column's name, or a label for each row. It implies ``cov_type="cluster"``.
     starts
@@ -134,6 +141,7 @@ def fit(
         starts,
         max_iter,
         random_seed,
+        reml,
     )
     found = request.fit(model, data, executor=executor, progressbar=progressbar)
     warn(*(finding for finding in found.findings if finding.kind is not Kind.ROWS_DROPPED))
@@ -157,12 +165,15 @@ class Request:
     starts: int | None = None
     max_iter: int | None = None
     random_seed: int | None = 0
+    reml: bool = False
 
     def __post_init__(self) -> None:
         for name in ("starts", "max_iter"):
             if (count := getattr(self, name)) is not None:
                 require_count(name, count)
         check_request(self.cov_type, self.clusters)
+        if not isinstance(self.reml, bool | np.bool_):
+            raise ArgumentError(f"reml must be True or False, not {self.reml!r}.")
         # These are read twice: to fit, and for the record.
         self.latent = list(self.latent) if isinstance(self.latent, Iterator) else self.latent
         self.penalty = list(self.penalty) if isinstance(self.penalty, Iterator) else self.penalty
@@ -186,6 +197,8 @@ class Request:
         found = estimate(target, self.starts, seed, executor=executor, progressbar=progressbar)
         target.problem.require_in_support(found.point)
         found = with_covariance(found, self.cov_type, self.clusters)
+        if self.cov_type is None and found.covariance is None:
+            found = with_satterthwaite(found)
         far_rows = influential_rows(found, posing)
         findings = gravest_first(*find(found), *far_rows, *single_cluster(found))
         by_row = {name: getattr(self, name) for name in BY_ROW}
@@ -208,4 +221,5 @@ def pose(
         problem = read_partitioned(model, data, **arguments)
     else:
         problem = read_problem(model, data=data, **arguments)
-    return make_target(problem, options["penalty"], options["max_iter"])
+    target = make_target(problem, options["penalty"], options["max_iter"])
+    return restricted(target) if options["reml"] else target

@@ -68,7 +68,7 @@ def attempt(target: Target, start: Array, rng: np.random.Generator, limit: int =
     elif isinstance(
         reached := solve_with_groups(target, hierarchy.spreading, start, limit), Optimum
     ):
-        ridge = off_singular_ridge(target, reached)
+        ridge = None if reached.trouble else off_singular_ridge(target, reached)
         return reached if ridge is None else examined(target, ridge)
     else:
         solution = reached

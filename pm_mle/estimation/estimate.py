@@ -11,10 +11,11 @@ from pm_mle.core.executors import pickled_fields
 from pm_mle.core.findings import Kind
 from pm_mle.estimation.diagnosis.unusable import refuse_edge_values, unusable_start
 from pm_mle.estimation.information import Information
+from pm_mle.estimation.integration import with_enough_points
 from pm_mle.estimation.linear import solve_linear
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.scale import collapsed_limit, with_factor
-from pm_mle.estimation.search import search
+from pm_mle.estimation.search import first_point, search
 from pm_mle.estimation.separation.limit import separated_limit
 from pm_mle.estimation.target import Target
 from pm_mle.model.problem import Problem
@@ -48,6 +49,9 @@ class Covariance:
     # For a sandwich, the part of the default spread that a single cluster or row determines. The
     # scores there are zero whatever the noise, so the sandwich misses that variance.
     unreplicated: Array | None = None
+    # For Satterthwaite's degrees of freedom: how the covariance of the root's first columns changes
+    # with one standard error of each independent combination of the variances.
+    changes: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,10 @@ class Estimate:
     @property
     def unreplicated(self) -> Array | None:
         return None if self.covariance is None else self.covariance.unreplicated
+
+    @property
+    def changes(self) -> Array | None:
+        return None if self.covariance is None else self.covariance.changes
 
     @cached_property
     def unbiased_point(self) -> Array:
@@ -230,6 +238,9 @@ def estimate(
                 search, starts=starts, rng=rng, executor=executor, progressbar=progressbar
             )
             limit = separated_limit(target, find) if few and few.has_linear_f else None
+            rows = getattr(target.problem.observations.likelihood, "conditional", None)
+            if rows is not None and not rows.exact and target.warm is None:
+                target, limit = with_enough_points(target, partial(first_point, rng=rng), find)
             optimum = limit or find(target)
         if optimum.solution.status is Status.INVALID_START:
             raise unusable_start(target)

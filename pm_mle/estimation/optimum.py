@@ -36,6 +36,8 @@ class Optimum:
     singular: bool = False
     # How many standard errors the ripples of a black box may move it, if they were measured.
     noise: float = 0.0
+    # Whether it is the limit in which each group's effect alone decides its responses.
+    thresholds: bool = False
 
     @property
     def regular(self) -> bool:

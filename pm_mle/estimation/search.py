@@ -66,6 +66,8 @@ def search(
         tasks = list(zip(points, rng.spawn(len(points)), strict=True))
         executor = None if target.problem.partitioning else executor
         found += run_tasks(_from_start, target, tasks, executor, "Starts", progressbar=progressbar)
+    # With random effects, that the rows can be fitted exactly is proved and not merely met.
+    cut_short |= bool(target.problem.hierarchy and found[0].trouble is Kind.UNBOUNDED)
     if not best_of(target, found).regular and not cut_short and not is_exact(found[0]):
         invalid = found[0].solution.status is Status.INVALID_START
         # The search of a sum of squares has done all that restarts could.
@@ -109,7 +111,7 @@ def _first_optima(
     """The optimum from the start and any from a curve's search; and whether there was a search."""
     if curve is None or not curve.is_searchable:
         simpler = curve and at_intercepts(curve)
-        found = [attempt(target, _first(target, rng), rng)]
+        found = [attempt(target, first_point(target, rng), rng)]
         if (
             curve
             and simpler
@@ -125,7 +127,9 @@ def _first_optima(
         and (curve.is_unstarted or target.searched is not None)
     ):
         found.append(
-            first := attempt(target, _first(target, rng), rng, target.max_iter or _FIRST_ITERATIONS)
+            first := attempt(
+                target, first_point(target, rng), rng, target.max_iter or _FIRST_ITERATIONS
+            )
         )
         if target.max_iter is not None and first.solution.status is Status.ITERATION_LIMIT:
             return found, False
@@ -157,8 +161,10 @@ def _past_inflections(target: Target, flat: Optimum, rng: np.random.Generator) -
     return [optimum for optimum in found if optimum.regular]
 
 
-def _first(target: Target, rng: np.random.Generator) -> Array:
+def first_point(target: Target, rng: np.random.Generator) -> Array:
     """The first start. Where each pass is costly, a search of a sample may propose a better one."""
+    if target.proposed is not None:
+        return target.proposed
     if target.warm is not None:
         return target.start
     if target.problem.partitioning is None:
@@ -175,7 +181,7 @@ def _first(target: Target, rng: np.random.Generator) -> Array:
     )
     proposal = search(few, None, rng, progressbar=False)
     if proposal.trouble is not None:
-        return _first(few, rng)
+        return first_point(few, rng)
     return min(proposal.solution.point, target.start, key=target.objective.value)
 
 

@@ -60,6 +60,8 @@ class Target:
     warm: Array | None = None
     # Set if its curve was searched together with those of other fits.
     searched: Searched | None = None
+    # A better first start than the model's, from a cheaper likelihood.
+    proposed: Array | None = None
 
     @property
     def start(self) -> Array:
@@ -113,6 +115,8 @@ class Target:
         observations, few = self.problem.observations, self.on_subsample.problem.observations
         work = sum(function.work for function in few.functions)
         if isinstance(marginal := observations.likelihood, Marginal):
+            if marginal.sums:
+                return 1e-4 + 1e-8 * marginal.sums.between.size
             # Finding the effects' mode takes several passes, unless the model is Gaussian.
             passes = len(marginal.conditional.slots.index) * (
                 1 if marginal.conditional.exact else 3
@@ -120,7 +124,10 @@ class Target:
             # Third derivatives take differences in the predictor of each level, or within a tail.
             if (family := self.problem.row_model.family) is not None:
                 passes *= max(family.locations, 4 * family.is_censored, 1)
-            return (passes + marginal.points) * (1.5e-4 + 2e-9 * (work + observations.count))
+            nodes = marginal.points ** len(marginal.nesting.inner) if marginal.points > 1 else 1
+            # The nodes of a small table are taken together.
+            passes += min(nodes, 1 + nodes * observations.count // 5_000)
+            return passes * (1.5e-4 + 2e-9 * (work + observations.count))
         return 1e-4 + 3e-9 * (
             work * (observations.count / (few.count or 1) or 1) + observations.count
         )
@@ -186,6 +193,12 @@ def retarget(target: Target, observations: Observations, warm: Array) -> Target:
     scale = observations.one_scale
     objective = scale.squares if scale else observations.likelihood
     return replace(target, problem=problem, objective=objective, one_scale=scale, warm=warm)
+
+
+def with_likelihood(target: Target, likelihood: Likelihood) -> Target:
+    """The same target, with another form of its likelihood."""
+    observations = replace(target.problem.observations, likelihood=likelihood)
+    return replace(retarget(target, observations, target.start), warm=target.warm)
 
 
 def takes_firth(regression: Regression) -> bool:

@@ -40,6 +40,7 @@ class Approximation:
     auxiliary: Array | None = None
     # The centres of Wald intervals: the values, with σ at the residual standard error.
     centres: Array | None = None
+    changes: Array | None = None
 
     def determines(self, gradients: Array, tolerance: float = 0.0) -> Array:
         if self.information is None:
@@ -71,6 +72,7 @@ def approximate(fitted: Fitted) -> Approximation:
         fitted.unreplicated,
         problem.auxiliary,
         problem.coordinates.natural(fitted.unbiased_point) if fitted.robust else None,
+        fitted.changes,
     )
 
 

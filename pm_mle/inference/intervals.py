@@ -14,7 +14,14 @@ from pm_mle.inference.approximation import Fitted
 from pm_mle.inference.profile.profiler import Profiler
 from pm_mle.inference.quantities import Quantity, read_quantity, takes
 from pm_mle.inference.region import WaldRegion
-from pm_mle.inference.wald import delta_errors, delta_table, p_values, quantile, wald_table
+from pm_mle.inference.wald import (
+    delta_degrees,
+    delta_errors,
+    delta_table,
+    p_values,
+    quantiles,
+    wald_table,
+)
 
 _ENDS = ["conf_low", "conf_high"]
 
@@ -33,8 +40,19 @@ def parameter_table(
     table = wald_table(estimate, ci_prob).iloc[chosen].copy()
     if means_profile(estimate, method):
         assert isinstance(estimate, Estimate)
-        table[_ENDS] = Profiler(estimate).bounds(list(chosen), ci_prob)
+        own = _profiled(estimate, estimate.gradients[chosen], method)
+        table.loc[own, _ENDS] = Profiler(estimate).bounds(list(chosen[own]), ci_prob)
     return table
+
+
+def _profiled(estimate: Estimate, gradients: Array, method: str | None) -> Array:
+    """Unless a profile is asked for, functions of a linear mixed model's coefficients keep t."""
+    if method is not None or estimate.changes is None:
+        return np.ones(len(gradients), dtype=bool)
+    coefficients = estimate.problem.row_model.predictors[0].columns
+    return np.asarray(
+        np.delete(gradients, coefficients, axis=1).any(axis=1) | ~gradients.any(axis=1)
+    )
 
 
 def profile_intervals(estimate: Estimate, chosen: Array, ci_prob: float) -> pd.DataFrame:
@@ -54,12 +72,16 @@ def derived_table(
     by_profile, quantity = means_profile(estimate, method), read_quantity(estimate, text)
     nulls = _nulls(null, len(quantity.values))
     errors = np.where(quantity.determined, delta_errors(estimate, quantity.gradients), np.nan)
-    table = delta_table(estimate, quantity.values, errors, quantity.labels, ci_prob, nulls)
+    df = delta_degrees(estimate, quantity.gradients)
+    table = delta_table(estimate, quantity.values, errors, quantity.labels, ci_prob, nulls, df)
     if (errors > 0).any() and not (region := WaldRegion(estimate, quantity)).is_linear:
         with np.errstate(all="ignore"):
             _within_range(table, estimate, quantity, region, nulls, ci_prob, method)
     if by_profile:
-        table[_ENDS] = Profiler(estimate, quantity).bounds(range(len(table)), ci_prob)
+        own = _profiled(estimate, quantity.gradients, method)
+        table.loc[own, _ENDS] = Profiler(estimate, quantity).bounds(
+            list(np.flatnonzero(own)), ci_prob
+        )
     return table
 
 
@@ -91,9 +113,11 @@ def _within_range(
     usable, statistics = table["std_error"].to_numpy() > 0, table["statistic"].where(taken[0])
     for index in np.flatnonzero(usable & taken[0] & (not by_delta)).tolist():
         statistics.iloc[index] = region.statistic(index, nulls[index])
-    replaced = ~taken[1:].all(axis=0) if by_delta else estimate.robust
-    if np.isfinite(radius := quantile(estimate, ci_prob)):
-        for index in np.flatnonzero(usable & replaced).tolist():
-            ends[index] = region.extremes(index, radius)
-    table["statistic"], table["p_value"] = statistics, p_values(estimate, statistics.to_numpy())
+    unprofiled = estimate.robust | ~_profiled(estimate, quantity.gradients, method)
+    replaced = ~taken[1:].all(axis=0) if by_delta else unprofiled
+    df = delta_degrees(estimate, quantity.gradients)
+    radii = quantiles(estimate, ci_prob, df) * np.ones(len(table))
+    for index in np.flatnonzero(usable & replaced & np.isfinite(radii)).tolist():
+        ends[index] = region.extremes(index, radii[index])
+    table["statistic"], table["p_value"] = statistics, p_values(estimate, statistics.to_numpy(), df)
     table[_ENDS] = ends

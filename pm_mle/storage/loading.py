@@ -41,6 +41,7 @@ def load(path: PathLike, *, model: pm.Model | None = None) -> Fit:
     with reading(path):
         # The first files of version 1 were written before there were random effects.
         contents["options"].setdefault("quadrature_points", 1)
+        contents["options"].setdefault("reml", False)
         contents["record"].facts.setdefault("latent", no_latent())
         findings, options, setup = contents["findings"], contents["options"], contents["setup"]
         saved = Saved(contents["record"], setup, posterior, contents["comparison"])

@@ -15,6 +15,9 @@ from pm_mle.estimation.estimate import Estimate, estimate
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.target import Target, make_target
 from pm_mle.fitting import pose, reading_arguments
+from pm_mle.inference.latent import marginal_of
+from pm_mle.likelihoods.marginal import Marginal
+from pm_mle.likelihoods.marginal.ladder import rungs
 from pm_mle.model.reading import read_template
 from pm_mle.model.weights import Weighting
 from pm_mle.solver import Curvature
@@ -51,6 +54,8 @@ class Setup:
     tally: Tally | None = None
     # The argument of `fit` that weighted the rows, and their weights.
     weights: tuple[str, Array] | None = None
+    # The quadrature points that the fit chose, and what a finer rule added to its value.
+    integral: tuple[int, float | None] | None = None
 
     @property
     def weighting(self) -> Weighting | None:
@@ -75,7 +80,10 @@ def setup_of(found: Estimate, options: Options) -> Setup:
     tally = None if partitioning is None else partitioning.tally
     weights = found.problem.observations.weights
     saved = (weights.kind, weights.values) if weights else None
-    return Setup(formula, obstacle, fitted, fingerprint(found), state, separated, tally, saved)
+    marginal = marginal_of(found)
+    integral = (marginal.points, marginal.correction) if marginal and marginal.automatic else None
+    marks = fingerprint(found)
+    return Setup(formula, obstacle, fitted, marks, state, separated, tally, saved, integral)
 
 
 def _plain(optimum: Optimum) -> Optimum:
@@ -115,6 +123,11 @@ def restore(setup: Setup, model: Any, options: Options) -> Estimate:
         target = pose(
             model, rows.columns if rows and other_rows else None, options, setup.weighting
         )
+        marginal = target.problem.observations.likelihood
+        if setup.integral is not None and isinstance(marginal, Marginal):
+            if (points := setup.integral[0]) not in (1, *rungs(marginal.nesting)):
+                raise ModelError(f"It does not take {points!r} quadrature points.")
+            marginal.points, marginal.correction = setup.integral
         ran_away = optimum.trouble is Kind.NO_FINITE_MLE
         optimum = _shifted(optimum, setup.fingerprint.require(target, ran_away=ran_away))
         if rows is not None and (other_rows or rebuilt):

@@ -34,7 +34,7 @@ LME4 = {
         mle.gaussian("diameter ~ (1 | plate) + (1 | sample)", table("penicillin"))
     ),
     "dyestuff2": lambda: quiet_fit(mle.gaussian("Yield ~ 1 + (1 | Batch)", table("dyestuff2"))),
-    "cbpp_laplace": herds,
+    "cbpp_laplace": lambda: herds(quadrature_points=1),
     "cbpp_quadrature": lambda: herds(quadrature_points=25),
 }
 METHODS = {"cbpp_laplace": "Laplace approximation", "cbpp_quadrature": "25 points"}
@@ -186,7 +186,9 @@ def test_one_variance_component_is_tested_by_the_mixture(sleep):
     with pytest.raises(mle.ArgumentError, match="score test cannot"):
         mle.score_test(plain, levels)
     level = mle.fit(mle.gaussian("Reaction ~ (Days | Subject)", SLEEP))
-    assert sleep.term_tests().statistic["Days"] == pytest.approx(2 * (sleep.loglik - level.loglik))
+    assert sleep.term_tests(method="lr").statistic["Days"] == pytest.approx(
+        2 * (sleep.loglik - level.loglik)
+    )
 
 
 def test_the_parametric_bootstrap_draws_new_groups():
@@ -357,8 +359,9 @@ def test_pairs_need_quadrature(rng):
     model = mle.bernoulli(
         "y ~ (1 | g)", {"g": pair, "y": rng.normal(0, 2, 2000)[pair] + rng.logistic(size=4000) > 0}
     )
-    assert finding(quiet_fit(model), "poor_approximation").parameters == ("g_sd[Intercept]",)
-    low, high = mle.fit(model, quadrature_points=25).confint("g_sd", ci_prob=0.999).iloc[0]
+    rough = quiet_fit(model, quadrature_points=1)
+    assert finding(rough, "poor_approximation").parameters == ("g_sd[Intercept]",)
+    low, high = mle.fit(model).confint("g_sd", ci_prob=0.999).iloc[0]
     assert low < 2 < high
 
 

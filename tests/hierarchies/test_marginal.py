@@ -101,7 +101,7 @@ def test_sleepstudy_equals_lme4(centred):
             lines = beta + (root @ pm.Normal("z", shape=(2, 18))).T
         mean = lines[subject, 0] + lines[subject, 1] * data.Days.to_numpy()
         pm.Normal("y", mean, pm.HalfNormal("sigma", 50), observed=data.Reaction)
-        fit = mle.fit()
+        fit = mle.fit(cov_type="observed")
     assert fit.loglik == pytest.approx(answer["loglik"], abs=1e-6)
     assert list(fit.std_errors[:2]) == pytest.approx([*answer["std_error"].values()], rel=1e-4)
     scales, correlations = (
@@ -128,7 +128,7 @@ def test_a_centred_hierarchy_of_two_levels_with_a_group_covariate(rng):
         schools = pm.Normal("schools", slope * wealth, outer)
         rooms = pm.Normal("rooms", schools[school_of], inner)
         pm.Normal("y", rooms[room], pm.HalfFlat("sigma"), observed=y)
-        fit = mle.fit()
+        fit = mle.fit(cov_type="observed")
 
     def loglik(b, outer, inner, sigma):
         covariance = outer**2 * same(school) + inner**2 * same(room) + sigma**2 * np.eye(120)
@@ -170,7 +170,7 @@ def test_zero_sum_effects(grouped):
     with pm.Model():
         mean = pm.Flat("m") + pm.ZeroSumNormal("u", pm.HalfFlat("tau"), shape=8)[GROUP]
         pm.Normal("y", mean, pm.HalfFlat("sigma"), observed=grouped)
-        fit = mle.fit()
+        fit = mle.fit(cov_type="observed")
     shared, one = same(GROUP) - 1 / 8, np.eye(40)
     assert_matches(
         fit, lambda m, t, s: gaussian_loglik(grouped, m, t**2 * shared + s**2 * one), [3, 1, 1]
@@ -233,7 +233,7 @@ def test_other_models_agree_with_integration(case, rng):
 
     with pm.Model():
         declare(pm.Flat("a"), pm.Normal("u", 0, pm.HalfFlat("tau"), shape=8)[GROUP], y)
-        laplace, exact = mle.fit(), mle.fit(quadrature_points=40)
+        laplace, exact = mle.fit(quadrature_points=1), mle.fit(quadrature_points=40)
     assert_matches(exact, lambda a, tau: by_brute_force(density(a, tau)), exact.params * 1.05)
     assert laplace.loglik == pytest.approx(by_laplace(density(*laplace.params)), abs=1e-5)
     for shift in 0.01 * np.r_[np.eye(2), -np.eye(2)] * laplace.std_errors.to_numpy():
@@ -278,7 +278,7 @@ def test_one_row_for_each_group_cannot_split_the_variance(seed):
         pm.Normal("y", effects[np.arange(30)], pm.HalfFlat("sigma"), observed=y)
         fit = quiet_fit()
     assert finding(fit, "not_identified").parameters == ("tau", "sigma")
-    assert (fit.params["m"], fit.std_errors["m"]) == pytest.approx((y.mean(), y.std() / 30**0.5))
+    assert (fit.params["m"], fit.std_errors["m"]) == pytest.approx((y.mean(), stats.sem(y)))
 
 
 @pytest.mark.parametrize(

@@ -1,52 +1,83 @@
-"""Checks what is only approximate: the Laplace integral, and the values of a black box."""
+"""Checks what is only approximate: the integral over random effects, and a black box's values."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
+from pm_mle.core.arrays import Array
 from pm_mle.core.errors import listing
 from pm_mle.core.findings import Finding, Kind
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.likelihoods.marginal import Marginal
+from pm_mle.likelihoods.marginal.ladder import rungs
+from pm_mle.likelihoods.marginal.nesting import Nesting, groupings
 from pm_mle.solver import minimize
 
-_POINTS = 11
-# In standard errors: a shift that puts the better estimate outside the interval.
-_TOO_FAR = 2.0
+# In standard errors: a shift that leaves a 95% interval with a coverage of 83%.
+_TOO_FAR = 1.0
 # With up to this many rows, the better fit is looked for even if no slope leads to it.
 _FEW_ROWS = 5_000
+# Rules of about so many nodes check Laplace's method.
+_CHECKING = {1: 15, 2: 5}
 # In standard errors: how far the noise of a black box may move an estimate without a finding.
 _TOO_NOISY = 0.5
 
 
 def poor_approximation(estimate: Estimate) -> Iterator[Finding]:
-    marginal, spread, point = estimate.target.objective, estimate.spread, estimate.point
+    marginal = estimate.problem.observations.likelihood
     if (
         not isinstance(marginal, Marginal)
         or marginal.conditional.exact
-        or marginal.points > 1
-        or len(marginal.conditional.slots.index) > 1
-        or spread is None
         or not estimate.optimum.regular
     ):
         return
-    box, rows = estimate.target.box, estimate.problem.observations.count
-    better = marginal.with_points(_POINTS)
-    if abs(better.value(point) - estimate.optimum.solution.value) < 1:
-        return
-    step = -spread @ (better.gradient(point)[1] @ spread)
-    if rows <= _FEW_ROWS:
-        step = minimize(better, point, box, 15, tolerance=1e-2).point - point
+    for better, base, advice in _checks(marginal):
+        shifts = _shifts(estimate, better, base)
+        if names := estimate.problem.parameters.named(shifts > _TOO_FAR):
+            yield Finding(
+                Kind.POOR_APPROXIMATION,
+                names,
+                "The integral over the random effects is rough, as it is if groups have little "
+                f"information: another rule moves {listing(names)} by up to {shifts.max():.2g} "
+                f"standard errors. {advice}",
+            )
+            return
+
+
+def _checks(marginal: Marginal) -> Iterator[tuple[Marginal, Marginal, str]]:
+    """Pairs of rules whose difference is about the fit's error, and what would mend that."""
+    sample = "No better rule is at hand, but mle.sample needs no integral."
+    slots, ladder, points = marginal.conditional.slots, rungs(marginal.nesting), marginal.points
+    if marginal.correction is None and ladder:
+        finer = [
+            own
+            for own in ladder
+            if own >= max(points + 1, _CHECKING.get(len(marginal.nesting.inner), 1))
+        ]
+        other = finer[0] if finer else max((own for own in ladder if own != points), default=1)
+        advice = sample if marginal.automatic or not finer else "Leave out quadrature_points=."
+        yield marginal.with_points(other), marginal, advice
+    # Each other grouping's error is taken to be what it would be with the rest held.
+    for inner in groupings(slots)[1:]:
+        if own := rungs(nesting := Nesting(slots, inner, holds_others=True)):
+            yield marginal.with_points(own[0], nesting), marginal.with_points(1, nesting), sample
+
+
+def _shifts(estimate: Estimate, better: Marginal, base: Marginal) -> Array:
+    """How far the difference between two rules moves each value, in the standard errors there."""
+    target, point, spread = estimate.target, estimate.point, estimate.model_spread
+    assert spread is not None
+    step = -spread @ ((better.gradient(point)[1] - base.gradient(point)[1]) @ spread)
+    own = base is target.objective and estimate.problem.observations.count <= _FEW_ROWS
+    if own and abs(better.value(point) - base.value(point)) > 1:
+        found = minimize(better, point, target.box, 15, tolerance=1e-2)
+        step = found.point - point
+        if found.converged:
+            spread = found.local.curvature.spectrum(target.box.inside(found.point)).whitening
     errors = np.linalg.norm(estimate.gradients @ spread, axis=1)
-    shifts = np.where(estimate.has_error, np.abs(estimate.gradients @ step) / errors, 0)
-    if names := estimate.problem.parameters.named(shifts > _TOO_FAR):
-        yield Finding(
-            Kind.POOR_APPROXIMATION,
-            names,
-            "The Laplace approximation is poor here, as it is if each group has little "
-            f"information: a more exact integral moves {listing(names)} by up to "
-            f"{shifts.max():.2g} standard errors. Fit again with quadrature_points=25.",
-        )
+    return np.nan_to_num(
+        np.where(estimate.has_error, np.abs(estimate.gradients @ step) / errors, 0)
+    )
 
 
 def rough_curve(estimate: Estimate) -> Iterator[Finding]:

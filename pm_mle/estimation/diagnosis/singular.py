@@ -10,6 +10,7 @@ import numpy as np
 import scipy.linalg
 
 from pm_mle.core.arrays import Array
+from pm_mle.estimation.diagnosis.collapse import collapsed
 from pm_mle.estimation.information import examine
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.target import Target
@@ -27,6 +28,8 @@ def solve_with_groups(
 ) -> Optimum | Solution:
     """The optimum if it is singular; otherwise where the solver got to."""
     solution = target.solve(start, limit=min(limit, _STEPS))
+    if not solution.converged and (collapse := collapsed(target, solution)) is not None:
+        return collapse
     if solution.status is Status.ITERATION_LIMIT and target.iterations <= _STEPS:
         return solution
     for _ in range(_ROUNDS):

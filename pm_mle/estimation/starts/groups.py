@@ -13,7 +13,7 @@ from pm_mle.likelihoods.marginal.conditional import AffineRows
 from pm_mle.likelihoods.marginal.nesting import same_groups
 from pm_mle.likelihoods.predictors import Differentiable
 from pm_mle.likelihoods.regression import matching
-from pm_mle.solver import minimize
+from pm_mle.solver import Solution, minimize
 
 # A scale that starts at zero has no slope, so groups are taken to add this much to chance.
 _LEAST_EXCESS = 0.3
@@ -22,6 +22,8 @@ _LARGE, _SHRINKINGS = 300.0, 2
 _MAX_COST, _MAX_LEFT_OUT = 0.06, 3
 # The cosine between two effects' loadings beyond which they can stand in for each other.
 _ALIKE = 0.999
+# In standard errors.
+_INSIDE = 2.5
 
 
 def with_group_scales(target: Target, point: Array) -> Array:
@@ -35,16 +37,32 @@ def with_group_scales(target: Target, point: Array) -> Array:
     if not isinstance(marginal.conditional, Affine):
         return point
     scales = _Scales(target, marginal, marginal.conditional)
-    small = scales.from_below(point)
+    small = scales.from_below(scales.with_sigma(point) if marginal.sums else point)
     if (count := len(marginal.conditional.slots.index)) == 1:
         return small
-    starts = [small, scales.from_above(point), *scales.decorrelated(small)]
+    if not (starts := list(scales.decorrelated(small))) and scales.have_bounds:
+        first = minimize(target.objective, small, target.box, 8, tolerance=1e-1)
+        if _is_well_inside(target, first):
+            return first.point
+        small = first.point
+    starts += [small, scales.from_above(point)]
     if target.iteration_cost < _MAX_COST:
         if count <= _MAX_LEFT_OUT:
             starts += [scales.from_above(point, without) for without in range(count)]
         box = target.box
         starts = [minimize(target.objective, s, box, 8, tolerance=1e-1).point for s in starts]
     return min(starts, key=target.objective.value)
+
+
+def _is_well_inside(target: Target, found: Solution) -> bool:
+    """Whether every scale and correlation is far from its bounds, near which rivals are found."""
+    box, point = target.box, found.point
+    spectrum = found.local.curvature.spectrum(box.movable) if found.converged else None
+    if spectrum is None or not spectrum.positive.all():
+        return False
+    room = np.minimum(point - box.lower, box.upper - point)[box.movable]
+    errors = np.linalg.norm(spectrum.whitening, axis=1)[box.movable]
+    return bool((room > _INSIDE * errors).all())
 
 
 @dataclass(frozen=True)
@@ -55,12 +73,26 @@ class _Scales:
     marginal: Marginal
     model: Affine
 
+    @property
+    def have_bounds(self) -> bool:
+        """Whether some scales are coordinates that end at zero, and not, say, its logs."""
+        hierarchy = self.target.problem.hierarchy
+        return bool(hierarchy and np.isfinite(self.target.box.lower[hierarchy.spreading]).any())
+
+    @property
+    def _loadings(self) -> Differentiable:
+        return self.marginal.sums.loadings if self.marginal.sums else self.model.loadings
+
     def _by_colour(self, values: Array) -> Array:
         slots = self.model.slots
         return np.bincount(slots.colours, values, len(slots.index))
 
     def _scatter(self, point: Array) -> tuple[Array, Array, Array]:
         """With no effects, each colour's χ² between groups, its groups, and its information."""
+        if sums := self.marginal.sums:
+            slopes, informations = sums.scores(point)
+            parts = np.nan_to_num(slopes**2 / informations), informations > 0, informations
+            return parts[0].sum(axis=1), parts[1].sum(axis=1), parts[2].sum(axis=1)
         slots = self.model.slots
         local = self.model.at(point)(np.zeros(slots.size))
         informations = slots.scatter(np.abs(local.weights) * local.loadings**2)
@@ -75,7 +107,7 @@ class _Scales:
         """Each scale as if it were the only one, by the scatter of its groups' scores."""
         squares, counts, total = self._scatter(point)
         variances = np.maximum(squares - counts, _LEAST_EXCESS * counts) / total
-        return self._with_sigma(self._multiplied(point, variances))
+        return self.with_sigma(self._multiplied(point, variances))
 
     def from_above(self, point: Array, without: int = -1) -> Array:
         """Scales so large that nothing is shrunk, brought down to the size of the effects."""
@@ -84,7 +116,7 @@ class _Scales:
         variances = np.where(kept, _LARGE * np.maximum(squares, counts), counts / _LARGE) / total
         point = self._multiplied(point, variances)
         for _ in range(_SHRINKINGS):
-            point = self._with_sigma(point)
+            point = self.with_sigma(point)
             if (found := self.marginal.integral(point)) is None:
                 break
             point = self._multiplied(
@@ -101,10 +133,10 @@ class _Scales:
         hierarchy, slots, loadings = (
             self.target.problem.hierarchy,
             self.model.slots,
-            self.model.loadings,
+            self._loadings,
         )
         assert hierarchy is not None
-        values = loadings(point).reshape(slots.index.shape)
+        values = loadings(point).reshape(len(slots.index), -1)
         sizes = np.linalg.norm(values, axis=1)
         units = np.nan_to_num(values / sizes[:, None])
         for k, j in slots.pairs:
@@ -122,12 +154,12 @@ class _Scales:
                 box = self.target.box.pin(~hierarchy.spreading, point)
                 found = minimize(match, point, box, 30, tolerance=1e-2)
                 if 2 * found.value < (sizes[changed] / 2) ** 2:
-                    yield self._with_sigma(found.point)
+                    yield self.with_sigma(found.point)
 
     def _multiplied(self, point: Array, variances: Array) -> Array:
         hierarchy, box = self.target.problem.hierarchy, self.target.box
         assert hierarchy is not None
-        sizes = _LogSizes(self.model.loadings, len(variances))
+        sizes = _LogSizes(self._loadings, len(variances))
         match = matching(sizes(point) + np.log(variances) / 2, sizes, len(point))
         # Correlations stay as they are, unless the scales have no bounds to tell them by.
         scales = hierarchy.spreading & np.isfinite(box.lower) & np.isinf(box.upper)
@@ -137,11 +169,16 @@ class _Scales:
         start = min(point, box.clip(guess), key=match.value)
         return minimize(match, start, box.pin(held, point), 40, tolerance=1.0).point
 
-    def _with_sigma(self, point: Array) -> Array:
+    def with_sigma(self, point: Array) -> Array:
         """With one σ set to what the effects leave."""
-        hierarchy, found = self.target.problem.hierarchy, self.marginal.integral(point)
+        hierarchy, sums = self.target.problem.hierarchy, self.marginal.sums
         assert hierarchy is not None
-        if (scale := hierarchy.pooled.one_scale) is None or found is None:
+        if (scale := hierarchy.pooled.one_scale) is None:
+            return point
+        if sums:
+            ratio = np.sqrt(sums.noise / sums.variances(point)[1])
+            return with_factor(scale, self.target.box, point, scale.factor(point) * ratio)
+        if (found := self.marginal.integral(point)) is None:
             return point
         local = found.local
         assert isinstance(local, AffineRows)

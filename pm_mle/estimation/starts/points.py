@@ -36,6 +36,10 @@ def from_least_squares(target: Target, regression: Regression) -> Array:
 
 def first_start(target: Target) -> Array:
     """The model's start; or, if it is better, one with f and then the rest fitted in turn."""
+    if sums := getattr(target.problem.observations.likelihood, "sums", None):
+        point = target.start.copy()
+        point[sums.linear.columns] = sums.origin
+        return target.box.clip(with_group_scales(target, target.box.clip(point)))
     if (plain := without_groups(target)) is not None:
         limit = min(target.iterations, 30)
         found = minimize(plain.objective, first_start(plain), plain.box, limit, tolerance=1e-2)

@@ -20,6 +20,7 @@ from pm_mle.inference.hypotheses.nesting import (
 from pm_mle.inference.hypotheses.tests import held_at, likelihood_ratio, outcome, tests_table
 from pm_mle.inference.latent import component_count, marginal_of
 from pm_mle.inference.profile.profiler import refuse_sandwich
+from pm_mle.likelihoods.marginal.restricted import Restricted
 from pm_mle.model.problem import Problem
 
 # A likelihood-ratio statistic this small is rounding error.
@@ -98,6 +99,19 @@ def require_same_data(named: Mapping[str, Estimate]) -> None:
             raise ArgumentError(
                 f"{both} were fitted to different numbers of trials of {listing(ours)}."
             )
+        _require_same_restriction(both, first, other)
+
+
+def _require_same_restriction(both: str, first: Problem, other: Problem) -> None:
+    """A restricted likelihood is that of the residuals, which depend on the mean's columns."""
+    one, two = (problem.observations.likelihood for problem in (first, other))
+    if isinstance(one, Restricted) != isinstance(two, Restricted):
+        raise ArgumentError(f"Only one of {both} is fitted by REML. Fit both without reml=.")
+    if isinstance(one, Restricted) and isinstance(two, Restricted) and not one.has_mean_of(two):
+        raise ArgumentError(
+            f"{both} have different terms in the mean, so their restricted likelihoods are not "
+            "comparable. Fit both without reml=, or use wald_test or term_tests."
+        )
 
 
 def criteria_table(named: Mapping[str, Estimate]) -> pd.DataFrame:
@@ -121,7 +135,8 @@ def _check_pair(restricted: Estimate, full: Estimate, what: str) -> None:
             "One fit is penalised and the other is not. Give both the same penalty=."
         )
     require_nested_errors(restricted, full)
-    if len({m.points for each in (restricted, full) if (m := marginal_of(each))}) > 1:
+    marginals = filter(None, map(marginal_of, (restricted, full)))
+    if len({m.automatic or -m.points for m in marginals if not m.conditional.exact}) > 1:
         raise ArgumentError("Give both fits the same quadrature_points=.")
     if restricted.rank >= full.rank:
         raise ArgumentError(

@@ -13,6 +13,7 @@ from pm_mle.estimation.estimate import Estimate
 from pm_mle.estimation.scale import with_factor
 from pm_mle.estimation.target import make_target
 from pm_mle.inference.latent import pooled
+from pm_mle.likelihoods.marginal import Marginal
 from pm_mle.likelihoods.predictors import Differentiable
 from pm_mle.likelihoods.regression import matching
 from pm_mle.solver import Box, minimize
@@ -45,6 +46,9 @@ def by_label(restricted: Estimate, full: Estimate) -> tuple[Array, Array]:
 
 def _loss(fitted: Estimate, point: Array) -> float:
     likelihood = fitted.problem.observations.likelihood
+    if isinstance(likelihood, Marginal) and not likelihood.conditional.exact:
+        # Two fits may have chosen different rules, so both are judged by Laplace's.
+        likelihood = likelihood.with_points(1)
     return float(likelihood.value(point) + likelihood.constant)
 
 

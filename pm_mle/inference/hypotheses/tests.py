@@ -13,7 +13,8 @@ from pm_mle.estimation.estimate import Estimate, estimate
 from pm_mle.inference.approximation import Fitted
 from pm_mle.inference.profile.profiler import refuse_sandwich
 from pm_mle.inference.quantities import read_hypothesis, takes
-from pm_mle.inference.wald import delta_errors
+from pm_mle.inference.wald import degrees, delta_errors
+from pm_mle.likelihoods.marginal.restricted import Restricted
 
 type Outcome = tuple[float, float, float, float]
 
@@ -56,6 +57,26 @@ def _wald_statistic(fitted: Fitted, values: Array, gradients: Array) -> tuple[fl
     ) if rank == wanted else np.nan, wanted
 
 
+def _denominator(fitted: Fitted, gradients: Array) -> float:
+    """The second degrees of freedom of the F test of some functions (Fai and Cornelius, 1996).
+
+    F is the mean of q independent t², so its expectation is the mean of their ν / (ν - 2).
+    """
+    if fitted.changes is None or fitted.spread is None or not np.isfinite(gradients).all():
+        return fitted.df
+    roots = gradients @ fitted.spread
+    rank = np.linalg.matrix_rank(
+        roots / np.linalg.norm(roots, axis=1, keepdims=True).clip(1e-300), rtol=1e-9
+    )
+    each = degrees(fitted, np.linalg.svd(roots, full_matrices=False)[2][:rank])
+    if not rank or np.isnan(each).any() or np.isinf(each).all():
+        return float(each.sum()) if rank else np.nan
+    if each.min() <= 2:
+        return float(each.min())
+    mean = np.mean(1 / (1 - 2 / each))
+    return float(2 * mean / (mean - 1))
+
+
 def wald_test(fitted: Estimate, hypothesis: str) -> pd.DataFrame:
     quantity = read_hypothesis(fitted, hypothesis)
     with np.errstate(all="ignore"):
@@ -71,7 +92,7 @@ def joint_test(fitted: Fitted, hypothesis: str, values: Array, gradients: Array)
         raise ArgumentError(f"An equation of {hypothesis!r} involves no estimated parameter.")
     with np.errstate(all="ignore"):
         statistic, df = _wald_statistic(fitted, values, gradients)
-    return tests_table({hypothesis: outcome(statistic, df, fitted.df)})
+    return tests_table({hypothesis: outcome(statistic, df, _denominator(fitted, gradients))})
 
 
 def held_at(fitted: Estimate, held: Array, values: Array) -> Estimate:
@@ -103,10 +124,16 @@ def likelihood_ratio(smaller: Estimate, larger: Estimate, scale: Estimate) -> Ou
 
 def term_tests(fitted: Estimate, method: str | None) -> pd.DataFrame:
     """Type II tests: each term after all those that do not contain it."""
-    method = method or ("wald" if fitted.robust else "lr")
+    by_reml = isinstance(fitted.target.objective, Restricted)
+    method = method or ("wald" if fitted.robust or fitted.changes is not None or by_reml else "lr")
     require_choice("method", method, ["lr", "wald"])
     if method == "lr":
         refuse_sandwich(fitted, "A likelihood-ratio test")
+        if by_reml:
+            raise ArgumentError(
+                "Restricted likelihoods with other terms in the mean are not comparable. Use "
+                'method="wald", or fit again without reml=.'
+            )
     problem, recipe = fitted.problem, fitted.problem.roles.recipe
     if recipe is None or recipe.coefficients not in problem.parameters.spans:
         raise ArgumentError(
@@ -141,5 +168,15 @@ def term_tests(fitted: Estimate, method: str | None) -> pd.DataFrame:
             )
         else:
             statistic, df = np.subtract(wald(both), wald(above))
-            outcomes[name] = outcome(statistic, df, fitted.df)
+            outcomes[name] = outcome(
+                statistic, df, _denominator(fitted, _after(fitted, both, above))
+            )
     return tests_table(outcomes)
+
+
+def _after(fitted: Estimate, both: Array, above: Array) -> Array:
+    """The gradients of a term's coefficients, less what those of the terms above it predict."""
+    own, others = np.eye(len(both))[both & ~above], np.eye(len(both))[above]
+    if fitted.changes is None or (spread := fitted.spread) is None:
+        return own
+    return np.asarray(own - np.linalg.lstsq(spread[above].T, (own @ spread).T)[0].T @ others)

@@ -1,6 +1,6 @@
 """The rows' losses given the effects, with the derivatives that integrating them out needs."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, Self
@@ -94,24 +94,30 @@ class Affine:
         predictors = [predictor(point) for predictor in self.pooled.predictors]
         return lambda effects: AffineRows(self, predictors, loadings, effects)
 
-    def _by_row(self, parts: Iterable[Weighed]) -> list[tuple[Differentiable, Array]]:
-        """Each function of the point, with the slope of some sums in each of its values."""
-        functions = [self.loadings, *self.pooled.predictors]
-        totals = [np.zeros(1)] * len(functions)
+    def _adjoints(self, parts: Iterable[Weighed]) -> list[Array]:
+        totals = [np.zeros(1)] * (1 + len(self.pooled.predictors))
         for part in parts:
             totals = [*map(np.add, totals, part.local.adjoints(*part[1:]))]
-        return [pair for pair in zip(functions, totals, strict=True) if len(pair[0].columns)]
+        return totals
 
-    def gradient(self, point: Array, parts: Iterable[Weighed]) -> Array:
+    def _paired(self, adjoints: Sequence[Array | None]) -> list[tuple[Differentiable, Array]]:
+        pairs = zip([self.loadings, *self.pooled.predictors], adjoints, strict=True)
+        return [(f, weights) for f, weights in pairs if weights is not None and len(f.columns)]
+
+    def pulled(self, point: Array, adjoints: Sequence[Array | None]) -> Array:
+        """The gradient of something with these slopes in the loadings and in each predictor."""
         gradient = np.zeros(len(point))
-        for function, weights in self._by_row(parts):
+        for function, weights in self._paired(adjoints):
             gradient[function.columns] += function.vjp(point, weights.ravel())
         return gradient
+
+    def gradient(self, point: Array, parts: Iterable[Weighed]) -> Array:
+        return self.pulled(point, self._adjoints(parts))
 
     def gradients(self, point: Array, parts: Iterable[Weighed], labels: Array) -> Array:
         """The gradient of each set of rows (a row). Their labels count from zero."""
         found = np.zeros((labels.max() + 1, len(point)))
-        for function, weights in self._by_row(parts):
+        for function, weights in self._paired(self._adjoints(parts)):
             owners = np.broadcast_to(labels, weights.shape).ravel()
             sums = sparse.csr_array((weights.ravel(), (owners, np.arange(len(owners)))))
             jacobian = np.asarray(function.jacobian(point))

@@ -60,6 +60,8 @@ class Nesting:
 
     slots: Slots
     inner: list[int]
+    # Whether the others stay at their modes. That only serves to compare two rules.
+    holds_others: bool = False
 
     @cached_property
     def groups(self) -> Array:
@@ -88,11 +90,14 @@ class Nesting:
 
     @cached_property
     def outer(self) -> "Outer | None":
-        return Outer(self) if len(self.inner) < len(self.slots.index) else None
+        alone = self.holds_others or len(self.inner) == len(self.slots.index)
+        return None if alone else Outer(self)
 
     @cached_property
     def coupled(self) -> int:
         """At least as many as the pairs of outer effects that meet in a group, group by group."""
+        if self.holds_others:
+            return 0
         colours = np.setdiff1d(np.arange(len(self.slots.index)), self.inner)
         levels = np.bincount(self.slots.colours)[colours]
         met = np.minimum(np.bincount(self.groups)[:, None], levels).sum(axis=1)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import scipy.linalg
 from pm_mle.core.arrays import EPS, Array, single_threaded_blas
 from pm_mle.core.memo import LastCall
 from pm_mle.likelihoods.marginal.conditional import EFFECT_STEP, Affine, AffineRows, Conditional
+from pm_mle.likelihoods.marginal.cross_products import CrossProducts, Expansion
 from pm_mle.likelihoods.marginal.integral import Factoriser, Laplace, NoMode
 from pm_mle.likelihoods.marginal.nesting import Nesting, groupings
 from pm_mle.likelihoods.marginal.quadrature import Quadrature
@@ -39,6 +41,14 @@ class _Basis(NamedTuple):
     step: float
     # A first guess of the standard error along some of them.
     errors: dict[int, float]
+
+
+class Absorbed(NamedTuple):
+    """The effects that fit each column of a design X, what they leave of it, and XᵀV⁻¹X."""
+
+    effects: Array
+    left: Array
+    information: Array
 
 
 def _distinct(pooled: Objective, free: Array, point: Array, rounding: float) -> _Basis | None:
@@ -79,7 +89,7 @@ class Marginal:
         nesting: Nesting | None = None,
     ) -> None:
         """With ``points=None`` it is Laplace's method, until a fit finds that it needs more."""
-        self.conditional, self._pooled, self._box = conditional, pooled, box
+        self.conditional, self.pooled, self.box = conditional, pooled, box
         # Differences follow the axes, unless a look at the pooled likelihood finds better ways.
         self._basis: _Basis | None = None
         self._examined = False
@@ -92,12 +102,19 @@ class Marginal:
         )
         self._inner = Box(lower, upper)
         self._factorise, self._integral = Factoriser(conditional), LastCall(self._integrate)
+        self._expansion = LastCall(self._expand)
         # The lowest value so far and its mode, from which the search for other modes starts.
         self._anchor = np.inf, np.zeros(conditional.slots.size)
         self._errors: dict[int, float] = {}
+        # What a finer rule adds to the value near the maximum; None until that has been checked.
+        self.correction: float | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Marginal, (self.conditional, self._pooled, self._box, self.points, self.automatic)
+        return (
+            Marginal,
+            (self.conditional, self.pooled, self.box, self.points, self.automatic),
+            {"correction": self.correction},
+        )
 
     @property
     def nesting(self) -> Nesting:
@@ -108,7 +125,7 @@ class Marginal:
 
     @property
     def constant(self) -> float:
-        return self.conditional.constant
+        return self.conditional.constant + (self.correction or 0.0)
 
     def given(self, responses: Mapping[str, Array], rows: Array | None = None) -> "Marginal":
         """The same likelihood for other responses, of some rows that may repeat or of all."""
@@ -117,14 +134,17 @@ class Marginal:
             assert isinstance(conditional, Affine)
             conditional = conditional.repeated(rows)
         nesting = self._nesting if rows is None else None
-        return Marginal(
-            conditional.given(responses), self._pooled, self._box, self.points, False, nesting
+        other = Marginal(
+            conditional.given(responses), self.pooled, self.box, self.points, nesting=nesting
         )
+        if rows is None and self.sums:
+            other.sums = self.sums.given(*map(np.ravel, responses.values()))
+        return other
 
     def with_points(self, points: int, nesting: Nesting | None = None) -> "Marginal":
         """The same likelihood, by another number of quadrature points."""
         nesting = nesting or self.nesting
-        other = Marginal(self.conditional, self._pooled, self._box, points, self.automatic, nesting)
+        other = Marginal(self.conditional, self.pooled, self.box, points, self.automatic, nesting)
         other._anchor, other._errors = (np.inf, self._anchor[1]), dict(self._errors)
         return other
 
@@ -141,12 +161,12 @@ class Marginal:
             with suppress(NoMode, np.linalg.LinAlgError), np.errstate(all="ignore"):
                 found = (
                     Quadrature(*arguments, self.nesting, self.points)
-                    if self.points > 1
+                    if self.points > 1 or (self._nesting and self._nesting.holds_others)
                     else Laplace(*arguments)
                 )
                 if not np.isfinite(found.value):
                     return None
-                if found.value < lowest:
+                if found.value < lowest and not self.conditional.exact:
                     self._anchor = found.value, found.effects
                 return found
         return None
@@ -174,15 +194,31 @@ class Marginal:
         with np.errstate(all="ignore"):
             return self.conditional.gradients(found.point, found.parts(), labels)
 
+    @cached_property
+    def sums(self) -> CrossProducts | None:
+        """For a linear model with one grouping, all that the likelihood needs of the rows."""
+        if not (isinstance(rows := self.conditional, Affine) and rows.exact):
+            return None
+        with single_threaded_blas(), np.errstate(all="ignore"):
+            return CrossProducts.of(rows, self.nesting, self.box)
+
+    def _expand(self, point: Array) -> Expansion:
+        assert self.sums is not None
+        return self.sums.at(self._inner.clip(point))
+
     def value(self, point: Array) -> float:
+        if self.sums:
+            with np.errstate(all="ignore"):
+                return self._expansion(point).value
         found = self._integral(point)
         return np.inf if found is None else found.value
 
     @single_threaded_blas()
     def gradient(self, point: Array) -> tuple[float, Array]:
-        if (found := self._integral(point)) is None:
-            return np.inf, np.full(len(point), np.nan)
         with np.errstate(all="ignore"):
+            found = self._expansion(point) if self.sums else self._integral(point)
+            if found is None or not np.isfinite(found.value):
+                return np.inf, np.full(len(point), np.nan)
             return found.value, found.gradient
 
     @single_threaded_blas()
@@ -191,10 +227,13 @@ class Marginal:
         rows = self.conditional.slots.index.shape[1]
         if not np.isfinite(value):
             return Quadratic(value, gradient, Curvature(np.zeros((size, size))), rows)
+        if self.sums:
+            with np.errstate(all="ignore"):
+                return Quadratic(value, gradient, Curvature(self._expansion(point).hessian), rows)
         matrix, least, exact = self._hessian(point, gradient)
         if not self._examined and not (abs(least) > _DOUBTFUL and np.isfinite(matrix).all()):
             rounding = EPS if isinstance(self.conditional, Affine) else EPS / EFFECT_STEP
-            self._basis = _distinct(self._pooled, self._mixable(point), point, rounding)
+            self._basis = _distinct(self.pooled, self._mixable(point), point, rounding)
             self._examined = True
             if self._basis is not None:
                 self._errors |= self._basis.errors
@@ -208,7 +247,7 @@ class Marginal:
 
     def _mixable(self, point: Array) -> Array:
         """The coordinates that a direction may combine: free, and all linear if any is."""
-        free, linear = self._box.inside(point), self.conditional.linear
+        free, linear = self.box.inside(point), self.conditional.linear
         if linear is not None and linear.columns.size:
             free &= np.isin(np.arange(len(point)), linear.columns)
         return free
@@ -219,8 +258,9 @@ class Marginal:
         matrix, others = np.zeros((size, size)), np.arange(size)
         if linear is not None and linear.columns.size:
             block = np.ix_(linear.columns, linear.columns)
-            own = None if self._basis is None else self._basis.directions[block]
-            matrix[block] = self.linear_information(point, own)
+            design = linear.design
+            design = design if self._basis is None else design @ self._basis.directions[block]
+            matrix[block] = self.absorbed(point, design).information
             others = np.setdiff1d(others, linear.columns)
 
         def lowest(chosen: Array, *, central: bool) -> float:
@@ -234,7 +274,7 @@ class Marginal:
             if not found.finite:
                 return 1.0
             return float(
-                found.spectrum(self._box.inside(point) & (found.norms > 0)).values.min(initial=1)
+                found.spectrum(self.box.inside(point) & (found.norms > 0)).values.min(initial=1)
             )
 
         least = lowest(others, central=False)
@@ -246,31 +286,25 @@ class Marginal:
             lowest(others, central=True)
         return matrix, least, self.conditional.exact or len(others) == size
 
-    def linear_information(self, point: Array, basis: Array | None = None) -> Array:
-        """XᵀV⁻¹X, as the squares that the effects leave of each column and of themselves."""
-        found, linear, slots = (
-            self._integral(point),
-            self.conditional.linear,
-            self.conditional.slots,
-        )
+    def absorbed(self, point: Array, design: Array) -> Absorbed:
+        found, slots = self._integral(point), self.conditional.slots
         assert found is not None
-        assert linear is not None
         local = found.local
         assert isinstance(local, AffineRows)
-        weighted = local.weights * local.loadings
-        design = linear.design if basis is None else linear.design @ basis
-        absorbed = found.factor.solve(
-            np.array([slots.scatter(weighted * column) for column in design.T]).T
+        weighted, left = local.weights * local.loadings, np.array(design.T)
+        sums = np.array([slots.scatter(weighted * column) for column in left]).reshape(
+            -1, slots.size
         )
-        left = np.array(design.T)
-        for column, effects in zip(left, absorbed.T, strict=True):
-            column -= np.einsum("ki,ki->i", local.loadings, slots.gather(effects))
-        own = cross_product(left := left.T, local.weights, left, len(left))
-        return np.asarray(own + absorbed.T @ slots.prior.at(point, slots.size).times(absorbed))
+        effects = found.factor.solve(sums.T)
+        for column, own in zip(left, effects.T, strict=True):
+            column -= np.einsum("ki,ki->i", local.loadings, slots.gather(own))
+        squares = cross_product(left.T, local.weights, left.T, len(design))
+        priced = effects.T @ slots.prior.at(found.point, slots.size).times(effects)
+        return Absorbed(effects, left.T, squares + priced)
 
     def _column(self, point: Array, here: Array, index: int, central: bool) -> Array:
         """One column of the Hessian, with its step found from the curvature that it shows."""
-        box, fraction, basis = self._box, _CENTRAL if central else _FORWARD, np.eye(len(point))
+        box, fraction, basis = self.box, _CENTRAL if central else _FORWARD, np.eye(len(point))
         if self._basis is not None:
             basis, fraction, central = self._basis.directions, self._basis.step, True
         error = self._errors.get(index, abs(point[index]) or 1.0)
@@ -295,4 +329,4 @@ class Marginal:
             return local.curvature
         # The expansion is one small step behind, which a forward difference would magnify.
         here = replace(local, gradient=self.gradient(point)[1])
-        return full_curvature(self, self._box, point, here) or local.curvature
+        return full_curvature(self, self.box, point, here) or local.curvature

@@ -50,7 +50,7 @@ class _Mixture:
     def __init__(self, whole: "Quadrature", others: Array) -> None:
         self._whole, nesting = whole, whole.nesting
         self.others, count = others, len(whole.places)
-        self._effects = np.zeros((count, nesting.slots.size + 1))
+        self._effects = np.tile(np.append(whole.effects, 0), (count, 1))
         self._effects[:, nesting.seats] = whole.places
         if nesting.outer:
             self._effects[:, nesting.outer.effects] = others
@@ -165,13 +165,16 @@ class Quadrature(Laplace):
             masses, along, shares = self._of_determinant(nesting.outer)
         # The slopes of the value in the nodes' places.
         moves = masses[..., None] * self.places
+        on_centres = np.zeros(slots.size + 1)
         for nodes, part in self._weighed(masses, along, shares):
             yield part
-            slopes = part.effect_slopes(slots)[:, nesting.inner]
+            slopes = part.effect_slopes(slots)
+            if nesting.holds_others:
+                on_centres[:-1] += slots.scatter(slopes.sum(axis=0))
+            slopes = slopes[:, nesting.inner]
             own = summed(nesting.by_group, slopes.reshape(-1, slopes.shape[-1]))
             moves[nodes] += own.reshape(*slopes.shape[:2], -1).mT
         moves *= self._present[:, None]
-        on_centres = np.zeros(slots.size + 1)
         on_centres[nesting.seats] = moves.sum(axis=0)
         # R is the inverse of a Cholesky factor's transpose. If its slopes are M, those in the
         # group's curvature are -R Φ Rᵀ, where Φ is the upper triangle of RᵀM, made symmetric and

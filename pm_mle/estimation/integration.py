@@ -1,0 +1,66 @@
+"""Chooses the number of quadrature points: more, until more would not move the estimates."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from pm_mle.core.arrays import Array
+from pm_mle.estimation.diagnosis.thresholds import threshold_limit
+from pm_mle.estimation.optimum import Optimum
+from pm_mle.estimation.target import Target, with_likelihood
+from pm_mle.likelihoods.marginal import Marginal
+from pm_mle.likelihoods.marginal.ladder import rungs
+from pm_mle.solver import Solution, minimize
+
+# How far the next rule may move the estimates, in standard errors. Beside other groupings, whose
+# integral is Laplace's, less than the second would be false precision.
+_SETTLED, _SETTLED_BESIDE = 0.003, 0.05
+# Rules are compared near the maximum, within about a third of a standard error.
+_ROUGH_STEPS, _ROUGH = 12, 0.1
+
+
+def with_enough_points(
+    target: Target, first: Callable[[Target], Array], find: Callable[[Target], Optimum]
+) -> tuple[Target, Optimum]:
+    """For a hierarchy whose integral is not exact, the target that was solved and its optimum."""
+    solution = _roughly(target, first(target))
+    if (limit := threshold_limit(target, solution)) is not None:
+        return target, limit
+    marginal = _marginal(target)
+    for points in rungs(marginal.nesting) if marginal.automatic else ():
+        finer = with_likelihood(target, _marginal(target).with_points(points))
+        if _agrees(finer, solution):
+            optimum = find(replace(target, proposed=solution.point))
+            moved = solution.local.curvature.along(optimum.solution.point - solution.point)
+            near = optimum.trouble is not None or moved < 4 * _ROUGH
+            if near or _agrees(finer, solution := optimum.solution):
+                # What is left moves no estimate, but it would bias a comparison of likelihoods.
+                left = finer.objective.value(solution.point) - solution.local.value
+                _marginal(target).correction = float(left) if np.isfinite(left) else 0.0
+                return target, optimum
+        target, solution = finer, _roughly(finer, solution.point)
+    return target, find(replace(target, proposed=solution.point))
+
+
+def _marginal(target: Target) -> Marginal:
+    marginal = target.problem.observations.likelihood
+    assert isinstance(marginal, Marginal)
+    return marginal
+
+
+def _roughly(target: Target, start: Array) -> Solution:
+    limit = min(_ROUGH_STEPS, target.iterations)
+    return minimize(target.objective, start, target.box, limit, tolerance=_ROUGH)
+
+
+def _agrees(finer: Target, solution: Solution) -> bool:
+    if not solution.local.finite:
+        return True
+    local, box = solution.local, finer.box
+    whitening = local.curvature.spectrum(box.inside(solution.point)).whitening
+    # Near a minimum, a change in the gradient moves it by that much on this scale.
+    shift = np.linalg.norm(
+        (finer.objective.gradient(solution.point)[1] - local.gradient) @ whitening
+    )
+    return not shift > (_SETTLED_BESIDE if _marginal(finer).nesting.outer else _SETTLED)

@@ -1,0 +1,96 @@
+"""Small-sample inference for a linear mixed model's coefficients (Giesbrecht and Burns, 1985).
+
+Their covariance is C = (XᵀV⁻¹X)⁻¹ at REML's variances, which allow for the coefficients that were
+estimated. How much C changes within the variances' own errors gives the degrees of freedom.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pm_mle.core.arrays import Array
+from pm_mle.core.errors import ArgumentError
+from pm_mle.estimation.estimate import Covariance, Estimate, estimate
+from pm_mle.estimation.target import Target, with_likelihood
+from pm_mle.likelihoods.marginal import Marginal
+from pm_mle.likelihoods.marginal.restricted import Restricted, is_linear_mixed
+
+KIND = "satterthwaite"
+# The step of differences, in standard errors; and the error of a variance that is not determined.
+_STEP, _UNKNOWN = 1e-3, 1e6
+
+
+def restricted(target: Target) -> Target:
+    """The target of REML."""
+    marginal = target.objective
+    if target.penalty is not None:
+        raise ArgumentError("reml= and penalty= cannot be combined. Leave one out.")
+    if not (isinstance(marginal, Marginal) and is_linear_mixed(marginal)):
+        raise ArgumentError(
+            "reml= needs a Gaussian model with random effects, whose mean is linear in them and in "
+            "its coefficients. Leave it out. Without random effects, least squares already takes "
+            "its errors from RSS / (n - p)."
+        )
+    return with_likelihood(target, Restricted.of(marginal))
+
+
+def with_satterthwaite(fitted: Estimate) -> Estimate:
+    """The fit with this covariance, if it is a linear mixed model with a maximum."""
+    marginal, spread = fitted.target.objective, fitted.model_spread
+    if not (isinstance(marginal, Marginal) and is_linear_mixed(marginal)) or spread is None:
+        return fitted
+    assert fitted.information is not None
+    columns = fitted.problem.row_model.predictors[0].columns
+    usable = fitted.optimum.trouble is None and not fitted.information.bound[columns].any()
+    if not (usable and fitted.target.box.movable[columns].any()):
+        return fitted
+    with np.errstate(all="ignore"):
+        own = fitted if isinstance(marginal, Restricted) else _by_reml(fitted)
+        if own.optimum.trouble is not None or own.information is None:
+            return fitted
+        root, changes = _coefficients(own, columns)
+    # The variances keep the fit's own errors. In expectation they are independent of the rest.
+    others = np.where(np.isin(np.arange(len(spread)), columns)[:, None], 0, spread)
+    others = np.linalg.qr(others.T, mode="r").T
+    root = np.hstack([root, others[:, others.any(axis=0)]])
+    return replace(fitted, covariance=Covariance(KIND, root, np.inf, changes=changes))
+
+
+def _by_reml(fitted: Estimate) -> Estimate:
+    # A scale of zero has no slope, so it starts inside, by a third of its standard error.
+    box, point, norms = (
+        fitted.target.box,
+        fitted.point,
+        fitted.optimum.solution.local.curvature.norms,
+    )
+    edge = box.movable & (point == box.lower) & np.isinf(box.upper) & (norms > 0)
+    return estimate(
+        replace(restricted(fitted.target), warm=np.where(edge, point + 0.3 / norms, point))
+    )
+
+
+def _coefficients(own: Estimate, columns: Array) -> tuple[Array, Array]:
+    """A root of C with a row for each coordinate, and C's changes in terms of that root."""
+    marginal, information, point = own.target.objective, own.information, own.point
+    assert isinstance(marginal, Restricted)
+    assert information is not None
+    turn = np.linalg.inv(np.linalg.cholesky(marginal.coefficient_information(point))).T
+    root = np.zeros((len(point), len(turn)))
+    root[marginal.linear.columns] = marginal.basis @ turn
+    variances = ~np.isin(np.arange(len(point)), columns)[:, None]
+    directions = np.linalg.qr((information.whitening * variances).T, mode="r")
+    steps = [(1.0, each) for each in directions if each.any()]
+    if not own.optimum.singular:
+        flat = (information.flat * variances).T
+        steps += [
+            (_UNKNOWN, each / information.scale) for each in flat if np.abs(each).max() > 0.01
+        ]
+    changes = np.zeros((max(len(steps), 1), len(turn), len(turn)))
+    for change, (size, direction) in zip(changes, steps, strict=False):
+        room = np.minimum(point - own.target.box.lower, own.target.box.upper - point)
+        step = min(
+            _STEP, (room / np.abs(direction))[(direction != 0) & (room > 0)].min(initial=1) / 2
+        )
+        up, down = (marginal.coefficient_information(point + s * direction) for s in (step, -step))
+        change[:] = turn.T @ (down - up) @ turn * size / (2 * step)
+    return root, changes

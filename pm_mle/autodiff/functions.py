@@ -212,7 +212,7 @@ class Function:
             if directions is None and self.adjoints:
                 slopes = np.empty((1, len(self.columns), *self.shapes[0]))
                 if self.adjoints.fill(slopes, self._run(point), self.columns):
-                    return np.transpose(slopes[0])
+                    return np.asarray(slopes[0].T)
                 if np.isnan(slopes).any():
                     return self._push(self._values(point, True), None, absorbing=True)
             jacobian = self._push(self._run(point), directions, absorbing=False)

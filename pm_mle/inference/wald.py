@@ -55,7 +55,7 @@ def quantiles(estimate: Fitted, ci_prob: float, df: Array | None = None) -> Arra
     """The same, for some degrees of freedom in the place of the fit's."""
     tail, own = (1 - ci_prob) / 2, estimate.df if df is None else df
     own = own if estimate.dispersion else np.nan
-    return np.where(np.isinf(own), -special.ndtri(tail), -special.stdtrit(own, tail))
+    return np.asarray(-np.where(np.isinf(own), special.ndtri(tail), special.stdtrit(own, tail)))
 
 
 def wald_interval(estimate: Approximation, errors: Array, ci_prob: float) -> Array:

@@ -11,6 +11,7 @@ from scipy import stats
 
 import pm_mle as mle
 from tests.references import ROOT
+from tests.support import quiet_fit
 
 R = json.loads((ROOT / "tests/data/mixed.json").read_text())
 OATS = pd.read_csv(ROOT / "tests/data/oats.csv")
@@ -77,3 +78,13 @@ def test_restricted_likelihoods_compare_only_the_same_mean():
         full.term_tests(method="lr")
     with pytest.raises(mle.ArgumentError, match="needs a Gaussian model with random effects"):
         fit("Y ~ N")
+
+
+def test_a_correlation_is_never_worse_than_a_slope_that_does_not_vary():
+    """With that SD at zero every correlation has the likelihood of the intercepts alone."""
+    data = pd.read_csv(ROOT / "tests/data/orthodont.csv")
+    model = mle.gaussian("distance ~ age * Sex + (age | Subject)", data)
+    floor = mle.fit(mle.gaussian("distance ~ age * Sex + (1 | Subject)", data)).loglik
+    assert mle.fit(model).profile("Subject_corr").curves.loglik.min() == pytest.approx(floor)
+    for value in (-1, -0.95):
+        assert quiet_fit(model, fixed={"Subject_corr": value}).loglik == pytest.approx(floor)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from pm_mle.estimation.scale import with_factor
 from pm_mle.estimation.target import Target
 from pm_mle.likelihoods.marginal import Affine, Marginal
 from pm_mle.likelihoods.marginal.conditional import AffineRows
-from pm_mle.likelihoods.marginal.nesting import same_groups
+from pm_mle.likelihoods.marginal.nesting import groupings, same_groups
 from pm_mle.likelihoods.predictors import Differentiable
 from pm_mle.likelihoods.regression import matching
 from pm_mle.solver import Solution, minimize
@@ -40,15 +41,15 @@ def with_group_scales(target: Target, point: Array) -> Array:
     small = scales.from_below(scales.with_sigma(point) if marginal.sums else point)
     if (count := len(marginal.conditional.slots.index)) == 1:
         return small
-    if not (starts := list(scales.decorrelated(small))) and scales.have_bounds:
+    if not (starts := list(scales.decorrelated(small))) and scales.are_unrestricted:
         first = minimize(target.objective, small, target.box, 8, tolerance=1e-1)
         if _is_well_inside(target, first):
             return first.point
-        small = first.point
     starts += [small, scales.from_above(point)]
     if target.iteration_cost < _MAX_COST:
         if count <= _MAX_LEFT_OUT:
             starts += [scales.from_above(point, without) for without in range(count)]
+            starts += [] if scales.are_unrestricted else scales.without_each(small)
         box = target.box
         starts = [minimize(target.objective, s, box, 8, tolerance=1e-1).point for s in starts]
     return min(starts, key=target.objective.value)
@@ -74,10 +75,28 @@ class _Scales:
     model: Affine
 
     @property
-    def have_bounds(self) -> bool:
-        """Whether some scales are coordinates that end at zero, and not, say, its logs."""
-        hierarchy = self.target.problem.hierarchy
-        return bool(hierarchy and np.isfinite(self.target.box.lower[hierarchy.spreading]).any())
+    def _free(self) -> tuple[Array, Array]:
+        """The coordinates of the effects' spread that may move, and which of them are scales."""
+        hierarchy, box = self.target.problem.hierarchy, self.target.box
+        assert hierarchy is not None
+        free = hierarchy.spreading & box.movable
+        return free, free & np.isfinite(box.lower) & np.isinf(box.upper)
+
+    @cached_property
+    def are_unrestricted(self) -> bool:
+        """Whether each grouping may have any covariance, with scales that end at zero.
+
+        Holding a correlation bends the set of covariances, which can part one maximum in two.
+        """
+        free, scales = self._free
+        entries = sum(len(own) * (len(own) + 1) // 2 for own in groupings(self.model.slots))
+        return bool(scales.any() and free.sum() == entries)
+
+    def without_each(self, point: Array) -> list[Array]:
+        """Rough maxima with each scale in turn held at its bound."""
+        box, axes = self.target.box, np.eye(len(point), dtype=bool)[self._free[1]]
+        boxes = (box.pin(own, box.lower) for own in axes)
+        return [minimize(self.target.objective, point, b, 12, tolerance=1e-1).point for b in boxes]
 
     @property
     def _loadings(self) -> Differentiable:

@@ -34,7 +34,7 @@ _CURVE_PROB = 0.995
 _CURVE_POINTS = 15
 # Checking one interval against the others takes a walk for every parameter, so it is done only up
 # to this many.
-_MAX_CROSS_CHECKED = 12
+_MAX_CROSS_CHECKED, _MAX_SCALES = 12, 4
 # With more rows than this, a corner at one of them is too slight to hide another branch.
 _MAX_CORNERED_ROWS = 5_000
 _NOTHING, _FAILED = End(np.nan, Side.NONE), End(np.nan, Side.FAILED)
@@ -202,7 +202,30 @@ class Profiler:
             self._undetermined & (bool(optimum.approach) and bool(self.determined[index])),
             self._curve if self.own and target.objective is estimate.target.objective else None,
             self._is_mirrored,
+            self._without_scales if self.own and self._is_correlation(quantity) else (),
         )
+
+    def _is_correlation(self, quantity: int | Differentiable) -> bool:
+        hierarchy, box = self.estimate.problem.hierarchy, self.estimate.target.box
+        if hierarchy is None or not isinstance(quantity, int):
+            return False
+        return bool(hierarchy.spreading[quantity] and np.isfinite(box.upper[quantity]))
+
+    @cached_property
+    def _without_scales(self) -> tuple[Array, ...]:
+        """The best points with each scale of the random effects at zero in turn."""
+        target, point, hierarchy = (
+            self.estimate.target,
+            self.estimate.point,
+            self.estimate.problem.hierarchy,
+        )
+        assert hierarchy is not None
+        box, found = target.box, []
+        scales = hierarchy.spreading & box.movable & (box.lower == 0) & np.isinf(box.upper)
+        for own in np.eye(len(point), dtype=bool)[scales] if scales.sum() <= _MAX_SCALES else ():
+            held = box.pin(own, box.lower)
+            found.append(minimize(target.objective, point, held, 30, tolerance=1e-8).point)
+        return tuple(found)
 
     def _is_mirrored(self, point: Array) -> bool:
         curve = Curve.of(self.estimate.target)

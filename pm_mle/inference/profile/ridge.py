@@ -89,6 +89,8 @@ class Ridge:
     curve: Curve | None = None
     # Whether a point is only another way to write a curve, which does not count as a branch.
     is_mirrored: Callable[[Array], bool] = lambda _: False
+    # Points whose likelihood is the same at any value, as a correlation's is with a scale at zero.
+    plateaus: tuple[Array, ...] = ()
 
     def _drop(self, value: float) -> float:
         """The drop in log-likelihood at a value of the objective.
@@ -126,6 +128,9 @@ class Ridge:
                 )
                 starts = [found.points[found.values.argmin()], near.point * ~held + value * held]
             solution = _solve(target, starts, tolerance, limit)
+            for level in (np.where(held, value, point) for point in self.plateaus):
+                if solution is not None and target.objective.value(level) < solution.value:
+                    solution = _solve(target, [level], tolerance, limit)
             return (
                 None if solution is None else (self._pinned(target, solution), solution.converged)
             )

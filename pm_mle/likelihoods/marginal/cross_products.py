@@ -11,8 +11,8 @@ costs groups, and no rows.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -30,6 +30,7 @@ _LEAST_EIGENVALUE = 1e-7
 # What is left of a column within a group is rounding error below this share of its squares.
 _DEPENDENT = 1e-12
 _STEP = 1e-6
+_nothing = partial(np.zeros, 0)
 
 
 @dataclass(frozen=True)
@@ -98,9 +99,9 @@ class CrossProducts:
     spare: float
     shift: float
     # The least-squares coefficients. They are taken out of y, which keeps its digits.
-    origin: Array
-    between: Array
-    within: Array
+    origin: Array = field(default_factory=_nothing)
+    between: Array = field(default_factory=_nothing)
+    within: Array = field(default_factory=_nothing)
     # The variance of the rows within groups, about their own best coefficients.
     noise: float = 1.0
 
@@ -128,18 +129,8 @@ class CrossProducts:
             return None
         projector, triangles = _orthonormal([roots * each for each in columns], groups, count)
         assert isinstance(mean, Linear)
-        variances, nothing = _Variances(numbers, mixing, sigma), np.zeros(0)
-        found = cls(
-            mean,
-            variances,
-            box,
-            roots,
-            projector,
-            triangles,
-            spare,
-            terms.losses.sum(),
-            *[nothing] * 3,
-        )
+        variances, shift = _Variances(numbers, mixing, sigma), terms.losses.sum()
+        found = cls(mean, variances, box, roots, projector, triangles, spare, shift)
         return found.given(family.response)
 
     def given(self, response: Array) -> "CrossProducts | None":

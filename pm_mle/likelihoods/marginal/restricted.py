@@ -83,7 +83,7 @@ class Restricted(Marginal):
 
     @property
     def constant(self) -> float:
-        return super().constant + self._whitened[1] - self.basis.shape[1] * LOG_ROOT_2PI
+        return float(super().constant + self._whitened[1] - self.basis.shape[1] * LOG_ROOT_2PI)
 
     def has_mean_of(self, other: "Restricted") -> bool:
         """Whether two designs have the same span and the same volume."""

@@ -351,7 +351,8 @@ class Fit:
         draws
             The number of replicates.
         kind
-            ``"parametric"`` simulates responses; ``"case"`` and ``"cluster"`` resample rows.
+            ``"parametric"`` simulates responses; ``"case"`` and ``"cluster"`` resample rows,
+            or with random effects whole groups.
             The default follows the fit: clusters if it has them, and cases for another sandwich
             or for a model that may hide censoring: limits that differ by row, or a CustomDist.
         clusters
@@ -409,6 +410,7 @@ class Fit:
         interval: str | None = None,
         ci_prob: float = 0.95,
         quantile: float | None = None,
+        random_effects: bool = True,
     ) -> pd.DataFrame:
         """Predict each row's mean before any censoring, or the probability of each outcome.
 
@@ -425,6 +427,9 @@ class Fit:
             The level of the interval.
         quantile
             Predict this quantile of the response in the place of its mean, as 0.5 does the median.
+        random_effects
+            If False, any random effects are zero, and the table needs no column of groups. A
+            prediction interval is then for an observation in a new group.
 
         Returns
         -------
@@ -434,7 +439,9 @@ class Fit:
             A response with levels has a column of probabilities for each. With an interval, each of
             those four names holds such a table.
         """
-        return prediction.predict(self._estimate, data, scale, interval, ci_prob, quantile)
+        return prediction.predict(
+            self._estimate, data, scale, interval, ci_prob, quantile, random_effects=random_effects
+        )
 
     def invert(
         self,
@@ -484,6 +491,8 @@ class Fit:
     def marginal_effects(self, *, ci_prob: float = 0.95) -> pd.DataFrame:
         """Average each original column's effect on the mean over the fitted rows.
 
+        With random effects, the mean is a population's: it is averaged over their distribution.
+
         Returns
         -------
         pandas.DataFrame
@@ -505,7 +514,11 @@ class Fit:
         return residuals(self._estimate, kind, checked_seed(random_seed))
 
     def influence(self) -> pd.DataFrame:
-        """Return each fitted row's ``leverage`` and ``cooks_distance``."""
+        """Return each fitted row's ``leverage`` and ``cooks_distance``.
+
+        With random effects the table has a row for each top group, and also each coefficient's
+        ``dfbetas``: how many standard errors higher it is with the group than without.
+        """
         return influence(self._estimate)
 
     def to_datatree(self) -> xr.DataTree:

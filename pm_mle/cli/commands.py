@@ -246,6 +246,7 @@ def predict(
     ci_prob: float = 0.95,
     scale: Literal["response", "link"] = "response",
     quantile: float | None = None,
+    random_effects: Annotated[bool, Parameter(negative="--no-random-effects")] = True,
     model: str | None = None,
     reading: ReadingOptions = _READING,
 ) -> int:
@@ -278,10 +279,13 @@ def predict(
         The mean or probability, by default, or the predictor.
     quantile
         Predict this quantile instead of the mean, such as 0.5 for a median time.
+    random_effects
+        With --no-random-effects they are zero, and the file needs no column of groups.
     model
         The Python file of a fit that was not made from a formula. It is run as code.
     """
     request = {"interval": interval, "ci_prob": ci_prob, "scale": scale, "quantile": quantile}
+    request["random_effects"] = random_effects
     analysis.check_level(ci_prob)
     return _tabulate(file, data, model, reading, output, request, json=json, inverse=False)
 

@@ -12,6 +12,7 @@ from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference import criteria
 from pm_mle.inference.approximation import Fitted
 from pm_mle.inference.covariance.sandwich import SURVEY
+from pm_mle.inference.intraclass import intraclass_correlation
 from pm_mle.inference.latent import marginal_of
 from pm_mle.inference.quantities import read_quantity
 from pm_mle.inference.wald import wald_table
@@ -126,6 +127,9 @@ def _statistics(estimate: Estimate) -> dict[str, str]:
     if (df := criteria.chi_squared_df(estimate)) > 0:
         total = criteria.chi_squared(estimate)
         statistics |= {"χ²": f"{number(total)} on {df:,} df", "χ²/df": number(total / df, 4)}
+    if (found := intraclass_correlation(estimate)) is not None:
+        share, scale = found
+        statistics["adjusted ICC" + f" ({scale} scale)" * bool(scale)] = number(share, 3)
     return statistics
 
 
@@ -241,6 +245,8 @@ def _source(estimate: Estimate) -> str:
         return "the sandwich of a weighted sample"
     if covariance is not None and covariance.kind == "cluster":
         return f"a sandwich over {covariance.df + 1:,.0f} clusters"
+    if covariance is not None and covariance.robust and estimate.problem.hierarchy:
+        return f"the {covariance.kind.upper()} sandwich over {covariance.df + 1:,.0f} groups"
     if covariance is not None:
         return (
             f"the {covariance.kind.upper()} sandwich"

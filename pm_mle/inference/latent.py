@@ -1,12 +1,14 @@
 """What a fit says of its latent variables: their modes, and the spread of functions of them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.sparse.linalg import splu
 
 from pm_mle.autodiff.expressions import substitute
 from pm_mle.autodiff.functions import Function
@@ -32,10 +34,10 @@ def marginal_of(estimate: Estimate) -> Marginal | None:
     return likelihood if isinstance(likelihood, Marginal) else None
 
 
-def _integral(estimate: Estimate, shift: Array | float = 0.0) -> Laplace:
+def _integral(estimate: Estimate) -> Laplace:
     marginal = marginal_of(estimate)
     assert marginal is not None
-    if (found := marginal.integral(estimate.point + shift)) is None:
+    if (found := marginal.integral(estimate.point)) is None:
         raise ModelError("The latent variables have no mode at this fit. See its findings.")
     return found
 
@@ -124,14 +126,17 @@ def predicted(estimate: Estimate, function: Function, unseen: list[Unseen]) -> t
     Those allow for the effects given the parameters, and for the parameters, which move the modes.
     """
     modes, information = _integral(estimate).effects, estimate.information
+    marginal = marginal_of(estimate)
+    assert marginal is not None
     spread = np.zeros((len(estimate.point), 0)) if estimate.spread is None else estimate.spread
     flat = spread[:, :0] if information is None else information.flat / information.scale[:, None]
     directions = np.hstack([spread, flat])
     moves = np.zeros((len(modes), directions.shape[1]))
     for move, step in zip(moves.T, _STEP * directions.T, strict=True):
-        move[:] = (
-            (_integral(estimate, step).effects - _integral(estimate, -step).effects) / 2 / _STEP
-        )
+        # Along a runaway, such as that of a t's ν, a step back may leave the support.
+        up, down = (marginal.integral(estimate.point + each) for each in (step, -step))
+        ends = [modes if found is None else found.effects for found in (up, down)]
+        move[:] = (ends[0] - ends[1]) / _STEP / (2 if up and down else 1)
     values, errors = np.empty((2, sum(math.prod(shape) for shape in function.shapes)))
     for here, new in _by_novelty(len(values), len(modes), unseen):
         both = np.r_[estimate.point, modes * ~new]
@@ -141,6 +146,48 @@ def predicted(estimate: Estimate, function: Function, unseen: list[Unseen]) -> t
         values[here] = np.where(idle > 1e-8 * own, np.nan, function(both))[here]
         errors[here] = np.sqrt(own)[here]
     return values, np.where(np.isnan(values) | (information is None), np.nan, errors)
+
+
+def _deviations(marginal: Marginal, found: Laplace, normals: Array) -> Array:
+    """Standard normal columns, turned into ones whose covariance is H⁻¹, that of the effects."""
+    slots = marginal.conditional.slots
+    ends, size = slots.index[np.transpose(slots.pairs)].reshape(2, -1), slots.size
+    halves = np.array([0.5 if k == j else 1 for k, j in slots.pairs])[:, None]
+    half = sparse.csc_array(((halves * found.local.curvatures).ravel(), ends), (size + 1,) * 2)
+    matrix = (half + half.T + sparse.eye_array(size + 1))[:size, :size].tocsc()
+    # With no pivoting this is LDLᵀ, in some order. So L√D turns the columns into ones whose
+    # covariance is H, and those have H⁻¹ for theirs once they are solved.
+    parts = splu(matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    noise = parts.L @ (np.sqrt(parts.U.diagonal())[:, None] * normals)
+    return np.asarray(parts.solve(noise[parts.perm_r]))
+
+
+def at_drawn_effects(
+    estimate: Estimate,
+    function: Callable[[Array], Array],
+    points: Array,
+    scores: Array,
+    unseen: list[Unseen],
+) -> Iterator[Array]:
+    """A function of the point and the effects, whose last axis is the rows', at draws of those.
+
+    A fitted group's effects are drawn from their normal approximation given the data and the
+    point. A new group's are the normal ``scores``, which go by point, draw and colour.
+    """
+    marginal, rng = marginal_of(estimate), np.random.default_rng(0)
+    assert marginal is not None
+    laplace, slots = marginal.with_points(1), marginal.conditional.slots
+    for point, own in zip(points, scores, strict=True):
+        if (found := laplace.integral(point)) is None:
+            continue
+        half = _deviations(marginal, found, rng.standard_normal((slots.size, len(own) // 2))).T
+        for seen, fresh in zip(found.effects + np.vstack([half, -half]), own, strict=True):
+            values = np.array(function(np.r_[point, seen]))
+            for here, new in _by_novelty(values.shape[-1], slots.size, unseen):
+                if new.any():
+                    effects = np.where(new, fresh[slots.colours], seen)
+                    values[..., here] = function(np.r_[point, effects])[..., here]
+            yield values
 
 
 def no_latent() -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """A model's observed variable as functions of the point, on the fitted rows or on others."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -30,7 +30,7 @@ from pm_mle.families.links import LINKS, Link
 from pm_mle.families.registry import display_name
 from pm_mle.model.binding import kept_rows_of, reader, with_rows
 from pm_mle.model.distributions import Sampler
-from pm_mle.model.latent.new_groups import Unseen, unseen_groups
+from pm_mle.model.latent.new_groups import Unseen, unseen_groups, without_groups
 from pm_mle.model.observations import drawn
 from pm_mle.model.parameters.transforms import default_steps
 from pm_mle.model.problem import Problem
@@ -53,9 +53,14 @@ class OnRows:
 class Expressions:
     """The parts of a model's one observed variable, in the solver's coordinates."""
 
-    def __init__(self, problem: Problem, *, with_effects: bool = False) -> None:
-        """``with_effects`` takes latent variables, whose effects then follow the point."""
-        self._hierarchy = problem.hierarchy
+    def __init__(
+        self, problem: Problem, *, with_effects: bool = False, with_groups: bool = True
+    ) -> None:
+        """``with_effects`` takes latent variables, whose effects then follow the point.
+
+        Without ``with_groups`` a table's groups are not read, and all its rows count as new.
+        """
+        self._hierarchy, self._with_groups = problem.hierarchy, with_groups
         problem = problem.joint if with_effects and problem.hierarchy else problem
         problem.require_independent_rows()
         if len(problem.roles.observed) != 1:
@@ -156,27 +161,47 @@ class Expressions:
                 functions,
                 fitted_index(problem),
                 np.ones(np.prod(self._shape, dtype=int), dtype=bool),
+                self._placed(expressions, problem.data)[1] if not self._with_groups else [],
             )
         expressions, data, rows = self._bound(expressions, table)
         shape, unseen = (int(rows.kept.sum()), *self._shape[1:]), list[Unseen]()
-        if self._hierarchy is not None and shape[0]:
-            data, unseen = unseen_groups(self._hierarchy.standardised, expressions, data)
+        if shape[0]:
+            data, unseen = self._placed(expressions, data)
         functions = [self._function(e, data, shape) for e in expressions if shape[0]]
         kept = np.repeat(rows.kept, np.prod(shape[1:], dtype=int))
         return OnRows(functions, _by_element(rows.index, shape), kept, unseen)
 
-    def sampler(self, table: Any = None) -> Sampler:
+    def _placed(self, expressions: list[Any], data: Data) -> tuple[Data, list[Unseen]]:
+        """The data with any new group in the place of a fitted one, and what is new."""
+        if self._hierarchy is None:
+            return data, []
+        standardised = self._hierarchy.standardised
+        data, unseen = unseen_groups(standardised, expressions, data)
+        everything = Unseen(np.ones(1, bool), np.ones(len(standardised.effects.example), bool))
+        return data, unseen if self._with_groups else [everything]
+
+    def sampler(self, table: Any = None) -> tuple[Sampler, list[Unseen]]:
         """Draws of the observed variable for a table's complete rows, or for the fitted ones."""
         variables, data = [self._variable], self._problem.data
         if table is not None:
             variables, data, _ = self._bound(variables, table)
-        return Sampler(self._problem.coordinates.inputs, variables, data)
+        data, unseen = self._placed(variables, data)
+        return Sampler(self._problem.coordinates.inputs, variables, data), unseen
 
     def _bound(self, expressions: list[Any], table: Any) -> tuple[list[Any], Data, Rows]:
         """Expressions made fit for other rows, and the data that go with them."""
         problem = self._problem
         roles, data = problem.roles, problem.data
         parts = outline(problem, list(map(self._unmasked, expressions)), self._count)
+        if self._hierarchy is not None and not self._with_groups:
+            changes = without_groups(
+                self._hierarchy.standardised,
+                parts.expressions,
+                data,
+                problem.row_counts,
+                self._count,
+            )
+            parts = replace(parts, expressions=changes)
         read = reader(
             roles,
             data,

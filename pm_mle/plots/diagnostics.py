@@ -76,7 +76,8 @@ def plot_diagnostics(fit: Fit, *, ci_prob: float = 0.95) -> Figure:
         notes.append(f"The rows of {listing(names)} are laid end to end.")
     with suppress(Error):
         distances = fit.influence()["cooks_distance"]
-        drawn += [partial(_influence, distances)] * bool((distances > 0).any())
+        unit = str(distances.index.name) if estimate.problem.hierarchy else "row"
+        drawn += [partial(_influence, distances, unit)] * bool((distances > 0).any())
     if estimate.problem.hierarchy is not None:
         panels, remarks = _effects(estimate, ci_prob)
         drawn, notes = drawn + panels, notes + remarks
@@ -265,7 +266,7 @@ def _against_normal(values: Array, weights: RowWeights, ci_prob: float, ax: Axes
     ax.set_xlabel("normal quantile")
 
 
-def _influence(distances: pd.Series, ax: Axes) -> None:
+def _influence(distances: pd.Series, unit: str, ax: Axes) -> None:
     values = np.nan_to_num(distances.to_numpy())
     starts = np.arange(0, len(values), -(-len(values) // _MAX_STEMS))
     ax.vlines(starts, 0, np.maximum.reduceat(values, starts), color=canvas.DATA, lw=0.8)
@@ -279,7 +280,11 @@ def _influence(distances: pd.Series, ax: Axes) -> None:
             ax.annotate(
                 text, (row, values[row]), (0, 2), textcoords="offset points", ha="center", size=8
             )
-    ax.set(xlabel="row, in order", ylabel="Cook's distance", ylim=(0, 1.12 * values.max()))
+    ax.set(
+        xlabel=f"{canvas.label(unit, 20, 1)}, in order",
+        ylabel="Cook's distance",
+        ylim=(0, 1.12 * values.max()),
+    )
     ax.locator_params(axis="x", integer=True, nbins=4)
     # A common factor above the axis would run into the heading.
     ax.yaxis.set_major_formatter("{x:g}")

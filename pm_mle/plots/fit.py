@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from pm_mle.core.errors import ArgumentError, ModelError, suggestion
 from pm_mle.each import Fits
+from pm_mle.inference.groupings import Grouping
 from pm_mle.inference.wald import require_probability
 from pm_mle.model.prediction import kept_rows
 from pm_mle.plots import canvas
@@ -20,7 +21,6 @@ from pm_mle.plots.drawing import draw_axis, draw_bands, draw_data, draw_group_li
 from pm_mle.plots.grid import plot_grid
 from pm_mle.plots.group_means import GroupMeans
 from pm_mle.plots.group_panels import lay_out_any
-from pm_mle.plots.groupings import Grouping
 from pm_mle.plots.levels import shown_levels
 from pm_mle.plots.means import Means
 from pm_mle.plots.panels import Panel, loose

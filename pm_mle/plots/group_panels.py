@@ -6,10 +6,10 @@ import numpy as np
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError
+from pm_mle.inference.groupings import Grouping
 from pm_mle.plots import canvas
 from pm_mle.plots.covariates import Covariate, Design
 from pm_mle.plots.group_means import GroupMeans
-from pm_mle.plots.groupings import Grouping
 from pm_mle.plots.means import Means
 from pm_mle.plots.panels import Panel, grid_of, held_note, is_varied, lay_out, loose
 

@@ -161,7 +161,7 @@ def gather(fit: Fit, idata: xr.DataTree | None) -> Evidence:
             "Tests of terms", lambda: fit.term_tests(method=found.term_method)
         )
     if found.integration:
-        found.omissions["Tests of fit, and influence"] = (
+        found.omissions["Tests of fit"] = (
             "They need independent rows, and the rows of a group share its random effects."
         )
     elif not found.has_sampling_weights:

@@ -3,7 +3,7 @@
 Expected values: the likelihoods of by_scipy.py, maximised and differenced by reference_fit.py.
 """
 
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import product
 
 import dask
@@ -28,20 +28,8 @@ from tests.support import finding, kinds, quiet_fit
 SETTINGS = MEMORY, SPARSE, DASK, GROUPED = "memory", "sparse", "dask", "random_effects"
 ROWS, LEVELS, GROUPS = 240, list("abcde"), 12
 
-# By setting, tool and perhaps case: the words of the error, and the reason for it.
+# By setting and tool: the words of the error, and the reason for it.
 REFUSALS = {
-    (GROUPED, "sandwich"): (
-        "needs rows that are independent",
-        "The integral over a group's effect is no sum over rows, so a row has no score.",
-    ),
-    (GROUPED, "marginal_effects"): (
-        "needs rows that are independent",
-        "An effect given the groups differs from one averaged over them, and neither is implied.",
-    ),
-    (GROUPED, "bootstrap", "censored_weibull"): (
-        "to have its own limit",
-        "Rows of a group cannot be resampled, and an exact row has no limit to censor a draw at.",
-    ),
     (DASK, "bootstrap"): (
         "needs all the rows in memory",
         "With so many rows it differs from the sandwich by less than its own Monte Carlo error.",
@@ -196,7 +184,8 @@ def sandwich(study):
     maximum = study.maximum
     moves = maximum.slopes(maximum.model.terms).T @ maximum.covariance
     assert_covariance(by_row, moves.T @ moves, maximum.labels)
-    sums = pd.DataFrame(moves).groupby(study.table.s).sum().to_numpy()
+    # With random effects, the reference's terms are those of the groups already.
+    sums = moves if study.grouped else pd.DataFrame(moves).groupby(study.table.s).sum().to_numpy()
     # The factors of R's vcovCL.
     factor = GROUPS / (GROUPS - 1)
     if study.least_squares:
@@ -217,14 +206,20 @@ def recorded_bootstrap(fit, draws, kind):
         return fit.bootstrap(draws, kind=kind, random_seed=0, progressbar=False), replicates
 
 
+def with_copied_groups(table, counts):
+    """Each copy of a group is a group of its own."""
+    rows = repeated(table, counts)
+    return rows.assign(s=pd.factorize(rows.s + GROUPS * rows.groupby(level=0).cumcount())[0])
+
+
 def bootstrap(study):
     """Each draw is the maximum for its replicate, as the reference's gradient there shows."""
     tables = {
         "parametric": lambda y: study.table.assign(y=y),
-        "case": lambda counts: repeated(study.table, counts),
+        "case": partial(with_copied_groups if study.grouped else repeated, study.table),
     }
-    # Rows of a group cannot be resampled apart, and an exact row's censoring limits are unknown.
-    for kind in ["parametric"] if study.grouped else ["case"] if study.case.censored else tables:
+    # An exact row's censoring limits are unknown.
+    for kind in ["case"] if study.case.censored else tables:
         result, replicates = recorded_bootstrap(study.fit, 2, kind)
         maximum = study.maximum
         assert result.counts == {"ok": 2}
@@ -309,21 +304,34 @@ def residuals(study):
     assert_allclose(levels, levels.clip(low[0], high[0]), atol=1e-5)
 
 
+def population_means(model, points, table):
+    """The means, averaged over any random intercepts by Gauss-Hermite quadrature."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(20)
+    count, fixed = len(model.spreads), model.fixed_parts(points, table)
+    spreads = points.T[len(model.coefficients) :][:count, :, None]
+    return sum(
+        np.prod(weights[own] / weights.sum())
+        * model.means_given(points, fixed + (spreads * nodes[own, None, None] if count else 0))
+        for own in map(list, product(range(len(nodes)), repeat=count))
+    )
+
+
 def marginal_effects(study):
     found, maximum, table = study.fit.marginal_effects(), study.maximum, study.table
+    levels = maximum.model.levels
 
     def effects(points):
         def average(**changed):
-            return maximum.model.means(points, table.assign(**changed)).mean(axis=1)
+            return population_means(maximum.model, points, table.assign(**changed)).mean(axis=1)
 
         slope, first = (
             (average(x=table.x + 1e-3) - average(x=table.x - 1e-3)) / 2e-3,
             average(g="a"),
         )
-        return np.hstack([slope, *(average(g=level) - first for level in LEVELS[1:])])
+        return np.hstack([slope, *(average(g=level) - first for level in levels)])
 
     values, variances = maximum.delta(effects)
-    assert list(found.index.unique(0)) == ["x", *(f"g[T.{level}]" for level in LEVELS[1:])]
+    assert list(found.index.unique(0)) == ["x", *(f"g[T.{level}]" for level in levels)]
     assert_allclose(found.estimate, values, rtol=1e-5, atol=1e-6)
     assert_allclose(found.std_error, np.sqrt(variances * study.inflation(maximum)), rtol=1e-4)
 
@@ -383,7 +391,7 @@ def test_toolkit(name, setting, tool, monkeypatch, tmp_path):
         monkeypatch.setattr(lookups, "_LEAST_COLUMNS", len(LEVELS) - 1)
         monkeypatch.setattr(lookups, "_LEAST_CELLS", ROWS)
     study = study_of(name, setting)
-    refusal = REFUSALS.get((setting, tool)) or REFUSALS.get((setting, tool, name))
+    refusal = REFUSALS.get((setting, tool))
     with dask.config.set(scheduler="synchronous"):
         if refusal is None:
             TOOLS[tool](study)

@@ -202,13 +202,8 @@ def test_the_parametric_bootstrap_draws_new_groups():
 @pytest.mark.parametrize(
     "call",
     [
-        lambda fit: fit.cov("hc1"),
         lambda fit: fit.cov("expected"),
-        lambda fit: fit.cov(clusters="Subject"),
-        lambda fit: fit.bootstrap(kind="case"),
-        lambda fit: fit.influence(),
         lambda fit: fit.goodness_of_fit(),
-        lambda fit: fit.marginal_effects(),
     ],
 )
 def test_what_needs_independent_rows_says_so(call, sleep):

@@ -233,7 +233,7 @@ REFUSALS = {
     "is not estimable": ["derived", "wald_test"],
     "reached no maximum": ["bootstrap", "goodness_of_fit"],
     "An estimated σ absorbs any misfit": ["goodness_of_fit"],
-    "needs rows that are independent": ["goodness_of_fit", "influence", "marginal_effects"],
+    "needs rows that are independent": ["goodness_of_fit"],
     "trusts the likelihood": ["profile"],
     **{
         reason: ["invert"]

@@ -140,7 +140,8 @@ def _from_outcomes(estimate: Estimate) -> list[_Side]:
 
 
 def _remedy(estimate: Estimate) -> str:
-    return "Use profiles" + ("." if estimate.problem.hierarchy else ', or bootstrap(kind="case").')
+    proviso = " if the groups are not crossed" * bool(estimate.problem.hierarchy)
+    return f'Use profiles, or bootstrap(kind="case"){proviso}.'
 
 
 def _refusal(estimate: Estimate, name: str, what: str) -> ModelError:

@@ -13,6 +13,7 @@ from pm_mle.core.limits import require_draws
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.families.base import Family
 from pm_mle.inference.bootstrap.censoring import censored_anew
+from pm_mle.inference.bootstrap.groups import with_copies
 from pm_mle.inference.covariance.scores import term_count, term_weights
 from pm_mle.inference.latent import marginal_of
 from pm_mle.inference.prediction.linked import fitted_family
@@ -99,14 +100,19 @@ class Resampler:
 
     def _counts(self, count: int, rng: np.random.Generator) -> Array:
         problem = self.estimate.problem
-        weights, given = term_weights(problem), problem.observations.weights
-        if weights is not None and given and given.are_frequencies and self.clusters is None:
+        weights = term_weights(problem.joint if problem.hierarchy else problem)
+        given, clusters = problem.observations.weights, self.clusters
+        if weights is not None and given and given.are_frequencies and clusters is None:
             return rng.multinomial(round(weights.sum()), weights / weights.sum(), count)
-        units = term_count(problem) if self.clusters is None else int(self.clusters.max()) + 1
-        picks = rng.integers(units, size=(count, units)) + units * np.arange(count)[:, None]
+        units = term_count(problem) if clusters is None else int(clusters.max()) + 1
+        # A cluster whose rows all have a weight of zero is not in the data.
+        own = np.arange(units) if clusters is None else np.bincount(clusters, weights).nonzero()[0]
+        picks = own[rng.integers(len(own), size=(count, len(own)))]
+        picks += units * np.arange(count)[:, None]
         counts = np.bincount(picks.ravel(), minlength=count * units).reshape(count, units)
-        counts = counts if self.clusters is None else counts[:, self.clusters]
-        return counts if weights is None else counts * weights
+        counts = counts if clusters is None else counts[:, clusters]
+        # The copies of a group keep their rows' weights, and cannot be merged into larger ones.
+        return counts if weights is None or problem.hierarchy else counts * weights
 
     def unweighted(self, regression: Regression) -> Regression:
         """The regression that a replicate gives other responses or weights."""
@@ -138,6 +144,8 @@ class Resampler:
     def _without_regression(self, replicate: Array) -> Likelihood:
         problem, parametric = self.estimate.problem, self.kind == "parametric"
         responses = problem.observations.responses
+        if problem.hierarchy is not None and not parametric:
+            return with_copies(problem, replicate)
         if parametric:
             ends = np.cumsum([values.size for values in responses.values()])
             responses = dict(zip(responses, np.split(replicate, ends[:-1]), strict=True))

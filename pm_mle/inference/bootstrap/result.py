@@ -31,6 +31,7 @@ from pm_mle.inference.bootstrap.resampling import (
 from pm_mle.inference.covariance.choice import cluster_codes
 from pm_mle.inference.covariance.sandwich import cluster_scores, sandwich, single_cluster
 from pm_mle.inference.covariance.scores import Scorer, scored_rows, term_count
+from pm_mle.inference.units import top_groups
 from pm_mle.inference.wald import require_probability
 
 _MAX_TASKS = 50
@@ -84,7 +85,7 @@ class Bootstrap:
         if self.kind == "parametric":
             return replace(estimate, covariance=None)
         with np.errstate(all="ignore"):
-            kind = "hc0" if clusters is None else "cluster"
+            kind = "cluster" if self.kind == "cluster" else "hc0"
             return replace(estimate, covariance=sandwich(estimate, kind, clusters))
 
     def confint(
@@ -236,9 +237,10 @@ def _quantiles(ordered: Array, levels: Array) -> Array:
     return np.asarray(np.where(np.isinf(below) | (below == above), below, between))
 
 
-def _has_rows(estimate: Estimate) -> bool:
+def _has_cases(estimate: Estimate) -> bool:
+    problem = estimate.problem
     try:
-        return term_count(estimate.problem) > 1
+        return bool(top_groups(problem).any()) if problem.hierarchy else term_count(problem) > 1
     except ModelError:
         return False
 
@@ -268,7 +270,7 @@ def bootstrap(
     drawable = weights is None or (weights.are_frequencies and can_repeat(estimate))
     if kind is None:
         doubtful = not drawable or may_hide_censoring(estimate)
-        by_case = estimate.robust or (doubtful and _has_rows(estimate))
+        by_case = estimate.robust or (doubtful and _has_cases(estimate))
         kind = "cluster" if clustered else "case" if by_case else "parametric"
     require_choice("kind", kind, ["parametric", "case", "cluster"])
     if kind != "cluster" and clustered:
@@ -276,7 +278,9 @@ def bootstrap(
             f"A {kind} bootstrap treats rows as independent, which clusters say they are not. Use "
             'kind="cluster".'
         )
-    if kind == "case" or estimate.problem.roles.likelihood_potentials:
+    # With random effects, a case is a top group.
+    by_group = kind != "parametric" and estimate.problem.hierarchy is not None
+    if not by_group and (kind == "case" or estimate.problem.roles.likelihood_potentials):
         # This refuses a likelihood that has no rows to draw or resample.
         term_count(estimate.problem)
     if kind == "parametric":
@@ -289,7 +293,7 @@ def bootstrap(
     resampler = Resampler(
         estimate,
         kind,
-        cluster_codes(estimate, clusters) if kind == "cluster" else None,
+        cluster_codes(estimate, clusters) if kind == "cluster" or by_group else None,
         repeated_rows(estimate) if kind == "parametric" else None,
     )
     size = batch_size(resampler)

@@ -12,6 +12,7 @@ from pm_mle.inference.covariance.clusters import read_clusters
 from pm_mle.inference.covariance.sandwich import SURVEY, sandwich
 from pm_mle.inference.covariance.scores import term_weights
 from pm_mle.inference.moments import outcomes, scores_of
+from pm_mle.inference.units import top_groups
 from pm_mle.solver import whitened_hessian
 
 _SANDWICHES = ("hc0", "hc1", "hc2", "hc3", "cluster")
@@ -64,12 +65,14 @@ def with_covariance(estimate: Estimate, cov_type: str | None, clusters: Any) -> 
 
 
 def cluster_codes(estimate: Estimate, clusters: Any) -> Array:
-    """The clusters that are given, or else the fit's own."""
+    """The clusters that are given, or else the fit's own, or else its top groups."""
     if clusters is not None:
         return read_clusters(estimate.problem, clusters)
-    if estimate.covariance is None or estimate.covariance.clusters is None:
+    if estimate.covariance is not None and estimate.covariance.clusters is not None:
+        return estimate.covariance.clusters
+    if estimate.problem.hierarchy is None:
         raise ArgumentError("This needs clusters=: a column's name, or a label for each row.")
-    return estimate.covariance.clusters
+    return top_groups(estimate.problem)
 
 
 def _require_curvature(estimate: Estimate) -> None:

@@ -8,6 +8,7 @@ import pandas as pd
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, DataError, suggestion
 from pm_mle.inference.covariance.scores import term_count, term_shapes, term_weights
+from pm_mle.inference.units import top_groups
 from pm_mle.model.prediction import kept_rows
 from pm_mle.model.problem import Problem
 from pm_mle.tables.table import Table
@@ -29,6 +30,19 @@ def require_several(name: str, clusters: int) -> None:
 def read_clusters(problem: Problem, clusters: Any) -> Array:
     """Each term's cluster, counting from 0, from a column's name or from a label for each row."""
     name = clusters if isinstance(clusters, str) else "clusters"
+    if problem.hierarchy is None:
+        return _read(problem, name, clusters)
+    groups, codes = top_groups(problem), _read(problem.joint, name, clusters)
+    if (split := codes != codes[np.unique(groups, return_index=True)[1]][groups]).any():
+        raise ArgumentError(
+            f"{name!r} splits {len(np.unique(groups[split])):,} of the {groups.max() + 1:,} groups "
+            "whose rows share random effects, so its clusters are not independent. Give clusters "
+            'that hold whole groups, or cov_type="cluster" or kind="case" alone for the groups.'
+        )
+    return codes
+
+
+def _read(problem: Problem, name: str, clusters: Any) -> Array:
     if isinstance(clusters, str):
         clusters = _named_column(problem, clusters)
     if np.ndim(clusters) != 1:

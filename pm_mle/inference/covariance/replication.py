@@ -15,6 +15,7 @@ from pm_mle.core.arrays import Array
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.approximation import UNSEEN_SHARE
 from pm_mle.inference.covariance.scores import Scorer, fold_scores, scored_rows, triangle
+from pm_mle.inference.units import Units
 from pm_mle.likelihoods.protocol import Part
 
 # Scores that are zero but for the solver's tolerance, beside the largest; and a whole share.
@@ -50,17 +51,36 @@ def unreplicated(estimate: Estimate, units: Array, clusters: Any) -> Array | Non
     scores = cache(lambda: informed(scored_rows(estimate)))
     # With fewer clusters than parameters, most suspects are directions that several inform.
     whitening, idle = _split(fold(partial(_root, suspects), _stacked))
-    basis, found, mostly = suspects @ whitening, [suspects @ idle], []
+    basis, found, shared = suspects @ whitening, [suspects @ idle], []
     if clusters is None:
         found.append(basis @ fold(partial(_lone_rows, basis), np.vstack).T)
     elif len(candidates := fold(partial(_shares, basis), _summed).loc[lambda s: s > _MOST].index):
         for root in fold(partial(_roots, basis, candidates), _joined).values():
             _, singular, right = np.linalg.svd(root, full_matrices=False)
-            shares, directions = singular**2, basis @ right.T
-            found.append(directions[:, shares > _WHOLE])
-            # With a share of λ, the sandwich misses λ² of the variance in that direction.
-            weights = shares * np.sqrt(UNSEEN_SHARE) / _MOST / np.linalg.norm(directions, axis=0)
-            mostly.append((directions * weights)[:, (shares > _MOST) & (shares <= _WHOLE)])
+            shared.append((singular**2, basis @ right.T))
+    return _unseen(spread, found, shared)
+
+
+def unreplicated_in_groups(units: Units) -> Array | None:
+    """The same for a fit with random effects, from its units' shares of the information."""
+    spread, scores = units.estimate.model_spread, units.scores
+    if spread is None or not (scores.size and np.isfinite(scores).all()):
+        return None
+    penalised = units.estimate.target.penalty is not None
+    if not (penalised or _split(triangle(scores))[1].size or _is_led(scores)):
+        return None
+    shared = [pair for pair in zip(*units.shares, strict=True) if (pair[0] > _MOST).any()]
+    return _unseen(spread, [np.zeros((spread.shape[1], 0))], shared)
+
+
+def _unseen(spread: Array, found: list[Array], shared: list[tuple[Array, Array]]) -> Array:
+    """From directions that are wholly unseen, and some clusters' shares of other directions."""
+    mostly = []
+    for shares, directions in shared:
+        found = [*found, directions[:, shares > _WHOLE]]
+        # With a share of λ, the sandwich misses λ² of the variance in that direction.
+        weights = shares * np.sqrt(UNSEEN_SHARE) / _MOST / np.linalg.norm(directions, axis=0)
+        mostly.append((directions * weights)[:, (shares > _MOST) & (shares <= _WHOLE)])
     return np.asarray(spread @ np.hstack([np.linalg.qr(np.hstack(found))[0], *mostly]))
 
 

@@ -1,4 +1,4 @@
-"""Sandwich covariances: I⁻¹ (Σ s sᵀ) I⁻¹, over the scores s of rows or of clusters."""
+"""Sandwich covariances: I⁻¹ (Σ s sᵀ) I⁻¹, over the scores s of rows, groups or clusters."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -13,8 +13,9 @@ from pm_mle.core.findings import Finding, Kind
 from pm_mle.estimation.estimate import Covariance, Estimate
 from pm_mle.inference.approximation import replicated
 from pm_mle.inference.covariance.clusters import require_labelled, require_several
-from pm_mle.inference.covariance.replication import unreplicated
+from pm_mle.inference.covariance.replication import unreplicated, unreplicated_in_groups
 from pm_mle.inference.covariance.scores import Scorer, fold_scores, triangle
+from pm_mle.inference.units import Units, top_groups
 from pm_mle.likelihoods.protocol import Part
 
 # The default for sampling weights: that of a sample drawn with replacement, as in R's survey.
@@ -24,6 +25,8 @@ SURVEY = "survey"
 def sandwich(estimate: Estimate, kind: str, clusters: Any) -> Covariance:
     """``clusters`` is a code for each row, or for partitioned rows the name of a column."""
     assert estimate.model_spread is not None
+    if estimate.problem.hierarchy is not None:
+        return _over_groups(estimate, kind, clusters)
     problem, df, weights = estimate.problem, estimate.df, estimate.problem.observations.weights
     scores = (
         cluster_scores(estimate, clusters) if kind == "cluster" else _row_scores(estimate, kind)
@@ -44,6 +47,26 @@ def sandwich(estimate: Estimate, kind: str, clusters: Any) -> Covariance:
     unseen = unreplicated(estimate, meat if clusters is None else scores, clusters)
     codes = None if problem.partitioning else clusters
     return Covariance(kind, estimate.model_spread @ meat.T, df, True, codes, unseen)
+
+
+def _over_groups(estimate: Estimate, kind: str, clusters: Array | None) -> Covariance:
+    """With random effects, the top groups take the place of the rows."""
+    assert estimate.model_spread is not None
+    units = Units(estimate, top_groups(estimate.problem) if clusters is None else clusters)
+    scores, count = units.scores, len(units.scores)
+    if kind in ("hc2", "hc3"):
+        scores = units.adjusted(0.5 if kind == "hc2" else 1)
+        if np.isnan(scores).any():
+            raise ModelError(
+                f"{kind} divides by one minus the leverage, and a group has a leverage of one: it "
+                'alone determines a coefficient. Use cov_type="cluster", or leave the group out.'
+            )
+    elif kind != "hc0":
+        coefficients = int((estimate.has_error & ~estimate.problem.auxiliary).sum())
+        spare = count - (1 if kind == "cluster" else coefficients)
+        scores = scores * np.sqrt(count / spare if spare > 0 else np.nan)
+    root = estimate.model_spread @ triangle(scores).T
+    return Covariance(kind, root, count - 1, True, clusters, unreplicated_in_groups(units))
 
 
 def _row_scores(estimate: Estimate, kind: str) -> Array:
@@ -82,6 +105,8 @@ def _stacked(found: Sequence[tuple[Array, float, int]]) -> tuple[Array, float, i
 
 def cluster_scores(estimate: Estimate, clusters: Any) -> Array:
     """Each cluster's score."""
+    if estimate.problem.hierarchy is not None:
+        return Units(estimate, clusters).scores
     work = partial(
         _by_cluster, Scorer.of(estimate), estimate.problem.observations.weights is not None
     )
@@ -116,11 +141,15 @@ def single_cluster(estimate: Estimate) -> Iterator[Finding]:
             if estimate.covariance.kind == "cluster"
             else ("row", "a level that has one row")
         )
+        remedy = "the default covariance or a random effect"
+        if estimate.problem.hierarchy is not None:
+            unit = "cluster" if unit == "cluster" else "group"
+            example, remedy = f"one treated {unit}", "the default covariance"
         yield Finding(
             Kind.SINGLE_CLUSTER,
             names,
             f"A single {unit} determines {listing(names)}, as with {example}. A sandwich "
             f"measures scatter between {unit}s, and there is none to measure, so those standard "
             "errors are NaN. The estimates and the other errors stand. If you need these, model "
-            "the noise instead, with the default covariance or a random effect.",
+            f"the noise instead, with {remedy}.",
         )

@@ -1,4 +1,4 @@
-"""Each row's leverage and Cook's distance."""
+"""The leverage and Cook's distance of each row, or with random effects of each top group."""
 
 from collections.abc import Iterator
 
@@ -25,6 +25,7 @@ from pm_mle.inference.prediction.linked import (
     slopes_of,
     unlinked,
 )
+from pm_mle.inference.units import Units, counted, group_labels, holding, top_groups
 from pm_mle.model.prediction import Expressions, fitted_index
 from pm_mle.solver import Curvature
 
@@ -35,6 +36,8 @@ def influence(estimate: Estimate) -> pd.DataFrame:
     Leverage is the diagonal of the hat matrix of the means' slopes, each divided by its row's SD.
     So it depends on the covariates and the estimates, and not on the row's own response.
     """
+    if estimate.problem.hierarchy is not None:
+        return _by_group(estimate)
     index = fitted_index(estimate.problem, term_shapes(estimate.problem))
     if estimate.information is None:
         return pd.DataFrame(np.nan, index, ["leverage", "cooks_distance"])
@@ -70,6 +73,29 @@ def influence(estimate: Estimate) -> pd.DataFrame:
     )
 
 
+def _by_group(estimate: Estimate) -> pd.DataFrame:
+    """Each top group's share of the information, and what the coefficients owe to it.
+
+    With d for the estimates less those without the group, and V for their covariance, Cook's
+    distance is dᵀV⁻¹d over the number of coefficients, and DFBETAS is d in standard errors.
+    """
+    problem, codes = estimate.problem, top_groups(estimate.problem)
+    chosen = ~problem.auxiliary & np.isnan(problem.coordinates.fixed)
+    names = [f"dfbetas[{label}]" for label in np.array(problem.parameters.labels)[chosen]]
+    table, present = np.full((codes.max() + 1, 2 + len(names)), np.nan), counted(problem, codes)
+    if (spread := estimate.model_spread) is not None:
+        units, known = Units(estimate, codes), estimate.has_error[chosen]
+        with np.errstate(all="ignore"):
+            steps, root = units.adjusted(1), estimate.gradients[chosen] @ spread
+            root = np.where(known[:, None], root / np.linalg.norm(root, axis=1)[:, None], np.nan)
+            basis = scipy.linalg.orth(root[known].T)
+            distances = np.square(steps @ basis).sum(axis=1) / basis.shape[1]
+        table[present] = np.column_stack([units.shares[0].sum(axis=1), distances, steps @ root.T])
+    labels = group_labels(problem, codes)
+    labels = labels[present[labels]]
+    return pd.DataFrame(table[labels], labels.index, ["leverage", "cooks_distance", *names])
+
+
 def _mean(estimate: Estimate, terms: int) -> tuple[Array, Array, Array] | None:
     """Each row's mean, directions that move nothing else, and its slopes along them."""
     try:
@@ -96,7 +122,7 @@ def _mean(estimate: Estimate, terms: int) -> tuple[Array, Array, Array] | None:
     assert spread is not None
     # PyMC writes a negative binomial's mean in terms of its dispersion, which then cancels.
     effects = np.linalg.norm(jacobian, axis=0) * np.linalg.norm(spread, axis=1)
-    directions = _holding(spread, effects < 1e-7 * np.linalg.norm(jacobian @ spread))
+    directions = spread @ holding(spread, effects < 1e-7 * np.linalg.norm(jacobian @ spread))
     return means, directions, jacobian @ directions
 
 
@@ -107,20 +133,13 @@ def _hat(design: Array) -> tuple[Array, int]:
     return np.square(left[:, kept]).sum(axis=1), int(kept.sum())
 
 
-def _holding(spread: Array, held: Array) -> Array:
-    """The part of a spread that leaves some coordinates alone."""
-    rows = spread[held & spread.any(axis=1)]
-    units = rows / np.linalg.norm(rows, axis=1, keepdims=True)
-    return np.asarray(spread @ scipy.linalg.null_space(units)) if len(rows) else spread
-
-
 def _expected_shares(estimate: Estimate, counts: Array) -> Array:
     """Each row's share of the expected information about the coefficients."""
     problem, spread = estimate.problem, estimate.model_spread
     assert spread is not None
     places = problem.coordinates.positions
     # Scales and shapes are taken as known, unless there is nothing else.
-    if (others := _holding(spread, (places >= 0) & problem.auxiliary[places])).size:
+    if (others := spread @ holding(spread, (places >= 0) & problem.auxiliary[places])).size:
         spread = others
 
     def scores(directions: Array, outcomes: Outcomes) -> Iterator[Array]:

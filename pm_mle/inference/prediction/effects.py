@@ -19,6 +19,8 @@ from pm_mle.inference.prediction.linked import (
     predictor_values,
     slopes_of,
 )
+from pm_mle.inference.prediction.population import at_zero, over_effects
+from pm_mle.inference.units import groupings_of, independent_effects
 from pm_mle.inference.wald import delta_errors, delta_table
 from pm_mle.likelihoods.rows import added
 from pm_mle.model.binding import containers, index_containers, row_counts
@@ -82,9 +84,14 @@ class _Totals(NamedTuple):
 
 
 def marginal_effects(estimate: Estimate, ci_prob: float) -> pd.DataFrame:
-    """For numbers, the mean slope; for levels, the mean difference from the first."""
+    """For numbers, the mean slope; for levels, the mean difference from the first.
+
+    Each row's mean is that of a population: it is averaged over the law of any random effects.
+    """
+    if estimate.problem.hierarchy is not None:
+        independent_effects(estimate.problem)
     at_hand = estimate.on_sample
-    parts = Expressions(at_hand.problem)
+    parts = Expressions(at_hand.problem, with_effects=True)
     partitioning = estimate.problem.partitioning
     with np.errstate(all="ignore"):
         contrasts = list(
@@ -122,7 +129,8 @@ def _added(found: Sequence[_Totals]) -> _Totals:
 
 
 def _totals(contrasts: list[_Levels | _Slope], estimate: Estimate, place: Place) -> _Totals:
-    observations, parts = estimate.problem.observations, Expressions(estimate.problem)
+    observations = estimate.problem.observations
+    parts = Expressions(estimate.problem, with_effects=True)
     family, link, point, count = parts.family, parts.link, estimate.point, observations.count
     columns = fitted_columns(estimate, parts)[0]
     shares = np.ones(count) if family.counts is None else family.counts
@@ -135,21 +143,30 @@ def _totals(contrasts: list[_Levels | _Slope], estimate: Estimate, place: Place)
         flat, units = estimate.information.flat, 1 / estimate.information.scale
         astray = units * (flat @ np.random.default_rng(0).normal(size=flat.shape[1]))
 
-    def summed(name: str, column: Column, widths: Array) -> tuple[Array, Array, Array, float]:
-        """By output, the rows' parts of the sum and its gradient; f's drift, and its scale."""
-        functions = parts.on_rows(parts.of_means, columns | {name: column}).functions
+    def weighed(functions: list[Any], factors: Array) -> tuple[Array, Array]:
+        """By output, each row's mean times its factor, and the gradient of their sum."""
         predictors = predictor_values(estimate, family, functions, fitted=False)
-        factors = shares / np.repeat(widths, count // len(widths))
         linked, gradients = np.array(family.linked_means(predictors)), []
         by_row = gradients_of(functions, slopes_of(family, family.linked_means, predictors), point)
         for values, rows in zip(linked, by_row, strict=True):
             slopes = factors * link.slope(values) if link else factors
             gradients.append(slopes[slopes != 0] @ rows[slopes != 0])
-        own = [f.full_jacobian(point) for f in functions[: family.locations] if astray.size]
+        means = link.probability(linked) if link else linked
+        return np.where(factors != 0, means * factors, 0), np.array(gradients)
+
+    def summed(name: str, column: Column, widths: Array) -> tuple[Array, Array, Array, float]:
+        """By output, the rows' parts of the sum and its gradient; f's drift, and its scale."""
+        functions = parts.on_rows(parts.of_means, columns | {name: column}).functions
+        factors = shares / np.repeat(widths, count // len(widths))
+        means = gradients = np.zeros(1)
+        for weight, some in over_effects(estimate, family, functions):
+            more, slopes = weighed(some, weight * factors)
+            means, gradients = means + more, gradients + slopes
+        locations = at_zero(estimate, functions[: family.locations])
+        own = [f.full_jacobian(point) for f in locations if astray.size]
         drifts = np.array([jacobian @ astray for jacobian in own])
         scale = max((np.max(np.abs(jacobian) @ units) for jacobian in own), default=0.0)
-        means = link.probability(linked) if link else linked
-        return np.where(factors != 0, means * factors, 0), np.array(gradients), drifts, scale
+        return means, gradients, drifts, scale
 
     changes, gradients, separated = [], [], []
     for contrast in contrasts:
@@ -170,13 +187,17 @@ def _contrasts(
     """``ranges`` are those of all the rows, if the estimate has only a subsample of them."""
     (columns, as_levels), point = fitted_columns(estimate, parts), estimate.point
     # The predictor's rounding error is large where its terms cancel, as those in timestamps do.
-    fitted = max(parts.on_rows(parts.of_means).functions, key=lambda f: len(f.columns))
+    functions = parts.on_rows(parts.of_means).functions
+    (fitted,) = at_zero(estimate, [max(functions, key=lambda f: len(f.columns))])
     terms, heights = np.abs(fitted.jacobian(point)) @ np.abs(point[fitted.columns]), fitted(point)
     # A mean may be infinite in some rows, or not exist.
     finite = np.isfinite(heights) & np.isfinite(terms)
     noise = EPS * terms[finite].max(initial=0)
     span = np.ptp(heights[finite]) if finite.any() else 0
     fraction = float(np.clip(np.cbrt(noise / (span or 1)), _STEP, 1e-2))
+    for grouping in groupings_of(estimate.problem) if estimate.problem.hierarchy else ():
+        # An index that picks random effects is no covariate.
+        as_levels = {name: own for name, own in as_levels.items() if name not in grouping.columns}
     for name, levelled in as_levels.items():
         column = columns[name]
         if levelled or isinstance(column, pd.Categorical) or column.dtype == bool:
@@ -218,7 +239,10 @@ def _jumps(
         grid = np.linspace(ends[:, 0], ends[:, 1], _GRID, axis=1)
         functions = parts.on_rows(parts.of_means, others | {name: grid.ravel()}).functions
         heights = np.dstack(
-            [f(estimate.point).reshape(_ROWS_SCANNED, _GRID, -1) for f in functions]
+            [
+                f(estimate.point).reshape(_ROWS_SCANNED, _GRID, -1)
+                for f in at_zero(estimate, functions)
+            ]
         )
         changes = np.diff(heights, axis=1)
         # A step stands out from the slope around it.

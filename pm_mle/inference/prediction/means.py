@@ -1,23 +1,20 @@
 """Predictions, with intervals for their means or for new observations."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from numbers import Real
 
 import numpy as np
 import pandas as pd
-from scipy import special
-from scipy.stats import qmc
 
 from pm_mle.autodiff.batches import at_rows
-from pm_mle.autodiff.expressions import reached
-from pm_mle.autodiff.functions import Function
 from pm_mle.core.arrays import Array
-from pm_mle.core.errors import ArgumentError, ModelError, require_choice
+from pm_mle.core.errors import ArgumentError, require_choice
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.families.base import Family, Predictors
 from pm_mle.families.expectation import uncensored
-from pm_mle.inference.latent import at_modes
+from pm_mle.inference.latent import at_drawn_effects, at_modes, marginal_of, predicted
 from pm_mle.inference.prediction.linked import (
     Outputs,
     linked,
@@ -25,9 +22,13 @@ from pm_mle.inference.prediction.linked import (
     predictor_values,
     unlinked,
 )
+from pm_mle.inference.prediction.population import at_zero, balanced_scores
+from pm_mle.inference.units import independent_effects
 from pm_mle.inference.wald import quantile as critical_value
 from pm_mle.inference.wald import require_probability
+from pm_mle.likelihoods.marginal import Affine
 from pm_mle.model.distributions import Sampler
+from pm_mle.model.latent.new_groups import Unseen
 from pm_mle.model.prediction import Expressions, OnRows
 from pm_mle.tables.table import TableLike
 
@@ -35,6 +36,8 @@ _SIMULATIONS = 4000
 _MAX_SIMULATED = 200_000_000
 # A family's distribution is averaged over so many pairs of points, for so many rows at a time.
 _PAIRS, _BATCH_ROWS = 128, 4000
+# With random effects: the pairs of points, and the draws of the effects over all the points.
+_FEW_PAIRS, _EFFECT_DRAWS = 32, 512
 _COLUMNS = ["estimate", "std_error", "conf_low", "conf_high"]
 
 
@@ -46,6 +49,7 @@ def predict(
     ci_prob: float,
     quantile: float | None = None,
     replicates: float = 1,
+    random_effects: bool = True,
 ) -> pd.DataFrame:
     """Each row's mean, predictor or quantile; NaN where the fit does not determine it.
 
@@ -53,12 +57,14 @@ def predict(
     """
     require_choice("scale", scale, ["response", "link"])
     require_probability(ci_prob)
+    if not isinstance(random_effects, bool | np.bool_):
+        raise ArgumentError(f"random_effects must be True or False, not {random_effects!r}.")
     if interval is not None:
         require_choice("interval", interval, ["confidence", "prediction"])
     if data is None:
         estimate.problem.require_rows_in_memory("Without a table of new rows, predict")
     estimate = estimate.on_sample
-    parts = Expressions(estimate.problem, with_effects=True)
+    parts = Expressions(estimate.problem, with_effects=True, with_groups=random_effects)
     family, outputs, graphs = parts.family, parts.family.linked_means, parts.of_means
     if quantile is not None:
         _require_quantile(family, quantile, scale, interval)
@@ -68,7 +74,7 @@ def predict(
     elif scale == "link":
         outputs, graphs = family.linked_locations, parts.predictors[: family.locations]
     if interval == "prediction":
-        _require_new_observations(estimate, parts, scale)
+        _require_new_observations(parts, scale)
     further = [*parts.predictors[len(graphs) :], *parts.trials] if interval == "prediction" else []
     rows = parts.on_rows([*graphs, *further], data)
     levels = parts.levels or ()
@@ -76,9 +82,13 @@ def predict(
     table = np.full((4 if interval else 2, count, len(rows.kept)), np.nan)
     if rows.functions:
         with np.errstate(all="ignore"):
-            values, errors = on_link_scale(
-                estimate, family, rows, outputs, len(graphs), data is None
-            )
+            if random_effects or estimate.problem.hierarchy is None:
+                values, errors = on_link_scale(
+                    estimate, family, rows, outputs, len(graphs), data is None
+                )
+            else:
+                held = at_zero(estimate, rows.functions[: len(graphs)])
+                values, errors = linked(estimate, family, held, outputs, fitted=False)
             # The quantile of a count moves in steps, so its slope says nothing.
             stepped = quantile is not None and _is_discrete(estimate, family)
             errors = np.where(stepped | ~np.isfinite(values), np.nan, errors)
@@ -151,21 +161,12 @@ def _linked_quantiles(family: Family, level: float, predictors: Predictors) -> l
     return [np.where(np.isinf(predictors[0]), predictors[0], found)]
 
 
-def _require_new_observations(estimate: Estimate, parts: Expressions, scale: str) -> None:
-    hierarchy = estimate.problem.hierarchy
+def _require_new_observations(parts: Expressions, scale: str) -> None:
     if parts.family.has_levels:
         raise ArgumentError(
             "A new response is one of some levels, which no interval describes. The predicted "
             'probabilities are its distribution, and interval="confidence" gives their errors.'
         )
-    if hierarchy is not None:
-        others = [output for function in hierarchy.predictors[1:] for output in function.outputs]
-        if not hierarchy.predictors or reached(others, hierarchy.standardised.effects.variables):
-            raise ModelError(
-                "With latent variables, prediction intervals are for the families of "
-                'mle.regression, with random effects in f alone. Use interval="confidence", or '
-                "sample the posterior and use pm.sample_posterior_predictive."
-            )
     if scale == "link" and parts.link is not None:
         raise ArgumentError('A prediction interval is for the response. Use scale="response".')
 
@@ -182,7 +183,7 @@ def _new_observations(
     """The ends of an interval for a new observation in each row, before any censoring."""
     model, levels = estimate.problem.row_model, np.array([1 - ci_prob, 1 + ci_prob]) / 2
     if model.match is None:
-        return _simulated_ends(estimate, parts.sampler(data), len(errors), levels)
+        return _simulated_ends(estimate, *parts.sampler(data), len(errors), levels)
     functions = rows.functions[: len(parts.predictors)]
     if estimate.problem.hierarchy is None:
         values = predictor_values(estimate, parts.family, rows.functions, fitted=data is None)
@@ -190,18 +191,38 @@ def _new_observations(
         values = [at_modes(estimate, function, rows.unseen) for function in rows.functions]
     known = {"trials": values.pop()} if parts.trials else {}
     family = model.match.family(np.zeros(len(errors)), **known)
-    if replicates != 1:
-        if not family.least_squares:
-            raise ArgumentError(
-                "Only Gaussian replicates have a mean of their own family. Pass replicates=1 for "
-                "single readings, or replicates=None for a mean that is known."
+    if replicates != 1 and not family.least_squares:
+        raise ArgumentError(
+            "Only Gaussian replicates have a mean of their own family. Pass replicates=1 for "
+            "single readings, or replicates=None for a mean that is known."
+        )
+
+    def of_replicates(predictors: list[Array]) -> list[Array]:
+        if replicates == 1:
+            return predictors
+        return [predictors[0], predictors[1] / np.sqrt(replicates)]
+
+    if estimate.spread is None:
+        return [np.full(len(errors), np.nan)] * 2
+    if (marginal := marginal_of(estimate)) is not None:
+        model_of_rows = marginal.conditional
+        if isinstance(model_of_rows, Affine) and (
+            model_of_rows.exact or not model_of_rows.slots.prior.is_standard
+        ):
+            errors = predicted(estimate, functions[0], rows.unseen)[1]
+        else:
+            draws = _with_effects(
+                estimate, lambda both: np.array([f(both) for f in functions]), rows.unseen
             )
-        values[1] = values[1] / np.sqrt(replicates)
-    shapes_vary = any(len(function.columns) for function in functions[1:])
-    if shapes_vary and not (family.scoring or estimate.problem.hierarchy):
-        return _averaged_ends(estimate, family, functions, levels)
+            by_predictor = np.reshape(draws, (-1, len(functions), len(errors))).swapaxes(0, 1)
+            return _averaged_ends(family, of_replicates(list(by_predictor)), levels)
+    elif not family.scoring and any(len(function.columns) for function in functions[1:]):
+        points = _points(estimate, balanced_scores(estimate.spread.shape[1], _PAIRS))
+        if len(points) < _PAIRS / 2:
+            return [np.full(len(errors), np.nan)] * 2
+        return _averaged_ends(family, [at_rows(f, points) for f in functions], levels)
     df = estimate.df if estimate.dispersion else np.nan
-    return family.prediction_interval(values, errors, levels, df)
+    return family.prediction_interval(of_replicates(values), errors, levels, df)
 
 
 def _points(estimate: Estimate, scores: Array) -> Array:
@@ -211,25 +232,29 @@ def _points(estimate: Estimate, scores: Array) -> Array:
     return np.asarray(points[(estimate.problem.coordinates.box.clip(points) == points).all(axis=1)])
 
 
-def _balanced_scores(size: int) -> Array:
-    """Evenly spread normal scores, in opposite pairs and with a covariance of one."""
-    scores = special.ndtri(qmc.Sobol(size, rng=0).random(_PAIRS).clip(1e-9))
-    left, _, right = np.linalg.svd(scores, full_matrices=False)
-    scores = left @ right * np.sqrt(max(_PAIRS, size))
-    return np.vstack([scores, -scores])
-
-
-def _averaged_ends(
-    estimate: Estimate, family: Family, functions: list[Function], levels: Array
+def _with_effects(
+    estimate: Estimate,
+    function: Callable[[Array], Array],
+    unseen: list[Unseen],
+    count: int = _EFFECT_DRAWS,
 ) -> list[Array]:
-    """Quantiles of the response's distribution, averaged over the estimate's normal law."""
+    """A function at about so many draws of the point, from its normal law, and of the effects."""
+    problem, spread = estimate.problem, estimate.spread
+    assert spread is not None
+    assert problem.hierarchy is not None
+    colours = len(independent_effects(problem).conditional.slots.index)
+    pairs = _FEW_PAIRS if spread.shape[1] <= _FEW_PAIRS else _PAIRS
+    points = estimate.point + balanced_scores(spread.shape[1], pairs) @ spread.T
+    inside = problem.coordinates.box.clip(points)
+    # A scale of zero or a correlation of ±1 is a model like any other. Other bounds may not be.
+    kept = ((inside == points) | problem.hierarchy.spreading).all(axis=1)
+    scores = balanced_scores(colours, count // 2).reshape(2, len(points), -1, colours)
+    return [*at_drawn_effects(estimate, function, inside[kept], np.hstack([*scores])[kept], unseen)]
+
+
+def _averaged_ends(family: Family, values: list[Array], levels: Array) -> list[Array]:
+    """Quantiles of the response's distribution, averaged over draws (rows) of its predictors."""
     ends = np.full((len(levels), len(family.response)), np.nan)
-    if estimate.spread is None:
-        return list(ends)
-    points = _points(estimate, _balanced_scores(estimate.spread.shape[1]))
-    if len(points) < _PAIRS / 2:
-        return list(ends)
-    values = [at_rows(function, points) for function in functions]
     for start in range(0, ends.shape[1], _BATCH_ROWS):
         rows = slice(start, start + _BATCH_ROWS)
         own, some = family.take(rows), [each[:, rows] for each in values]
@@ -238,10 +263,13 @@ def _averaged_ends(
         if (count := valid.sum()) >= _PAIRS / 2:
             some, shares = [each[valid] for each in some], np.full(count, 1 / count)
             ends[:, rows] = [own.mixture_quantile(some, shares, level) for level in levels]
-    return list(ends)
+    # A binomial's predictions are proportions.
+    return list(ends if family.counts is None else ends / family.counts)
 
 
-def _simulated_ends(estimate: Estimate, sampler: Sampler, rows: int, levels: Array) -> list[Array]:
+def _simulated_ends(
+    estimate: Estimate, sampler: Sampler, unseen: list[Unseen], rows: int, levels: Array
+) -> list[Array]:
     """Quantiles of new observations, each drawn at parameters from the estimate's normal law."""
     if estimate.spread is None:
         return [np.full(rows, np.nan)] * 2
@@ -250,11 +278,20 @@ def _simulated_ends(estimate: Estimate, sampler: Sampler, rows: int, levels: Arr
             "This model's prediction intervals are simulated, for at most "
             f"{_MAX_SIMULATED // _SIMULATIONS:,} rows at a time. Pass the rows in parts."
         )
-    draws, rng = [], np.random.default_rng(0)
-    for point in _points(estimate, rng.normal(size=(_SIMULATIONS, estimate.spread.shape[1]))):
+    rng = np.random.default_rng(0)
+
+    def draw(point: Array) -> Array:
         # The point may lie outside the distribution's range, if no prior bounds the parameter.
         with suppress(ValueError):
-            draws.append(sampler(point, rng)[0])
+            return sampler(point, rng)[0]
+        return np.full(rows, np.nan)
+
+    if estimate.problem.hierarchy is None:
+        scores = rng.normal(size=(_SIMULATIONS, estimate.spread.shape[1]))
+        draws = [*map(draw, _points(estimate, scores))]
+    else:
+        draws = _with_effects(estimate, draw, unseen, 8 * _EFFECT_DRAWS)
+    draws = [each for each in draws if not np.isnan(each).all()]
     if len(draws) < _SIMULATIONS / 4:
         return [np.full(rows, np.nan)] * 2
     return list(np.quantile(draws, levels, axis=0, method="inverted_cdf"))

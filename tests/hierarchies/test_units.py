@@ -88,15 +88,16 @@ def test_balanced_groups_have_the_sandwiches_and_influence_of_their_means():
     assert_allclose(found.cooks_distance, expected.cooks_distance[0] * 16 / 14, rtol=1e-4)
 
 
-def test_influence_foretells_refits():
-    """Against fits without each of the three most influential groups."""
+def test_influence_is_that_of_refits_with_the_scales_held():
+    """Against fits without a group. For a linear model, one Newton step is exact."""
     rows = table().assign(g=lambda t: "s" + t.g.astype(str))
-    model = mle.regression("count ~ x + (1 | g)", rows, family="poisson")
-    fit = mle.fit(model)
+    model = mle.gaussian("y ~ x + (1 | g)", rows)
+    held = {"g_sd": 0.8, "sigma": 0.7}
+    fit = mle.fit(model, fixed=held)
+    errors = np.sqrt(np.diag(fit.cov("observed")))[:2]
     for label, own in fit.influence().nlargest(3, "cooks_distance").iterrows():
-        change = (fit.params - mle.fit(model, data=rows[rows.g != label]).params)[:2]
-        errors = np.sqrt(np.diag(fit.cov("observed")))[:2]
-        assert_allclose(own[["dfbetas[Intercept]", "dfbetas[x]"]], change / errors, atol=0.1)
+        change = (fit.params - mle.fit(model, data=rows[rows.g != label], fixed=held).params)[:2]
+        assert_allclose(own[["dfbetas[Intercept]", "dfbetas[x]"]], change / errors, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -190,8 +191,10 @@ def test_prediction_intervals_allow_effects_in_a_scale(distribution):
     assert_allclose(levels, [0.05, 0.95], atol=3 * np.sqrt(0.05 * 0.95 / 4096))
 
 
-def test_prediction_intervals_of_seen_and_new_groups():
+@pytest.mark.parametrize("many", [GROUPS, GROUPS + 1], ids=["grid", "draws"])
+def test_prediction_intervals_of_seen_and_new_groups(many, monkeypatch):
     """Against SciPy's quadrature over a group's effect, given the parameters and its rows."""
+    monkeypatch.setattr("pm_mle.inference.prediction.means._MANY_GROUPS", many)
     held = {"Intercept": 0, "g_sd": 0.8, "alpha": 50}
     fit = mle.fit(mle.regression("time ~ x + (1 | g)", table(), family="gamma"), fixed=held)
     found = fit.predict({"x": [0, 0], "g": [2, 99]}, interval="prediction", ci_prob=0.8)

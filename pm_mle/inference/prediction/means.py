@@ -38,6 +38,9 @@ _MAX_SIMULATED = 200_000_000
 _PAIRS, _BATCH_ROWS = 128, 4000
 # With random effects: the pairs of points, and the draws of the effects over all the points.
 _FEW_PAIRS, _EFFECT_DRAWS = 32, 512
+# With so many groups their scales are as good as known, and f has a normal error. Its grid has to
+# be fine, since that error may be far wider than a response's own noise.
+_MANY_GROUPS, _GRID = 200, np.linspace(-4.5, 4.5, 91)
 _COLUMNS = ["estimate", "std_error", "conf_low", "conf_high"]
 
 
@@ -205,17 +208,18 @@ def _new_observations(
     if estimate.spread is None:
         return [np.full(len(errors), np.nan)] * 2
     if (marginal := marginal_of(estimate)) is not None:
-        model_of_rows = marginal.conditional
-        if isinstance(model_of_rows, Affine) and (
-            model_of_rows.exact or not model_of_rows.slots.prior.is_standard
-        ):
-            errors = predicted(estimate, functions[0], rows.unseen)[1]
-        else:
+        slots, exact = marginal.conditional.slots, marginal.conditional.exact
+        settled = not slots.prior.is_standard or np.bincount(slots.colours).min() >= _MANY_GROUPS
+        if not (isinstance(marginal.conditional, Affine) and (exact or settled)):
             draws = _with_effects(
                 estimate, lambda both: np.array([f(both) for f in functions]), rows.unseen
             )
             by_predictor = np.reshape(draws, (-1, len(functions), len(errors))).swapaxes(0, 1)
             return _averaged_ends(family, of_replicates(list(by_predictor)), levels)
+        errors = predicted(estimate, functions[0], rows.unseen)[1]
+        if not exact:
+            grid = np.broadcast_arrays(values[0] + np.outer(_GRID, errors), *values[1:])
+            return _averaged_ends(family, list(grid), levels, np.exp(-(_GRID**2) / 2))
     elif not family.scoring and any(len(function.columns) for function in functions[1:]):
         points = _points(estimate, balanced_scores(estimate.spread.shape[1], _PAIRS))
         if len(points) < _PAIRS / 2:
@@ -252,16 +256,21 @@ def _with_effects(
     return [*at_drawn_effects(estimate, function, inside[kept], np.hstack([*scores])[kept], unseen)]
 
 
-def _averaged_ends(family: Family, values: list[Array], levels: Array) -> list[Array]:
+def _averaged_ends(
+    family: Family, values: list[Array], levels: Array, weights: Array | None = None
+) -> list[Array]:
     """Quantiles of the response's distribution, averaged over draws (rows) of its predictors."""
     ends = np.full((len(levels), len(family.response)), np.nan)
+    weights = np.ones(len(values[0])) if weights is None else weights
     for start in range(0, ends.shape[1], _BATCH_ROWS):
         rows = slice(start, start + _BATCH_ROWS)
         own, some = family.take(rows), [each[:, rows] for each in values]
         # SciPy gives NaN where there is no distribution, as at a negative shape.
-        valid = ~np.isnan(own.law(some).cdf(np.zeros(1))).any(axis=1)
-        if (count := valid.sum()) >= _PAIRS / 2:
-            some, shares = [each[valid] for each in some], np.full(count, 1 / count)
+        invalid = np.isnan(own.law(some).cdf(np.zeros(1)))
+        # A row that the fit does not determine must not spoil the others.
+        valid = ~invalid[:, ~invalid.all(axis=0)].any(axis=1)
+        if valid.sum() >= _PAIRS / 2:
+            some, shares = [each[valid] for each in some], weights[valid] / weights[valid].sum()
             ends[:, rows] = [own.mixture_quantile(some, shares, level) for level in levels]
     # A binomial's predictions are proportions.
     return list(ends if family.counts is None else ends / family.counts)

@@ -234,6 +234,7 @@ REFUSALS = {
     "reached no maximum": ["bootstrap", "goodness_of_fit"],
     "An estimated σ absorbs any misfit": ["goodness_of_fit"],
     "needs rows that are independent": ["goodness_of_fit"],
+    "The mean depends on no column": ["marginal_effects"],
     "trusts the likelihood": ["profile"],
     **{
         reason: ["invert"]

@@ -77,7 +77,7 @@ def test_the_average_line_its_band_and_each_groups_line(build, mixed):
 
 
 def test_residuals_are_conditional_and_modes_are_standardised(mixed):
-    pattern, _, _, intercepts, slopes = mle.plot_diagnostics(mle.fit(by_formula())).axes
+    pattern, _, _, _, intercepts, slopes = mle.plot_diagnostics(mle.fit(by_formula())).axes
     expected = [mixed.fittedvalues, mixed.resid / np.sqrt(mixed.scale)]
     np.testing.assert_allclose(dots(pattern), expected, 1e-4, 1e-3)
     modes = np.array([own.iloc[0] for own in mixed.random_effects.values()])
@@ -146,7 +146,7 @@ def test_the_binomial_average_is_lme4s_at_zero_effects():
     np.testing.assert_allclose(line(figure.axes[0], "average: MLE")[1], expected, 1e-3)
     assert "not the mean over groups" in texts(figure)
     titles = [ax.get_title("left") for ax in mle.plot_diagnostics(fit).axes]
-    assert titles == ["Calibration", "Residuals", "Distribution", "herd: Intercept"]
+    assert titles == ["Calibration", "Residuals", "Distribution", "Influence", "herd: Intercept"]
 
 
 def test_a_scale_of_zero_puts_every_group_on_the_average():

@@ -417,7 +417,8 @@ class Fits(Mapping[Hashable, Fit]):
     @property
     def _heading(self) -> list[str]:
         names = ", ".join(str(name) for name in self._levels.names if name is not None)
-        title = f"Maximum likelihood for each of {len(self._levels):,} levels"
+        method = "REML" if self._study.request.reml else "Maximum likelihood"
+        title = f"{method} for each of {len(self._levels):,} levels"
         lines = [f"! {kind} in {self._counted(levels)}" for kind, levels in self._by_kind().items()]
         return [f"{title} of {names}" if names else title, *lines]
 

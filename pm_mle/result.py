@@ -249,7 +249,8 @@ class Fit:
         ci_prob
             The level of the intervals.
         method
-            ``"wald"`` or ``"profile"``. None means the profile, or Wald for a sandwich covariance.
+            ``"wald"`` or ``"profile"``. None means the profile, but Wald for a sandwich covariance
+            and for a linear mixed model's coefficients.
         exponentiate
             Show exp(θ) for the coefficients, such as odds ratios. Scales, shapes, probabilities
             and correlations stay as they are.
@@ -258,6 +259,7 @@ class Fit:
         -------
         pandas.DataFrame
             ``estimate``, ``std_error``, ``statistic``, ``p_value``, ``conf_low`` and ``conf_high``.
+            A linear mixed model also has ``df``, Satterthwaite's degrees of freedom.
         """
         fitted = self._fitted
         if means_profile(fitted, method):
@@ -288,8 +290,9 @@ class Fit:
         pandas.DataFrame
             ``conf_low`` and ``conf_high``. An end that does not exist is ±inf, or the bound.
         """
-        if self._found is not None and means_profile(self._found, method) and not exponentiate:
-            return profile_intervals(self._found, self._select(var_names), ci_prob)
+        found = self._found
+        if found and found.changes is None and means_profile(found, method) and not exponentiate:
+            return profile_intervals(found, self._select(var_names), ci_prob)
         table = self.summary(var_names, ci_prob=ci_prob, method=method, exponentiate=exponentiate)
         return table[["conf_low", "conf_high"]]
 
@@ -325,7 +328,8 @@ class Fit:
             The level of the interval.
         method
             ``"profile"``, or ``"delta"`` (also ``"wald"``) for a symmetric interval. The default is
-            the profile or, for a sandwich covariance, the extremes over the Wald region.
+            the profile. With a sandwich covariance, and for a function of a linear mixed model's
+            coefficients, it is the extremes over the Wald region.
 
         Returns
         -------

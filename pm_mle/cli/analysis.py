@@ -52,6 +52,10 @@ def obstacle_to_sampling(file: Path, fitting: Fitting, reading: Reading) -> Obst
     if fitting.penalty:
         reason = "a penalised fit is not an MLE, which is what a posterior is compared with"
         return Obstacle("--penalty", reason)
+    if fitting.reml:
+        return Obstacle(
+            "--reml", "a REML fit is not an MLE, which is what a posterior is compared with"
+        )
     if fitting.sampling_weights is not None:
         reason = "a sum with sampling weights is not the likelihood of any data"
         return Obstacle("--sampling-weights", reason)
@@ -184,6 +188,7 @@ def _fit_arguments(fitting: Fitting) -> dict[str, Any]:
         "potentials": potentials,
         "latent": [] if latent == ["none"] else latent or None,
         "quadrature_points": fitting.quadrature_points,
+        "reml": fitting.reml,
         "random_seed": fitting.seed,
     }
 

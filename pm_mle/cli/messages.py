@@ -9,7 +9,7 @@ from pm_mle.core.text import printable
 
 _ARGUMENTS = (
     "censored ci_prob clusters cov_type family fixed freq_weights initvals interval latent link "
-    "max_iter model offset params penalty potentials priors quadrature_points quantile "
+    "max_iter model offset params penalty potentials priors quadrature_points quantile reml "
     "sampling_weights scale starts success trials vary weights at replicates within by"
 )
 _ARGUMENT = re.compile(rf"(?<![\w(])({'|'.join([*_ARGUMENTS.split(), *AUXILIARY])})=(?!=)(?=(.?))")

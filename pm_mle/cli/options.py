@@ -118,7 +118,9 @@ class Fitting:
     latent
         A model file's latent variables, or "none".
     quadrature_points
-        For one random effect in each group, integrate by this many points. By default 1, Laplace.
+        Points for each random effect of a group; 1 is Laplace's method. By default, enough.
+    reml
+        Fit a linear mixed model by restricted maximum likelihood.
     seed
         The seed for restarts and for sampling. By default 0.
     scheduler
@@ -138,6 +140,7 @@ class Fitting:
     potentials: tuple[str, ...] = ()
     latent: tuple[str, ...] = ()
     quadrature_points: int | None = None
+    reml: bool = False
     seed: int = 0
     scheduler: str | None = None
 

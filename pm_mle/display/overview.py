@@ -15,6 +15,7 @@ from pm_mle.inference.covariance.sandwich import SURVEY
 from pm_mle.inference.intraclass import intraclass_correlation
 from pm_mle.inference.latent import marginal_of
 from pm_mle.inference.quantities import read_quantity
+from pm_mle.inference.satterthwaite import is_restricted
 from pm_mle.inference.wald import wald_table
 
 MAX_ROWS = 60
@@ -50,6 +51,7 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame:
     """A table as text, cut to its first rows if it is long."""
     digits = {
         "statistic": 3,
+        "df": 3,
         "p_value": 2,
         "prior_shift": 2,
         "shape_shift": 2,
@@ -84,6 +86,8 @@ def overview(estimate: Estimate, findings: tuple[Finding, ...]) -> Overview:
     method = "Maximum likelihood" if penalty is None else "Penalised likelihood"
     if (weights := problem.observations.weights) is not None and not weights.are_frequencies:
         method = "Weighted likelihood" if penalty is None else "Penalised, weighted likelihood"
+    if is_restricted(problem):
+        method = "Restricted maximum likelihood (REML)"
     title = f"{method}: {subject} ({problem.observations.description})"
     table = estimates_table(estimate)
     notes = [
@@ -102,12 +106,13 @@ def estimates_table(fitted: Fitted) -> pd.DataFrame:
 
 def _statistics(estimate: Estimate) -> dict[str, str]:
     count, partitioning = criteria.observation_count(estimate), estimate.problem.partitioning
+    kind = "REML " * is_restricted(estimate.problem)
     statistics = {
         "observations": "-" if np.isnan(count) else f"{count:,}",
         "parameters": f"{estimate.rank:,}",
-        "log-likelihood": number(estimate.loglik, 7),
-        "AIC": number(criteria.aic(estimate), 7),
-        "BIC": number(criteria.bic(estimate), 7),
+        f"{kind}log-likelihood": number(estimate.loglik, 7),
+        f"{kind}AIC": number(criteria.aic(estimate), 7),
+        f"{kind}BIC": number(criteria.bic(estimate), 7),
     }
     rows, weighted = criteria.loss_rows(estimate), ""
     if rows is not None and (sizes := rows.family.sizes) is not None:
@@ -223,8 +228,12 @@ def _integration(estimate: Estimate) -> list[str]:
     roles, method = estimate.problem.roles, "by the Laplace approximation"
     if marginal.conditional.exact:
         method = "exactly"
+    elif estimate.optimum.thresholds:
+        method = "in the limit"
     elif marginal.points > 1:
         method = f"by adaptive Gauss-Hermite quadrature with {marginal.points} points"
+        if marginal.nesting.outer:
+            method += " for the finest groups, and the Laplace approximation for the others"
     names = ", ".join(rv.name for rv in roles.latent)
     notes = [f"Integrated out {method}: {names} ({marginal.conditional.slots.size:,} values)"]
     # A packed Cholesky factor means little to a reader.
@@ -241,6 +250,8 @@ def _integration(estimate: Estimate) -> list[str]:
 
 def _source(estimate: Estimate) -> str:
     covariance, scoring = estimate.covariance, estimate.problem.at_hand.observations.scoring
+    if estimate.changes is not None:
+        return "REML's variances for the coefficients, and the observed information for the rest"
     if covariance is not None and covariance.kind == SURVEY:
         return "the sandwich of a weighted sample"
     if covariance is not None and covariance.kind == "cluster":
@@ -259,6 +270,8 @@ def _source(estimate: Estimate) -> str:
 
 
 def _reference(estimate: Estimate) -> str:
+    if estimate.changes is not None:
+        return "t on Satterthwaite's df, or z"
     if np.isinf(estimate.df):
         return "z"
     return f"t on {estimate.df:,.0f} df" + ("" if estimate.robust else ", and χ² for σ")

@@ -14,10 +14,15 @@ from pm_mle.estimation.estimate import Covariance, Estimate, estimate
 from pm_mle.estimation.target import Target, with_likelihood
 from pm_mle.likelihoods.marginal import Marginal
 from pm_mle.likelihoods.marginal.restricted import Restricted, is_linear_mixed
+from pm_mle.model.problem import Problem
 
 KIND = "satterthwaite"
 # The step of differences, in standard errors; and the error of a variance that is not determined.
 _STEP, _UNKNOWN = 1e-3, 1e6
+
+
+def is_restricted(problem: Problem) -> bool:
+    return isinstance(problem.observations.likelihood, Restricted)
 
 
 def restricted(target: Target) -> Target:

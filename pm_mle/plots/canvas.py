@@ -135,6 +135,8 @@ def estimator(fit: Fit, *, penalised: bool, alone: bool = True) -> str:
         return "unconverged fit"
     if penalised:
         return "penalised fit"
+    if options_of(fit).get("reml"):
+        return "REML fit"
     return "MLE" if options_of(fit).get(SAMPLING) is None else "weighted fit"
 
 

@@ -165,7 +165,7 @@ def _estimates(found: Evidence, exponentiate: bool) -> Iterator[Conclusion]:
         Kind.POOR_APPROXIMATION,
     ) or _superseded(found):
         return
-    kind = "Wald" if found.profile is None else "profile"
+    kind = "t" if found.has_own_degrees else "Wald" if found.profile is None else "profile"
     table, slopes = tables.intervals(found), tables.coefficients(found)
     usable = np.isfinite(table["estimate"]) & table[["low", "high"]].notna().all(axis=1)
     slopes = slopes[usable[slopes.index] & ~slopes.index.str.contains(_INTERCEPT, case=False)]

@@ -69,6 +69,11 @@ class Evidence:
         return self.options["penalty"] is not None
 
     @property
+    def has_own_degrees(self) -> bool:
+        """Whether its coefficients have t intervals, on Satterthwaite's degrees of freedom."""
+        return "df" in self.wald
+
+    @property
     def has_sampling_weights(self) -> bool:
         return self.options.get(SAMPLING) is not None
 
@@ -137,6 +142,9 @@ def gather(fit: Fit, idata: xr.DataTree | None) -> Evidence:
     if found.has_sampling_weights:
         found.omissions[_NEED_A_LIKELIHOOD] = _NO_LIKELIHOOD
         found.idata = idata = None
+    if idata is not None and found.options.get("reml"):
+        found.omissions["The posterior"] = "It is compared with an MLE. Fit again without reml=."
+        found.idata = idata = None
     if idata is not None and has_model(fit):
         # Once, and not again for each figure.
         problem = estimate_of(fit).problem
@@ -156,7 +164,8 @@ def gather(fit: Fit, idata: xr.DataTree | None) -> Evidence:
     if not estimate.robust:
         found.profile = _profile(found)
     if getattr(estimate.problem.roles.recipe, "terms", None):
-        found.term_method = "lr" if found.can_refit and not estimate.robust else "wald"
+        by_wald = estimate.robust or found.has_own_degrees or found.options.get("reml")
+        found.term_method = "lr" if found.can_refit and not by_wald else "wald"
         found.term_tests = found.attempt(
             "Tests of terms", lambda: fit.term_tests(method=found.term_method)
         )

@@ -75,11 +75,13 @@ def ratios(table: pd.DataFrame) -> pd.DataFrame:
 def estimates(found: Evidence, *, exponentiate: bool) -> list[Table]:
     ends = {"95% Wald interval": lambda r: span(r.conf_low, r.conf_high)}
     if found.profile is not None:
-        ends["95% profile interval"] = lambda r: span(r.low, r.high)
+        kind = "t or profile" if found.has_own_degrees else "profile"
+        ends[f"95% {kind} interval"] = lambda r: span(r.low, r.high)
     value = {"Estimate": lambda r: located(r.estimate, r.conf_low, r.conf_high)}
     test = {
         "Std. error": lambda r: rounded(r.std_error, 3),
         "Statistic": lambda r: rounded(r.statistic, 3),
+        **({"df": lambda r: rounded(r.df, 3)} if found.has_own_degrees else {}),
         "p": lambda r: p_value(r.p_value),
     }
     table = intervals(found)

@@ -114,7 +114,8 @@ def test_predictions_for_seen_and_new_groups(sleep):
     found = sleep.predict(rows, interval="prediction")
     np.testing.assert_allclose(found.estimate[:3], means(values))
     np.testing.assert_allclose(found.std_error[:3], np.sqrt(variances), rtol=1e-5)
-    margins = stats.norm.ppf(0.975) * np.sqrt(variances + values[5] ** 2)
+    # The design is balanced, so a new subject's mean has the 17 degrees of freedom of lmerTest.
+    margins = stats.t.ppf(0.975, [np.inf, np.inf, 17]) * np.sqrt(variances + values[5] ** 2)
     np.testing.assert_allclose((found.conf_high - found.estimate)[:3], margins, rtol=1e-5)
     assert found.iloc[3].isna().all()
     with pytest.raises(mle.DataError, match=r"'308'.*the fit had 308"):

@@ -8,6 +8,7 @@ from pm_mle.core.arrays import Array
 from pm_mle.inference.units import independent_effects
 from pm_mle.likelihoods.marginal import Affine, Marginal, Slots
 from pm_mle.likelihoods.marginal.conditional import Conditional, Joint
+from pm_mle.likelihoods.marginal.restricted import Restricted
 from pm_mle.model.problem import Problem
 
 
@@ -31,7 +32,8 @@ def with_copies(problem: Problem, counts: Array) -> Marginal:
         copies = _Copies(old.joint, width, size, shape, (layers, rows), effects)
         new = replace(old, joint=copies, slots=slots)
     box = hierarchy.standardised.coordinates.box
-    return Marginal(new, hierarchy.pooled.likelihood, box, marginal.points)
+    copied = Marginal(new, hierarchy.pooled.likelihood, box, marginal.points)
+    return Restricted.of(copied) if isinstance(marginal, Restricted) else copied
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from pm_mle.inference.prediction.linked import (
 )
 from pm_mle.inference.prediction.population import at_zero, over_effects
 from pm_mle.inference.units import groupings_of, independent_effects
-from pm_mle.inference.wald import delta_errors, delta_table
+from pm_mle.inference.wald import delta_degrees, delta_errors, delta_table
 from pm_mle.likelihoods.rows import added
 from pm_mle.model.binding import containers, index_containers, row_counts
 from pm_mle.model.prediction import Expressions, kept_rows
@@ -115,7 +115,10 @@ def marginal_effects(estimate: Estimate, ci_prob: float) -> pd.DataFrame:
         # Probabilities that are 0 or 1 in the limit have no slope, but are not known exactly.
         errors[lost | separated | np.isinf(values)] = np.nan
     values[lost] = np.nan
-    table = delta_table(estimate, values, errors, np.repeat(labels, outputs).tolist(), ci_prob)
+    df = delta_degrees(estimate, matrix)
+    table = delta_table(
+        estimate, values, errors, np.repeat(labels, outputs).tolist(), ci_prob, df=df
+    )
     limits = np.where(~slopes & parts.family.predicts_probabilities, 1, np.inf)
     for end in ("conf_low", "conf_high"):
         table[end] = table[end].clip(-limits, limits)

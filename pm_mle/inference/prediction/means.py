@@ -24,8 +24,7 @@ from pm_mle.inference.prediction.linked import (
 )
 from pm_mle.inference.prediction.population import at_zero, balanced_scores
 from pm_mle.inference.units import independent_effects
-from pm_mle.inference.wald import quantile as critical_value
-from pm_mle.inference.wald import require_probability
+from pm_mle.inference.wald import delta_degrees, quantiles, require_probability
 from pm_mle.likelihoods.marginal import Affine
 from pm_mle.model.distributions import Sampler
 from pm_mle.model.latent.new_groups import Unseen
@@ -96,9 +95,8 @@ def predict(
             stepped = quantile is not None and _is_discrete(estimate, family)
             errors = np.where(stepped | ~np.isfinite(values), np.nan, errors)
             on_link = scale == "link" and not parts.f_is_the_mean
-            found = confidence_rows(
-                family, values, errors, critical_value(estimate, ci_prob), on_link
-            )
+            critical = quantiles(estimate, ci_prob, _degrees(estimate, rows))
+            found = confidence_rows(family, values, errors, critical, on_link)
             if stepped:
                 found[0] = np.rint(found[0])
             if on_link and family.link is not None and estimate.optimum.approach:
@@ -108,6 +106,10 @@ def predict(
                 ends = _new_observations(
                     estimate, parts, rows, data, errors[0], ci_prob, replicates
                 )
+                if estimate.changes is not None:
+                    # Those ends are by z.
+                    stretch = critical / quantiles(estimate, ci_prob)
+                    ends = list(found[0, 0] + (ends - found[0, 0]) * stretch)
                 found[2:, 0] = np.where(np.isnan(found[1, 0]), np.nan, ends)
         table[:, :, rows.kept] = found[: len(table)]
     if count == 1:
@@ -116,6 +118,20 @@ def predict(
         return pd.DataFrame(table[0].T, rows.index, levels)
     columns = pd.MultiIndex.from_product([_COLUMNS, levels])
     return pd.DataFrame(table.reshape(len(columns), -1).T, rows.index, columns)
+
+
+def _degrees(estimate: Estimate, rows: OnRows) -> Array | None:
+    """For a linear mixed model, a row of a new group has the degrees of freedom of its mean.
+
+    A fitted group's own rows say most about it, so its intervals keep z.
+    """
+    if estimate.changes is None or not rows.unseen:
+        return None
+    (mean,) = at_zero(estimate, rows.functions[:1])
+    df = delta_degrees(estimate, mean.full_jacobian(estimate.point))
+    assert df is not None
+    new = np.any([np.repeat(e.rows.ravel(), len(df) // e.rows.size) for e in rows.unseen], axis=0)
+    return np.where(new & ~np.isnan(df), df, np.inf)
 
 
 def on_link_scale(
@@ -129,7 +145,7 @@ def on_link_scale(
 
 
 def confidence_rows(
-    family: Family, values: Array, errors: Array, critical: float, on_link: bool = False
+    family: Family, values: Array, errors: Array, critical: Array | float, on_link: bool = False
 ) -> Array:
     """Estimates, errors and ends along a new first axis. Intervals are symmetric on the link's."""
     ends, link = np.array([values - critical * errors, values + critical * errors]), family.link
@@ -159,8 +175,8 @@ def _require_quantile(family: Family, level: object, scale: str, interval: str |
 
 def _linked_quantiles(family: Family, level: float, predictors: Predictors) -> list[Array]:
     # SciPy gives NaN for a scale of zero or infinity, where the limit is plain.
-    quantiles = family.law(predictors).ppf(level)
-    found = quantiles if family.link is None else family.link.inverse(quantiles)
+    own = family.law(predictors).ppf(level)
+    found = own if family.link is None else family.link.inverse(own)
     return [np.where(np.isinf(predictors[0]), predictors[0], found)]
 
 

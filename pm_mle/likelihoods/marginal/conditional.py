@@ -244,9 +244,7 @@ class Curved:
     def gradients(self, point: Array, parts: Iterable[Weighed], labels: Array) -> Array:
         """As `Affine.gradients`."""
         found = np.zeros((labels.max() + 1, len(point)))
-        for local, *weights in parts:
-            for label, total in enumerate(found):
-                total += local.vjp(*(w if w is None else w * (labels == label) for w in weights))
+        np.add.at(found, labels, sum(part.local.by_row(*part[1:]) for part in parts))
         return found
 
     def given(self, responses: Mapping[str, Array]) -> Self:
@@ -298,6 +296,25 @@ class _CurvedRows:
             : self._count
         ]
 
+    def by_row(self, counts: Array | float, along: Array | None, shares: Array | None) -> Array:
+        """Each row's part of `vjp`, by a forward pass for each coordinate."""
+        axes, pairs = np.eye(len(self._both), self._count), self._model.slots.pairs
+
+        def slopes(both: Array, weights: Array) -> Array:
+            jacobian = self._model.joint.jacobian(both, axes).reshape(*self._shape, -1)
+            return np.asarray(np.einsum("ki,kip->ip", weights, jacobian))
+
+        weights = np.zeros(self._shape)
+        weights[0], weights[1:] = counts, 0 if along is None else along
+        total = slopes(self._both, weights)
+        if shares is not None:
+            for colour, step in enumerate(EFFECT_STEP * self._directions):
+                weights[: 1 + colour] = 0
+                weights[1 + colour :] = shares[[j == colour for _, j in pairs]]
+                up, down = (slopes(self._both + each, weights) for each in (step, -step))
+                total += (up - down) / (2 * EFFECT_STEP)
+        return total
+
 
 class _Stacked:
     """Implements `Local` for several values of the effects, one by one."""
@@ -319,6 +336,10 @@ class _Stacked:
     def vjp(self, *weights: Array | None) -> Array:
         own = ([None] * len(self._each) if each is None else each for each in weights)
         return np.asarray(np.sum([*map(_CurvedRows.vjp, self._each, *own)], axis=0))
+
+    def by_row(self, *weights: Array | None) -> Array:
+        own = ([None] * len(self._each) if each is None else each for each in weights)
+        return np.asarray(sum(map(_CurvedRows.by_row, self._each, *own)))
 
 
 type Conditional = Affine | Curved

@@ -85,6 +85,11 @@ class Restricted(Marginal):
     def constant(self) -> float:
         return float(super().constant + self._whitened[1] - self.basis.shape[1] * LOG_ROOT_2PI)
 
+    def gradients(self, point: Array, labels: Array) -> Array:
+        """REML's term belongs to no one set of rows, so they share it equally."""
+        own = super().gradients(point, labels)
+        return np.asarray(own + (self.gradient(point)[1] - own.sum(axis=0)) / len(own))
+
     def has_mean_of(self, other: "Restricted") -> bool:
         """Whether two designs have the same span and the same volume."""
         ours, theirs = self.design, other.design

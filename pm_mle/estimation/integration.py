@@ -8,6 +8,7 @@ import numpy as np
 from pm_mle.core.arrays import Array
 from pm_mle.estimation.diagnosis.thresholds import threshold_limit
 from pm_mle.estimation.optimum import Optimum
+from pm_mle.estimation.search import is_separated_without_groups
 from pm_mle.estimation.target import Target, with_likelihood
 from pm_mle.likelihoods.marginal import Marginal
 from pm_mle.likelihoods.marginal.ladder import rungs
@@ -24,6 +25,9 @@ def with_enough_points(
     target: Target, first: Callable[[Target], Array], find: Callable[[Target], Optimum]
 ) -> tuple[Target, Optimum]:
     """For a hierarchy whose integral is not exact, the target that was solved and its optimum."""
+    if is_separated_without_groups(target):
+        # Following a runaway takes hundreds of steps. A finding says if this rule is too rough.
+        return target, find(target)
     solution = _roughly(target, first(target))
     if (limit := threshold_limit(target, solution)) is not None:
         return target, limit

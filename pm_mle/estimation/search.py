@@ -74,7 +74,7 @@ def search(
         needless = target.warm is not None or (
             searched and curve is not None and curve.is_objective
         )
-        if invalid or not (needless or _separated_without_groups(target)):
+        if invalid or not (needless or is_separated_without_groups(target)):
             found += _recover(target, found[0], rng)
     elif (
         curve
@@ -140,7 +140,7 @@ def _first_optima(
     return found or [attempt(target, target.start, rng)], True
 
 
-def _separated_without_groups(target: Target) -> bool:
+def is_separated_without_groups(target: Target) -> bool:
     """Whether a hierarchy's fixed part is separated. No other start would then end any better."""
     hierarchy = target.problem.hierarchy
     pooled = hierarchy.pooled.regression if hierarchy and target.penalty is None else None

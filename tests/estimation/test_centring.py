@@ -129,7 +129,7 @@ def test_a_hand_written_random_slope_in_years():
         u = pm.Normal("z", shape=(18, 2)) @ root.T
         mean = pm.Flat("a") + u[subject, 0] + (pm.Flat("b") + u[subject, 1]) * year
         pm.Normal("y", mean, pm.HalfNormal("s", 30), observed=data.Reaction)
-        fit = mle.fit()
+        fit = mle.fit(cov_type="observed")
     assert fit.loglik == pytest.approx(answer["loglik"], abs=1e-5)
     assert fit.std_errors["b"] == pytest.approx(answer["std_error"]["Days"], rel=1e-3)
 

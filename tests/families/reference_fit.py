@@ -1,9 +1,11 @@
 """Maximum likelihood by numerical derivatives, with Laplace's integral for random intercepts."""
 
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 import pandas as pd
+from scipy import special, stats
 
 from tests.families.by_scipy import Levels
 
@@ -135,6 +137,20 @@ class Grouped(Independent):
     def terms(self, points):
         _, curvature, peak = self.modes(points)
         return peak - np.linalg.slogdet(curvature / (2 * np.pi))[1] / 2
+
+    def exact_loglik(self, points, near):
+        """By the trapezoid rule, on a grid around the modes at a point that is near."""
+        (modes, curvature, _), count = self.modes(near[None]), len(self.spreads)
+        steps = 0.7 / np.sqrt(np.einsum("pgii->pgi", curvature))
+        grid = np.array([*product(range(-10, 11), repeat=count)])[:, None, None]
+        effects, spreads = (
+            modes + grid * steps,
+            points[:, None, len(self.coefficients) :][..., :count],
+        )
+        prior = (stats.norm.logpdf(effects, scale=spreads) + np.log(steps)).sum(axis=-1)
+        rows = self.row_logliks(points, self._with_effects(points, self.table, effects))
+        members = np.eye(self.table.s.max() + 1)[self.table.s]
+        return special.logsumexp(rows @ members + prior, axis=0).sum(axis=1)
 
     def unexplained(self, point, table):
         modes, curvature, _ = self.modes(points := point[None])

@@ -71,7 +71,9 @@ class Study:
         data = cut(table, [0, 100, 100, len(table)]) if self.setting == DASK else table
         censored = "side" if self.case.censored else None
         model = mle.regression(formula, data, family=self.case.family, censored=censored)
-        found = fit(model, **options)
+        # The reference's integral is Laplace's. `default_integral` checks the other.
+        own = {"quadrature_points": 1, "cov_type": "observed"} if self.grouped else {}
+        found = fit(model, **own | options)
         self.assert_in_setting(found)
         return found
 
@@ -344,6 +346,16 @@ def frequency_weights(study):
     assert_errors(study, fit, maximum)
 
 
+def default_integral(study):
+    """The gradient of the integral on a fine grid is nothing, in standard errors."""
+    fit, maximum = study.fit_to(study.table, quadrature_points=None), study.maximum
+    point = fit.params[maximum.labels].to_numpy()
+    exact = partial(maximum.model.exact_loglik, near=point)
+    gradient = maximum.slopes(exact, point)
+    assert np.sqrt(gradient @ maximum.covariance @ gradient) < 0.005
+    assert_allclose(fit.loglik, exact(point[None]), atol=1e-3)
+
+
 def save_and_load(study):
     mle.save(study.fit, "fit.nc")
     loaded = mle.load("fit.nc")
@@ -365,6 +377,7 @@ TOOLS = {
         residuals,
         marginal_effects,
         frequency_weights,
+        default_integral,
         save_and_load,
     )
 }
@@ -375,6 +388,8 @@ def cells():
     names = dict.fromkeys([*FAMILIES, *CASES])
     for name, setting, tool in product(names, SETTINGS, TOOLS):
         case = CASES.get(name)
+        if tool == "default_integral" and setting != GROUPED:
+            continue
         # A density falls on both sides of an exact continuous response, which cannot separate.
         if tool != "separation" or case is None or case.discrete or case.censored:
             yield name, setting, tool

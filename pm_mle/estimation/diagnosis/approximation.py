@@ -28,7 +28,7 @@ def poor_approximation(estimate: Estimate) -> Iterator[Finding]:
     if (
         not isinstance(marginal, Marginal)
         or marginal.conditional.exact
-        or not estimate.optimum.regular
+        or not estimate.has_error.any()
     ):
         return
     for better, base, advice in _checks(marginal):

@@ -16,7 +16,6 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.findings import Kind
 from pm_mle.estimation.information import Information
 from pm_mle.estimation.optimum import Optimum
-from pm_mle.estimation.separation.directions import find_separation
 from pm_mle.estimation.target import Target
 from pm_mle.likelihoods.marginal import Affine, Marginal
 from pm_mle.likelihoods.marginal.nesting import Nesting, groupings, summed
@@ -48,7 +47,7 @@ def threshold_limit(target: Target, rough: Solution) -> Optimum | None:
         )
         constant = (_never_varies(Nesting(rows.slots, g), outcomes) for g in groupings(rows.slots))
         found = (np.nan, np.zeros(len(rough.point))) if any(constant) else None
-    if found is None or (rows.pooled.has_linear_f and find_separation(rows.pooled, target.box)):
+    if found is None:
         return None
     value, signs = found
     if len(rows.slots.index) == 1:

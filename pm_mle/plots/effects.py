@@ -5,6 +5,7 @@ import numpy as np
 from pm_mle.core.arrays import Array
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.latent import marginal_of
+from pm_mle.model.latent.processes import is_process
 
 # The share of an effect's variance below which the data say nothing of it.
 _UNINFORMED = 1e-6
@@ -14,7 +15,8 @@ def effect_scores(estimate: Estimate) -> dict[str, Array]:
     """For each kind of effect, its modes over their standard deviations under the model.
 
     A mode is shrunk, and more so in a small group: its variance is that of the effect less the
-    conditional one (Lange and Ryan, 1989). Effects that the data say nothing of are left out.
+    conditional one (Lange and Ryan, 1989). Effects that the data say nothing of are left out,
+    and so are series and fields, whose values are not independent.
     """
     problem, marginal = estimate.problem, marginal_of(estimate)
     integral = None if marginal is None else marginal.integral(estimate.point)
@@ -27,6 +29,8 @@ def effect_scores(estimate: Estimate) -> dict[str, Array]:
     found, ordered = {}, getattr(problem.row_model.family, "ordered", True)
     parts = problem.hierarchy.standardised.effects.split(scores)
     for rv, values in zip(problem.roles.latent, parts, strict=True):
+        if is_process(rv):
+            continue
         dims = list(model.named_vars_to_dims.get(rv.name) or [None] * values.ndim)
         by_formula = recipe is not None and rv.name in recipe.latent
         name = dims[0].rstrip("_") if by_formula else rv.name

@@ -1,6 +1,7 @@
 """Turns an estimate into findings: what is wrong, with which parameters, and what to do."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import chain, islice
 
 import numpy as np
@@ -15,6 +16,7 @@ from pm_mle.estimation.diagnosis.pattern import pattern
 from pm_mle.estimation.diagnosis.scatter import overdispersion
 from pm_mle.estimation.estimate import Estimate, complete
 from pm_mle.estimation.target import takes_firth
+from pm_mle.model.latent.detection import latent_advice
 
 _SHOWN = 5
 
@@ -32,7 +34,27 @@ def find(estimate: Estimate) -> tuple[Finding, ...]:
         _rows_dropped,
     )
     with np.errstate(all="ignore"):
-        return tuple(finding for check in checks for finding in check(estimate))
+        findings = [finding for check in checks for finding in check(estimate)]
+        if findings and (advice := _latent_advice(estimate, first := findings[0])):
+            findings[0] = replace(first, message=f"{first.message} {advice}")
+    return tuple(findings)
+
+
+def _latent_advice(estimate: Estimate, finding: Finding) -> str:
+    """Values that are latent, if fitted as parameters, are a common cause of a degenerate fit."""
+    problem, weights = estimate.problem, estimate.problem.observations.weights
+    if (
+        finding.kind not in (estimate.optimum.trouble, Kind.NOT_IDENTIFIED)
+        or problem.partitioning is not None
+        or (weights is not None and not weights.are_frequencies)
+    ):
+        return ""
+    spans, free = problem.parameters.spans, np.isnan(problem.coordinates.fixed)
+    held = [name for name, span in spans.items() if not free[span].all()]
+    troubled = [
+        rv for rv in problem.roles.parameters if not estimate.determined[spans[rv.name]].all()
+    ]
+    return latent_advice(problem.roles, problem.starts, problem.data, held, troubled)
 
 
 def _tending(estimate: Estimate, chosen: Array) -> str:

@@ -18,7 +18,7 @@ from pm_mle.likelihoods.marginal.patterns import Full, Pattern
 
 # The factor of a matrix with more than this share of entries has nearly all of them.
 _FILLED = 0.02
-_SMALL = 60
+SMALL = 60
 _CHUNK_CELLS = 1_000_000
 
 
@@ -51,9 +51,9 @@ def plan(pattern: Pattern, colours: Array) -> Plan:
             chosen, blocks = [*chosen, colour], trial
         elif not chosen:
             break
-    if blocks is not None and (size > _SMALL or (blocks >= 0).all()):
+    if blocks is not None and (size > SMALL or (blocks >= 0).all()):
         return _Elimination(pattern, colours, chosen, blocks)
-    return _Dense(size) if size <= _SMALL or len(pattern) > _FILLED * size**2 else _Sparse(pattern)
+    return Dense(size) if size <= SMALL or len(pattern) > _FILLED * size**2 else _Sparse(pattern)
 
 
 def _blocks(pattern: Pattern, colours: Array, chosen: list[int]) -> Array | None:
@@ -80,7 +80,33 @@ def columns_of_inverse(
     return values
 
 
-class _Dense:
+def updated(factor: Factor, pattern: Pattern | Full, vectors: Array, weights: Array) -> Factor:
+    """The factor of A + U diag(c) Uᵀ, from that of A, by Woodbury's identity.
+
+    With Y = A⁻¹U and M = diag(1 / c) + UᵀY, the inverse is A⁻¹ - YM⁻¹Yᵀ.
+    """
+    solved = factor.solve(vectors)
+    middle = np.diag(1 / weights) + vectors.T @ solved
+    sizes = np.abs(middle).max(axis=0) ** -0.5
+    roots, axes = np.linalg.eigh(middle * sizes * sizes[:, None])
+    # By Sylvester's law of inertia, the sum is positive definite just if M has the signs of c.
+    if not np.array_equal(np.sign(roots), np.sort(np.sign(weights))):
+        raise np.linalg.LinAlgError("Matrix is not positive definite")
+    left = (solved * sizes) @ axes
+    right = left / roots
+
+    def inverse() -> Array:
+        change = np.einsum("ek,ek->e", left[pattern.rows], right[pattern.columns])
+        return np.asarray(factor.inverse() - change)
+
+    return Factor(
+        factor.log_determinant + np.log(np.abs(roots * weights) / sizes**2).sum(),
+        lambda columns: factor.solve(columns) - left @ (right.T @ columns),
+        inverse,
+    )
+
+
+class Dense:
     def __init__(self, size: int) -> None:
         self.pattern = Full(size)
 

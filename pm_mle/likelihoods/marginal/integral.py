@@ -11,6 +11,7 @@ import numpy as np
 from pm_mle.core.arrays import EPS, Array
 from pm_mle.likelihoods.marginal.conditional import Conditional, Local, Weighed
 from pm_mle.likelihoods.marginal.factors import Factor
+from pm_mle.likelihoods.marginal.priors import Precision
 
 _MAX_STEPS = 100
 # Squared distances to the mode, for each effect. The log determinant is not level there, so the
@@ -31,12 +32,13 @@ class Factoriser:
         self._slots = conditional.slots
         self._last: tuple[Array, Factor] | None = None
 
-    def __call__(self, curvatures: Array, ridge: float = 1.0) -> Factor:
+    def __call__(self, curvatures: Array, precision: Precision, ridge: float = 1.0) -> Factor:
         values, last = self._slots.curvature(curvatures, ridge), self._last
+        values[self._slots.link_places] += precision.entries
         if not np.isfinite(values).all():
             raise NoMode
         if last is None or not np.array_equal(values, last[0]):
-            factor = self._slots.plan.factor(values)
+            factor = precision.factor(self._slots.plan, values)
             last = self._last = values, factor._replace(inverse=cache(factor.inverse))
         return last[1]
 
@@ -44,30 +46,34 @@ class Factoriser:
         return vars(self) | {"_last": None}
 
 
-def _height(local: Local, effects: Array) -> float:
-    return float(local.losses.sum() + effects @ effects / 2)
+def _height(local: Local, effects: Array, precision: Precision) -> float:
+    return float(local.losses.sum() + effects @ precision.times(effects) / 2)
 
 
-def _damped(factorise: Factoriser, curvatures: Array) -> tuple[Factor, bool]:
+def _damped(factorise: Factoriser, curvatures: Array, precision: Precision) -> tuple[Factor, bool]:
     """The curvature's factor, with as much added as makes it positive, and whether any was."""
     for ridge in 4.0 ** np.arange(40):
         try:
-            return factorise(curvatures, ridge), bool(ridge > 1)
+            return factorise(curvatures, precision, ridge), bool(ridge > 1)
         except np.linalg.LinAlgError:
             continue
     raise NoMode
 
 
 def _mode(
-    conditional: Conditional, rows: Callable[[Array], Local], factorise: Factoriser, effects: Array
+    conditional: Conditional,
+    rows: Callable[[Array], Local],
+    precision: Precision,
+    factorise: Factoriser,
+    effects: Array,
 ) -> tuple[Array, Local, Factor]:
     """Newton's method, with steps halved until they help."""
     slots, local, previous = conditional.slots, rows(effects), np.inf
-    if not np.isfinite(height := _height(local, effects)):
+    if not np.isfinite(height := _height(local, effects, precision)):
         raise NoMode
     for _ in range(_MAX_STEPS):
-        gradient = slots.scatter(local.slopes) + effects
-        factor, damped = _damped(factorise, local.curvatures)
+        gradient = slots.scatter(local.slopes) + precision.times(effects)
+        factor, damped = _damped(factorise, local.curvatures, precision)
         step = -factor.solve(gradient[:, None])[:, 0]
         if conditional.exact and not damped:
             return effects + step, rows(effects + step), factor
@@ -77,7 +83,7 @@ def _mode(
             return effects, local, factor
         for _ in range(40):
             trial = rows(effects + step)
-            reached = _height(trial, effects + step)
+            reached = _height(trial, effects + step, precision)
             if reached < height + 8 * EPS * abs(height) or (near and np.isfinite(reached)):
                 break
             step /= 2
@@ -90,38 +96,57 @@ def _mode(
 class Laplace:
     """``value`` is the negative log of the integral, without the rows' constant.
 
-    That is Σℓ + ẑᵀẑ/2 + ½ log det H at the mode ẑ of the standardised effects, where H is the
-    identity plus the rows' curvatures. ``shares`` are the slopes of ½ log det H in those.
+    That is Σℓ + ẑᵀQẑ/2 + ½ log det H - ½ log det Q at the mode ẑ of the effects, where H is their
+    precision Q plus the rows' curvatures. ``shares`` are the slopes of ½ log det H in those.
     """
 
     def __init__(
         self, conditional: Conditional, factorise: Factoriser, point: Array, start: Array
     ) -> None:
         self._conditional, self.point, self.rows = conditional, point, conditional.at(point)
-        self.effects, self.local, self.factor = _mode(conditional, self.rows, factorise, start)
+        self.precision = conditional.slots.prior.at(point, conditional.slots.size)
+        self.effects, self.local, self.factor = _mode(
+            conditional, self.rows, self.precision, factorise, start
+        )
 
     @cached_property
     def value(self) -> float:
-        return _height(self.local, self.effects) + self.factor.log_determinant / 2
+        volumes = self.factor.log_determinant - self.precision.log_determinant
+        return _height(self.local, self.effects, self.precision) + volumes / 2
 
     @cached_property
     def gradient(self) -> Array:
-        return self._conditional.gradient(self.point, self.parts())
+        slots = self._conditional.slots
+        if slots.prior.is_standard:
+            return self._conditional.gradient(self.point, self.parts())
+        part, adjoint = self._held()
+        # Q enters the height and both determinants, and it moves the mode by -H⁻¹ dQ ẑ.
+        inverse = self.factor.inverse()[slots.link_places]
+        own = self.precision.gradient(self.effects / 2 - adjoint, self.effects, inverse)
+        return self._conditional.gradient(self.point, [part]) + own
 
     def parts(self) -> Iterator[Weighed]:
-        """Sums over the rows, at effects that are held, whose gradient is that of the value."""
-        shares = self._conditional.slots.shares(self.factor.inverse())
-        exact = self._conditional.exact
-        yield Weighed(self.local, 1.0, None, shares) if exact else self.following(1.0, 0.0, shares)
+        """Sums over the rows, at held effects. For a fixed Q, their gradient is the value's."""
+        yield self._held()[0]
+
+    def _held(self) -> tuple[Weighed, Array | float]:
+        """The one part, and the a of `following`."""
+        slots = self._conditional.slots
+        shares = slots.shares(self.factor.inverse())
+        if self._conditional.exact:
+            return Weighed(self.local, 1.0, None, shares), 0.0
+        adjoint = self._adjoint(0.0, shares)
+        return Weighed(self.local, 1.0, -slots.gather(adjoint), shares), adjoint
 
     def following(self, counts: float, slope: Array | float, shares: Array) -> Weighed:
         """For the gradient in θ of F = counts·Σℓ + shares·C + G(ẑ), where ∂G/∂ẑ is ``slope``.
 
-        C is the rows' curvatures, and ẑ the mode. The rows' slopes g and ẑ sum to zero there, so
+        C is the rows' curvatures, and ẑ the mode. The rows' slopes g and Qẑ sum to zero there, so
         dẑ/dθ = -H⁻¹ ∂g/∂θ. With a = H⁻¹ ∂F/∂ẑ, the mode's move then adds -a·∂g/∂θ.
         """
-        slots = self._conditional.slots
-        slope = slope + slots.scatter(self.local.curvature_slopes(shares))
-        return Weighed(
-            self.local, counts, -slots.gather(self.factor.solve(slope[:, None])[:, 0]), shares
-        )
+        along = -self._conditional.slots.gather(self._adjoint(slope, shares))
+        return Weighed(self.local, counts, along, shares)
+
+    def _adjoint(self, slope: Array | float, shares: Array) -> Array:
+        slope = slope + self._conditional.slots.scatter(self.local.curvature_slopes(shares))
+        return self.factor.solve(slope[:, None])[:, 0]

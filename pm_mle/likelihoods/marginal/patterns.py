@@ -59,6 +59,14 @@ class Full:
     def __len__(self) -> int:
         return self.shape[0] ** 2
 
+    @property
+    def rows(self) -> Array:
+        return np.repeat(np.arange(self.shape[0]), self.shape[0])
+
+    @property
+    def columns(self) -> Array:
+        return np.tile(np.arange(self.shape[0]), self.shape[0])
+
     def places(self, rows: Array, columns: Array) -> Array:
         return np.asarray(rows * self.shape[0] + columns)
 

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from pm_mle.core.arrays import Array
+from pm_mle.likelihoods.marginal.banded import linked_plan
 from pm_mle.likelihoods.marginal.factors import Plan, plan
 from pm_mle.likelihoods.marginal.patterns import Pattern
 from pm_mle.likelihoods.marginal.priors import Prior, Standard
@@ -56,8 +57,10 @@ class Slots:
         ]
         rows, columns = np.hstack([[own, own], *crossed])
         half = Pattern(rows, columns, (size, size))
-        rows, columns = np.r_[half.rows, half.columns], np.r_[half.columns, half.rows]
-        chosen = plan(Pattern(rows, columns, (size, size)), self.colours)
+        ends = half.rows, half.columns
+        rows, columns = np.hstack([ends, ends[::-1], self.prior.links])
+        planner = plan if self.prior.is_standard else linked_plan
+        chosen = planner(Pattern(rows, columns, (size, size)), self.colours)
         pattern = chosen.pattern
         diagonal = pattern.places(own, own)
         places = np.full((len(self.pairs), index.shape[1]), len(pattern))
@@ -67,7 +70,6 @@ class Slots:
             else:
                 both = (index[k] < size) & (index[j] < size)
                 place[both] = pattern.places(index[k][both], index[j][both])
-        ends = half.rows, half.columns
         return (
             chosen,
             places,
@@ -78,6 +80,11 @@ class Slots:
     @property
     def plan(self) -> Plan:
         return self._layout[0]
+
+    @cached_property
+    def link_places(self) -> Array:
+        """Where the prior's links are in the plan's pattern."""
+        return self.plan.pattern.places(*self.prior.links)
 
     def curvature(self, curvatures: Array, ridge: float = 1.0) -> Array:
         """The values of ``ridge`` times the identity plus each row's second derivatives."""

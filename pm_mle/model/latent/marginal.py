@@ -90,6 +90,11 @@ def read_marginal(
     return whole, hierarchy
 
 
+def _slots(function: Function, standardised: Standardised) -> Slots:
+    first = len(standardised.coordinates.inputs.variables)
+    return replace(read_slots(function, first), prior=standardised.prior)
+
+
 def _slopes(rows: Any, standardised: Standardised, slots: Slots) -> list[Any]:
     """For each colour, each row's derivative in its effect of that colour."""
     effects = list(standardised.effects.variables)
@@ -122,7 +127,7 @@ def _affine(hierarchy: Hierarchy) -> tuple[Affine, list[Function]] | None:
         or not is_affine(mean.program, range(first, first + len(effects.variables)))
     ):
         return None
-    slots, (shape,) = read_slots(mean, first), mean.shapes
+    slots, (shape,) = _slots(mean, standardised), mean.shapes
     slopes = substitute(
         _slopes(mean.outputs[0], standardised, slots), standardised.held(effects.example)
     )
@@ -139,7 +144,7 @@ def _by_family(hierarchy: Hierarchy) -> tuple[Curved, list[Function]] | None:
     graphs = [function.outputs[0] for function in hierarchy.predictors]
     # A row has every effect that any of its predictors has.
     together = Function(joint.inputs, [pt.add(0.0, *graphs)], joint.data, [shape])
-    slots = read_slots(together, len(standardised.coordinates.inputs.variables))
+    slots = _slots(together, standardised)
     by_colour = zip(*(_slopes(graph, standardised, slots) for graph in graphs), strict=True)
     outputs = [*graphs, *(slope for each in by_colour for slope in each)]
     function = Function(joint.inputs, outputs, joint.data, [shape] * len(outputs))
@@ -163,9 +168,7 @@ def _curved(
     data, weights = joint.data, hierarchy.pooled.weights
     if weights is not None:
         terms, data = weighted_terms(roles, terms, weights, data, Memo())
-    slots = read_slots(
-        Function(inputs, terms, data), len(standardised.coordinates.inputs.variables)
-    )
+    slots = _slots(Function(inputs, terms, data), standardised)
     slopes = zip(*(_slopes(term, standardised, slots) for term in terms), strict=True)
     function = Function(inputs, [*terms, *(part for each in slopes for part in each)], data)
     return Curved(function, slots, lambda other: function.given(extras(other))), [function]

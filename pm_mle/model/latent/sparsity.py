@@ -1,6 +1,7 @@
 """Which latent values can reach each output of a function, proved from its operations."""
 
 from collections.abc import Collection
+from itertools import pairwise
 
 import numpy as np
 import pytensor.scalar as ps
@@ -31,7 +32,8 @@ def _too_dense() -> ModelError:
         "Each row depends on too many latent values to integrate them out: the limits are "
         f"{MAX_PER_ROW} for a row, and {MAX_PAIRS:,} for rows × pairs of them. A zero-sum "
         "constraint, a mean over groups or a dense covariance ties every group to every row; use "
-        "independent Normal or MvNormal groups instead."
+        "independent Normal or MvNormal groups instead. So does a cumulative sum, which "
+        "pm.GaussianRandomWalk can replace."
     )
 
 
@@ -140,12 +142,32 @@ def read_slots(function: Function, first: int) -> Slots:
     rows = np.repeat(np.arange(count), np.diff(reach.indptr))
     follows = np.flatnonzero(rows[1:] == rows[:-1])
     earlier, later = reach.indices[follows], reach.indices[follows + 1]
-    # Colours rise along each row.
+    widest = int(np.diff(reach.indptr).max(initial=0))
+    _require_room(count, widest)
+    # Colours rise along each row, which gives each grouping its own. Along a chain of rows that
+    # overlap, as those of a series' differences do, they would rise for ever.
     colours = np.zeros(size, dtype=int)
     while (clashing := colours[later] <= colours[earlier]).any():
         np.maximum.at(colours, later[clashing], colours[earlier[clashing]] + 1)
-        if (used := colours.max() + 1) > MAX_PER_ROW or count * used * (used + 1) // 2 > MAX_PAIRS:
-            raise _too_dense()
+        if colours.max() >= 2 * widest:
+            colours = _first_fit(reach)
+            break
+    _require_room(count, int(colours.max()) + 1)
     index = np.full((colours.max() + 1, count), size)
     index[colours[reach.indices], rows] = reach.indices
     return Slots(colours, index)
+
+
+def _require_room(rows: int, colours: int) -> None:
+    if colours > MAX_PER_ROW or rows * colours * (colours + 1) // 2 > MAX_PAIRS:
+        raise _too_dense()
+
+
+def _first_fit(reach: Reach) -> Array:
+    """For each effect in turn, the lowest colour that no earlier one in any of its rows has."""
+    met = sparse.tril(reach.T @ reach, -1, "csr")
+    others, colours = met.indices.tolist(), list[int]()
+    for first, end in pairwise(met.indptr.tolist()):
+        taken = {colours[other] for other in others[first:end]}
+        colours.append(min(set(range(len(taken) + 1)) - taken))
+    return np.array(colours)

@@ -1,4 +1,4 @@
-"""Writes a model's latent variables in terms of independent standard normal effects."""
+"""Writes a model's latent variables in terms of normal effects that have no mean and no scale."""
 
 import math
 from collections.abc import Iterable
@@ -7,28 +7,29 @@ from functools import cached_property
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.basic import Variable
-from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.variable import TensorConstant, TensorVariable
 
-from pm_mle.autodiff.expressions import (
-    distribution,
-    distribution_name,
-    has_dims,
-    like,
-    literal,
-    substitute,
-)
-from pm_mle.autodiff.functions import Inputs
-from pm_mle.autodiff.kernels import is_dot
+from pm_mle.autodiff.expressions import distribution_name, reached, substitute
+from pm_mle.autodiff.functions import Function, Inputs
 from pm_mle.autodiff.program import nothing
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
+from pm_mle.likelihoods.marginal.linked import Linked, Part
+from pm_mle.likelihoods.marginal.priors import Prior, Standard
+from pm_mle.model.latent.gaussians import is_gaussian, written
+from pm_mle.model.latent.processes import Reader, is_process, process_obstacle, read_process
 from pm_mle.model.parameters.coordinates import Coordinates
 from pm_mle.model.parameters.transforms import default_steps, steps_of
 from pm_mle.model.roles import Roles
+
+# For the distributions of a variable and of the observations, that of the observations alone.
+_COMPOUNDS = {
+    ("Beta", "Binomial"): "BetaBinomial",
+    ("Dirichlet", "Multinomial"): "DirichletMultinomial",
+    ("Gamma", "Poisson"): "NegativeBinomial",
+    ("Exponential", "Poisson"): "NegativeBinomial",
+}
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Standardised:
     # One array of effects for each latent variable, and the variable in terms of them.
     effects: Inputs
     values: dict[Variable, Variable]
+    prior: Prior
 
     @cached_property
     def joint(self) -> Coordinates:
@@ -79,55 +81,55 @@ def standardise(
     shapes = tuple(starts[rv].shape for rv in roles.latent)
     variables = tuple(pt.tensor(dtype="float64", shape=shape) for shape in shapes)
     values: dict[Variable, Variable] = {}
-    for rv, effects in zip(roles.latent, variables, strict=True):
-        declared = [step.name for step in steps_of(roles.model.rvs_to_transforms[rv])]
-        if declared and declared != [step.name for step in default_steps(rv)]:
-            raise ModelError(
-                f"{rv.name!r} has a transform that constrains it, so it is not Gaussian and cannot "
-                "be integrated out. Leave it out of latent= to make it a parameter."
-            )
+    size, parts = sum(math.prod(shape) for shape in shapes), []
+    inputs = Inputs(variables, shapes, np.zeros(size))
+    for rv, effects, span in zip(roles.latent, variables, inputs.spans, strict=True):
+        if reason := obstacle(roles, rv):
+            raise ModelError(f"{reason} Leave it out of latent= to make it a parameter.")
         known = coordinates.naturals | roles.observations | values
-        (values[rv],) = substitute([_written(rv, effects)], known)
-    size = sum(math.prod(shape) for shape in shapes)
-    return Standardised(coordinates, Inputs(variables, shapes, np.zeros(size)), values)
+        if not is_process(rv):
+            (values[rv],) = substitute([written(rv, effects)], known)
+            continue
+        process = read_process(rv, effects, Reader(starts, coordinates.data))
+        values[rv], coefficients = substitute([process.value, process.coefficients], known)
+        if reached([coefficients], variables):
+            raise ModelError(
+                f"{rv.name!r} cannot be integrated out, since its autocorrelation depends on a "
+                "latent variable. Leave that one out of latent= to make it a parameter."
+            )
+        function = Function(coordinates.inputs, [coefficients], coordinates.data)
+        parts.append(Part(span, process.squares, function))
+    return Standardised(coordinates, inputs, values, Linked(parts) if parts else Standard())
 
 
-def _written(rv: Variable, effects: TensorVariable) -> Variable:
-    op, parameters = distribution(rv)
-    if op.name in ("normal", "lognormal"):
-        centre, scale = parameters[:2]
-        value = like(rv, effects)
-        value = value if literal(scale) == 1 else value * scale
-        value = value if literal(centre) == 0 else value + centre
-        return pt.exp(value) if op.name == "lognormal" else value
-    if op.name == "multivariate_normal" and not has_dims(rv):
-        return parameters[0] + (_root(parameters[1]) @ effects[..., None])[..., 0]
-    if op.name == "ZeroSumNormal" and not has_dims(rv):
-        for axis in range(-op.ndim_supp, 0):
-            effects = effects - effects.mean(axis=axis, keepdims=True)
-        return parameters[0] * effects
-    raise ModelError(
-        f"{rv.name!r} is {distribution_name(rv)}, and only Normal, LogNormal, MvNormal and "
-        "ZeroSumNormal variables can be integrated out (of pymc.dims, only Normal). Leave it out "
-        "of latent= to make it a parameter."
+def obstacle(roles: Roles, rv: Variable) -> str | None:
+    """Why a variable's distribution cannot be integrated out, and what may do instead."""
+    if is_process(rv):
+        reason = process_obstacle(rv)
+    else:
+        reason = None if is_gaussian(rv) else f"is {distribution_name(rv)}"
+    if reason:
+        return f"{rv.name!r} {reason}, so it cannot be integrated out. {_instead(roles, rv)}"
+    declared = [step.name for step in steps_of(roles.model.rvs_to_transforms[rv])]
+    if declared and declared != [step.name for step in default_steps(rv)]:
+        return (
+            f"{rv.name!r} has a transform that constrains it, so it is not Gaussian and cannot be "
+            "integrated out."
+        )
+    return None
+
+
+def _instead(roles: Roles, rv: Variable) -> str:
+    for observed in roles.observed:
+        compound = _COMPOUNDS.get((distribution_name(rv), distribution_name(observed)))
+        if compound and rv in roles.parents(observed):
+            return (
+                f"If each observation of {observed.name!r} has its own value of it, the integral "
+                f"is pm.{compound}: give {observed.name!r} that distribution, and drop "
+                f"{rv.name!r}. If groups of them share one, use a Normal effect on the scale of "
+                "the link."
+            )
+    return (
+        "Normal, LogNormal, MvNormal, ZeroSumNormal, GaussianRandomWalk, AR, CAR and ICAR "
+        "variables can be (of pymc.dims, only Normal)."
     )
-
-
-def _unwrapped(variable: Variable) -> Variable:
-    while (node := variable.owner) and (
-        isinstance(node.op, TypeCastingOp | SpecifyShape)
-        or (isinstance(node.op, DimShuffle) and node.op.is_left_expand_dims)
-    ):
-        variable = node.inputs[0]
-    return variable
-
-
-def _root(covariance: TensorVariable) -> TensorVariable:
-    """The factor that a covariance was made from, which may be singular, or else Cholesky's."""
-    node = _unwrapped(covariance).owner
-    if node and is_dot(node.op):
-        left, right = map(_unwrapped, node.inputs)
-        turned = right.owner and getattr(right.owner.op, "is_matrix_transpose", False)
-        if turned and _unwrapped(right.owner.inputs[0]) is left:
-            return left
-    return pt.linalg.cholesky(covariance)

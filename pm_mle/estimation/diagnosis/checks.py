@@ -220,12 +220,17 @@ def _boundary(estimate: Estimate) -> Iterator[Finding]:
             f"{name} = {value:g}" for name, value in zip(names[:8], values[concerned], strict=False)
         )
         hierarchy, owned = problem.hierarchy, problem.coordinates.owners == owner
-        singular = np.isin(values[concerned], (-1, 0, 1)).all()
+        linked = hierarchy is not None and not hierarchy.standardised.prior.is_standard
+        singular = np.isin(values[concerned], 0 if linked else (-1, 0, 1)).all()
         if hierarchy is not None and singular and hierarchy.spreading[owned].all():
+            meaning = (
+                "takes away a part of the latent variation. The data show no more of it"
+                if linked
+                else "makes the random effects' covariance singular: a scale is zero, or a "
+                "correlation is ±1. The groups differ no more in that respect"
+            )
             message = (
-                f"The estimate {shown} makes the random effects' covariance singular: a scale is "
-                "zero, or a correlation is ±1. The groups differ no more in that respect than "
-                f"chance explains. {conditional} Drop that effect, or see from its profile "
+                f"The estimate {shown} {meaning} than chance explains. {conditional} Drop that effect, or see from its profile "
                 "interval or its posterior how large it may be."
             )
             if estimate.optimum.singular and (

@@ -8,7 +8,7 @@ import scipy.linalg
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from pm_mle.core.arrays import Array
-from pm_mle.likelihoods.marginal.factors import SMALL, Dense, Factor, Plan, plan
+from pm_mle.likelihoods.marginal.factors import SMALL, Dense, Factor, Plan, Product, plan
 from pm_mle.likelihoods.marginal.patterns import Pattern
 
 # A map of n areas has a band of about √n. One several times as wide comes from crossed groups.
@@ -57,7 +57,8 @@ class Banded:
             self._split + (rows - count) * size + columns,
         )
 
-    def factor(self, values: Array) -> Factor:
+    def factor(self, values: Array, times: Product | None = None) -> Factor:
+        """``times`` multiplies columns by the matrix, from the squares that it is a sum of."""
         order, border, width = self._order, self._border, self._width
         count, size = len(order), self.pattern.shape[0]
         packed = np.zeros(self._split + len(border) * size)
@@ -70,8 +71,17 @@ class Banded:
             return np.asarray(scipy.linalg.cho_solve_banded((root, True), right, False, False))
 
         solved = in_band(coupling.T)
+        if times is None or not len(border):
+            schur = corner - coupling @ solved
+        else:
+            # The band undoes nearly all that a first value does, so the difference that gives S
+            # would lose most of its digits. XᵀHX, for X = (-Y, I), squares only what is left.
+            columns = np.empty((size, len(border)))
+            columns[order], columns[border] = -solved, np.eye(len(border))
+            product = times(columns)
+            schur, solved = columns.T @ product, solved + in_band(product[order])
         # Only the lower triangle is read.
-        last = np.linalg.cholesky(corner - coupling @ solved)
+        last = np.linalg.cholesky(schur)
         half = np.linalg.inv(last)
         pivots = np.r_[root[0], np.diag(last)]
 

@@ -21,6 +21,9 @@ _FILLED = 0.02
 SMALL = 60
 _CHUNK_CELLS = 1_000_000
 
+# A matrix, as the function that multiplies columns by it.
+type Product = Callable[[Array], Array]
+
 
 class Factor(NamedTuple):
     """A positive definite matrix, factorised."""
@@ -107,6 +110,8 @@ def updated(factor: Factor, pattern: Pattern | Full, vectors: Array, weights: Ar
 
 
 class Dense:
+    """Implements `Plan` for a matrix that is small or has filled in."""
+
     def __init__(self, size: int) -> None:
         self.pattern = Full(size)
 

@@ -4,12 +4,12 @@ The gradient follows the effects' mode and its curvature as they move.
 """
 
 from collections.abc import Callable, Iterator
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from pm_mle.core.arrays import EPS, Array
-from pm_mle.likelihoods.marginal.conditional import Conditional, Local, Weighed
+from pm_mle.likelihoods.marginal.conditional import AffineRows, Conditional, Local, Weighed
 from pm_mle.likelihoods.marginal.factors import Factor
 from pm_mle.likelihoods.marginal.priors import Precision
 
@@ -32,15 +32,22 @@ class Factoriser:
         self._slots = conditional.slots
         self._last: tuple[Array, Factor] | None = None
 
-    def __call__(self, curvatures: Array, precision: Precision, ridge: float = 1.0) -> Factor:
-        values, last = self._slots.curvature(curvatures, ridge), self._last
+    def __call__(self, local: Local, precision: Precision, ridge: float = 1.0) -> Factor:
+        values, last = self._slots.curvature(local.curvatures, ridge), self._last
         values[self._slots.link_places] += precision.entries
         if not np.isfinite(values).all():
             raise NoMode
         if last is None or not np.array_equal(values, last[0]):
-            factor = precision.factor(self._slots.plan, values)
+            rows = local if isinstance(local, AffineRows) and ridge == 1 else None
+            factor = precision.factor(self._slots.plan, values, rows and partial(self._times, rows))
             last = self._last = values, factor._replace(inverse=cache(factor.inverse))
         return last[1]
+
+    def _times(self, rows: AffineRows, columns: Array) -> Array:
+        """The rows' curvature times some columns, by way of what those add to each row."""
+        slots, weighted = self._slots, rows.weights * rows.loadings
+        moves = (np.einsum("ki,ki->i", rows.loadings, slots.gather(each)) for each in columns.T)
+        return np.array([slots.scatter(weighted * moved) for moved in moves]).T
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_last": None}
@@ -50,11 +57,11 @@ def _height(local: Local, effects: Array, precision: Precision) -> float:
     return float(local.losses.sum() + effects @ precision.times(effects) / 2)
 
 
-def _damped(factorise: Factoriser, curvatures: Array, precision: Precision) -> tuple[Factor, bool]:
+def _damped(factorise: Factoriser, local: Local, precision: Precision) -> tuple[Factor, bool]:
     """The curvature's factor, with as much added as makes it positive, and whether any was."""
     for ridge in 4.0 ** np.arange(40):
         try:
-            return factorise(curvatures, precision, ridge), bool(ridge > 1)
+            return factorise(local, precision, ridge), bool(ridge > 1)
         except np.linalg.LinAlgError:
             continue
     raise NoMode
@@ -73,7 +80,7 @@ def _mode(
         raise NoMode
     for _ in range(_MAX_STEPS):
         gradient = slots.scatter(local.slopes) + precision.times(effects)
-        factor, damped = _damped(factorise, local.curvatures, precision)
+        factor, damped = _damped(factorise, local, precision)
         step = -factor.solve(gradient[:, None])[:, 0]
         if conditional.exact and not damped:
             return effects + step, rows(effects + step), factor
@@ -133,9 +140,13 @@ class Laplace:
         """The one part, and the a of `following`."""
         slots = self._conditional.slots
         shares = slots.shares(self.factor.inverse())
-        if self._conditional.exact:
+        exact = self._conditional.exact
+        if exact and slots.prior.is_standard:
             return Weighed(self.local, 1.0, None, shares), 0.0
-        adjoint = self._adjoint(0.0, shares)
+        # The height's slope is zero but for rounding, which a small σ magnifies in the rows'
+        # slopes. Following the mode to where it is truly zero takes that error out again.
+        slope = slots.scatter(self.local.slopes) + self.precision.times(self.effects)
+        adjoint = self.factor.solve(slope[:, None])[:, 0] if exact else self._adjoint(slope, shares)
         return Weighed(self.local, 1.0, -slots.gather(adjoint), shares), adjoint
 
     def following(self, counts: float, slope: Array | float, shares: Array) -> Weighed:

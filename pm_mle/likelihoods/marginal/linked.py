@@ -13,8 +13,8 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve_triangular
 
 from pm_mle.core.arrays import Array
-from pm_mle.likelihoods.marginal.banded import linked_plan
-from pm_mle.likelihoods.marginal.factors import Factor, Plan, updated
+from pm_mle.likelihoods.marginal.banded import Banded, linked_plan
+from pm_mle.likelihoods.marginal.factors import Factor, Plan, Product, updated
 from pm_mle.likelihoods.marginal.patterns import Pattern
 from pm_mle.likelihoods.predictors import Differentiable
 
@@ -171,13 +171,15 @@ class _LinkedAt:
     def log_determinant(self) -> float:
         return sum(block.log_determinant for _, block in self.blocks)
 
-    def factor(self, plan: Plan, values: Array) -> Factor:
+    def factor(self, plan: Plan, values: Array, rest: Product | None) -> Factor:
+        intrinsic = [part for part, _ in self.blocks if part.squares.sum_precision]
+        if isinstance(plan, Banded) and rest is not None and not intrinsic:
+            return plan.factor(values, lambda columns: self.times(columns) + rest(columns))
         factor = plan.factor(values)
-        for part, _ in self.blocks:
-            if part.squares.sum_precision:
-                own, weights = part.squares.level
-                vectors = np.pad(own, ((part.span.start, self.size - part.span.stop), (0, 0)))
-                factor = updated(factor, plan.pattern, vectors, weights)
+        for part in intrinsic:
+            own, weights = part.squares.level
+            vectors = np.pad(own, ((part.span.start, self.size - part.span.stop), (0, 0)))
+            factor = updated(factor, plan.pattern, vectors, weights)
         return factor
 
     def times(self, columns: Array) -> Array:

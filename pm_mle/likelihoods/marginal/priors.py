@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from pm_mle.core.arrays import Array
-from pm_mle.likelihoods.marginal.factors import Factor, Plan
+from pm_mle.likelihoods.marginal.factors import Factor, Plan, Product
 
 
 class Precision(Protocol):
@@ -18,8 +18,8 @@ class Precision(Protocol):
     @property
     def log_determinant(self) -> float: ...
 
-    def factor(self, plan: Plan, values: Array) -> Factor:
-        """Factorise Q plus a sparse matrix, from values that include I and the entries."""
+    def factor(self, plan: Plan, values: Array, rest: Product | None) -> Factor:
+        """Factorise Q plus the rest, from values that include I and the entries."""
 
     def times(self, columns: Array) -> Array:
         """Q times a vector, or times each column."""
@@ -63,7 +63,7 @@ class Standard:
     def times(self, columns: Array) -> Array:
         return columns
 
-    def factor(self, plan: Plan, values: Array) -> Factor:
+    def factor(self, plan: Plan, values: Array, rest: Product | None) -> Factor:
         return plan.factor(values)
 
     def gradient(self, left: Array, right: Array, inverse: Array) -> float:

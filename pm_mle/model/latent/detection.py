@@ -84,14 +84,17 @@ def _undecided(graph: "_Likelihood") -> ModelError:
     if others := [rv.name for rv in graph.incidental if rv not in candidates]:
         reasons.append(f"each row has its own value of {listing(others)}")
     chosen, obstacles = _integrable(graph, graph.doubtful)
-    which = "them" if not obstacles else listing(name for name in chosen if name not in certain)
-    return ModelError(
-        f"T{', and '.join(reasons)[1:]}, so the model does not say whether they are parameters or "
-        f"latent variables. latent={certain!r} makes them ordinary parameters, whose distribution "
-        "is dropped"
-        + f"; latent={chosen!r} integrates {which} out" * (len(chosen) > len(certain))
-        + " ".join([".", *obstacles])
+    added = listing(name for name in chosen if name not in certain)
+    choices = [f"latent={certain!r} estimates every value, and drops its distribution"]
+    if len(chosen) > len(certain):
+        # The first names that the message offers are those of the fuller list.
+        integrating = f"latent={chosen!r} integrates {added} out"
+        choices.insert(0 if certain else 1, integrating)
+    doubt = (
+        f"The model does not say whether {listing(rv.name for rv in graph.doubtful)} should be "
+        f"estimated or integrated out: {', and '.join(reasons)}. {'; '.join(choices)}."
     )
+    return ModelError(" ".join([doubt, *obstacles]))
 
 
 def latent_advice(

@@ -22,6 +22,7 @@ from pm_mle.families.registry import match
 from pm_mle.likelihoods.marginal import Affine, Curved, Marginal, Slots
 from pm_mle.likelihoods.marginal.family_rows import FamilyRows
 from pm_mle.likelihoods.marginal.ladder import require_quadrature
+from pm_mle.likelihoods.marginal.nugget import with_nugget
 from pm_mle.model.densities import log_densities
 from pm_mle.model.distributions import response_values
 from pm_mle.model.latent.sparsity import read_slots
@@ -132,7 +133,7 @@ def _affine(hierarchy: Hierarchy) -> tuple[Affine, list[Function]] | None:
         _slopes(mean.outputs[0], standardised, slots), standardised.held(effects.example)
     )
     loadings = Function(coordinates.inputs, slopes, coordinates.data, [shape] * len(slopes))
-    return Affine(regression, loadings, slots), [*hierarchy.pooled.functions, loadings]
+    return with_nugget(Affine(regression, loadings, slots)), [*hierarchy.pooled.functions, loadings]
 
 
 def _by_family(hierarchy: Hierarchy) -> tuple[Curved, list[Function]] | None:

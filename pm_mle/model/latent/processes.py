@@ -32,6 +32,8 @@ from pm_mle.model.latent.gaussians import scaled, written
 
 
 class Process(NamedTuple):
+    """A variable in terms of its effects, and their B with the coefficients that it takes."""
+
     value: TensorVariable
     squares: Squares
     coefficients: TensorVariable
@@ -60,14 +62,17 @@ def is_process(rv: Variable) -> bool:
 
 
 def process_obstacle(rv: Variable) -> str | None:
-    """Why a series is not Gaussian, in words that follow its name."""
+    """Why a series is not Gaussian."""
     op, inputs = rv.owner.op, rv.owner.inputs
-    parts = {"first value": inputs[2]} if isinstance(op, AutoRegressiveRV) else {}
+    parts = {"init_dist": inputs[2]} if isinstance(op, AutoRegressiveRV) else {}
     if isinstance(op, RandomWalkRV):
-        parts = {"first value": inputs[0], "step": inputs[1]}
+        parts = {"init_dist": inputs[0], "innovation_dist": inputs[1]}
     for role, part in parts.items():
         if distribution(part)[0].name not in ("normal", "multivariate_normal"):
-            return f"has a {role} that is {distribution_name(part)}, and not Normal or MvNormal"
+            return (
+                f"{rv.name!r} cannot be integrated out unless its {role}, which is "
+                f"{distribution_name(part)}, is made Normal or MvNormal."
+            )
     return None
 
 
@@ -103,7 +108,7 @@ def _recursion(numbers: Array, order: int) -> Squares:
 
 
 def _walk(rv: Variable, effects: TensorVariable, reader: Reader) -> Process:
-    """x_t = x_0 + tμ + σv_t, where v is a walk of unit steps from zero."""
+    """Write x_t = x_0 + tμ + σv_t, where v is a walk of unit steps from zero."""
     first, step = rv.owner.inputs[:2]
     op, (drift, scale) = distribution(step)
     shape, axis = effects.type.shape, -1 - op.ndim_supp
@@ -124,7 +129,7 @@ def _walk(rv: Variable, effects: TensorVariable, reader: Reader) -> Process:
 
 
 def _autoregression(rv: Variable, effects: TensorVariable, reader: Reader) -> Process:
-    """x_t = m_t + σv_t, where m follows the recursion from the first values with no noise."""
+    """Write x_t = m_t + σv_t, where m follows the recursion from the first values with no noise."""
     op, (rhos, scale, first) = rv.owner.op, rv.owner.inputs[:3]
     order, constant, (*batch, length) = op.ar_order, int(op.constant_term), effects.type.shape
     rhos = rhos * np.ones((*batch, order + constant))
@@ -154,9 +159,9 @@ def _responses(rhos: TensorVariable, order: int, length: int, batch: tuple[int, 
     power = shift + units[:, -1:] * last[..., None, :]
     found, count = pt.constant(np.tile(units[constant], (*batch, 1, 1))), 1
     while count < length:
-        found = pt.concatenate([found, found[..., : length - count, :] @ power], axis=-2)
+        found = pt.concatenate([found, found @ power], axis=-2)
         power, count = power @ power, 2 * count
-    return found
+    return found[..., :length, :]
 
 
 def _neighbours(rv: Variable, matrix: Variable, reader: Reader) -> sparse.coo_array:
@@ -177,7 +182,7 @@ def _neighbours(rv: Variable, matrix: Variable, reader: Reader) -> sparse.coo_ar
 
 
 def _conditional_field(rv: Variable, effects: TensorVariable, reader: Reader) -> Process:
-    """x = μ + v / √τ, where v has the precision D - αW.
+    """Write x = μ + v / √τ, where v has the precision D - αW.
 
     Its square is Σ w_ij [(1 + α)(v_i - v_j)² + (1 - α)(v_i + v_j)²] / 2, over the neighbours.
     """
@@ -197,7 +202,7 @@ def _conditional_field(rv: Variable, effects: TensorVariable, reader: Reader) ->
 
 
 def _intrinsic_field(rv: Variable, effects: TensorVariable, reader: Reader) -> Process:
-    """x = σv, where v's square is Σ (v_i - v_j)² over the neighbours, and its sum is near zero."""
+    """Write x = σv, where v's square is Σ (v_i - v_j)² over neighbours, and its sum is near 0."""
     matrix, scale, slack = distribution(rv)[1]
     edges, size = _neighbours(rv, matrix, reader), math.prod(effects.type.shape)
     if size != edges.shape[0]:

@@ -32,8 +32,8 @@ def _too_dense() -> ModelError:
         "Each row depends on too many latent values to integrate them out: the limits are "
         f"{MAX_PER_ROW} for a row, and {MAX_PAIRS:,} for rows × pairs of them. A zero-sum "
         "constraint, a mean over groups or a dense covariance ties every group to every row; use "
-        "independent Normal or MvNormal groups instead. So does a cumulative sum, which "
-        "pm.GaussianRandomWalk can replace."
+        "independent Normal or MvNormal groups instead. For a series, pm.GaussianRandomWalk and "
+        "pm.AR have no such limit, unlike a cumulative sum or a Gaussian process."
     )
 
 

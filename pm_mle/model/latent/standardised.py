@@ -22,6 +22,7 @@ from pm_mle.model.latent.processes import Reader, is_process, process_obstacle, 
 from pm_mle.model.parameters.coordinates import Coordinates
 from pm_mle.model.parameters.transforms import default_steps, steps_of
 from pm_mle.model.roles import Roles
+from pm_mle.solver import Box
 
 # For the distributions of a variable and of the observations, that of the observations alone.
 _COMPOUNDS = {
@@ -51,7 +52,13 @@ class Standardised:
             own.shapes + effects.shapes,
             np.r_[own.example, effects.example],
         )
-        return replace(self.coordinates, inputs=inputs, naturals=self._with(self.values.values()))
+        ends, box = np.full(len(effects.example), np.inf), self.coordinates.box
+        return replace(
+            self.coordinates,
+            inputs=inputs,
+            box=Box(np.r_[box.lower, -ends], np.r_[box.upper, ends]),
+            naturals=self._with(self.values.values()),
+        )
 
     @property
     def generic_point(self) -> Array:
@@ -105,11 +112,14 @@ def standardise(
 def obstacle(roles: Roles, rv: Variable) -> str | None:
     """Why a variable's distribution cannot be integrated out, and what may do instead."""
     if is_process(rv):
-        reason = process_obstacle(rv)
-    else:
-        reason = None if is_gaussian(rv) else f"is {distribution_name(rv)}"
-    if reason:
-        return f"{rv.name!r} {reason}, so it cannot be integrated out. {_instead(roles, rv)}"
+        return process_obstacle(rv) or _constraint(roles, rv)
+    if is_gaussian(rv):
+        return _constraint(roles, rv)
+    name = distribution_name(rv)
+    return f"{rv.name!r} is {name}, so it cannot be integrated out. {_instead(roles, rv)}"
+
+
+def _constraint(roles: Roles, rv: Variable) -> str | None:
     declared = [step.name for step in steps_of(roles.model.rvs_to_transforms[rv])]
     if declared and declared != [step.name for step in default_steps(rv)]:
         return (

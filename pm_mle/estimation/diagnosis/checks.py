@@ -230,8 +230,8 @@ def _boundary(estimate: Estimate) -> Iterator[Finding]:
                 "correlation is ±1. The groups differ no more in that respect"
             )
             message = (
-                f"The estimate {shown} {meaning} than chance explains. {conditional} Drop that effect, or see from its profile "
-                "interval or its posterior how large it may be."
+                f"The estimate {shown} {meaning} than chance explains. {conditional} Drop that "
+                "effect, or see from its profile interval or its posterior how large it may be."
             )
             if estimate.optimum.singular and (
                 idle := problem.parameters.named(~estimate.determined)

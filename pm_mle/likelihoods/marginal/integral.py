@@ -38,8 +38,10 @@ class Factoriser:
         if not np.isfinite(values).all():
             raise NoMode
         if last is None or not np.array_equal(values, last[0]):
-            rows = local if isinstance(local, AffineRows) and ridge == 1 else None
-            factor = precision.factor(self._slots.plan, values, rows and partial(self._times, rows))
+            rest = None
+            if isinstance(local, AffineRows) and ridge == 1:
+                rest = partial(self._times, local)
+            factor = precision.factor(self._slots.plan, values, rest)
             last = self._last = values, factor._replace(inverse=cache(factor.inverse))
         return last[1]
 

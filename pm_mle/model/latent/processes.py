@@ -53,7 +53,9 @@ class Reader:
     def constant(self, variable: Variable) -> Array | None:
         """The value, unless it depends on a free variable."""
         if variable.owner is None:
-            return leaf_value(variable, self.data)
+            # W may be a sparse matrix, which `evaluate` would wrap in an array.
+            value: Array = leaf_value(variable, self.data)
+            return value
         return None if reached([variable], self.starts) else evaluate([variable], self.data)[0]
 
 

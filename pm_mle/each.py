@@ -13,7 +13,15 @@ import pandas as pd
 import pymc as pm
 
 from pm_mle.core.arrays import Array
-from pm_mle.core.errors import ArgumentError, DataError, Error, checked_seed, listing, suggestion
+from pm_mle.core.errors import (
+    ArgumentError,
+    DataError,
+    Error,
+    FormulaError,
+    checked_seed,
+    listing,
+    suggestion,
+)
 from pm_mle.core.executors import pickled_fields, require_executor, run_tasks
 from pm_mle.core.findings import NO_OPTIMUM, Finding, Kind, warn
 from pm_mle.core.text import printable, untypeset
@@ -174,9 +182,16 @@ class _Study:
             request.clusters,
             request.sampling_weights,
             request.starts,
+            request.reml or None,
         )
         if self.problem is None or self.template is None or any(v is not None for v in special):
             return None
+        if (recipe := self.problem.roles.recipe) and self.problem.rows:
+            try:
+                recipe.require_rowwise(self.problem.rows)
+            except FormulaError:
+                # A term such as I(x - x.min()) has other values in each group.
+                return None
         target = make_target(self.problem, None, request.max_iter)
         return target if can_be_batched(target) else None
 
@@ -206,7 +221,7 @@ class _Study:
     def fit(self, place: int, warm: Array | None = None) -> Fit:
         """One group's fit, with all its checks. ``warm`` is its maximum, if that is known."""
         table, request = self.groups.subtable(place, self.columns), self.request
-        if self.template is None or request.sampling_weights is not None:
+        if self.template is None or request.sampling_weights is not None or request.reml:
             return request.fit(self.model, table)
         problem = self.template.on(self.template.read(table))
         target = replace(
@@ -402,7 +417,8 @@ class Fits(Mapping[Hashable, Fit]):
     @property
     def _heading(self) -> list[str]:
         names = ", ".join(str(name) for name in self._levels.names if name is not None)
-        title = f"Maximum likelihood for each of {len(self._levels):,} levels"
+        method = "REML" if self._study.request.reml else "Maximum likelihood"
+        title = f"{method} for each of {len(self._levels):,} levels"
         lines = [f"! {kind} in {self._counted(levels)}" for kind, levels in self._by_kind().items()]
         return [f"{title} of {names}" if names else title, *lines]
 

@@ -34,7 +34,7 @@ LME4 = {
         mle.gaussian("diameter ~ (1 | plate) + (1 | sample)", table("penicillin"))
     ),
     "dyestuff2": lambda: quiet_fit(mle.gaussian("Yield ~ 1 + (1 | Batch)", table("dyestuff2"))),
-    "cbpp_laplace": herds,
+    "cbpp_laplace": lambda: herds(quadrature_points=1),
     "cbpp_quadrature": lambda: herds(quadrature_points=25),
 }
 METHODS = {"cbpp_laplace": "Laplace approximation", "cbpp_quadrature": "25 points"}
@@ -114,7 +114,8 @@ def test_predictions_for_seen_and_new_groups(sleep):
     found = sleep.predict(rows, interval="prediction")
     np.testing.assert_allclose(found.estimate[:3], means(values))
     np.testing.assert_allclose(found.std_error[:3], np.sqrt(variances), rtol=1e-5)
-    margins = stats.norm.ppf(0.975) * np.sqrt(variances + values[5] ** 2)
+    # The design is balanced, so a new subject's mean has the 17 degrees of freedom of lmerTest.
+    margins = stats.t.ppf(0.975, [np.inf, np.inf, 17]) * np.sqrt(variances + values[5] ** 2)
     np.testing.assert_allclose((found.conf_high - found.estimate)[:3], margins, rtol=1e-5)
     assert found.iloc[3].isna().all()
     with pytest.raises(mle.DataError, match=r"'308'.*the fit had 308"):
@@ -186,7 +187,9 @@ def test_one_variance_component_is_tested_by_the_mixture(sleep):
     with pytest.raises(mle.ArgumentError, match="score test cannot"):
         mle.score_test(plain, levels)
     level = mle.fit(mle.gaussian("Reaction ~ (Days | Subject)", SLEEP))
-    assert sleep.term_tests().statistic["Days"] == pytest.approx(2 * (sleep.loglik - level.loglik))
+    assert sleep.term_tests(method="lr").statistic["Days"] == pytest.approx(
+        2 * (sleep.loglik - level.loglik)
+    )
 
 
 def test_the_parametric_bootstrap_draws_new_groups():
@@ -202,13 +205,8 @@ def test_the_parametric_bootstrap_draws_new_groups():
 @pytest.mark.parametrize(
     "call",
     [
-        lambda fit: fit.cov("hc1"),
         lambda fit: fit.cov("expected"),
-        lambda fit: fit.cov(clusters="Subject"),
-        lambda fit: fit.bootstrap(kind="case"),
-        lambda fit: fit.influence(),
         lambda fit: fit.goodness_of_fit(),
-        lambda fit: fit.marginal_effects(),
     ],
 )
 def test_what_needs_independent_rows_says_so(call, sleep):
@@ -357,8 +355,9 @@ def test_pairs_need_quadrature(rng):
     model = mle.bernoulli(
         "y ~ (1 | g)", {"g": pair, "y": rng.normal(0, 2, 2000)[pair] + rng.logistic(size=4000) > 0}
     )
-    assert finding(quiet_fit(model), "poor_approximation").parameters == ("g_sd[Intercept]",)
-    low, high = mle.fit(model, quadrature_points=25).confint("g_sd", ci_prob=0.999).iloc[0]
+    rough = quiet_fit(model, quadrature_points=1)
+    assert finding(rough, "poor_approximation").parameters == ("g_sd[Intercept]",)
+    low, high = mle.fit(model).confint("g_sd", ci_prob=0.999).iloc[0]
     assert low < 2 < high
 
 

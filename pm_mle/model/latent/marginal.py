@@ -22,6 +22,7 @@ from pm_mle.families.registry import match
 from pm_mle.likelihoods.marginal import Affine, Curved, Marginal, Slots
 from pm_mle.likelihoods.marginal.family_rows import FamilyRows
 from pm_mle.likelihoods.marginal.ladder import require_quadrature
+from pm_mle.likelihoods.marginal.nugget import with_nugget
 from pm_mle.model.densities import log_densities
 from pm_mle.model.distributions import response_values
 from pm_mle.model.latent.sparsity import read_slots
@@ -90,6 +91,11 @@ def read_marginal(
     return whole, hierarchy
 
 
+def _slots(function: Function, standardised: Standardised) -> Slots:
+    first = len(standardised.coordinates.inputs.variables)
+    return replace(read_slots(function, first), prior=standardised.prior)
+
+
 def _slopes(rows: Any, standardised: Standardised, slots: Slots) -> list[Any]:
     """For each colour, each row's derivative in its effect of that colour."""
     effects = list(standardised.effects.variables)
@@ -122,12 +128,12 @@ def _affine(hierarchy: Hierarchy) -> tuple[Affine, list[Function]] | None:
         or not is_affine(mean.program, range(first, first + len(effects.variables)))
     ):
         return None
-    slots, (shape,) = read_slots(mean, first), mean.shapes
+    slots, (shape,) = _slots(mean, standardised), mean.shapes
     slopes = substitute(
         _slopes(mean.outputs[0], standardised, slots), standardised.held(effects.example)
     )
     loadings = Function(coordinates.inputs, slopes, coordinates.data, [shape] * len(slopes))
-    return Affine(regression, loadings, slots), [*hierarchy.pooled.functions, loadings]
+    return with_nugget(Affine(regression, loadings, slots)), [*hierarchy.pooled.functions, loadings]
 
 
 def _by_family(hierarchy: Hierarchy) -> tuple[Curved, list[Function]] | None:
@@ -139,7 +145,7 @@ def _by_family(hierarchy: Hierarchy) -> tuple[Curved, list[Function]] | None:
     graphs = [function.outputs[0] for function in hierarchy.predictors]
     # A row has every effect that any of its predictors has.
     together = Function(joint.inputs, [pt.add(0.0, *graphs)], joint.data, [shape])
-    slots = read_slots(together, len(standardised.coordinates.inputs.variables))
+    slots = _slots(together, standardised)
     by_colour = zip(*(_slopes(graph, standardised, slots) for graph in graphs), strict=True)
     outputs = [*graphs, *(slope for each in by_colour for slope in each)]
     function = Function(joint.inputs, outputs, joint.data, [shape] * len(outputs))
@@ -163,9 +169,7 @@ def _curved(
     data, weights = joint.data, hierarchy.pooled.weights
     if weights is not None:
         terms, data = weighted_terms(roles, terms, weights, data, Memo())
-    slots = read_slots(
-        Function(inputs, terms, data), len(standardised.coordinates.inputs.variables)
-    )
+    slots = _slots(Function(inputs, terms, data), standardised)
     slopes = zip(*(_slopes(term, standardised, slots) for term in terms), strict=True)
     function = Function(inputs, [*terms, *(part for each in slopes for part in each)], data)
     return Curved(function, slots, lambda other: function.given(extras(other))), [function]

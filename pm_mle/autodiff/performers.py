@@ -43,7 +43,12 @@ class _Performer:
     def __init__(self, node: Apply) -> None:
         self._node = node.clone_with_new_inputs([variable.type() for variable in node.inputs])
         self._declared: Dtypes = tuple(getattr(v.type, "dtype", None) for v in node.inputs)
-        self._exact = [place for place, v in enumerate(node.inputs) if kind(v) in "biu"]
+        # A sparse matrix, which has a format, keeps the type that it was declared with.
+        self._exact = [
+            place
+            for place, v in enumerate(node.inputs)
+            if kind(v) in "biu" and not hasattr(v.type, "format")
+        ]
         # An elementwise function of small integers would otherwise be rounded to 32 bits.
         self._narrow = any(
             is_continuous(v) and v.type.dtype not in ("float64", "complex128")

@@ -291,3 +291,32 @@ def test_what_cannot_be_integrated_is_refused(declare, message):
         pm.Normal("y", declare(pm.HalfFlat("s")), 1, observed=np.arange(8.0))
         with pytest.raises(mle.ModelError, match=message):
             mle.fit()
+
+
+def test_a_vague_first_value_does_not_spoil_the_gradient(rng):
+    """Against differences of the value, which needs no third derivatives."""
+    with pm.Model() as model:
+        h = pm.GaussianRandomWalk("h", 0, pm.HalfFlat("q"), init_dist=NORMAL(0, 100), shape=80)
+        pm.Normal("y", 0, pt.exp(h), observed=rng.normal(size=80))
+    marginal = likelihood(model)
+    slope = (marginal.value(np.array([0.1001])) - marginal.value(np.array([0.0999]))) / 2e-4
+    assert marginal.gradient(np.array([0.1]))[1][0] == pytest.approx(slope, rel=1e-5)
+
+
+def test_a_new_area_is_not_a_new_group(rng):
+    with pm.Model():
+        area = pm.Data("area", np.arange(36) // 4)
+        field = pm.CAR("u", np.zeros(9), sparse.csr_matrix(lattice(3), dtype=int), 0.5, 1.0)
+        mean = (pm.HalfFlat("s") * field)[area]
+        pm.Normal("y", mean, 1, observed=np.arange(36) / 9 + rng.normal(size=36), shape=area.shape)
+        fit = mle.fit()
+    with pytest.raises(mle.DataError, match="past the end of a latent series or field"):
+        fit.predict({"area": [9]})
+
+
+def test_a_flat_first_value_is_refused():
+    with pm.Model():
+        x = pm.AR("x", 0.5, pm.HalfFlat("s"), init_dist=pm.Flat.dist(), shape=8)
+        pm.Normal("y", x, 1, observed=np.arange(8.0))
+        with pytest.raises(mle.ModelError, match="init_dist"):
+            mle.fit()

@@ -25,6 +25,8 @@ def settled_at_bounds(target: Target, start: Array, solution: Solution) -> Solut
     nearest = np.where(point - box.lower < box.upper - point, box.lower, box.upper)
     with np.errstate(all="ignore"):
         margin = solution.local.noise(point) + 1e-10 * solution.local.unit
+        # An integral's determinants lose digits where a σ is nearly zero.
+        margin += 1e-6 * (target.problem.hierarchy is not None)
         creeping = box.inside(point) & (np.abs(point - nearest) < 1e-4 * np.abs(start - nearest))
         for index in np.flatnonzero(creeping):
             alone = np.arange(len(point)) == index

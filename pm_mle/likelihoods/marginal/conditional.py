@@ -275,11 +275,11 @@ class _CurvedRows:
             for colour, direction in enumerate(self._directions):
                 weights = np.zeros(self._shape)
                 weights[1 + colour :] = shares[[j == colour for _, j in pairs]]
-                up, down = (
-                    self._vjp(self._both + step * direction, weights)
-                    for step in (EFFECT_STEP, -EFFECT_STEP)
-                )
-                total += (up - down) / (2 * EFFECT_STEP)
+                # A vague effect, such as a walk's first value, moves the rows far in one SD.
+                curvature = np.abs(self.curvatures[pairs.index((colour, colour))]).mean()
+                step = EFFECT_STEP / np.sqrt(max(curvature, 1))
+                up, down = (self._vjp(self._both + h * direction, weights) for h in (step, -step))
+                total += (up - down) / (2 * step)
             self._third = shares, total
         return self._third[1]
 

@@ -43,6 +43,14 @@ def unseen_groups(
         tables = [(_tables(standardised, source, data), axis + 1) for source, axis in sources]
         if not (new := data[storage] >= min(t.shape[axis] for t, axis in tables)).any():
             continue
+        sizes = [span.stop - span.start for span in standardised.effects.spans]
+        effects = np.repeat([z in owned[storage] for z in variables], sizes)
+        if effects[standardised.prior.links[0]].any():
+            raise DataError(
+                f"{storage.name!r} has the index {data[storage][new].flat[0]:g}, past the end of a "
+                "latent series or field. Fit it with those times or areas included, and their "
+                "responses missing."
+            )
         shared = any(owned[storage] & other for key, other in owned.items() if key is not storage)
         if shared or not all(np.allclose(t, t.take([0], axis), 1e-9, 0) for t, axis in tables):
             raise DataError(
@@ -51,8 +59,7 @@ def unseen_groups(
                 "more than their own random effects."
             )
         data[storage] = np.where(new, 0, data[storage])
-        sizes = [span.stop - span.start for span in standardised.effects.spans]
-        found.append(Unseen(new, np.repeat([z in owned[storage] for z in variables], sizes)))
+        found.append(Unseen(new, effects))
     return data, found
 
 

@@ -17,6 +17,7 @@ from pytensor.tensor.variable import TensorVariable
 from pm_mle.autodiff.expressions import distribution, literal, substitute
 from pm_mle.autodiff.program import Data, evaluate, without_compiler
 from pm_mle.core.arrays import Array
+from pm_mle.core.errors import ModelError
 from pm_mle.core.parameters import Parameters, Variable
 from pm_mle.model.parameters.flat_prior import FlatPriorRV, is_flat
 from pm_mle.model.roles import Roles
@@ -54,11 +55,15 @@ def starting_values(roles: Roles, data: Data) -> dict[GraphVariable, Array]:
     stated = {rv: _stated_start(rv, given[rv]) for rv in roles.model.free_RVs}
     found = {rv: start for rv, start in stated.items() if start is not None}
     # PyMC's general way builds and rewrites a graph, a large share of a small fit's time.
-    return (
-        found
-        if len(found) == len(stated)
-        else _values(roles, given, data, np.random.default_rng(0))
-    )
+    if len(found) == len(stated):
+        return found
+    try:
+        return _values(roles, given, data, np.random.default_rng(0))
+    except NotImplementedError as error:
+        raise ModelError(
+            f"PyMC cannot work out this model's starting values: {error}. If that is the init_dist "
+            "of a series, make it a wide Normal."
+        ) from error
 
 
 def _stated_start(rv: GraphVariable, initval: _Initval) -> Array | None:

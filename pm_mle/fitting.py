@@ -76,8 +76,8 @@ def fit(
         Whether each ``pm.Potential`` is ``"likelihood"`` or ``"prior"``: one word for all, or one
         for each name. Required if the model has any.
     latent
-        The Gaussian variables to integrate out; any others are parameters. By default, the random
-        effects: those that reach the rows by a group index and have a free scale of their own.
+        The Gaussian variables to integrate out; any others are parameters. By default, random
+        effects, series and fields that have a free scale of their own.
     quadrature_points
         The points of adaptive Gauss-Hermite quadrature for each effect of a group. By default, as
         many as the estimates need; 1 is Laplace's method. A linear Gaussian model is exact without.

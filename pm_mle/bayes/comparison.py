@@ -16,9 +16,10 @@ from pm_mle.core.errors import ArgumentError
 from pm_mle.inference.intervals import parameter_table
 from pm_mle.inference.profile.profiler import MAX_PROFILED
 from pm_mle.inference.wald import require_probability, standard_errors
-from pm_mle.result import Fit, estimate_of, has_model, saved_of
+from pm_mle.result import Fit, estimate_of, has_model, options_of, saved_of
 
 _PENALISED = "This fit is penalised, so it is not an MLE. Compare one without penalty=."
+_BY_REML = "This fit is by REML, so it is not an MLE. Compare one without reml=."
 _NONE_CHOSEN = "var_names names no parameter that the fit estimated."
 
 
@@ -34,7 +35,7 @@ def compare_posterior(
     Parameters
     ----------
     fit
-        An unpenalised fit.
+        A fit with no penalty, and not by REML.
     idata
         Draws from `sample` or ``pm.sample``. It is not changed.
     var_names
@@ -59,6 +60,8 @@ def compare_posterior(
         weights.
     """
     require_probability(ci_prob)
+    if options_of(fit)["reml"]:
+        raise ArgumentError(_BY_REML)
     if not has_model(fit):
         return _as_saved(fit, idata, var_names, ci_prob)
     estimate = estimate_of(fit)

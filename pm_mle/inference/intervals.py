@@ -110,7 +110,9 @@ def _within_range(
     """
     by_delta, ends = method in ("wald", "delta"), table[_ENDS].to_numpy(copy=True)
     taken = takes(estimate, quantity, np.vstack([nulls, *(ends.T if by_delta else ())]))
-    usable, statistics = table["std_error"].to_numpy() > 0, table["statistic"].where(taken[0])
+    # A constant, such as the diagonal of a correlation matrix, has an error of rounding alone.
+    usable = table["std_error"].to_numpy() > 1e-13 * np.abs(quantity.values)
+    statistics = table["statistic"].where(taken[0])
     for index in np.flatnonzero(usable & taken[0] & (not by_delta)).tolist():
         statistics.iloc[index] = region.statistic(index, nulls[index])
     unprofiled = estimate.robust | ~_profiled(estimate, quantity.gradients, method)

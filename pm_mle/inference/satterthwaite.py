@@ -58,7 +58,7 @@ def with_satterthwaite(fitted: Estimate) -> Estimate:
     others = np.where(np.isin(np.arange(len(spread)), columns)[:, None], 0, spread)
     others = np.linalg.qr(others.T, mode="r").T
     root = np.hstack([root, others[:, others.any(axis=0)]])
-    return replace(fitted, covariance=Covariance(KIND, root, np.inf, changes=changes))
+    return replace(fitted, covariance=Covariance("satterthwaite", root, np.inf, changes=changes))
 
 
 def _by_reml(fitted: Estimate) -> Estimate:

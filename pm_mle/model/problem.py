@@ -24,7 +24,6 @@ from pm_mle.model.observations import Observations
 from pm_mle.model.parameters.coordinates import Coordinates
 from pm_mle.model.parameters.own_scales import enters_as_coefficient, own_scales
 from pm_mle.model.roles import Roles
-from pm_mle.solver import Box
 
 _STATE_BOUNDS = (
     "State them with a transform, such as default_transform="
@@ -141,10 +140,7 @@ class Problem:
         assert hierarchy is not None
         observations = replace(hierarchy.pooled, predictors=hierarchy.predictors, one_scale=None)
         roles = replace(self.roles, latent=())
-        box, free = self.coordinates.box, hierarchy.standardised.effects.example + np.inf
-        box = Box(np.r_[box.lower, -free], np.r_[box.upper, free])
-        coordinates = replace(hierarchy.standardised.joint, box=box)
-        return Problem(roles, coordinates, observations, self.starts, self.rows)
+        return Problem(roles, hierarchy.standardised.joint, observations, self.starts, self.rows)
 
     @cached_property
     def row_counts(self) -> set[int]:

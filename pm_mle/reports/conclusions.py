@@ -122,10 +122,11 @@ def _state(found: Evidence) -> Iterator[Conclusion]:
         )
         yield Conclusion(text, caution=True)
     elif fit.converged:
+        by_reml = bool(found.options["reml"])
         rows = (
             "" if np.isnan(fit.nobs) else f" to {fit.nobs:,.0f} observation{'s' * (fit.nobs != 1)}"
         )
-        method = "penalised" if found.penalised else "maximum"
+        method = "penalised" if found.penalised else "restricted " * by_reml + "maximum"
         caveat = " The penalty shifts the estimates, so they are not the MLE." * found.penalised
         if found.has_sampling_weights:
             method += " weighted"

@@ -65,4 +65,5 @@ def _compared(fit: Fit, idata: xr.DataTree) -> pd.DataFrame | None:
     # Where chains diverge, rounding a draw can move its density too far for this check.
     if not divergences(idata):
         require_same_density(model_at_draws(found.problem, idata), idata)
-    return compare_posterior(fit, idata) if found.target.penalty is None else None
+    is_mle = found.target.penalty is None and not options_of(fit)["reml"]
+    return compare_posterior(fit, idata) if is_mle else None

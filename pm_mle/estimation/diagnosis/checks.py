@@ -98,6 +98,14 @@ def _no_optimum(estimate: Estimate) -> Iterator[Finding]:
             "MLE and no AIC. Give a known σ, bound the scale away from zero, use fewer "
             'parameters, or keep a prior with penalty="prior".'
         )
+    elif optimum.thresholds:
+        concerned = ~estimate.determined
+        message = (
+            "The groups' effects can decide every response, as when none varies within its group, "
+            f"so the likelihood has no finite maximum: {_tending(estimate, concerned)}.{rest} "
+            'Analyse one row for each group, or use penalty="prior" with a proper prior for the '
+            "groups' scale."
+        )
     elif kind is Kind.SEPARATION:
         concerned = ~estimate.determined & ~_unidentified(estimate)
         concerned = concerned if concerned.any() else ~estimate.determined

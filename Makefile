@@ -46,6 +46,7 @@ wheel-check: $(READY)
 
 # These two variables hold OpenBLAS to older kernels on some machines.
 bench: $(READY)
+	@$(UV_RUN) pip install -q --python .venv -c constraints.txt --group bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ONLY)
 
 constraints: | $(UV)

@@ -1,33 +1,36 @@
-"""Random effects against lme4, which is timed inside R with its data already read."""
+"""Random effects against mixedlm-rs, GPBoost and lme4, which is timed inside R."""
 
 import io
 import shutil
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
+import gpboost
+import mixedlm_rs
 import numpy as np
 import pandas as pd
 
 import pm_mle as mle
-from benchmarks.timing import heading, race, row
-from benchmarks.versus import peak_megabytes
+from benchmarks.timing import heading, milliseconds, race, row
 
-FIXED = "y ~ x0 + x1 + x2 + x3"
+COLUMNS = ["x0", "x1", "x2", "x3"]
+FIXED = f"y ~ {' + '.join(COLUMNS)}"
+SLEEP = "Reaction ~ Days + (Days | Subject)"
 SCRIPT = """
 suppressMessages(library(lme4))
 given <- commandArgs(TRUE)
 data <- read.csv(given[1])
-model <- as.formula(given[2])
 run <- function() {
-  binary <- given[3] == "bernoulli"
-  fit <- if (binary) glmer(model, data, binomial) else lmer(model, data, REML = FALSE)
+  fit <- lmer(as.formula(given[2]), data, REML = FALSE)
   vcov(fit)
+  if (given[4] != "0") suppressWarnings(bootMer(fit, fixef, as.integer(given[4])))
   fit
 }
-seconds <- numeric(as.integer(given[4]))
+seconds <- numeric(as.integer(given[3]))
 for (round in seq_along(seconds)) seconds[round] <- system.time(fit <- run())[["elapsed"]]
-cat(sprintf("%.12g", c(min(seconds), logLik(fit))))
+cat(sprintf("%.12g", c(median(seconds), logLik(fit))))
 """
 
 
@@ -41,44 +44,77 @@ def r(script, *arguments):
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
-def simulate(family, rows, groups):
+def simulate(family, rows):
     rng = np.random.default_rng(0)
-    x, group = rng.normal(size=(rows, 4)), rng.integers(groups, size=rows)
-    effects = rng.normal(0, [0.8, 0.3], (groups, 2))[group]
+    x, group = rng.normal(size=(rows, 4)), rng.integers(rows // 50, size=rows)
+    effects = rng.normal(0, [0.8, 0.3], (rows // 50, 2))[group]
     eta = 0.3 + x @ [0.5, -0.4, 0.2, 0] + effects[:, 0] + effects[:, 1] * x[:, 0]
-    binary = family == "bernoulli"
-    y = 1 * (eta + rng.logistic(size=rows) > 0) if binary else eta + rng.normal(size=rows)
-    return pd.DataFrame(x).add_prefix("x").assign(g=group, y=y)
+    y = {
+        "gaussian": lambda: eta + rng.normal(size=rows),
+        "bernoulli": lambda: 1 * (eta + rng.logistic(size=rows) > 0),
+        "poisson": lambda: rng.poisson(np.exp(eta)),
+    }[family]()
+    return pd.DataFrame(x, columns=COLUMNS).assign(g=group, y=y)
 
 
-def compare(work, family, formula, data, rounds):
-    def ours():
-        fit = mle.fit(getattr(mle, family)(formula, data))
-        return fit.std_errors, fit.loglik
+def ours(formula, data, family="gaussian", refits=0, **options):
+    fit = mle.fit(mle.regression(formula, data, family=family), **options)
+    if refits:
+        fit.bootstrap(refits, random_seed=0)
+    return fit.std_errors, fit.loglik
 
-    times, results = race({"ours": ours}, max(rounds, 2))
+
+def by_mixedlm(data, effects):
+    fit = mixedlm_rs.mixedlm(FIXED, data, groups="g", re_formula=f"~{effects}").fit(reml=False)
+    return fit.bse_fe, fit.llf
+
+
+def by_gpboost(data, family):
+    model = gpboost.GPModel(
+        group_data=data.g, likelihood=family.replace("bernoulli", "bernoulli_logit")
+    )
+    model.fit(data.y, np.c_[np.ones(len(data)), data[COLUMNS]])
+    return model.get_coef(std_err=True), -model.get_current_neg_log_likelihood()
+
+
+def show(work, own, peer, other, gap):
+    cells = milliseconds(own), f"{peer} {milliseconds(other)}", f"{other / own:.1f}×"
+    row(work.replace("|", "\\|"), *cells, f"{gap:+.0e}")
+
+
+def against(peer, run, rounds, works):
+    times, results = race({peer: run, **works}, rounds)
+    for work in works:
+        show(work, times[work], peer, times[peer], results[work][1] - results[peer][1])
+
+
+def against_lme4(work, formula, data, rounds, refits=0):
+    times, results = race({work: partial(ours, formula, data, refits=refits)}, rounds)
     with tempfile.TemporaryDirectory() as folder:
         data.to_csv(path := Path(folder, "data.csv"), index=False)
-        seconds, loglik = map(float, r(SCRIPT, path, formula, family, rounds).split())
-    cells = f"{times['ours']:.3g} s", f"{seconds:.3g} s", f"{seconds / times['ours']:.1f}×"
-    row(work, *cells, f"{results['ours'][1] - loglik:+.1e}", f"{peak_megabytes(ours)} MB")
+        seconds, loglik = map(float, r(SCRIPT, path, formula, rounds, refits).split())
+    show(work, times[work], "lme4", seconds, results[work][1] - loglik)
 
 
 def main():
+    heading("Random effects", "work", "pm_mle", "peer", "ratio", "log-likelihood above the peer's")
+    for rows in (100_000, 1_000_000):
+        data = simulate("gaussian", rows)
+        for effects in ("1", "x0"):
+            own = partial(ours, f"{FIXED} + ({effects} | g)", data)
+            work = f"Gaussian, `({effects} | g)`, {rows:,} rows"
+            against("mixedlm-rs", partial(by_mixedlm, data, effects), 5, {work: own})
+    for family in ("bernoulli", "poisson"):
+        data = simulate(family, 100_000)
+        own, work = partial(ours, f"{FIXED} + (1 | g)", data, family), f"{family}, 100,000 rows"
+        works = {f"{work}, by Laplace": partial(own, quadrature_points=1), work: own}
+        against("GPBoost", partial(by_gpboost, data, family), 3, works)
     if not shutil.which("Rscript"):
-        print("This needs R with lme4; see docs/development.md.")
+        print("The rest needs R with lme4; see docs/development.md.")
         return
-    columns = ("pm_mle", "lme4", "ratio", "log-likelihood above lme4's", "peak memory")
-    heading("Random effects, with 5 coefficients", "work", *columns)
-    for family, terms, rows, rounds in (
-        ("gaussian", "(1 | g)", 100_000, 5),
-        ("gaussian", "(x0 | g)", 100_000, 3),
-        ("bernoulli", "(1 | g)", 100_000, 1),
-        ("gaussian", "(1 | g)", 1_000_000, 1),
-        ("bernoulli", "(1 | g)", 1_000_000, 1),
-    ):
-        work = f"{family}, `{terms}`, {rows:,} rows in {rows // 50:,} groups".replace("|", "\\|")
-        compare(work, family, f"{FIXED} + {terms}", simulate(family, rows, rows // 50), rounds)
+    trials = pd.read_csv(Path(__file__).parents[1] / "models/data/sleepstudy.csv")
+    against_lme4("sleepstudy", SLEEP, trials, 9)
+    against_lme4("the same, with 200 bootstrap refits", SLEEP, trials, 1, refits=200)
     ratings = pd.read_csv(io.StringIO(r("write.csv(lme4::InstEval)")), index_col=0)
     crossed = "y ~ service + (1 | s) + (1 | d) + (1 | dept)"
-    compare("InstEval: crossed, 73,421 rows", "gaussian", crossed, ratings, 1)
+    against_lme4("InstEval: crossed, 73,421 rows", crossed, ratings, 1)

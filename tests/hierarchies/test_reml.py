@@ -88,3 +88,9 @@ def test_a_correlation_is_never_worse_than_a_slope_that_does_not_vary():
     assert mle.fit(model).profile("Subject_corr").curves.loglik.min() == pytest.approx(floor)
     for value in (-1, -0.95):
         assert quiet_fit(model, fixed={"Subject_corr": value}).loglik == pytest.approx(floor)
+
+
+def test_a_restricted_fit_is_not_compared_with_a_posterior():
+    fit = mle.fit(mle.gaussian("Y ~ N + (1 | B)", OATS, priors="weak"), reml=True)
+    with pytest.raises(mle.ArgumentError, match="not an MLE"):
+        mle.compare_posterior(fit, None)

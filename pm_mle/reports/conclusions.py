@@ -166,7 +166,8 @@ def _estimates(found: Evidence, exponentiate: bool) -> Iterator[Conclusion]:
         Kind.POOR_APPROXIMATION,
     ) or _superseded(found):
         return
-    kind = "t" if found.has_own_degrees else "Wald" if found.profile is None else "profile"
+    others = "Wald" if found.profile is None else "profile"
+    kind, kinds = ("t", f"t or {others}") if found.has_own_degrees else (others, others)
     table, slopes = tables.intervals(found), tables.coefficients(found)
     usable = np.isfinite(table["estimate"]) & table[["low", "high"]].notna().all(axis=1)
     slopes = slopes[usable[slopes.index] & ~slopes.index.str.contains(_INTERCEPT, case=False)]
@@ -177,7 +178,7 @@ def _estimates(found: Evidence, exponentiate: bool) -> Iterator[Conclusion]:
         text = f"{which}, exponentiated and with 95% {kind} intervals, are:"
         yield Conclusion(text, _quoted(tables.ratios(slopes)))
     elif 0 < usable.sum() <= _MAX_QUOTED:
-        yield Conclusion(f"{which}, with 95% {kind} intervals, are:", _quoted(table[usable]))
+        yield Conclusion(f"{which}, with 95% {kinds} intervals, are:", _quoted(table[usable]))
     if exponentiate and len(slopes):
         yield Conclusion(found.ratios)
     # The signs of a network's many weights, for example, can be swapped at no cost.

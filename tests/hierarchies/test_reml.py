@@ -94,3 +94,10 @@ def test_a_restricted_fit_is_not_compared_with_a_posterior():
     fit = mle.fit(mle.gaussian("Y ~ N + (1 | B)", OATS, priors="weak"), reml=True)
     with pytest.raises(mle.ArgumentError, match="not an MLE"):
         mle.compare_posterior(fit, None)
+
+
+def test_the_report_names_the_restricted_likelihood(tmp_path):
+    mle.report(mle.fit(mle.gaussian("Y ~ N + (1 | B)", OATS), reml=True), tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text()
+    assert "by restricted maximum likelihood" in page
+    assert "not REML" not in page

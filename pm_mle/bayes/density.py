@@ -11,11 +11,13 @@ from pytensor.scalar.math import GammaLn
 from pm_mle.autodiff.batches import at_points, at_rows
 from pm_mle.autodiff.functions import Function
 from pm_mle.autodiff.kernels import scalar_op
+from pm_mle.bayes.linear_mixed import Groups
 from pm_mle.core.arrays import EPS, Array, in_threads, single_threaded_blas
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.families.terms import Order
 from pm_mle.likelihoods.general import General
 from pm_mle.likelihoods.marginal import Marginal
+from pm_mle.likelihoods.marginal.cross_products import CrossProducts
 from pm_mle.likelihoods.penalties import Penalised
 from pm_mle.likelihoods.predictors import Differentiable, Linear, Shared
 from pm_mle.likelihoods.regression import Regression
@@ -46,7 +48,9 @@ class Density:
         squares = linear_squares(observations)
         # How many rows one point takes a pass over.
         self.rows = observations.count if squares is None else 0
-        self.rows += _ROWS_PER_CALL * isinstance(likelihood, Marginal)
+        if isinstance(likelihood, Marginal):
+            sums = likelihood.sums
+            self.rows = sums.triangles.size if sums else self.rows + _ROWS_PER_CALL
         self._parts = [_likelihood_losses(observations, mode.point)]
         if prior is not None:
             self._parts.append(partial(_negated, _sum_of(prior)))
@@ -77,6 +81,10 @@ def linear_squares(observations: Observations) -> Regression | None:
 def _likelihood_losses(observations: Observations, centre: Array) -> Losses:
     likelihood, scale = observations.likelihood, observations.one_scale
     if isinstance(likelihood, Marginal):
+        if sums := likelihood.sums:
+            return lambda points: _in_parts(
+                lambda some: _groups(sums, some).losses(), points, sums.triangles.size
+            )
         return single_threaded_blas()(lambda points: np.array([*map(likelihood.value, points)]))
     if isinstance(likelihood, Summed):
         assert isinstance(likelihood.parts, InMemory)
@@ -88,6 +96,27 @@ def _likelihood_losses(observations: Observations, centre: Array) -> Losses:
         parabola = _parabola(squares, centre)
         return parabola if scale is None else partial(_with_scale, parabola, scale, likelihood)
     return _of_regression(likelihood)
+
+
+def _groups(sums: CrossProducts, points: Array) -> Groups:
+    sigma = sums.variances.sigma
+    return Groups.at(sums, points, _at(sigma, points)[:, 0] if sigma else np.ones(len(points)))
+
+
+def draw_effects(marginal: Marginal, points: Array, rng: np.random.Generator) -> Array:
+    """For each point (a row), a draw of a linear Gaussian model's effects given the data."""
+    if (sums := marginal.sums) is None:
+        with single_threaded_blas():
+            return np.array([marginal.draw_effects(point, rng) for point in points])
+    # An effect that no row has keeps its own distribution. The last place is for no effect.
+    effects = rng.standard_normal((len(points), marginal.conditional.slots.size + 1))
+    size = max(_CELLS // sums.triangles.size, 1)
+    for first in range(0, len(points), size):
+        some = slice(first, first + size)
+        effects[some, marginal.nesting.seats] = np.moveaxis(
+            _groups(sums, points[some]).effects(rng), 0, 2
+        )
+    return effects[:, :-1]
 
 
 def _of_regression(regression: Regression) -> Losses:

@@ -179,6 +179,8 @@ def _by_best_method(model: pm.Model, regions: Regions | None, request: _Request)
     if regions.scattered:
         shape = "has more than one mode, or a plateau, so the proposals came from all of them"
     curved = reason == FAR_FROM_NORMAL and len(regions.main.point) > _FEW_PARAMETERS
+    # But NUTS would have to move every effect of a hierarchy too, which it does far more slowly.
+    curved &= regions.target.problem.hierarchy is None
     early = regions.scattered or (regions.profiles and not curved)
     if early:
         with suppress(Unsuitable):

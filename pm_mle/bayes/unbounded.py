@@ -10,9 +10,9 @@ from scipy import special
 from pm_mle.autodiff.batches import at_points, has_loops
 from pm_mle.autodiff.functions import Function
 from pm_mle.autodiff.log_density import LogDensity
-from pm_mle.bayes.density import Density
+from pm_mle.bayes.density import Density, draw_effects
 from pm_mle.bayes.propriety import REACH, endless_values
-from pm_mle.core.arrays import Array, single_threaded_blas
+from pm_mle.core.arrays import Array
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.latent import marginal_of
 from pm_mle.likelihoods.general import General
@@ -182,8 +182,7 @@ class Unbounded:
         if marginal is None or hierarchy is None:
             return {}
         points = self._opening.points(free.reshape(-1, free.shape[-1]))[0]
-        with single_threaded_blas():
-            effects = np.array([marginal.draw_effects(point, rng) for point in points])
+        effects = draw_effects(marginal, points, rng)
         values, joint = hierarchy.standardised.values, hierarchy.standardised.joint
         function = Function(joint.inputs, list(values.values()), joint.data)
         found = at_points(function, np.hstack([points, effects]))

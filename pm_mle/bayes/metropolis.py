@@ -3,6 +3,7 @@
 Proposals do not depend on the chain's state, so they are all weighed in batches beforehand.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import ceil
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from pm_mle.bayes.mixture import Mixture
 from pm_mle.bayes.proposal import Proposal
 from pm_mle.bayes.regions import MAX_PEAKS, Regions
 from pm_mle.bayes.unbounded import Peak, Unbounded, Unsuitable
-from pm_mle.core.arrays import Array
+from pm_mle.core.arrays import Array, single_threaded_blas
 from pm_mle.core.progress import progress
 
 # Beyond this the weights have no variance, and the chains no central limit theorem.
@@ -56,6 +57,8 @@ class Chains:
     pareto_k: float
     acceptance: float
     thinning: int
+    # By chain and draw, if the chains carried them.
+    effects: Array | None
 
 
 class Pilot(NamedTuple):
@@ -146,12 +149,17 @@ def tuned_mixture(regions: Regions, rng: np.random.Generator) -> tuple[Mixture, 
     return mixture, pilot
 
 
-def _walk(first: float, log_weights: Array, rng: np.random.Generator) -> Array:
+def _walk(
+    first: float,
+    log_weights: Array,
+    rng: np.random.Generator,
+    second_stage: Callable[[int, bool], bool] | None,
+) -> Array:
     """After each proposal of one chain, which one the chain is at; -1 is its start."""
     hurdles = (log_weights + rng.standard_exponential(len(log_weights))).tolist()
     states, state, height = [], -1, first
     for index, (hurdle, own) in enumerate(zip(hurdles, log_weights.tolist(), strict=True)):
-        if hurdle > height:
+        if second_stage(index, hurdle > height) if second_stage else hurdle > height:
             state, height = index, own
         states.append(state)
     return np.array(states)
@@ -210,28 +218,34 @@ def _run(
     run = _weigh(target, proposal, count * length, rng, progressbar)
     # Each chain starts at a pilot draw chosen by its weight, which is nearly a posterior draw.
     starts = rng.choice(len(pilot.standard), count, p=special.softmax(pilot.log_weights))
-    states = np.array(
-        [
-            _walk(pilot.log_weights[start], weights, rng)
-            for start, weights in zip(starts, run.log_weights.reshape(count, -1), strict=True)
-        ]
-    )
-    acceptance = float((states == np.arange(length)).mean())
-    states = states[:, _WARM_UP * thinning :: thinning]
     mixed = isinstance(proposal, Mixture)
-    if acceptance * (thinning if mixed else 1) < MIN_ACCEPTANCE or (states < 0).any():
-        raise Unsuitable(f"only {acceptance:.0%} of the proposals were accepted")
     pareto_k = float(array_stats.psislw(-run.log_weights[np.isfinite(run.log_weights)])[1])
     # Where parts meet, a mixture's weights have steps, which look like a heavy tail.
     if not (
         pareto_k <= MAX_PARETO_K or (mixed and special.softmax(run.log_weights).max() < _MAX_SHARE)
     ):
         raise Unsuitable(f"the proposals' weights have a Pareto k of {pareto_k:.2f}")
+    carried = [
+        target.effects_chain(proposal.place(pilot.standard[start]), own, thinning, rng)
+        for start, own in zip(starts, np.split(proposal.place(run.standard), count), strict=True)
+    ]
+    walks = zip(pilot.log_weights[starts], run.log_weights.reshape(count, -1), carried, strict=True)
+    with single_threaded_blas():
+        states = np.array([_walk(first, weights, rng, own) for first, weights, own in walks])
+    acceptance = float((states == np.arange(length)).mean())
+    states = states[:, _WARM_UP * thinning :: thinning]
+    if acceptance * (thinning if mixed else 1) < MIN_ACCEPTANCE or (states < 0).any():
+        raise Unsuitable(f"only {acceptance:.0%} of the proposals were accepted")
     picks = states + length * np.arange(count)[:, None]
     points = proposal.place(run.standard[picks])
     _require_mixing(np.dstack([points, run.log_target[picks]]))
-    kept = np.s_[:chains, :draws]
-    return Chains(points[kept], run.log_natural[picks][kept], pareto_k, acceptance, thinning)
+    kept, effects = np.s_[:chains, :draws], None
+    if not target.exact:
+        effects = np.array([each.kept[_WARM_UP:] for each in carried if each])
+        _require_mixing(effects)
+        effects = effects[kept]
+    densities = run.log_natural[picks][kept]
+    return Chains(points[kept], densities, pareto_k, acceptance, thinning, effects)
 
 
 def _require_mixing(series: Array) -> None:

@@ -20,6 +20,7 @@ from pm_mle.bayes.propriety import refuse_improper
 from pm_mle.bayes.regions import Regions
 from pm_mle.bayes.tree import add_log_likelihood, as_tree, data_groups, values_per_draw
 from pm_mle.bayes.unbounded import LATENT, Unsuitable
+from pm_mle.bayes.verdicts import distrust, statistics
 from pm_mle.bayes.weights import frequencies, record_weights
 from pm_mle.core.errors import ArgumentError, ModelError, checked_seed, require_choice
 from pm_mle.core.findings import Finding, Kind, warn
@@ -37,6 +38,9 @@ _SEVERAL_MODES = (
     "The posterior has more than one mode, so a mean or an interval may describe none of them. If "
     "they are mirror images or relabellings, make a parameter positive or ordered to leave one."
 )
+_NORMAL = "is close to normal"
+_NOT_NORMAL = "is not normal, so the proposals came from a mixture over its regions"
+_SCATTERED = "has more than one mode, or a plateau, so the proposals came from all of them"
 # With more parameters, much of a curved posterior lies off the profiles that a mixture follows.
 _FEW_PARAMETERS = 5
 
@@ -169,15 +173,15 @@ def _by_best_method(model: pm.Model, regions: Regions | None, request: _Request)
         return _by_nuts(model, regions, request, regions.target.obstacle if regions else LATENT)
     if not regions.peaks:
         return _by_nuts(model, regions, request, "the posterior's mode is not regular")
+    if not regions.target.exact:
+        return _by_nuts_first(model, regions, request)
     reason = "the posterior has more than one mode, or a plateau"
     if not regions.scattered:
         try:
-            return _by_metropolis(model, regions, request, from_peak, "is close to normal")
+            return _by_metropolis(model, regions, request, from_peak, _NORMAL)
         except Unsuitable as obstacle:
             reason = str(obstacle)
-    shape = "is not normal, so the proposals came from a mixture over its regions"
-    if regions.scattered:
-        shape = "has more than one mode, or a plateau, so the proposals came from all of them"
+    shape = _SCATTERED if regions.scattered else _NOT_NORMAL
     curved = reason == FAR_FROM_NORMAL and len(regions.main.point) > _FEW_PARAMETERS
     # But NUTS would have to move every effect of a hierarchy too, which it does far more slowly.
     curved &= regions.target.problem.hierarchy is None
@@ -192,6 +196,21 @@ def _by_best_method(model: pm.Model, regions: Regions | None, request: _Request)
     return idata
 
 
+def _by_nuts_first(model: pm.Model, regions: Regions, request: _Request) -> xr.DataTree:
+    """For effects with no exact integral, where NUTS is the faster if it mixes.
+
+    It does not where the rows pin the effects down, since a scale can then move only together with
+    all its effects. Chains that have the effects follow the parameters are free of that.
+    """
+    idata = _by_nuts(model, regions, request, LATENT)
+    draws = labelled_draws(regions.target.problem, idata)
+    if any(distrust(statistics(draws[..., np.ptp(draws, axis=(0, 1)) > 0], 0.95), idata)):
+        with suppress(Unsuitable):
+            shape = _SCATTERED if regions.scattered else _NOT_NORMAL
+            return _by_metropolis(model, regions, request, from_mixture, shape)
+    return idata
+
+
 def _by_metropolis(
     model: pm.Model,
     regions: Regions,
@@ -201,7 +220,7 @@ def _by_metropolis(
 ) -> xr.DataTree:
     target, rng = regions.target, np.random.default_rng(request.seed)
     run = sampler(regions, request.draws, request.chains, rng, request.progressbar)
-    values, latent = target.values(run.points), target.latent(run.points, rng)
+    values, latent = target.values(run.points), target.latent(run.points, run.effects, rng)
     idata = as_tree(model, target.problem, values, run.log_densities, {}, latent)
     idata["posterior"].attrs |= {
         "sampling_method": "independence Metropolis",

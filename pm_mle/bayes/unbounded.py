@@ -11,6 +11,7 @@ from pm_mle.autodiff.batches import at_points, has_loops
 from pm_mle.autodiff.functions import Function
 from pm_mle.autodiff.log_density import LogDensity
 from pm_mle.bayes.density import Density, draw_effects
+from pm_mle.bayes.effects_chain import EffectsChain, can_carry
 from pm_mle.bayes.propriety import REACH, endless_values
 from pm_mle.core.arrays import Array
 from pm_mle.estimation.estimate import Estimate
@@ -176,13 +177,23 @@ class Unbounded:
         parts = at_points(coordinates.function, points)
         return np.hstack([part.reshape(len(points), -1) for part in parts]).reshape(*shape, -1)
 
-    def latent(self, free: Array, rng: np.random.Generator) -> dict[str, Array]:
-        """For draws by chain and draw, a draw of each latent variable given them."""
+    def effects_chain(
+        self, start: Array, proposals: Array, thinning: int, rng: np.random.Generator
+    ) -> EffectsChain | None:
+        """What makes a chain through some proposals exact; None if this density is so itself."""
+        if (marginal := marginal_of(self.mode)) is None or self.exact:
+            return None
+        return EffectsChain(marginal, self.points(start), self.points(proposals), thinning, rng)
+
+    def latent(
+        self, free: Array, effects: Array | None, rng: np.random.Generator
+    ) -> dict[str, Array]:
+        """The latent variables by chain and draw: at some standardised effects, or else drawn."""
         marginal, hierarchy = marginal_of(self.mode), self.problem.hierarchy
         if marginal is None or hierarchy is None:
             return {}
         points = self._opening.points(free.reshape(-1, free.shape[-1]))[0]
-        effects = draw_effects(marginal, points, rng)
+        effects = draw_effects(marginal, points, rng) if effects is None else np.vstack([*effects])
         values, joint = hierarchy.standardised.values, hierarchy.standardised.joint
         function = Function(joint.inputs, list(values.values()), joint.data)
         found = at_points(function, np.hstack([points, effects]))
@@ -280,7 +291,9 @@ class Unbounded:
     @property
     def obstacle(self) -> str:
         """Why only a compiled sampler will do; empty if this density can be sampled itself."""
-        roles = self.problem.roles
-        if not self.exact or len(roles.parameters) + len(roles.latent) < len(roles.model.free_RVs):
+        roles, marginal = self.problem.roles, marginal_of(self.mode)
+        if not (marginal is None or self.exact or can_carry(marginal)):
+            return LATENT
+        if len(roles.parameters) + len(roles.latent) < len(roles.model.free_RVs):
             return LATENT
         return "the model has a loop, which is faster compiled" * self.has_loops

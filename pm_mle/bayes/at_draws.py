@@ -27,6 +27,8 @@ class AtDraws:
         self._symbols = {rv: placeholder(rv) for rv in model.free_RVs}
         self._draws = [widen(np.array(draws[rv.name])) for rv in model.free_RVs]
         self.shape = self._draws[0].shape[:2]
+        # By term and Jacobian. A graph takes far longer to build than to evaluate.
+        self._graphs: dict[tuple[Any, bool], Any] = {}
 
     def _evaluate(self, graphs: Sequence[Any], chosen: Any = np.s_[:, :]) -> list[Array]:
         draws = [values[chosen] for values in self._draws]
@@ -41,6 +43,12 @@ class AtDraws:
         return self._evaluate(substitute(expressions, self._symbols | self._observations))
 
     def _log_densities(self, terms: Sequence[Any], jacobian: bool) -> list[Any]:
+        if new := [term for term in terms if (term, jacobian) not in self._graphs]:
+            built = zip(new, self._built(new, jacobian), strict=True)
+            self._graphs |= {(term, jacobian): graph for term, graph in built}
+        return [self._graphs[term, jacobian] for term in terms]
+
+    def _built(self, terms: Sequence[Any], jacobian: bool) -> list[Any]:
         model = self.model
         unconstrained = [
             rv

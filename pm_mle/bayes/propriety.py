@@ -13,6 +13,7 @@ from pm_mle.core.findings import Kind
 from pm_mle.estimation.diagnosis.checks import find
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.families.links import LINKS, Link
+from pm_mle.inference.latent import marginal_of
 from pm_mle.inference.profile.profiler import MAX_PROFILED, Profiler
 from pm_mle.inference.profile.walk import Side
 from pm_mle.model.parameters.flat_prior import flat_elements
@@ -179,7 +180,12 @@ def _closes(mode: Estimate, label: str) -> bool:
 def _by_profiles(mode: Estimate, endless: Array) -> dict[str, str]:
     if not (mode.optimum.regular and _can_profile(mode)):
         return {}
-    profiler = Profiler(mode)
+    profiler, endless = Profiler(mode), endless.copy()
+    rows = marginal.conditional if (marginal := marginal_of(mode)) else None
+    if rows and rows.exact and rows.linear:
+        # As such a coefficient grows, so does either rᵀV⁻¹r or log det V, without limit.
+        positions = mode.problem.coordinates.positions[rows.linear.columns]
+        endless[positions[positions >= 0]] = False
     with np.errstate(all="ignore"):
         return {
             profiler.labels[index]: _LEVELS_OFF

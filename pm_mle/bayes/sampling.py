@@ -38,9 +38,6 @@ _SEVERAL_MODES = (
     "The posterior has more than one mode, so a mean or an interval may describe none of them. If "
     "they are mirror images or relabellings, make a parameter positive or ordered to leave one."
 )
-_NORMAL = "is close to normal"
-_NOT_NORMAL = "is not normal, so the proposals came from a mixture over its regions"
-_SCATTERED = "has more than one mode, or a plateau, so the proposals came from all of them"
 # With more parameters, much of a curved posterior lies off the profiles that a mixture follows.
 _FEW_PARAMETERS = 5
 
@@ -178,10 +175,12 @@ def _by_best_method(model: pm.Model, regions: Regions | None, request: _Request)
     reason = "the posterior has more than one mode, or a plateau"
     if not regions.scattered:
         try:
-            return _by_metropolis(model, regions, request, from_peak, _NORMAL)
+            return _by_metropolis(model, regions, request, from_peak, "is close to normal")
         except Unsuitable as obstacle:
             reason = str(obstacle)
-    shape = _SCATTERED if regions.scattered else _NOT_NORMAL
+    shape = "is not normal, so the proposals came from a mixture over its regions"
+    if regions.scattered:
+        shape = "has more than one mode, or a plateau, so the proposals came from all of them"
     curved = reason == FAR_FROM_NORMAL and len(regions.main.point) > _FEW_PARAMETERS
     # But NUTS would have to move every effect of a hierarchy too, which it does far more slowly.
     curved &= regions.target.problem.hierarchy is None
@@ -206,7 +205,7 @@ def _by_nuts_first(model: pm.Model, regions: Regions, request: _Request) -> xr.D
     draws = labelled_draws(regions.target.problem, idata)
     if any(distrust(statistics(draws[..., np.ptp(draws, axis=(0, 1)) > 0], 0.95), idata)):
         with suppress(Unsuitable):
-            shape = _SCATTERED if regions.scattered else _NOT_NORMAL
+            shape = "was hard for NUTS, so the effects were made to follow the parameters"
             return _by_metropolis(model, regions, request, from_mixture, shape)
     return idata
 

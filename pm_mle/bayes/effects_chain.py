@@ -11,6 +11,7 @@ If (θ, e, e₀) has the density p(θ) m(θ) N(e, e₀) r, then (θ, z) has the 
 the error of m. A move of θ holds e and e₀, so that the effects follow it and r changes little.
 """
 
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -20,8 +21,8 @@ from pm_mle.families.terms import Order
 from pm_mle.likelihoods.marginal import Affine, Marginal
 from pm_mle.likelihoods.marginal.conditional import AffineRows
 
-# Updates of the effects before a chain starts.
-_SETTLING = 50
+# Updates of the effects before a chain starts, and the most after each proposal.
+_SETTLING, _MAX_UPDATES = 100, 10
 
 
 def can_carry(marginal: Marginal) -> bool:
@@ -83,8 +84,9 @@ class EffectsChain:
         slots = marginal.conditional.slots
         self._state = self._at(start, np.zeros(slots.index.shape[1] + slots.size))
         self.kept: list[Array] = []
-        for _ in range(_SETTLING):
-            self._update()
+        # The more r varies, the smaller the angles. So many updates leave a correlation of 1/e.
+        renewed = 1 - np.mean([self._update() for _ in range(_SETTLING)][_SETTLING // 2 :])
+        self._updates = min(ceil(1 / renewed), _MAX_UPDATES)
 
     def _at(self, point: Array, noise: Array) -> _State:
         shift = (law := _Normal(self._marginal, point)).shift(noise)
@@ -99,13 +101,14 @@ class EffectsChain:
             trial = self._at(self._points[index], self._state.noise)
             if passed := trial.log_ratio + self._rng.standard_exponential() > self._state.log_ratio:
                 self._state = trial
-        self._update()
+        for _ in range(self._updates):
+            self._update()
         if index % self._thinning == 0:
             self.kept.append(self._state.law.mode + self._state.shift[1])
         return passed
 
-    def _update(self) -> None:
-        """Elliptical slice sampling of the noise (Murray, Adams and MacKay, 2010)."""
+    def _update(self) -> float:
+        """Elliptical slice sampling (Murray et al., 2010). Returns the share of old noise."""
         (law, noise, shift, log_ratio), rng = self._state, self._rng
         other = law.shift(fresh := rng.standard_normal(len(noise)))
         level = log_ratio - rng.standard_exponential()
@@ -115,6 +118,6 @@ class EffectsChain:
             cos, sin = np.cos(angle), np.sin(angle)
             if (reached := law.log_ratio(moved := cos * shift + sin * other)) >= level:
                 self._state = _State(law, cos * noise + sin * fresh, moved, reached)
-                return
+                return float(cos)
             low, high = (angle, high) if angle < 0 else (low, angle)
             angle = rng.uniform(low, high)

@@ -13,7 +13,9 @@ from pm_mle.core.errors import ModelError
 from pm_mle.estimation.attempt import attempt, best_of
 from pm_mle.estimation.estimate import Estimate, estimate
 from pm_mle.estimation.starts.points import Restarts
-from pm_mle.estimation.target import WIDE, make_target
+from pm_mle.estimation.target import WIDE, make_target, with_likelihood
+from pm_mle.likelihoods.marginal import Marginal
+from pm_mle.likelihoods.marginal.restricted import Restricted
 from pm_mle.model.parameters.initial import prior_draw
 from pm_mle.model.problem import Problem
 from pm_mle.solver import Solution, minimize
@@ -42,6 +44,9 @@ def posterior_mode(problem: Problem, near: Estimate | None = None) -> Estimate |
     """
     try:
         target = make_target(problem, "prior")
+        if isinstance(own := problem.observations.likelihood, Restricted):
+            # REML's criterion is no part of a posterior.
+            target = with_likelihood(target, Marginal(own.conditional, own.pooled, own.box))
         if near is not None and target.regression is not None:
             # Every prior is flat.
             return near

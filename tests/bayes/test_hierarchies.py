@@ -15,6 +15,7 @@ from pm_mle.bayes.mode import posterior_mode
 from pm_mle.bayes.unbounded import Unbounded
 from pm_mle.bayes.verdicts import distrust, statistics
 from pm_mle.model.reading import read_problem
+from pm_mle.result import estimate_of
 from tests.bayes.test_sampler import METROPOLIS, assert_follows, by_quadrature
 
 # Potthoff and Roy (1964), through R's nlme.
@@ -82,6 +83,13 @@ def test_the_density_and_effects_of_many_points_are_those_of_dense_algebra(sigma
     effects = draw_effects(marginal, np.tile(point, (20_000, 1)), rng)
     np.testing.assert_allclose(effects.mean(axis=0), gain @ residuals, atol=0.03)
     np.testing.assert_allclose(np.cov(effects.T), np.eye(10) - gain @ loadings, atol=0.04)
+
+
+def test_the_posterior_of_a_reml_fit_is_that_of_its_model():
+    model = mle.gaussian("distance ~ age + (1 | Subject)", ORTHODONT)
+    mode = posterior_mode(estimate_of(mle.fit(model, reml=True)).problem)
+    # Under flat priors the mode is the MLE.
+    np.testing.assert_allclose(mode.values, mle.fit(model).params, rtol=1e-6)
 
 
 def test_a_chain_that_carries_its_effects_is_exact_where_laplace_is_not():

@@ -249,7 +249,8 @@ class Fit:
         ci_prob
             The level of the intervals.
         method
-            ``"wald"`` or ``"profile"``. None means the profile, or Wald for a sandwich covariance.
+            ``"wald"`` or ``"profile"``. None means the profile, but Wald for a sandwich covariance
+            and for a linear mixed model's coefficients.
         exponentiate
             Show exp(θ) for the coefficients, such as odds ratios. Scales, shapes, probabilities
             and correlations stay as they are.
@@ -258,6 +259,7 @@ class Fit:
         -------
         pandas.DataFrame
             ``estimate``, ``std_error``, ``statistic``, ``p_value``, ``conf_low`` and ``conf_high``.
+            A linear mixed model also has ``df``, Satterthwaite's degrees of freedom.
         """
         fitted = self._fitted
         if means_profile(fitted, method):
@@ -288,8 +290,9 @@ class Fit:
         pandas.DataFrame
             ``conf_low`` and ``conf_high``. An end that does not exist is ±inf, or the bound.
         """
-        if self._found is not None and means_profile(self._found, method) and not exponentiate:
-            return profile_intervals(self._found, self._select(var_names), ci_prob)
+        found = self._found
+        if found and found.changes is None and means_profile(found, method) and not exponentiate:
+            return profile_intervals(found, self._select(var_names), ci_prob)
         table = self.summary(var_names, ci_prob=ci_prob, method=method, exponentiate=exponentiate)
         return table[["conf_low", "conf_high"]]
 
@@ -325,7 +328,8 @@ class Fit:
             The level of the interval.
         method
             ``"profile"``, or ``"delta"`` (also ``"wald"``) for a symmetric interval. The default is
-            the profile or, for a sandwich covariance, the extremes over the Wald region.
+            the profile. With a sandwich covariance, and for a function of a linear mixed model's
+            coefficients, it is the extremes over the Wald region.
 
         Returns
         -------
@@ -351,7 +355,8 @@ class Fit:
         draws
             The number of replicates.
         kind
-            ``"parametric"`` simulates responses; ``"case"`` and ``"cluster"`` resample rows.
+            ``"parametric"`` simulates responses; ``"case"`` and ``"cluster"`` resample rows,
+            or with random effects whole groups.
             The default follows the fit: clusters if it has them, and cases for another sandwich
             or for a model that may hide censoring: limits that differ by row, or a CustomDist.
         clusters
@@ -409,6 +414,7 @@ class Fit:
         interval: str | None = None,
         ci_prob: float = 0.95,
         quantile: float | None = None,
+        random_effects: bool = True,
     ) -> pd.DataFrame:
         """Predict each row's mean before any censoring, or the probability of each outcome.
 
@@ -425,6 +431,9 @@ class Fit:
             The level of the interval.
         quantile
             Predict this quantile of the response in the place of its mean, as 0.5 does the median.
+        random_effects
+            If False, any random effects are zero, and the table needs no column of groups. A
+            prediction interval is then for an observation in a new group.
 
         Returns
         -------
@@ -434,7 +443,9 @@ class Fit:
             A response with levels has a column of probabilities for each. With an interval, each of
             those four names holds such a table.
         """
-        return prediction.predict(self._estimate, data, scale, interval, ci_prob, quantile)
+        return prediction.predict(
+            self._estimate, data, scale, interval, ci_prob, quantile, random_effects=random_effects
+        )
 
     def invert(
         self,
@@ -484,6 +495,8 @@ class Fit:
     def marginal_effects(self, *, ci_prob: float = 0.95) -> pd.DataFrame:
         """Average each original column's effect on the mean over the fitted rows.
 
+        With random effects, the mean is a population's: it is averaged over their distribution.
+
         Returns
         -------
         pandas.DataFrame
@@ -505,7 +518,11 @@ class Fit:
         return residuals(self._estimate, kind, checked_seed(random_seed))
 
     def influence(self) -> pd.DataFrame:
-        """Return each fitted row's ``leverage`` and ``cooks_distance``."""
+        """Return each fitted row's ``leverage`` and ``cooks_distance``.
+
+        With random effects the table has a row for each top group, and also each coefficient's
+        ``dfbetas``: how many standard errors higher it is with the group than without.
+        """
         return influence(self._estimate)
 
     def to_datatree(self) -> xr.DataTree:

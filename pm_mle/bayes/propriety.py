@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
+from pymc.distributions.multivariate import ICARRV
 from scipy import special
 
 from pm_mle.autodiff.functions import Function
@@ -59,6 +60,17 @@ def refuse_improper(mode: Estimate) -> None:
         or _by_profiles(mode, endless)
     ):
         raise _improper(causes)
+
+
+def refuse_unnormalised(model: Any) -> None:
+    """Raise if PyMC's log density lacks a term that depends on a free variable."""
+    for rv in model.free_RVs:
+        if isinstance(op := rv.owner.op, ICARRV) and parents(model, op.dist_params(rv.owner)[1:2]):
+            raise ModelError(
+                f"PyMC's density of {rv.name!r} leaves out the normalising term of its sigma, so "
+                "NUTS would make that scale far too large. Multiply the field by it instead, as "
+                f"in sigma * pm.ICAR({rv.name!r}, W)."
+            )
 
 
 def _is_endless(model: Any, rv: Any) -> bool:

@@ -16,7 +16,7 @@ from pm_mle.bayes.draws import divergences, labelled_draws
 from pm_mle.bayes.metropolis import FAR_FROM_NORMAL, Chains, from_mixture, from_peak
 from pm_mle.bayes.mode import searched_modes
 from pm_mle.bayes.nuts import compiled_nuts, gains_by_whitening, whitened_nuts
-from pm_mle.bayes.propriety import refuse_improper
+from pm_mle.bayes.propriety import refuse_improper, refuse_unnormalised
 from pm_mle.bayes.regions import Regions
 from pm_mle.bayes.tree import add_log_likelihood, as_tree, data_groups, values_per_draw
 from pm_mle.bayes.unbounded import LATENT, Unsuitable
@@ -248,6 +248,7 @@ def _by_nuts(
         densities = target(points.reshape(-1, points.shape[-1]))[1].reshape(points.shape[:2])
         idata = as_tree(model, target.problem, target.values(points), densities, stats)
     else:
+        refuse_unnormalised(model)
         compiled = model if weights is None else with_weights(model, weights)
         idata = compiled_nuts(compiled, regions.target.mode if regions else None, *settings)
         if weights is not None:

@@ -320,3 +320,11 @@ def test_a_flat_first_value_is_refused():
         pm.Normal("y", x, 1, observed=np.arange(8.0))
         with pytest.raises(mle.ModelError, match="init_dist"):
             mle.fit()
+
+
+def test_nuts_is_not_run_on_a_field_whose_density_is_not_normalised(rng):
+    with pm.Model() as model:
+        field = pm.ICAR("u", lattice(3), sigma=pm.HalfNormal("s"))
+        pm.Poisson("y", pt.exp(field + 2), observed=rng.poisson(2 * np.arange(1, 10)))
+    with pytest.raises(mle.ModelError, match="normalising term"):
+        mle.sample(model, random_seed=0)

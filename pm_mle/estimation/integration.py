@@ -25,11 +25,8 @@ def with_enough_points(
     target: Target, first: Callable[[Target], Array], find: Callable[[Target], Optimum]
 ) -> tuple[Target, Optimum]:
     """For a hierarchy whose integral is not exact, the target that was solved and its optimum."""
-    if is_separated_without_groups(target):
-        # Following a runaway takes hundreds of steps. A finding says if this rule is too rough.
-        return target, find(target)
     solution = _roughly(target, first(target))
-    if (limit := threshold_limit(target, solution)) is not None:
+    if not is_separated_without_groups(target) and (limit := threshold_limit(target, solution)):
         return target, limit
     marginal = _marginal(target)
     for points in rungs(marginal.nesting) if marginal.automatic else ():

@@ -167,7 +167,8 @@ def displays(fit, case):
     assert case.kind in fit._repr_html_()
     lines = [line.split() for line in str(fit).splitlines()]
     for label in case.lost:
-        assert [label, "-", "-", "-", "-", "-"] in [[*line[:1], *line[2:]] for line in lines]
+        dashes = ["-"] * (len(fit.summary().columns) - 1)
+        assert [label, *dashes] in [[*line[:1], *line[2:]] for line in lines]
 
 
 def pickled(fit, case):

@@ -122,7 +122,7 @@ CASES = {
         {"cov_type": "hc1"},
     ),
     "too small a σ": Case("lack_of_fit", lambda: mle.gaussian("y ~ x", TABLE, sigma=0.2), (), "x"),
-    "binary pairs": Case("poor_approximation", twins, (), "Intercept"),
+    "binary pairs": Case("poor_approximation", twins, (), "Intercept", {"quadrature_points": 1}),
     "a gap": Case(
         "rows_dropped",
         lambda: mle.gaussian("y ~ x", TABLE.assign(x=TABLE.x.where(TABLE.index != 5))),

@@ -64,7 +64,7 @@ def mixed():
 
 @pytest.mark.parametrize("build", [by_formula, sleepstudy.build, centred_on_bare_arrays])
 def test_the_average_line_its_band_and_each_groups_line(build, mixed):
-    (ax,) = mle.plot_fit(mle.fit(build())).axes
+    (ax,) = mle.plot_fit(mle.fit(build(), cov_type="observed")).axes
     days, average = line(ax, "average: MLE")
     design = np.c_[np.ones_like(days), days]
     np.testing.assert_allclose(average, design @ mixed.fe_params, 1e-6)

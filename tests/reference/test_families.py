@@ -63,6 +63,8 @@ SCORES, COUNTED, SAMPLED = (
     {"sampling_weights": "pw"},
 )
 EXPECTED = {"cov_type": "expected"}
+# glmer, glmmTMB and clmm were run with their default, which is Laplace's method.
+LAPLACE = {"quadrature_points": 1}
 CASES = {
     "quine_negbin": Case(DAYS, "negativebinomial", of_fit=EXPECTED),
     "quine_negbin_tmb": Case(DAYS, "negativebinomial"),
@@ -93,13 +95,15 @@ CASES = {
     "insurance_poisson": Case(
         "Claims ~ District + Group + C(Age) + offset(log(Holders))", "poisson"
     ),
-    "epil_poisson_glmer": Case(SEIZURES, "poisson"),
-    "epil_poisson_tmb": Case(SEIZURES, "poisson"),
-    "epil_negbin_tmb": Case(SEIZURES, "negativebinomial"),
-    "wine_laplace": Case(WINE, "cumulative"),
+    "epil_poisson_glmer": Case(SEIZURES, "poisson", of_fit=LAPLACE),
+    "epil_poisson_tmb": Case(SEIZURES, "poisson", of_fit=LAPLACE),
+    "epil_negbin_tmb": Case(SEIZURES, "negativebinomial", of_fit=LAPLACE),
+    "wine_laplace": Case(WINE, "cumulative", of_fit=LAPLACE),
     "wine_quadrature": Case(WINE, "cumulative", of_fit={"quadrature_points": 10}),
-    "reaction_gamma_tmb": Case("Reaction ~ Days + (1 | Subject)", "gamma"),
-    "salamanders_zip_tmb": Case("count ~ mined + (1 | site)", "zero_inflated_poisson"),
+    "reaction_gamma_tmb": Case("Reaction ~ Days + (1 | Subject)", "gamma", of_fit=LAPLACE),
+    "salamanders_zip_tmb": Case(
+        "count ~ mined + (1 | site)", "zero_inflated_poisson", of_fit=LAPLACE
+    ),
 }
 # Its maximum is on a bound, which R only approaches.
 ON_BOUND = "biochemists_negbin_constant"

@@ -158,7 +158,7 @@ FORMULAS = {
         gaussian("y ~ a * sin(f * t)", _WAVE, params={"a": 1, "f": pm.Uniform.dist(0.5, 3)}),
         {"starts": 8, "random_seed": 5},
     ),
-    "poor_approximation": (bernoulli("y ~ (1 | pair)", twins()), {}),
+    "poor_approximation": (bernoulli("y ~ (1 | pair)", twins()), {"quadrature_points": 1}),
     "influential_row": (gaussian("y ~ x", rows().eval("y = y - 999 * (index == 7)")), {}),
     "single_cluster": (gaussian("y ~ x + I(site == 1)"), {"clusters": "site"}),
     "lack_of_fit": (gaussian("y ~ x", sigma=0.1), {}),

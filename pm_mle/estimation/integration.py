@@ -25,7 +25,7 @@ def with_enough_points(
     target: Target, first: Callable[[Target], Array], find: Callable[[Target], Optimum]
 ) -> tuple[Target, Optimum]:
     """For a hierarchy whose integral is not exact, the target that was solved and its optimum."""
-    solution = _roughly(target, first(target))
+    solution = _roughly(target, start := first(target))
     if not is_separated_without_groups(target) and (limit := threshold_limit(target, solution)):
         return target, limit
     marginal = _marginal(target)
@@ -41,6 +41,10 @@ def with_enough_points(
                 _marginal(target).correction = float(left) if np.isfinite(left) else 0.0
                 return target, optimum
         target, solution = finer, _roughly(finer, solution.point)
+    if _marginal(target).points > marginal.points:
+        # A rough rule may have led to a huge scale, where even the finest has a maximum of its own.
+        again = minimize(target.objective, start, target.box, target.iterations, tolerance=_ROUGH)
+        solution = min(solution, again, key=lambda each: each.value)
     return target, find(replace(target, proposed=solution.point))
 
 

@@ -9,7 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from pm_mle.core.arrays import Array
-from pm_mle.core.errors import ArgumentError
+from pm_mle.core.errors import ArgumentError, ModelError, listing
+from pm_mle.core.findings import Kind
 from pm_mle.estimation.estimate import Covariance, Estimate, estimate
 from pm_mle.estimation.target import Target, with_likelihood
 from pm_mle.likelihoods.marginal import Marginal
@@ -19,6 +20,8 @@ from pm_mle.model.problem import Problem
 KIND = "satterthwaite"
 # The step of differences, in standard errors; and the error of a variance that is not determined.
 _STEP, _UNKNOWN = 1e-3, 1e6
+# A change in the log-likelihood that is rounding error.
+_NO_CHANGE = 1e-7
 
 
 def is_restricted(problem: Problem) -> bool:
@@ -42,7 +45,12 @@ def restricted(target: Target) -> Target:
 def with_satterthwaite(fitted: Estimate) -> Estimate:
     """The fit with this covariance, if it is a linear mixed model with a maximum."""
     marginal, spread = fitted.target.objective, fitted.model_spread
-    if not (isinstance(marginal, Marginal) and is_linear_mixed(marginal)) or spread is None:
+    if not (isinstance(marginal, Marginal) and is_linear_mixed(marginal)):
+        return fitted
+    if isinstance(marginal, Restricted) and fitted.optimum.trouble is Kind.NOT_CONVERGED:
+        _refuse_absorbed(fitted, marginal)
+    # A series has no groups to count, and its mean may have under one degree of freedom.
+    if spread is None or not marginal.conditional.slots.prior.is_standard:
         return fitted
     assert fitted.information is not None
     columns = fitted.problem.row_model.predictors[0].columns
@@ -50,7 +58,7 @@ def with_satterthwaite(fitted: Estimate) -> Estimate:
     if not (usable and fitted.target.box.movable[columns].any()):
         return fitted
     with np.errstate(all="ignore"):
-        own = fitted if isinstance(marginal, Restricted) else _by_reml(fitted)
+        own = fitted if isinstance(marginal, Restricted) else estimate(_posed_by_reml(fitted)[0])
         if own.optimum.trouble is not None or own.information is None:
             return fitted
         root, changes = _coefficients(own, columns)
@@ -61,17 +69,34 @@ def with_satterthwaite(fitted: Estimate) -> Estimate:
     return replace(fitted, covariance=Covariance("satterthwaite", root, np.inf, changes=changes))
 
 
-def _by_reml(fitted: Estimate) -> Estimate:
-    # A scale of zero has no slope, so it starts inside, by a third of its standard error.
-    box, point, norms = (
-        fitted.target.box,
-        fitted.point,
-        fitted.optimum.solution.local.curvature.norms,
-    )
+def _posed_by_reml(fitted: Estimate) -> tuple[Target, Array]:
+    """REML's target from an ML fit, and the scales that it holds because it cannot see them.
+
+    Coefficients that span a grouping's effects absorb them. ML puts their scale at zero, and the
+    restricted likelihood is the same at any scale.
+    """
+    target, point = restricted(fitted.target), fitted.point
+    box, norms = target.box, fitted.optimum.solution.local.curvature.norms
     edge = box.movable & (point == box.lower) & np.isinf(box.upper) & (norms > 0)
-    return estimate(
-        replace(restricted(fitted.target), warm=np.where(edge, point + 0.3 / norms, point))
-    )
+    absorbed, value = edge.copy(), target.objective.value
+    for index in np.flatnonzero(edge):
+        moved = point + (np.arange(len(point)) == index) * 3 / norms[index]
+        absorbed[index] = abs(value(moved) - value(point)) < _NO_CHANGE
+    # Any other scale of zero has no slope, so it starts inside, by a third of its standard error.
+    warm = np.where(edge & ~absorbed, point + 0.3 / norms, point)
+    return replace(target, box=box.pin(absorbed, point), warm=warm), absorbed
+
+
+def _refuse_absorbed(fitted: Estimate, marginal: Restricted) -> None:
+    plain = Marginal(marginal.conditional, marginal.pooled, marginal.box)
+    with np.errstate(all="ignore"):
+        by_ml = estimate(with_likelihood(fitted.target, plain))
+        absorbed = _posed_by_reml(by_ml)[1]
+    if names := fitted.problem.parameters.named(by_ml.gradients[:, absorbed].any(axis=1)):
+        raise ModelError(
+            f"REML cannot estimate {listing(names)}, because the coefficients already give each "
+            "of its groups a value. Let that grouping be either fixed or random."
+        )
 
 
 def _coefficients(own: Estimate, columns: Array) -> tuple[Array, Array]:

@@ -115,3 +115,14 @@ def test_a_response_that_never_varies_within_a_group(family, effects, kind, rng)
     assert kinds(quiet_fit(model)) == [kind]
     with pytest.raises(mle.ModelError, match="improper"):
         mle.sample(model)
+
+
+def test_a_rough_rule_does_not_lead_to_a_false_maximum():
+    """40 mothers of Rodríguez and Goldman's guImmun, against lme4's glmer with nAGQ = 100."""
+    # Each child is a covariate and a response.
+    mothers = {"11": 10, "00": 6, "10": 6, "10 10": 4, "00 10": 3, "01": 3, "00 11": 3, "11 11": 2}
+    mothers |= {"01 11": 1, "10 11": 1, "00 10 10": 1}
+    every = [own.split() for own, count in mothers.items() for _ in range(count)]
+    g, x, y = np.array([[g, *map(int, child)] for g, own in enumerate(every) for child in own]).T
+    fit = mle.fit(mle.bernoulli("y ~ x + (1 | g)", {"g": g, "x": x, "y": y}))
+    assert_allclose([*fit.params, fit.loglik], [-4.95, 5.66, 6.46, -32.976], atol=0.01)

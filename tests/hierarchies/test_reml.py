@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy import stats
@@ -101,3 +102,12 @@ def test_the_report_names_the_restricted_likelihood(tmp_path):
     page = (tmp_path / "page.html").read_text()
     assert "by restricted maximum likelihood" in page
     assert "not REML" not in page
+
+
+def test_a_grouping_that_is_both_fixed_and_random():
+    """The coefficients absorb the effects, which leaves statsmodels' least squares."""
+    data = pd.read_csv(ROOT / "models/data/sleepstudy.csv")
+    formula = "Reaction ~ Days + C(Subject)"
+    row = quiet_fit(mle.gaussian(f"{formula} + (1 | Subject)", data)).summary().loc["Days"]
+    plain = smf.ols(formula, data).fit()
+    assert_allclose([row.std_error, row.df], [plain.bse["Days"], plain.df_resid], rtol=1e-5)

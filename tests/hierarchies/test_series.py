@@ -328,3 +328,18 @@ def test_nuts_is_not_run_on_a_field_whose_density_is_not_normalised(rng):
         pm.Poisson("y", pt.exp(field + 2), observed=rng.poisson(2 * np.arange(1, 10)))
     with pytest.raises(mle.ModelError, match="normalising term"):
         mle.sample(model, random_seed=0)
+
+
+def test_without_coefficients_reml_is_maximum_likelihood():
+    model = local_level(nile.load().data["volume"].to_numpy(), (1000, 500))
+    assert_allclose(mle.fit(model, reml=True).params, mle.fit(model).params, rtol=1e-6)
+
+
+def test_the_mean_of_a_series_has_the_error_of_statsmodels():
+    """From SARIMAX with measurement error and its numerical Hessian."""
+    y = nile.load().data["volume"].to_numpy()
+    with pm.Model() as model:
+        phi, s = pm.Uniform("phi", -1, 1), pm.HalfFlat("s")
+        h = pm.AR("h", phi, s, init_dist=NORMAL(0, s / pt.sqrt(1 - phi**2)), shape=100)
+        pm.Normal("y", pm.Flat("a") + h, pm.HalfFlat("noise"), observed=y)
+    assert_allclose(mle.fit(model).std_errors["a"], 46.6648, rtol=1e-5)

@@ -122,6 +122,8 @@ class Restricted(Marginal):
             return super().gradient(point)
         if not np.isfinite(value := self.value(point)):
             return np.inf, np.full(len(point), np.nan)
+        if not self.basis.shape[1]:
+            return super().gradient(point)
         # With the columns x of X made orthonormal under V⁻¹, the term changes as Σ xᵀV⁻¹x / 2. Each
         # of those is the least of Σ w (x - La)² + aᵀQa, so its own effects a may be held.
         effects, left, information = self._absorbed(point)

@@ -169,6 +169,9 @@ class Batched:
                 break
         return found
 
+    def values(self, points: Array) -> Array:
+        return self.output(self.run(points))
+
     def at(self, points: Array) -> tuple[Array, Array]:
         # A bootstrap's replicates all start from one point, which can stand for them.
         alike = not self.own and (points[-1] == points[0]).all() and (points == points[0]).all()

@@ -13,10 +13,8 @@ from pytensor.scalar.math import GammaLn
 from pytensor.tensor.variable import TensorVariable
 
 from pm_mle.autodiff.adjoints import Adjoints
-from pm_mle.autodiff.analysis.frontier import frontier
 from pm_mle.autodiff.analysis.rowwise import is_rowwise, row_axes, row_leaves, with_some_rows
 from pm_mle.autodiff.analysis.structure import is_affine, used_elements
-from pm_mle.autodiff.expressions import reached, substitute
 from pm_mle.autodiff.kernels import scalar_op
 from pm_mle.autodiff.program import Data, Program
 from pm_mle.autodiff.tangents import (
@@ -124,22 +122,6 @@ class Function:
         # Its Jacobian keeps the columns that only other rows use.
         part._used = self._used
         return part
-
-    def split(self, long: int) -> "tuple[Function, Function] | None":
-        """A function with few values, and an affine one of those, which together are this one.
-
-        The first meets no array of ``long`` numbers or more. None if the second is not affine.
-        """
-        cut = frontier(self.outputs, [*self.inputs.variables, *self.inputs.extras], self.data, long)
-        if not cut or self.inputs.extras:
-            return None
-        inner, places = Function(self.inputs, cut, self.data), [each.type() for each in cut]
-        outputs = substitute(self.outputs, dict(zip(cut, places, strict=True)))
-        if reached(outputs, self.inputs.variables):
-            return None
-        inputs = Inputs(tuple(places), tuple(inner.shapes), inner(self.inputs.example))
-        outer = Function(inputs, outputs, self.data, self.shapes)
-        return (inner, outer) if outer.is_affine else None
 
     def forget(self) -> None:
         """Free the values of the last call, so that the next block reuses their memory."""

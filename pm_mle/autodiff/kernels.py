@@ -10,12 +10,13 @@ import numpy as np
 import pytensor.scalar as ps
 from numpy.typing import ArrayLike
 from pymc.logprob.utils import CheckParameterValue
-from pytensor.graph.basic import Apply
+from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.op import Op
 from pytensor.tensor.basic import AllocEmpty, MakeVector
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot, Prod, Sum
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from scipy import special
 
 from pm_mle.autodiff.performers import Kernel, is_continuous, kind, performer, widen
@@ -30,6 +31,18 @@ def scalar_op(op: Op) -> ps.ScalarOp | None:
 
 def is_dot(op: Op) -> bool:
     return isinstance(op.core_op if isinstance(op, Blockwise) else op, Dot)
+
+
+def is_lookup(node: Apply) -> bool:
+    """Whether it picks along the first axis by an array of integers, as ``a[group]`` does."""
+    first_axis = isinstance(node.op, AdvancedSubtensor) and node.op.idx_list == (0,)
+    return first_axis and kind(node.inputs[1]) in "iu"
+
+
+def _look_up(node: Apply, table: Array, places: Array) -> Array:
+    # New rows may put fractions in the place of integers, which the performer explains.
+    exact = places.dtype.kind == "i"
+    return np.asarray(table.take(places, axis=0) if exact else performer(node)(table, places))
 
 
 def absorbing_product(*factors: ArrayLike) -> Array:
@@ -139,6 +152,15 @@ def _keeps_values(node: Apply) -> bool:
     return kind(node.out) in {"c": "c", "f": "fc"}.get(kind(node.inputs[0]), "iufc")
 
 
+def _fixed_key(node: Apply) -> tuple[int | slice, ...] | None:
+    """The index of a Subtensor that takes only whole axes and constant places, as ``a[:, 1]``."""
+    given, entries = node.inputs[1:], node.op.idx_list
+    if not all(isinstance(each, Constant) for each in given):
+        return None
+    key = tuple(each if isinstance(each, slice) else int(given[each].data) for each in entries)
+    return key if all(each == slice(None) for each in key if isinstance(each, slice)) else None
+
+
 def kernel(node: Apply) -> Kernel:
     """A function from a node's input values to its output, or to a list of several."""
     op = node.op
@@ -152,6 +174,10 @@ def kernel(node: Apply) -> Kernel:
         return lambda *numbers: np.array(numbers, float if kind(node.out) == "f" else None)
     if is_dot(op):
         return np.matmul
+    if is_lookup(node):
+        return partial(_look_up, node)
+    if isinstance(op, Subtensor) and (key := _fixed_key(node)) is not None:
+        return lambda values, *_: np.asarray(values[key])
     if isinstance(op, AllocEmpty):
         return lambda *shape: widen(np.zeros(shape, op.dtype))
     if isinstance(op, CheckParameterValue):

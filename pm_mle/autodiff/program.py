@@ -46,8 +46,8 @@ from pytensor.tensor.subtensor import (
 from pytensor.tensor.variable import TensorConstant
 
 from pm_mle.autodiff.black_box import BlackBox, is_black_box, remembering
-from pm_mle.autodiff.kernels import absorbing_kernel, checked, is_dot, kernel, scalar_op
-from pm_mle.autodiff.performers import Kernel, is_continuous, widen
+from pm_mle.autodiff.kernels import absorbing_kernel, checked, is_dot, is_lookup, kernel, scalar_op
+from pm_mle.autodiff.performers import Kernel, is_continuous, kind, widen
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
 
@@ -128,6 +128,13 @@ def _picked(node: Apply) -> Variable | None:
     checked = any(each.owner and isinstance(each.owner.op, CheckAndRaise) for each in stack.inputs)
     index = node.inputs[1]
     return stack.inputs[int(index.data)] if checked and isinstance(index, Constant) else None
+
+
+def _looked_up(table: Array, places: Array) -> tuple[int, ...]:
+    """The shape of a lookup. Its furthest places raise the error that all of them would."""
+    if places.dtype.kind != "i" or not places.size:
+        return tuple(table[places.astype(int)].shape)
+    return (*places.shape, *table[[places.min(), places.max()]].shape[1:])
 
 
 class Step(NamedTuple):
@@ -212,10 +219,30 @@ class Program:
             # Only the first input's shape matters, so the result does not depend on it.
             shape = np.shape(self._values[inputs[0]])
             inputs = (self._store(np.broadcast_to(0.0, shape)), inputs[1])
+        if not self._wiping.isdisjoint(inputs) and (left := self._without_nothing(node, inputs)):
+            return left
         key = (op, *inputs)
         if key not in self._known:
             self._known[key] = self._add_step(node, inputs)
         return self._known[key]
+
+    def _without_nothing(self, node: Apply, inputs: tuple[int, ...]) -> list[int]:
+        """The slot of a sum, a product or a lookup of `nothing`, which needs no pass over rows."""
+        op, values = scalar_op(node.op), [self._values[slot] for slot in inputs]
+        if kind(node.outputs[0]) != "f" or not self.elastic.isdisjoint(inputs):
+            return []
+        if is_lookup(node):
+            shape = _looked_up(*values)
+        elif isinstance(op, ps.Add | ps.Mul):
+            shape = np.broadcast_shapes(*map(np.shape, values))
+        else:
+            return []
+        rest = [slot for slot in inputs if slot not in self._wiping]
+        if isinstance(op, ps.Add) and rest:
+            own = self._values[rest[0]]
+            return rest if len(rest) == 1 and own.shape == shape and own.dtype == float else []
+        self._wiping.add(slot := self._store(np.broadcast_to(0.0, shape)))
+        return [slot]
 
     def _add_step(self, node: Apply, inputs: tuple[int, ...]) -> tuple[int, ...]:
         run = kernel(node)
@@ -244,16 +271,18 @@ class Program:
 
     def _example(self, node: Apply, run: Kernel, inputs: tuple[int, ...]) -> Any:
         operands = [self._values[slot] for slot in inputs]
-        op, kind = scalar_op(node.op), node.outputs[0].type
+        op, made = scalar_op(node.op), node.outputs[0].type
         shape: tuple[int, ...] = (0,)
         if self._sketch and not self.varying.isdisjoint(inputs) and len(node.outputs) == 1:
             if isinstance(node.op, BlackBox):
                 return np.broadcast_to(0.5, node.op.output_shape(operands))
-            if op is not None and not isinstance(op, ps.Second) and kind.ndim == 1:
+            if op is not None and not isinstance(op, ps.Second) and made.ndim == 1:
                 shape = np.broadcast_shapes(*map(np.shape, operands))
-            elif is_dot(node.op) and kind.ndim == 2 and operands[0].shape[1] == len(operands[1]):
+            elif is_dot(node.op) and made.ndim == 2 and operands[0].shape[1] == len(operands[1]):
                 shape = (len(operands[0]), operands[1].shape[1])
-        long = shape[0] >= _LONG and kind.dtype == "float64"
+            elif is_lookup(node) and inputs[1] not in self.varying and operands[1].ndim:
+                shape = _looked_up(*operands)
+        long = shape[0] >= _LONG and made.dtype == "float64"
         return np.broadcast_to(0.5, shape) if long else run(*operands)
 
     def _is_wiped(self, node: Apply, inputs: tuple[int, ...], result: Any) -> bool:

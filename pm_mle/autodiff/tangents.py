@@ -51,6 +51,8 @@ _ALTERING = (ZeroGrad, DisconnectedGrad, GradClip, GradScale)
 # The relative step that balances truncation and rounding in a central difference.
 _DIFFERENCE_STEP = EPS ** (1 / 3)
 _FEW_VALUES = 4
+# A linear step with up to so many values keeps its rule, which costs more to make than to use.
+_KEPT_ORIGINS = 10_000
 
 
 def has_series(outputs: list[Variable]) -> bool:
@@ -261,7 +263,8 @@ def _linear(step: Step, operands: list[Any]) -> Rule:
     origins = sources(step, operands)
 
     def gather(tangents: Operands) -> Array | list[Array]:
-        flat = np.hstack([t.reshape(len(t), -1) for t in _filled(tangents[:count], operands)])
+        parts = [t.reshape(len(t), -1) for t in _filled(tangents[:count], operands)]
+        flat = parts[0] if count == 1 else np.concatenate(parts, axis=1)
         gathered = [flat.take(origin, axis=1) for origin in origins]
         return gathered if several else gathered[0]
 
@@ -318,6 +321,7 @@ class Differentiator:
     def __init__(self, program: Program, examples: Sequence[Array] = ()) -> None:
         self.program, self._examples = program, examples
         self._pushforwards: dict[tuple[tuple[int, ...], int], Program | None] = {}
+        self._linear_rules: dict[tuple[int, ...], Rule] = {}
 
     @cached_property
     def noises(self) -> dict[tuple[int, ...], float]:
@@ -385,8 +389,14 @@ class Differentiator:
                 np.where(winners, _filled(tangents, operands)[0], 0).sum(shifted)
                 / winners.sum(axes)
             )
-        if linear_inputs(step.node):
-            return _linear(step, operands)
+        if count := linear_inputs(step.node):
+            program = self.program
+            fixed = program.varying.isdisjoint(step.inputs[count:]) and not program.elastic
+            if not (fixed and np.size(output) <= _KEPT_ORIGINS):
+                return _linear(step, operands)
+            if step.outputs not in self._linear_rules:
+                self._linear_rules[step.outputs] = _linear(step, operands)
+            return self._linear_rules[step.outputs]
         return lambda tangents: self._one_by_one(step, values, tangents)
 
     def _one_by_one(self, step: Step, values: list[Any], tangents: Operands) -> Array | list[Array]:

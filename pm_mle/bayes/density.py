@@ -11,13 +11,12 @@ from pytensor.scalar.math import GammaLn
 from pm_mle.autodiff.batches import at_points, at_rows
 from pm_mle.autodiff.functions import Function
 from pm_mle.autodiff.kernels import scalar_op
-from pm_mle.bayes.linear_mixed import Groups
 from pm_mle.core.arrays import EPS, Array, in_threads, single_threaded_blas
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.families.terms import Order
 from pm_mle.likelihoods.general import General
 from pm_mle.likelihoods.marginal import Marginal
-from pm_mle.likelihoods.marginal.cross_products import CrossProducts
+from pm_mle.likelihoods.marginal.expansion import Expansion
 from pm_mle.likelihoods.penalties import Penalised
 from pm_mle.likelihoods.predictors import Differentiable, Linear, Shared
 from pm_mle.likelihoods.regression import Regression
@@ -83,7 +82,7 @@ def _likelihood_losses(observations: Observations, centre: Array) -> Losses:
     if isinstance(likelihood, Marginal):
         if sums := likelihood.sums:
             return lambda points: _in_parts(
-                lambda some: _groups(sums, some).losses(), points, sums.triangles.size
+                lambda some: Expansion(sums, some).values, points, sums.triangles.size
             )
         return single_threaded_blas()(lambda points: np.array([*map(likelihood.value, points)]))
     if isinstance(likelihood, Summed):
@@ -98,11 +97,6 @@ def _likelihood_losses(observations: Observations, centre: Array) -> Losses:
     return _of_regression(likelihood)
 
 
-def _groups(sums: CrossProducts, points: Array) -> Groups:
-    sigma = sums.variances.sigma
-    return Groups.at(sums, points, _at(sigma, points)[:, 0] if sigma else np.ones(len(points)))
-
-
 def draw_effects(marginal: Marginal, points: Array, rng: np.random.Generator) -> Array:
     """For each point (a row), a draw of a linear Gaussian model's effects given the data."""
     if (sums := marginal.sums) is None:
@@ -114,7 +108,7 @@ def draw_effects(marginal: Marginal, points: Array, rng: np.random.Generator) ->
     for first in range(0, len(points), size):
         some = slice(first, first + size)
         effects[some, marginal.nesting.seats] = np.moveaxis(
-            _groups(sums, points[some]).effects(rng), 0, 2
+            Expansion(sums, points[some]).effects(rng), 0, 2
         )
     return effects[:, :-1]
 

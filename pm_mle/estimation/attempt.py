@@ -16,11 +16,14 @@ from pm_mle.estimation.diagnosis.singular import solve_with_groups
 from pm_mle.estimation.information import examine
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.secants import by_secants
+from pm_mle.estimation.separation.directions import find_separation
 from pm_mle.estimation.starts.subsample import confirmed_by_subsample, subsample_target
 from pm_mle.estimation.starts.wide import propose, untie
 from pm_mle.estimation.target import WIDE, Target
+from pm_mle.likelihoods.marginal import Affine, Marginal
 from pm_mle.solver import (
     Curvature,
+    Objective,
     Quadratic,
     Solution,
     Status,
@@ -104,9 +107,17 @@ def _with_roughness(target: Target, solution: Solution) -> Solution:
     if local.slope_error or (rows is not None and rows.scoring):
         return solution
     nudges = 1e-12 * np.random.default_rng(0).normal(size=(8, len(point)))
-    values = [target.objective.value(target.box.clip(point * (1 + nudge))) for nudge in nudges]
-    roughness = max((abs(value - local.value) for value in values if np.isfinite(value)), default=0)
-    if roughness > 1e-9 * local.unit + 1e4 * local.noise(point):
+    points = target.box.clip(point * (1 + nudges))
+    least = 1e-9 * local.unit + 1e4 * local.noise(point)
+
+    def spread(objective: Objective, here: float) -> float:
+        gaps = (abs(objective.value(each) - here) for each in points)
+        return max(filter(np.isfinite, gaps), default=0.0)
+
+    # The rows without their effects have the same log-gammas, and need no integral.
+    if problem.hierarchy and rows is not None and spread(rows, rows.value(point)) < least / 100:
+        return solution
+    if (roughness := spread(target.objective, local.value)) > least:
         return replace(solution, local=replace(local, roughness=roughness))
     return solution
 
@@ -139,10 +150,21 @@ def examined(target: Target, solution: Solution) -> Optimum:
         if local.slope_error and not (local.exact or target.problem.observations.scoring):
             curvature = _with_second_derivatives(target, solution, curvature)
     curvature = curvature if curvature.finite else solution.local.curvature
-    few = target.structure
-    # Where f is linear and not separated, only the other coordinates can lie on a plateau.
-    sound = few.location_columns if few and few.has_linear_f and few.family.smooth else None
+    sound = _sound(target)
     return Optimum(solution, examine(target.objective, target.box, solution, curvature, sound))
+
+
+def _sound(target: Target) -> Array | None:
+    """The coordinates that cannot lie on a plateau: those of a linear f that is not separated."""
+    few, marginal = target.structure, target.objective
+    if isinstance(marginal, Marginal) and isinstance(rows := marginal.conditional, Affine):
+        # Effects can stand in for a coefficient only by their scales, which are still probed.
+        pooled = rows.pooled
+        if rows.linear is None or not (pooled.has_linear_f and pooled.family.smooth):
+            return None
+        separated = not rows.exact and find_separation(pooled, target.box)
+        return None if separated else rows.linear.columns
+    return few.location_columns if few and few.has_linear_f and few.family.smooth else None
 
 
 def _with_second_derivatives(target: Target, solution: Solution, curvature: Curvature) -> Curvature:

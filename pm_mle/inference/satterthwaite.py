@@ -117,6 +117,10 @@ def _coefficients(own: Estimate, columns: Array) -> tuple[Array, Array]:
         ]
     changes = np.zeros((max(len(steps), 1), len(turn), len(turn)))
     for change, (size, direction) in zip(changes, steps, strict=False):
+        if sums := marginal.sums:
+            slopes = marginal.expansion(point).information_slopes[:, 0]
+            change[:] = np.tensordot(size * direction[sums.variances.columns], slopes, 1)
+            continue
         room = np.minimum(point - own.target.box.lower, own.target.box.upper - point)
         step = min(
             _STEP, (room / np.abs(direction))[(direction != 0) & (room > 0)].min(initial=1) / 2

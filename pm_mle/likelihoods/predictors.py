@@ -44,6 +44,9 @@ class Many(Protocol):
         An axis of members or of rows has a length of one where they are all alike.
         """
 
+    def values(self, points: Array) -> Array:
+        """The first result of `at`."""
+
     def select(self, members: Array | slice) -> "Many": ...
 
 
@@ -63,6 +66,9 @@ class ManyLinear:
         values = own @ slopes[0] if len(slopes) == 1 else np.einsum("mk,mki->mi", own, slopes)
         values += self.offset
         return values, slopes
+
+    def values(self, points: Array) -> Array:
+        return self.at(points)[0]
 
     def select(self, members: Array | slice) -> Many:
         slopes, offset = (v if len(v) == 1 else v[members] for v in (self.slopes, self.offset))
@@ -171,6 +177,12 @@ def many(predictor: Differentiable, rows: Array | None) -> Many | None:
 
 def is_affine(predictor: Differentiable) -> bool:
     return isinstance(predictor.single if isinstance(predictor, Shared) else predictor, Linear)
+
+
+def affine_columns(predictor: Differentiable) -> Array:
+    """Which of its columns it is known to be jointly affine in, while the others are held."""
+    own = predictor.single if isinstance(predictor, Shared) else predictor
+    return np.asarray(getattr(own, "affine_columns", np.full(len(own.columns), is_affine(own))))
 
 
 def slope_error(predictor: Differentiable) -> float:

@@ -45,6 +45,10 @@ class Nonlinear:
     def slope_error(self) -> float:
         return self.function.slope_error
 
+    @property
+    def affine_columns(self) -> Array:
+        return np.asarray(self.function.linear_coordinates()[self.columns])
+
     def vjp(self, point: Array, weights: Array) -> Array:
         return self.function.vjp(point, weights)
 

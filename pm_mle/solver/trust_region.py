@@ -199,7 +199,8 @@ class _Search:
         tiny = np.abs(point - self.point) * self._own_scale() <= 1e-4 * np.sqrt(self.local.unit)
         if not (small.all() or (tiny.all() and self._no_worse(point))):
             point = self.point
-        return Solution(point, self.own, Status.CONVERGED, iterations)
+        found = self.own.observed and self.local.curvature is not self.own.curvature
+        return Solution(point, self.local if found else self.own, Status.CONVERGED, iterations)
 
     def _no_worse(self, point: Array) -> bool:
         return self.objective.value(point) <= self.local.value + self.local.noise(self.point)

@@ -72,6 +72,8 @@ def first_stray(column: pd.Categorical) -> int | None:
 
 def twin_levels[T](levels: Iterable[T]) -> tuple[T, T] | None:
     """Two levels that `fold` makes the same. Genotypes, as Aa and aa, do not count."""
+    if getattr(levels, "dtype", np.dtype("O")).kind in "iub":
+        return None
     levels = list(levels)
     genotypes = all(_GENOTYPE.fullmatch(str(level)) for level in levels)
     seen: dict[str, T] = {}

@@ -10,7 +10,7 @@ from pm_mle.core.findings import Finding, Kind
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.likelihoods.marginal import Marginal
 from pm_mle.likelihoods.marginal.ladder import rungs
-from pm_mle.likelihoods.marginal.nesting import Nesting, groupings
+from pm_mle.likelihoods.marginal.nesting import Nesting
 from pm_mle.solver import minimize
 
 # In standard errors: a shift that leaves a 95% interval with a coverage of 83%.
@@ -58,7 +58,7 @@ def _checks(marginal: Marginal) -> Iterator[tuple[Marginal, Marginal, str]]:
         advice = sample if marginal.automatic or not finer else "Leave out quadrature_points=."
         yield marginal.with_points(other), marginal, advice
     # Each other grouping's error is taken to be what it would be with the rest held.
-    for inner in groupings(slots)[1:]:
+    for inner in slots.groupings[1:]:
         if own := rungs(nesting := Nesting(slots, inner, holds_others=True)):
             yield marginal.with_points(own[0], nesting), marginal.with_points(1, nesting), sample
 

@@ -18,7 +18,7 @@ from pm_mle.estimation.information import Information
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.target import Target
 from pm_mle.likelihoods.marginal import Affine, Marginal
-from pm_mle.likelihoods.marginal.nesting import Nesting, groupings, summed
+from pm_mle.likelihoods.marginal.nesting import Nesting, summed
 from pm_mle.solver import Solution
 
 # The widths that smooth the nearest threshold, in turn; and the least b that is not zero.
@@ -45,7 +45,7 @@ def threshold_limit(target: Target, rough: Solution) -> Optimum | None:
         outcomes = np.where(
             np.isnan(sides).all(axis=0), np.nan, sides[0] if binary else family.response
         )
-        constant = (_never_varies(Nesting(rows.slots, g), outcomes) for g in groupings(rows.slots))
+        constant = (_never_varies(Nesting(rows.slots, g), outcomes) for g in rows.slots.groupings)
         found = (np.nan, np.zeros(len(rough.point))) if any(constant) else None
     if found is None:
         return None

@@ -11,7 +11,8 @@ from pm_mle.estimation.scale import with_factor
 from pm_mle.estimation.target import Target
 from pm_mle.likelihoods.marginal import Affine, Marginal
 from pm_mle.likelihoods.marginal.conditional import AffineRows
-from pm_mle.likelihoods.marginal.nesting import groupings, same_groups
+from pm_mle.likelihoods.marginal.slots import same_groups
+from pm_mle.likelihoods.marginal.variances import VariancesAt
 from pm_mle.likelihoods.predictors import Differentiable
 from pm_mle.likelihoods.regression import matching
 from pm_mle.solver import Solution, minimize
@@ -89,7 +90,7 @@ class _Scales:
         Holding a correlation bends the set of covariances, which can part one maximum in two.
         """
         free, scales = self._free
-        entries = sum(len(own) * (len(own) + 1) // 2 for own in groupings(self.model.slots))
+        entries = sum(len(own) * (len(own) + 1) // 2 for own in self.model.slots.groupings)
         return bool(scales.any() and free.sum() == entries)
 
     def without_each(self, point: Array) -> list[Array]:
@@ -108,8 +109,8 @@ class _Scales:
 
     def _scatter(self, point: Array) -> tuple[Array, Array, Array]:
         """With no effects, each colour's χ² between groups, its groups, and its information."""
-        if sums := self.marginal.sums:
-            slopes, informations = sums.scores(point)
+        if self.marginal.sums:
+            slopes, informations = (each[:, 0] for each in self.marginal.expansion(point).scores())
             parts = np.nan_to_num(slopes**2 / informations), informations > 0, informations
             return parts[0].sum(axis=1), parts[1].sum(axis=1), parts[2].sum(axis=1)
         slots = self.model.slots
@@ -195,7 +196,7 @@ class _Scales:
         if (scale := hierarchy.pooled.one_scale) is None:
             return point
         if sums:
-            ratio = np.sqrt(sums.noise / sums.variances(point)[1])
+            ratio = np.sqrt(sums.noises[0] / VariancesAt(sums.variances, point[None]).noise[0])
             return with_factor(scale, self.target.box, point, scale.factor(point) * ratio)
         if (found := self.marginal.integral(point)) is None:
             return point

@@ -38,7 +38,7 @@ def first_start(target: Target) -> Array:
     """The model's start; or, if it is better, one with f and then the rest fitted in turn."""
     if sums := getattr(target.problem.observations.likelihood, "sums", None):
         point = target.start.copy()
-        point[sums.linear.columns] = sums.origin
+        point[sums.linear.columns] = sums.origins[0]
         return target.box.clip(with_group_scales(target, target.box.clip(point)))
     if (plain := without_groups(target)) is not None:
         limit = min(target.iterations, 30)

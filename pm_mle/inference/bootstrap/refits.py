@@ -8,12 +8,13 @@ import numpy as np
 from pm_mle.core.arrays import Array, single_threaded_blas
 from pm_mle.core.errors import Error
 from pm_mle.core.findings import Kind
-from pm_mle.estimation.estimate import estimate
+from pm_mle.estimation.estimate import Estimate, estimate
 from pm_mle.estimation.scale import with_factors
 from pm_mle.estimation.separation.limit import suspect_rows, uncertain_rows
 from pm_mle.estimation.target import retarget
 from pm_mle.inference.bootstrap.resampling import Resampler
 from pm_mle.likelihoods.batch import Regressions
+from pm_mle.likelihoods.marginal import Marginal
 from pm_mle.likelihoods.regression import Regression
 from pm_mle.solver import Box, Solutions, is_above, minimize_many
 
@@ -41,7 +42,7 @@ def batch_size(resampler: Resampler) -> int:
 
 def batches_per_task(resampler: Resampler) -> int:
     """How many batches are worth solving at once."""
-    if _Together.of(resampler) is None:
+    if _together(resampler) is None:
         return 1
     rows = min(_SOLVED_ROWS, _MAX_CELLS // len(resampler.estimate.point) ** 2 * resampler.size)
     return max(rows // (resampler.size * batch_size(resampler)), 1)
@@ -49,7 +50,7 @@ def batches_per_task(resampler: Resampler) -> int:
 
 def refit(resampler: Resampler, batches: list[tuple[int, np.random.SeedSequence]]) -> Refits:
     """Draw and fit some batches of replicates."""
-    rows, statuses, together = [], [], _Together.of(resampler)
+    rows, statuses, together = [], [], _together(resampler)
     with np.errstate(all="ignore"):
         for some in batched(batches, batches_per_task(resampler)):
             replicates = np.vstack(
@@ -89,6 +90,39 @@ def _alone(resampler: Resampler, replicate: Array) -> tuple[Array, str]:
     if trouble is None and (np.isnan(values) & ~np.isnan(original.values)).any():
         trouble = Kind.NOT_IDENTIFIED
     return values, OK if trouble is None else str(trouble)
+
+
+def _together(resampler: Resampler) -> "_Together | _Mixed | None":
+    return _Together.of(resampler) or _Mixed.of(resampler)
+
+
+@dataclass(frozen=True)
+class _Mixed:
+    """Solves a linear mixed model's new responses as a batch, from their cross-products."""
+
+    fitted: Estimate
+    marginal: Marginal
+
+    @classmethod
+    def of(cls, resampler: Resampler) -> "_Mixed | None":
+        fitted, marginal = resampler.estimate, resampler.estimate.target.objective
+        plain = resampler.kind == "parametric" and resampler.rows is None and fitted.optimum.regular
+        if not (plain and isinstance(marginal, Marginal) and marginal.sums):
+            return None
+        assert fitted.information is not None
+        return None if fitted.information.bound.any() else cls(fitted, marginal)
+
+    def fit(self, replicates: Array) -> tuple[Array, Array]:
+        """The natural values, and which replicates they hold for."""
+        fitted, batch = self.fitted, self.marginal.given_each(replicates)
+        box, information = fitted.target.box, fitted.information
+        assert information is not None
+        found = minimize_many(batch, np.tile(fitted.point, (len(replicates), 1)), box, _ITERATIONS)
+        curvatures = information.whitening.T @ found.local.curvatures @ information.whitening
+        solved = found.converged & (batch.sums.noises > 0)
+        solved &= (box.inside(found.points) | ~box.movable).all(axis=1)
+        solved &= is_above(curvatures, _LEAST_INFORMATION)
+        return fitted.problem.coordinates.naturals_at(found.points), solved
 
 
 @dataclass(frozen=True)

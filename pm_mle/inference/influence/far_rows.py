@@ -23,7 +23,6 @@ from pm_mle.inference.influence.outliers import (
     usual_ranges,
 )
 from pm_mle.inference.latent import marginal_of
-from pm_mle.likelihoods.marginal.conditional import AffineRows
 from pm_mle.likelihoods.predictors import Linear
 from pm_mle.model.problem import Partitioning, Problem
 
@@ -149,14 +148,16 @@ def _within_groups(fitted: Estimate) -> Array | None:
     """For a linear mixed model, the residuals are those from each group's own effects."""
     marginal = marginal_of(fitted)
     assert marginal is not None
-    if not marginal.conditional.exact or (found := marginal.integral(fitted.point)) is None:
+    if not marginal.conditional.exact or (sizes := marginal.residuals(fitted.point)) is None:
         return None
-    assert isinstance(found.local, AffineRows)
-    sizes = np.abs(found.local.residual_slopes) / np.sqrt(found.local.weights)
+    sizes = np.abs(sizes, out=sizes)
+    # If over a tenth of them are within the gap of the largest, none is far. That needs no sort.
+    if np.count_nonzero(sizes > sizes.max() / _GROUPED_GAP) > len(sizes) / 10 + 2:
+        return None
     if not may_have_far_residuals(sizes):
         return None
     outer = np.flatnonzero(sizes > _GROUPED_GAP * np.quantile(sizes, 0.9))
-    return outer[sizes[outer] > sizes.max() / 2]
+    return np.asarray(outer[sizes[outer] > sizes.max() / 2])
 
 
 def _by_least_squares(fitted: Estimate) -> Array | None:

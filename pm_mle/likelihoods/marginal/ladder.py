@@ -1,7 +1,7 @@
 """The numbers of quadrature points that a model can afford."""
 
 from pm_mle.core.errors import ArgumentError
-from pm_mle.likelihoods.marginal.nesting import Nesting, groupings
+from pm_mle.likelihoods.marginal.nesting import Nesting
 from pm_mle.likelihoods.marginal.slots import Slots
 
 # By the number of effects in a group. Each rung leaves about the square of the error of the last.
@@ -23,7 +23,7 @@ def require_quadrature(slots: Slots, points: int) -> None:
             "Quadrature needs groups that are independent, and these latent values form a series "
             "or a field. Leave quadrature_points out."
         )
-    if (nodes := points ** (size := len(groupings(slots)[0]))) > MAX_NODES:
+    if (nodes := points ** (size := len(slots.groupings[0]))) > MAX_NODES:
         raise ArgumentError(
             f"With {size} effects in a group, quadrature_points={points} makes {nodes:,} nodes, "
             f"and the limit is {MAX_NODES:,}. Give fewer, or leave it out."

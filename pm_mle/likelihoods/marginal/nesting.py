@@ -12,35 +12,6 @@ from pm_mle.likelihoods.marginal.patterns import Pattern
 from pm_mle.likelihoods.marginal.slots import Slots
 
 
-def same_groups(first: Array, second: Array) -> bool:
-    """Whether two colours of effect divide the rows in the same way."""
-
-    def determines(one: Array, other: Array) -> bool:
-        partners = np.zeros(one.max() + 1, dtype=other.dtype)
-        partners[one] = other
-        return bool((partners[one] == other).all())
-
-    return determines(first, second) and determines(second, first)
-
-
-def groupings(slots: Slots) -> list[list[int]]:
-    """The colours that divide the rows alike, beginning with those that have the most groups."""
-    found: list[list[int]] = []
-    for colour in np.argsort(-np.bincount(slots.colours), kind="stable").tolist():
-        own = slots.index[colour]
-        alike = (
-            each
-            for each in found
-            if same_groups(other := slots.index[each[0]], own)
-            and np.array_equal(other == slots.size, own == slots.size)
-        )
-        if (each := next(alike, None)) is None:
-            found.append([colour])
-        else:
-            each.append(colour)
-    return [sorted(each) for each in found]
-
-
 def summing(labels: Array, count: int) -> sparse.csr_array:
     """The matrix whose rows sum the values that have each label. Larger labels are left out."""
     places = np.flatnonzero(labels < count)
@@ -66,15 +37,17 @@ class Nesting:
     @cached_property
     def groups(self) -> Array:
         """Each row's group. The rows that have no inner effect are one more."""
-        own = self.slots.index[self.inner[0]]
-        return np.asarray((np.cumsum(np.bincount(own) > 0) - 1)[own])
+        own, used = self.slots.index[self.inner[0]], np.zeros(self.slots.size + 1, dtype=bool)
+        used[own] = True
+        return own if used[:-1].all() else np.asarray((np.cumsum(used) - 1).take(own))
 
     @cached_property
     def seats(self) -> Array:
         """By group and inner colour, the effect; ``slots.size`` for none."""
-        seats = np.empty((self.groups.max() + 1, len(self.inner)), dtype=int)
-        seats[self.groups] = self.slots.index[self.inner].T
-        return seats
+        seats = np.empty((len(self.inner), self.groups.max() + 1), dtype=int)
+        for own, colour in zip(seats, self.inner, strict=True):
+            own[self.groups] = self.slots.index[colour]
+        return seats.T
 
     @cached_property
     def by_group(self) -> sparse.csr_array:

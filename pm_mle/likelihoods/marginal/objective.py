@@ -12,9 +12,10 @@ import scipy.linalg
 from pm_mle.core.arrays import EPS, Array, single_threaded_blas
 from pm_mle.core.memo import LastCall
 from pm_mle.likelihoods.marginal.conditional import EFFECT_STEP, Affine, AffineRows, Conditional
-from pm_mle.likelihoods.marginal.cross_products import CrossProducts, Expansion
+from pm_mle.likelihoods.marginal.cross_products import CrossProducts
+from pm_mle.likelihoods.marginal.expansion import Expansion, Members
 from pm_mle.likelihoods.marginal.integral import Factoriser, Laplace, NoMode
-from pm_mle.likelihoods.marginal.nesting import Nesting, groupings
+from pm_mle.likelihoods.marginal.nesting import Nesting
 from pm_mle.likelihoods.marginal.quadrature import Quadrature
 from pm_mle.likelihoods.products import cross_product
 from pm_mle.solver import (
@@ -32,6 +33,8 @@ _FORWARD, _CENTRAL = 3e-6, 1e-4
 # A forward difference cannot tell a smaller eigenvalue than this from zero.
 _DOUBTFUL = 1e-3
 _MAX_DIFFERENCED = 30
+# An approximate curvature serves again while it has changed by less than about this share.
+_SAME_CURVATURE = 0.01
 
 
 class _Basis(NamedTuple):
@@ -102,10 +105,12 @@ class Marginal:
         )
         self._inner = Box(lower, upper)
         self._factorise, self._integral = Factoriser(conditional), LastCall(self._integrate)
-        self._expansion = LastCall(self._expand)
+        self.expansion = LastCall(self._expand)
         # The lowest value so far and its mode, from which the search for other modes starts.
         self._anchor = np.inf, np.zeros(conditional.slots.size)
         self._errors: dict[int, float] = {}
+        # The last point that had an approximate curvature, and that curvature.
+        self._rough: tuple[Array, Curvature] | None = None
         # What a finer rule adds to the value near the maximum; None until that has been checked.
         self.correction: float | None = None
 
@@ -120,7 +125,7 @@ class Marginal:
     def nesting(self) -> Nesting:
         """By default, quadrature takes the grouping that has the most levels."""
         if self._nesting is None:
-            self._nesting = Nesting(slots := self.conditional.slots, groupings(slots)[0])
+            self._nesting = Nesting(slots := self.conditional.slots, slots.groupings[0])
         return self._nesting
 
     @property
@@ -146,6 +151,7 @@ class Marginal:
         nesting = nesting or self.nesting
         other = Marginal(self.conditional, self.pooled, self.box, points, self.automatic, nesting)
         other._anchor, other._errors = (np.inf, self._anchor[1]), dict(self._errors)
+        other._rough = self._rough
         return other
 
     def integral(self, point: Array) -> Laplace | None:
@@ -202,24 +208,50 @@ class Marginal:
         with single_threaded_blas(), np.errstate(all="ignore"):
             return CrossProducts.of(rows, self.nesting, self.box)
 
+    @property
+    def integrated(self) -> Array | None:
+        """A basis of any coefficients that are integrated out too."""
+        return None
+
     def _expand(self, point: Array) -> Expansion:
         assert self.sums is not None
-        return self.sums.at(self._inner.clip(point))
+        return Expansion(self.sums, self._inner.clip(point)[None], self.integrated)
+
+    def given_each(self, responses: Array) -> Members:
+        """A batch with a member for each row of responses, for a model that has `sums`."""
+        assert self.sums is not None
+        sums = self.sums.given_each(responses)
+        return Members(sums, self._inner, responses.shape[1], self.integrated)
+
+    def residuals(self, point: Array) -> Array | None:
+        """What a linear Gaussian model's effects leave of each row, in its standard deviations."""
+        if sums := self.sums:
+            local, response = self.expansion(point), self.conditional.pooled.family.response  # type: ignore[union-attr]
+            left = sums.linear(point)
+            left -= response
+            return np.asarray((left * sums.roots + local.explained()) / local.variances.noise**0.5)
+        if (found := self._integral(point)) is None:
+            return None
+        assert isinstance(found.local, AffineRows)
+        return np.asarray(found.local.residual_slopes / np.sqrt(found.local.weights))
 
     def value(self, point: Array) -> float:
         if self.sums:
             with np.errstate(all="ignore"):
-                return self._expansion(point).value
+                return float(self.expansion(point).values[0])
         found = self._integral(point)
         return np.inf if found is None else found.value
 
     @single_threaded_blas()
     def gradient(self, point: Array) -> tuple[float, Array]:
         with np.errstate(all="ignore"):
-            found = self._expansion(point) if self.sums else self._integral(point)
-            if found is None or not np.isfinite(found.value):
+            if not np.isfinite(value := Marginal.value(self, point)):
                 return np.inf, np.full(len(point), np.nan)
-            return found.value, found.gradient
+            if self.sums:
+                return value, self.expansion(point).gradients[0]
+            found = self._integral(point)
+            assert found is not None
+            return value, found.gradient
 
     @single_threaded_blas()
     def quadratic(self, point: Array) -> Quadratic:
@@ -229,7 +261,10 @@ class Marginal:
             return Quadratic(value, gradient, Curvature(np.zeros((size, size))), rows)
         if self.sums:
             with np.errstate(all="ignore"):
-                return Quadratic(value, gradient, Curvature(self._expansion(point).hessian), rows)
+                hessian = self.expansion(point).hessians[0]
+            return Quadratic(value, gradient, Curvature(hessian), rows)
+        if self._rough and self._rough[1].along(point - self._rough[0]) < self._reach:
+            return Quadratic(value, gradient, self._rough[1], rows, exact=False, observed=True)
         matrix, least, exact = self._hessian(point, gradient)
         if not self._examined and not (abs(least) > _DOUBTFUL and np.isfinite(matrix).all()):
             rounding = EPS if isinstance(self.conditional, Affine) else EPS / EFFECT_STEP
@@ -243,7 +278,17 @@ class Marginal:
             norms = np.where(curvature.norms > 0, curvature.norms, 1)
             frame = norms[:, None] * np.linalg.inv(self._basis.directions)
             curvature = Rebased(matrix / norms / norms[:, None], frame)
-        return Quadratic(value, gradient, curvature, rows, exact=exact)
+        if not exact and least > _DOUBTFUL and curvature.finite and self.box.inside(point).all():
+            self._rough = point.copy(), curvature
+        return Quadratic(value, gradient, curvature, rows, exact=exact, observed=True)
+
+    @cached_property
+    def _reach(self) -> float:
+        """The squared distance, in standard errors, over which the curvature hardly changes.
+
+        With G groups, one standard error changes it by a share of about 1 / √G.
+        """
+        return float(_SAME_CURVATURE**2 * np.bincount(self.conditional.slots.colours).min())
 
     def _mixable(self, point: Array) -> Array:
         """The coordinates that a direction may combine: free, and all linear if any is."""

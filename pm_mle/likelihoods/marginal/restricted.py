@@ -14,11 +14,10 @@ from pm_mle.core.arrays import Array, single_threaded_blas
 from pm_mle.core.memo import LastCall
 from pm_mle.families.special import LOG_ROOT_2PI
 from pm_mle.likelihoods.marginal.conditional import Affine, AffineRows
-from pm_mle.likelihoods.marginal.cross_products import Expansion
 from pm_mle.likelihoods.marginal.objective import Absorbed, Marginal
 from pm_mle.likelihoods.predictors import Linear
 from pm_mle.likelihoods.regression import matching
-from pm_mle.solver import Box, Objective
+from pm_mle.solver import Box, Curvature, Objective
 
 
 def is_linear_mixed(marginal: Marginal) -> bool:
@@ -63,10 +62,15 @@ class Restricted(Marginal):
         It leaves out the coefficients that are held, and any combination that X does not determine.
         """
         linear, size = self.linear, len(self.box.lower)
-        squares = matching(self.conditional.pooled.family.response, linear, size)
-        if (weights := self.conditional.pooled.weights) is not None:
-            squares = squares.weighted(weights)
-        curvature = squares.quadratic(np.zeros(size)).curvature
+        if self.sums and len(self.sums.roots) == 1:
+            total = np.zeros((size, size))
+            total[np.ix_(linear.columns, linear.columns)] = self.sums.total / self.sums.roots**2
+            curvature = Curvature(total)
+        else:
+            squares = matching(self.conditional.pooled.family.response, linear, size)
+            if (weights := self.conditional.pooled.weights) is not None:
+                squares = squares.weighted(weights)
+            curvature = squares.quadratic(np.zeros(size)).curvature
         basis = curvature.spectrum(self.box.movable & (curvature.norms > 0)).whitening[
             linear.columns
         ]
@@ -97,9 +101,9 @@ class Restricted(Marginal):
             return False
         return np.allclose(ours @ np.linalg.lstsq(ours, theirs)[0], theirs, atol=1e-7)
 
-    def _expand(self, point: Array) -> Expansion:
-        assert self.sums is not None
-        return self.sums.at(self._inner.clip(point), self.basis)
+    @property
+    def integrated(self) -> Array:
+        return self.basis
 
     def _absorb(self, point: Array) -> Absorbed:
         return self.absorbed(point, self.design)
@@ -107,7 +111,7 @@ class Restricted(Marginal):
     def coefficient_information(self, point: Array) -> Array:
         """BᵀXᵀV⁻¹XB."""
         if self.sums:
-            return np.asarray(self.basis.T @ self._expansion(point).information @ self.basis)
+            return np.asarray(self.basis.T @ self.expansion(point).informations[0] @ self.basis)
         return self._absorbed(point).information
 
     def value(self, point: Array) -> float:

@@ -12,6 +12,20 @@ from pm_mle.likelihoods.marginal.patterns import Pattern
 from pm_mle.likelihoods.marginal.priors import Prior, Standard
 
 
+def same_groups(first: Array, second: Array) -> bool:
+    """Whether two colours of effect divide the rows in the same way."""
+
+    def determines(one: Array, other: Array) -> bool:
+        partners = np.zeros(one.max() + 1, dtype=other.dtype)
+        partners[one] = other
+        return bool((partners[one] == other).all())
+
+    # The effects of one matrix are numbered a fixed distance apart, which is quicker to see.
+    if (first - second == first[0] - second[0]).all():
+        return True
+    return determines(first, second) and determines(second, first)
+
+
 @dataclass(frozen=True, eq=False)
 class Slots:
     """Effects are coloured so that no row has two of a colour: each row has a slot for each.
@@ -37,6 +51,24 @@ class Slots:
     def pairs(self) -> list[tuple[int, int]]:
         """The pairs of colours, in the order in which second derivatives are listed."""
         return [(k, j) for k in range(len(self.index)) for j in range(k + 1)]
+
+    @cached_property
+    def groupings(self) -> list[list[int]]:
+        """The colours that divide the rows alike, beginning with those that have most groups."""
+        found: list[list[int]] = []
+        for colour in np.argsort(-np.bincount(self.colours), kind="stable").tolist():
+            own = self.index[colour]
+            alike = (
+                each
+                for each in found
+                if same_groups(other := self.index[each[0]], own)
+                and np.array_equal(other == self.size, own == self.size)
+            )
+            if (each := next(alike, None)) is None:
+                found.append([colour])
+            else:
+                each.append(colour)
+        return [sorted(each) for each in found]
 
     def gather(self, effects: Array) -> Array:
         """The effects by colour and row, after any leading axes."""

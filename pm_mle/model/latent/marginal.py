@@ -27,8 +27,10 @@ from pm_mle.model.densities import log_densities
 from pm_mle.model.distributions import response_values
 from pm_mle.model.latent.sparsity import read_slots
 from pm_mle.model.latent.standardised import Standardised
+from pm_mle.model.latent.terms import read_loadings
 from pm_mle.model.matching import context_of, read_observations, weighted_terms
 from pm_mle.model.observations import Observations, drawn
+from pm_mle.model.predictors import Nonlinear
 from pm_mle.model.roles import Roles
 from pm_mle.model.weights import Weights
 
@@ -128,6 +130,11 @@ def _affine(hierarchy: Hierarchy) -> tuple[Affine, list[Function]] | None:
         or not is_affine(mean.program, range(first, first + len(effects.variables)))
     ):
         return None
+    if (found := read_loadings(mean, coordinates.inputs)) is not None:
+        usual, slots = found[0], replace(found[1], prior=standardised.prior)
+        assert isinstance(usual.numbers, Nonlinear)
+        functions = [*hierarchy.pooled.functions, usual.numbers.function]
+        return with_nugget(Affine(regression, usual, slots)), functions
     slots, (shape,) = _slots(mean, standardised), mean.shapes
     slopes = substitute(
         _slopes(mean.outputs[0], standardised, slots), standardised.held(effects.example)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 import pymc as pm
 from numpy.typing import ArrayLike
 
+from pm_mle.core.arrays import single_threaded_blas
 from pm_mle.core.errors import ArgumentError, checked_seed, require_count
 from pm_mle.core.executors import require_executor
 from pm_mle.core.findings import Kind, gravest_first, warn
@@ -194,13 +196,15 @@ class Request:
         """Fit with no warning. ``target`` is that of the model and the data, if it is at hand."""
         posing = partial(pose, model, options=vars(self), weighting=self.weighting)
         target, seed = target or posing(data), checked_seed(self.random_seed)
-        found = estimate(target, self.starts, seed, executor=executor, progressbar=progressbar)
-        target.problem.require_in_support(found.point)
-        found = with_covariance(found, self.cov_type, self.clusters)
-        if self.cov_type is None and found.covariance is None:
-            found = with_satterthwaite(found)
-        far_rows = influential_rows(found, posing)
-        findings = gravest_first(*find(found), *far_rows, *single_cluster(found))
+        # A hierarchy makes many small products, and BLAS's threads would only spin between them.
+        with single_threaded_blas() if target.problem.hierarchy else nullcontext():
+            found = estimate(target, self.starts, seed, executor=executor, progressbar=progressbar)
+            target.problem.require_in_support(found.point)
+            found = with_covariance(found, self.cov_type, self.clusters)
+            if self.cov_type is None and found.covariance is None:
+                found = with_satterthwaite(found)
+            far_rows = influential_rows(found, posing)
+            findings = gravest_first(*find(found), *far_rows, *single_cluster(found))
         by_row = {name: getattr(self, name) for name in BY_ROW}
         others = {name: getattr(self, name) for name in _RECORDED}
         return Fit(found, findings, plain_options(data, by_row, **others))

@@ -134,7 +134,8 @@ def _typical(
     rows, on_link = family(values.astype(float, copy=False)), link != "identity"
     linked = rows.starting_predictor()
     assert linked is not None
-    excess = (linked if on_link else values) - offset
+    excess = linked if on_link else values
+    excess = excess if draft.offset is None else excess - offset
     centre = float(excess.mean())
     spread = float(excess.std()) or abs(centre) or 1.0
     scales = [own.is_scale for own in family.auxiliary.values()]

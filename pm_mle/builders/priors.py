@@ -168,7 +168,7 @@ class Priors:
     def correlations(self, name: str, dim: str, pairs: Sequence[str]) -> Any:
         """Declare partial correlations. A flat prior on them is proper, so it is weak too."""
         pm.modelcontext(None).add_coord(dim, pairs)
-        return _vector(name, dim, self._by_element(name, pairs), pm.Uniform, -1, 1)
+        return _vector(name, dim, self._by_element(name, pairs), pm.Uniform, lower=-1, upper=1)
 
     def _by_element(self, name: str, labels: Sequence[str]) -> list[Any]:
         """Priors by label, or by the name of the whole vector."""
@@ -186,12 +186,12 @@ class Priors:
             )
 
 
-def _vector(name: str, dim: str, priors: list[Any], default: Any, *arguments: float) -> Any:
+def _vector(name: str, dim: str, priors: list[Any], default: Any, **arguments: float) -> Any:
     """A vector with a prior for each element, or None for the default."""
     if all(prior is None for prior in priors):
         # With a shape, PyTensor need not work one out from the dimension, which is slow.
-        return default(name, *arguments, dims=dim, shape=len(priors))
-    return _mixed(name, dim, [default.dist(*arguments) if p is None else p for p in priors])
+        return Copied(name, of=default, dims=dim, shape=(len(priors),), **arguments)
+    return _mixed(name, dim, [default.dist(**arguments) if p is None else p for p in priors])
 
 
 def _started(

@@ -110,14 +110,16 @@ def _with_roughness(target: Target, solution: Solution) -> Solution:
     points = target.box.clip(point * (1 + nudges))
     least = 1e-9 * local.unit + 1e4 * local.noise(point)
 
-    def spread(objective: Objective, here: float) -> float:
-        gaps = (abs(objective.value(each) - here) for each in points)
-        return max(filter(np.isfinite, gaps), default=0.0)
+    def spread(objective: Objective, expected: Array) -> float:
+        gaps = np.abs([objective.value(each) for each in points] - expected)
+        return float(gaps.max(initial=0, where=np.isfinite(gaps)))
 
-    # The rows without their effects have the same log-gammas, and need no integral.
-    if problem.hierarchy and rows is not None and spread(rows, rows.value(point)) < least / 100:
-        return solution
-    if (roughness := spread(target.objective, local.value)) > least:
+    if problem.hierarchy and rows is not None:
+        # The rows without their effects have the same log-gammas, and need no integral.
+        value, slope = rows.gradient(point)
+        if np.isfinite(value) and spread(rows, value + (points - point) @ slope) < least / 100:
+            return solution
+    if (roughness := spread(target.objective, np.array(local.value))) > least:
         return replace(solution, local=replace(local, roughness=roughness))
     return solution
 

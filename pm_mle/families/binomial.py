@@ -74,10 +74,14 @@ class Binomial(Family):
         ways = np.log1p(self.trials) + special.betaln(self.response + 1, failures + 1)
         return np.where((self.response > 0) & (failures > 0), ways, 0)
 
+    @cached_property
+    def _signs(self) -> Array:
+        return np.asarray(2 * self.response - 1)
+
     def density(self, predictors: Predictors, order: Order) -> Terms:
         eta, successes = predictors[0], self.response
         if self.trials is None and self.link.symmetric:
-            sign = 2 * successes - 1
+            sign = self._signs
             loss, slope, weight = self.link.success(sign * eta)
             slope *= sign
         else:
@@ -108,7 +112,7 @@ class Binomial(Family):
     @property
     def logistic_signs(self) -> Array | None:
         plain = self.canonical and self.trials is None and self.weights is None
-        return 2 * self.response - 1 if plain else None
+        return self._signs if plain else None
 
     def padded(self, share: float) -> "Binomial":
         return replace(self, response=self.response + share, trials=self.counts + 2 * share)

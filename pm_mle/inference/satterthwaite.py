@@ -11,17 +11,22 @@ import numpy as np
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, ModelError, listing
 from pm_mle.core.findings import Kind
-from pm_mle.estimation.estimate import Covariance, Estimate, estimate
+from pm_mle.estimation.estimate import Covariance, Estimate, complete, estimate
+from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.target import Target, with_likelihood
 from pm_mle.likelihoods.marginal import Marginal
 from pm_mle.likelihoods.marginal.restricted import Restricted, is_linear_mixed
 from pm_mle.model.problem import Problem
+from pm_mle.solver import is_above
 
 KIND = "satterthwaite"
 # The step of differences, in standard errors; and the error of a variance that is not determined.
 _STEP, _UNKNOWN = 1e-3, 1e6
 # A change in the log-likelihood that is rounding error.
 _NO_CHANGE = 1e-7
+# REML is much like ML within this squared distance in standard errors, if it is reached in so many
+# steps, and has this share of ML's information in every direction.
+_NEAR, _FEW_STEPS, _ALIKE = 4.0, 10, 0.25
 
 
 def is_restricted(problem: Problem) -> bool:
@@ -58,7 +63,7 @@ def with_satterthwaite(fitted: Estimate) -> Estimate:
     if not (usable and fitted.target.box.movable[columns].any()):
         return fitted
     with np.errstate(all="ignore"):
-        own = fitted if isinstance(marginal, Restricted) else estimate(_posed_by_reml(fitted)[0])
+        own = fitted if isinstance(marginal, Restricted) else _by_reml(fitted)
         if own.optimum.trouble is not None or own.information is None:
             return fitted
         root, changes = _coefficients(own, columns)
@@ -67,6 +72,24 @@ def with_satterthwaite(fitted: Estimate) -> Estimate:
     others = np.linalg.qr(others.T, mode="r").T
     root = np.hstack([root, others[:, others.any(axis=0)]])
     return replace(fitted, covariance=Covariance("satterthwaite", root, np.inf, changes=changes))
+
+
+def _by_reml(fitted: Estimate) -> Estimate:
+    """REML's fit. One that is much like a regular ML fit needs no checks of its own."""
+    target, information = _posed_by_reml(fitted)[0], fitted.information
+    assert information is not None
+    if fitted.optimum.regular and not information.bound.any():
+        found, box = target.solve(fitted.point, limit=_FEW_STEPS), target.box
+        curvature, whitening = found.local.curvature, information.whitening
+        if (
+            found.converged
+            and fitted.optimum.solution.local.curvature.along(found.point - fitted.point) < _NEAR
+            and (box.inside(found.point) == box.movable).all()
+            and is_above((whitening.T @ curvature.matrix @ whitening)[None], _ALIKE)[0]
+        ):
+            own = replace(information, whitening=curvature.spectrum(box.movable).whitening)
+            return complete(target, Optimum(found, own))
+    return estimate(target)
 
 
 def _posed_by_reml(fitted: Estimate) -> tuple[Target, Array]:

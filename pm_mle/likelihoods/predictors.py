@@ -9,7 +9,7 @@ from pm_mle.core.arrays import Array, map_blocks
 from pm_mle.likelihoods.factored import Factored
 
 # A smaller product is over before threads would have started.
-_THREADED_CELLS = 100_000
+_THREADED_CELLS = 1_000_000
 
 
 class Differentiable(Protocol):

@@ -14,6 +14,7 @@ from pm_mle.builders.formula.formula_text import linear_terms
 from pm_mle.builders.groups.grouping import Grouping
 from pm_mle.builders.groups.terms import GroupTerm
 from pm_mle.builders.priors import Priors
+from pm_mle.builders.prototypes import Copied
 from pm_mle.builders.recipe import TableRecipe
 from pm_mle.core.errors import FormulaError, listing
 from pm_mle.tables.table import Table
@@ -61,13 +62,14 @@ class RandomEffects:
                 f"{len(labels):,} coefficients vary by {self._name!r}, and the limit is "
                 f"{MAX_EFFECTS}. For a factor of many levels, write (1 | {self._name}:factor)."
             )
-        matrix = np.hstack([self._recipe.rows.arrays[name] for _, name, _ in self._parts])
+        matrices = [self._recipe.rows.arrays[name] for _, name, _ in self._parts]
+        matrix = np.hstack(matrices) if matrices[1:] else matrices[0]
         term_dim = self._named("term")
         scales = priors.group_scales(self._named("sd"), term_dim, labels, matrix, spread)
         root = self._correlation_root(priors, labels)
         latent = self._named("z")
         self._recipe.latent += (latent,)
-        effects = pm.Normal(latent, dims=(self._dim, term_dim))
+        effects = Copied(latent, of=pm.Normal, dims=(self._dim, term_dim))
         effects = effects * scales if root is None else effects @ (root.T * scales)
         effects = pm.Deterministic(self._named("effects"), effects, dims=(self._dim, term_dim))
         parts = []

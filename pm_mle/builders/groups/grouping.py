@@ -22,18 +22,21 @@ class Grouping:
     def groups(self, table: Table) -> tuple[Groups, Array]:
         """The groups that a table has, in order, and each row's place among them."""
         columns = [without_unused(_as_levels(table, name, None)) for name in self.columns]
-        places = np.zeros(len(table), dtype=np.int64)
         for name, column in zip(self.columns, columns, strict=True):
             if self._origin.as_r:
                 refuse_twin_levels(table, name, column)
-            places = pd.factorize(places * len(column.categories) + column.codes, sort=True)[0]
-        examples = np.empty(places.max() + 1, dtype=np.int64)
-        examples[places] = np.arange(len(places))
-        if len(examples) < 2:
+        # Each row's group so far, and each group's level in each column.
+        places, codes = columns[0].codes.astype(np.int64), [np.arange(len(columns[0].categories))]
+        for column in columns[1:]:
+            count = len(column.categories)
+            places, found = _factorised(places * count + column.codes)
+            codes = [*(each[found // count] for each in codes), found % count]
+        if len(codes[0]) < 2:
             raise DataError(
                 f"{':'.join(self.columns)!r} has one group, and a random effect needs several."
             )
-        return Groups(pd.MultiIndex.from_arrays([np.asarray(c[examples]) for c in columns])), places
+        levels = [np.asarray(c.categories)[own] for c, own in zip(columns, codes, strict=True)]
+        return Groups(pd.MultiIndex.from_arrays(levels)), places
 
     def places(self, table: Table, known: Groups) -> Array:
         """Each row's place among the fitted groups; one past the last for a new group."""
@@ -77,7 +80,20 @@ def _as_levels(table: Table, name: str, fitted: list[Hashable] | None) -> pd.Cat
     column = table.levels(name, fitted)
     if isinstance(column, pd.Categorical):
         return column
-    return pd.Categorical(whole_if_possible(table.numbers(name)))
+    places, levels = _factorised(whole_if_possible(table.numbers(name)))
+    return pd.Categorical.from_codes(places, levels, validate=False)
+
+
+def _factorised(values: Array) -> tuple[Array, Array]:
+    """Each value's place among the distinct ones, and those in order."""
+    whole = values.dtype == np.int64 and len(values) and values.min() >= 0
+    if not (whole and (largest := values.max()) <= len(values)):
+        places, distinct = pd.factorize(values, sort=True)
+        return places, distinct
+    # Small whole numbers are their own places in a table, which is faster than hashing them.
+    used = np.zeros(largest + 1, dtype=bool)
+    used[values] = True
+    return (np.cumsum(used) - 1).take(values), np.flatnonzero(used)
 
 
 def _refuse_respelt(

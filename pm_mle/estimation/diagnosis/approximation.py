@@ -32,6 +32,8 @@ def poor_approximation(estimate: Estimate) -> Iterator[Finding]:
     ):
         return
     for better, base, advice in _checks(marginal):
+        if _is_plainly_enough(estimate, better, base):
+            continue
         shifts = _shifts(estimate, better, base)
         if names := estimate.problem.parameters.named(shifts > _TOO_FAR):
             yield Finding(
@@ -61,6 +63,15 @@ def _checks(marginal: Marginal) -> Iterator[tuple[Marginal, Marginal, str]]:
     for inner in slots.groupings[1:]:
         if own := rungs(nesting := Nesting(slots, inner, holds_others=True)):
             yield marginal.with_points(own[0], nesting), marginal.with_points(1, nesting), sample
+
+
+def _is_plainly_enough(estimate: Estimate, better: Marginal, base: Marginal) -> bool:
+    """Whether, for many rows, the first rung shows that Laplace's error cannot matter."""
+    if base.points > 1 or estimate.problem.observations.count <= _FEW_ROWS:
+        return False
+    first = rungs(better.nesting)[0]
+    cheaper = first < better.points and better.with_points(first)
+    return bool(cheaper and _shifts(estimate, cheaper, base).max() < _TOO_FAR / 4)
 
 
 def _shifts(estimate: Estimate, better: Marginal, base: Marginal) -> Array:

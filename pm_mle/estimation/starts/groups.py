@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pm_mle.core.arrays import Array
+from pm_mle.core.arrays import Array, widened
 from pm_mle.estimation.scale import with_factor
 from pm_mle.estimation.target import Target
 from pm_mle.likelihoods.marginal import Affine, Marginal
@@ -26,6 +26,8 @@ _MAX_COST, _MAX_LEFT_OUT = 0.06, 3
 _ALIKE = 0.999
 # In standard errors.
 _INSIDE = 2.5
+# Half the squared gap in the logs of sizes that is close enough for a start.
+_MATCHED = 1e-4
 
 
 def with_group_scales(target: Target, point: Array) -> Array:
@@ -184,9 +186,14 @@ class _Scales:
         # Correlations stay as they are, unless the scales have no bounds to tell them by.
         scales = hierarchy.spreading & np.isfinite(box.lower) & np.isinf(box.upper)
         held = ~(scales if scales.any() else hierarchy.spreading)
-        # Scales that are coordinates themselves need no search.
-        guess = np.where(scales, box.lower + (point - box.lower) * np.sqrt(variances.max()), point)
-        start = min(point, box.clip(guess), key=match.value)
+        # Sizes that are powers of the scales need no search, since their logs are linear.
+        slopes = widened(sizes.jacobian(point), sizes.columns, len(point))
+        powers = np.nan_to_num(slopes * np.where(scales & box.movable, point - box.lower, 0))
+        factors = np.exp(np.linalg.lstsq(powers, np.nan_to_num(np.log(variances)) / 2)[0])
+        guess = box.clip(np.where(scales, box.lower + (point - box.lower) * factors, point))
+        if (left := match.value(guess)) < _MATCHED:
+            return guess
+        start = guess if left < match.value(point) else point
         return minimize(match, start, box.pin(held, point), 40, tolerance=1.0).point
 
     def with_sigma(self, point: Array) -> Array:

@@ -18,6 +18,7 @@ from pm_mle.solver import Box, Solution, is_far, minimize
 # Standard deviations of the log of the factor by which a starting value is moved, taken in turn.
 _SPREADS = (0.1, 0.4, 1.0, 2.5)
 _PRIOR_DRAWS = 8
+_MANY_ROWS = 20_000
 
 
 def from_least_squares(target: Target, regression: Regression) -> Array:
@@ -106,7 +107,12 @@ def from_pooled(target: Target, plain: Target, found: Solution) -> Array:
     point = found.point
     if (scale := plain.one_scale) is not None:
         point = with_factor(scale, target.box, point, np.sqrt(scale.squares.unit(found.value)))
-    return min(start, target.box.clip(with_group_scales(target, point)), key=target.objective.value)
+    point = target.box.clip(with_group_scales(target, point))
+    # With many rows, a start of zeros and ones is not worth an integral, unless this one fails.
+    unstarted = np.isin(start, (0, 1)).all() and target.problem.observations.count > _MANY_ROWS
+    if unstarted and np.isfinite(target.objective.value(point)):
+        return point
+    return min(start, point, key=target.objective.value)
 
 
 class Restarts:

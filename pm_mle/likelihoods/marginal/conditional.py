@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from scipy import sparse
 
 from pm_mle.core.arrays import Array, broadcast
+from pm_mle.families.terms import Terms
 from pm_mle.likelihoods.marginal.slots import Slots
 from pm_mle.likelihoods.predictors import Differentiable, Linear, Selection
 from pm_mle.likelihoods.regression import Regression
@@ -16,6 +17,8 @@ from pm_mle.likelihoods.regression import Regression
 # Third derivatives of any rows are differences of exact second ones, over this many standard
 # deviations of an effect. They are of whole gradients, whose rounding a shorter step would magnify.
 EFFECT_STEP = 5e-4
+# A change in a predictor over which a row's slope is nearly linear, on the scale of a link.
+_NEARBY = 0.5
 
 
 class Local(Protocol):
@@ -34,6 +37,9 @@ class Local(Protocol):
 
     def curvature_slopes(self, shares: Array) -> Array:
         """The slopes of ``shares · curvatures`` in the effects. Only their sums by effect count."""
+
+    def keep_only_slopes(self) -> None:
+        """Free the losses and the curvatures. Quadrature keeps the rows at every node."""
 
 
 class Weighed(NamedTuple):
@@ -89,16 +95,12 @@ class Affine:
         design = np.asarray(mean.design)
         return Linear(design if alone.all() else design[:, alone], mean.columns[alone])
 
-    def at(self, point: Array) -> Callable[[Array], "AffineRows"]:
-        loadings = self.loadings(point).reshape(self.slots.index.shape)
-        predictors = [predictor(point) for predictor in self.pooled.predictors]
-        return lambda effects: AffineRows(self, predictors, loadings, effects)
+    def at(self, point: Array) -> "AffineAt":
+        return AffineAt(self, point)
 
     def _adjoints(self, parts: Iterable[Weighed]) -> list[Array]:
-        totals = [np.zeros(1)] * (1 + len(self.pooled.predictors))
-        for part in parts:
-            totals = [*map(np.add, totals, part.local.adjoints(*part[1:]))]
-        return totals
+        each = (part.local.adjoints(*part[1:]) for part in parts)
+        return reduce(lambda totals, more: [*map(np.add, totals, more)], each)
 
     def _paired(self, adjoints: Sequence[Array | None]) -> list[tuple[Differentiable, Array]]:
         pairs = zip([self.loadings, *self.pooled.predictors], adjoints, strict=True)
@@ -141,19 +143,53 @@ class Affine:
         )
 
 
+class AffineAt:
+    """The rows at one point, as a function of the effects."""
+
+    def __init__(self, model: Affine, point: Array) -> None:
+        self.model, self.loadings = model, model.loadings(point).reshape(model.slots.index.shape)
+        self.predictors = [predictor(point) for predictor in model.pooled.predictors]
+
+    @cached_property
+    def pairs(self) -> Array:
+        """The products of the loadings, by pair of colours and row."""
+        found = np.empty((len(pairs := self.model.slots.pairs), len(self.loadings[0])))
+        for row, (k, j) in zip(found, pairs, strict=True):
+            np.multiply(self.loadings[k], self.loadings[j], out=row)
+        return found
+
+    def __call__(self, effects: Array) -> "AffineRows":
+        return AffineRows(self, effects)
+
+
 class AffineRows:
     """Implements `Local`."""
 
-    def __init__(
-        self, model: Affine, predictors: list[Array], loadings: Array, effects: Array
-    ) -> None:
-        self._model, self.loadings = model, loadings
-        self._effects = model.slots.gather(effects)
-        eta = predictors[0] + self._moved(self._effects)
-        self._predictors = [eta, *predictors[1:]]
-        self._terms = terms = model.pooled.family.terms(self._predictors)
+    def __init__(self, at: AffineAt, effects: Array) -> None:
+        self._at, self._model, self.loadings, self._effects = at, at.model, at.loadings, effects
+        self._terms = terms = at.model.pooled.family.terms(self.predictors)
         self.losses, self.residual_slopes = terms.losses, terms.slopes[0]
-        self.weights = broadcast(terms.curvature(0, 0), eta.shape)
+        self.weights = broadcast(terms.curvature(0, 0), terms.losses.shape)
+
+    @property
+    def predictors(self) -> list[Array]:
+        """With the effects. Working them out again is quicker than holding on to their memory."""
+        mean, *others = self._at.predictors
+        eta = self._moved(self._model.slots.gather(self._effects))
+        return [np.add(eta, mean, out=eta), *others]
+
+    def slopes_at(self, other: AffineAt) -> Array | None:
+        """To first order, the slopes at another point with the same effects; None if it is far."""
+        gathered = self._model.slots.gather(self._effects)
+        change = other.predictors[0] - self._at.predictors[0]
+        change += np.einsum("ki,ki->i", other.loadings - self.loadings, gathered)
+        if not max(change.max(), -change.min()) < _NEARBY:
+            return None
+        return np.asarray((self.residual_slopes + self.weights * change) * other.loadings)
+
+    def keep_only_slopes(self) -> None:
+        self.losses = self.weights = np.zeros(0)
+        self._terms = Terms(self.losses, self._terms.slopes)
 
     def _moved(self, effects: Array) -> Array:
         return np.asarray(np.einsum("ki,...ki->...i", self.loadings, effects))
@@ -164,16 +200,18 @@ class AffineRows:
 
     @property
     def curvatures(self) -> Array:
-        pairs = np.array([self.loadings[k] * self.loadings[j] for k, j in self._model.slots.pairs])
-        return np.asarray(self.weights[..., None, :] * pairs)
+        return np.asarray(self.weights[..., None, :] * self._at.pairs)
 
     @cached_property
     def weight_slopes(self) -> list[Array]:
         """The slope of the weights in each predictor."""
-        return self._model.pooled.family.weight_slopes(self._predictors, self._terms)
+        return self._model.pooled.family.weight_slopes(self.predictors, self._terms)
 
     def _paired(self, shares: Array) -> tuple[Array, Array]:
         """``shares · curvatures`` for weights of one, by row, and its gradient in the loadings."""
+        if len(self.loadings) == 1:
+            half = shares * self.loadings
+            return self._moved(half), half + half
         gradient = np.zeros((*shares.shape[:-2], *self.loadings.shape))
         for place, (k, j) in enumerate(self._model.slots.pairs):
             gradient[..., k, :] += shares[..., place, :] * self.loadings[j]
@@ -191,7 +229,7 @@ class AffineRows:
         """The slopes of a `Weighed` sum in the loadings, and then in each predictor."""
         # A row's slopes are s·L and its curvatures w·LLᵀ, where L is its loadings. So the total
         # is Σ counts·ℓ + moved·s + spread·w, and each predictor η_j enters through ℓ, s and w.
-        model, terms, shape = self._model, self._terms, self.weights.shape
+        model, terms, shape = self._model, self._terms, self.residual_slopes.shape
         moved = None if along is None else self._moved(along)
         spread, by_loading = (None, None) if shares is None else self._paired(shares)
 
@@ -205,13 +243,16 @@ class AffineRows:
                 total = total + spread * self.weight_slopes[j]
             return broadcast(total, shape)
 
-        found = [on_predictor(j) for j in range(len(self._predictors))]
-        on_loadings = found[0][..., None, :] * self._effects
+        found = [on_predictor(j) for j in range(len(model.pooled.predictors))]
+        on_loadings = model.slots.gather(self._effects)
+        on_loadings *= found[0][..., None, :]
         if along is not None:
             on_loadings += self.residual_slopes[..., None, :] * along
         if by_loading is not None:
             on_loadings += self.weights[..., None, :] * by_loading
-        return [each.sum(axis=0) if len(shape) > 1 else each for each in (on_loadings, *found)]
+        if len(shape) == 1:
+            return [on_loadings, *found]
+        return [each[0] if len(each) == 1 else each.sum(axis=0) for each in (on_loadings, *found)]
 
 
 class Joint(Differentiable, Protocol):
@@ -263,6 +304,9 @@ class _CurvedRows:
     def curvatures(self) -> Array:
         found = self._model.joint.jacobian(self._both, self._directions.T).T
         return np.array([found[j].reshape(self._shape)[k + 1] for k, j in self._model.slots.pairs])
+
+    def keep_only_slopes(self) -> None:
+        pass
 
     def _vjp(self, both: Array, weights: Array) -> Array:
         gradient, joint = np.zeros(len(both)), self._model.joint
@@ -332,6 +376,9 @@ class _Stacked:
 
     def curvature_slopes(self, shares: Array) -> Array:
         return np.array([*map(_CurvedRows.curvature_slopes, self._each, shares)])
+
+    def keep_only_slopes(self) -> None:
+        pass
 
     def vjp(self, *weights: Array | None) -> Array:
         own = ([None] * len(self._each) if each is None else each for each in weights)

@@ -14,7 +14,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from pm_mle.core.arrays import Array, in_threads, map_blocks
+from pm_mle.core.arrays import Array, in_threads, map_blocks, row_blocks, sum_by
 from pm_mle.families.terms import Order
 from pm_mle.likelihoods.marginal.conditional import Affine
 from pm_mle.likelihoods.marginal.loadings import Loadings
@@ -63,11 +63,15 @@ class _Bases:
     def _summed(self, first: Array, second: Array) -> Array:
         """The sum of a product over each group's rows."""
         count, (short, long) = self.factors.shape[1], sorted([first, second], key=len)
-        if len(short) > 1:
-            return np.bincount(self.groups, short * long, count)
-        if len(long) > 1:
-            return np.asarray(short * np.bincount(self.groups, long, count))
-        return np.asarray(short * long * np.bincount(self.groups, minlength=count))
+        if len(long) == 1:
+            return np.asarray(short * long * np.bincount(self.groups, minlength=count))
+        if len(short) == 1:
+            return np.asarray(short * sum_by(self.groups, long, count))
+        # In blocks, the product never leaves the cache.
+        totals = np.zeros(count)
+        for rows in row_blocks(len(long), 1):
+            np.add.at(totals, self.groups[rows], short[rows] * long[rows])
+        return totals
 
     def project(self, columns: list[Array]) -> Array:
         """Qᵀ times each of some columns; by column of Q, that column and group."""
@@ -78,11 +82,16 @@ class _Bases:
             0, 1
         )
 
-    def expand(self, amounts: Array) -> Array:
-        """Q times some amounts, which are by column and group."""
-        parts = zip(self.columns, amounts * self.factors, strict=True)
-        first, *others = (_times(column, own.take(self.groups)) for column, own in parts)
-        return sum(others, first)
+    def add(self, amounts: Array, values: Array) -> None:
+        """Add Q times some amounts, which are by column and group, to values by row."""
+        amounts = np.ascontiguousarray(amounts * self.factors)
+
+        def work(rows: slice) -> None:
+            for column, own in zip(self.columns, amounts, strict=True):
+                part = column if len(column) == 1 else column[rows]
+                values[rows] += _times(part, own.take(self.groups[rows]))
+
+        map_blocks(work, len(values), _MAX_COLUMNS)
 
 
 def _times(factor: Array, values: Array) -> Array:
@@ -184,7 +193,7 @@ class CrossProducts:
             both = np.vstack([_times(roots, design.T), left])
             amounts = np.hstack([between, projections])
             for place, row in enumerate(both):
-                row -= self.bases.expand(amounts[:, place])
+                self.bases.add(-amounts[:, place], row)
             own, left = np.split(both, [len(within)])
             within, products, squares = own @ own.T, left @ own.T, np.vecdot(left, left)
             rest = self._unexplained(within, products, squares)
@@ -208,6 +217,13 @@ class CrossProducts:
         names = "origins", "products", "squares", "noises"
         own = {name: getattr(self, name)[members] for name in names}
         return replace(self, projections=self.projections[:, members], **own)
+
+    def residuals(self, point: Array, response: Array, explained: Array) -> Array:
+        """W^½ times the fitted values less y, where the effects add Q times ``explained``."""
+        left = self.linear(point)
+        left = _times(self.roots, np.subtract(left, response, out=left))
+        self.bases.add(explained, left)
+        return left
 
     @cached_property
     def loadings(self) -> Loadings:

@@ -191,9 +191,8 @@ class Expansion:
         return np.asarray(drawn + np.einsum("akng,ang->kng", self._loadings, solved))
 
     def explained(self) -> Array:
-        """For the first point, W^½ Z Λ z at the effects' mean, by row."""
-        amounts = np.einsum("akg,kg->ag", self._loadings[:, :, 0], self.effects()[:, 0])
-        return self._sums.bases.expand(amounts)
+        """RΛz at the effects' mean, by column of Q, point and group."""
+        return np.asarray(np.einsum("akng,kng->ang", self._loadings, self.effects()))
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,18 @@ The gradient follows the effects' mode and its curvature as they move.
 
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from pm_mle.core.arrays import EPS, Array
-from pm_mle.likelihoods.marginal.conditional import AffineRows, Conditional, Local, Weighed
+from pm_mle.likelihoods.marginal.conditional import (
+    AffineAt,
+    AffineRows,
+    Conditional,
+    Local,
+    Weighed,
+)
 from pm_mle.likelihoods.marginal.factors import Factor
 from pm_mle.likelihoods.marginal.priors import Precision
 
@@ -75,7 +82,7 @@ def _mode(
     precision: Precision,
     factorise: Factoriser,
     effects: Array,
-) -> tuple[Array, Local, Factor]:
+) -> "Mode":
     """Newton's method, with steps halved until they help."""
     slots, local, previous = conditional.slots, rows(effects), np.inf
     if not np.isfinite(height := _height(local, effects, precision)):
@@ -85,11 +92,11 @@ def _mode(
         factor, damped = _damped(factorise, local, precision)
         step = -factor.solve(gradient[:, None])[:, 0]
         if conditional.exact and not damped:
-            return effects + step, rows(effects + step), factor
+            return Mode(effects + step, rows(effects + step), factor)
         distance = -gradient @ step / slots.size
         near = distance < _SAFE and not damped
         if near and (distance < _AT_MODE or previous / 100 < distance < _NEAR_MODE):
-            return effects, local, factor
+            return Mode(effects, local, factor)
         for _ in range(40):
             trial = rows(effects + step)
             reached = _height(trial, effects + step, precision)
@@ -102,6 +109,14 @@ def _mode(
     raise NoMode
 
 
+class Mode(NamedTuple):
+    """The effects' mode at some point, with the rows and the curvature there."""
+
+    effects: Array
+    local: Local
+    factor: Factor
+
+
 class Laplace:
     """``value`` is the negative log of the integral, without the rows' constant.
 
@@ -110,13 +125,25 @@ class Laplace:
     """
 
     def __init__(
-        self, conditional: Conditional, factorise: Factoriser, point: Array, start: Array
+        self, conditional: Conditional, factorise: Factoriser, point: Array, start: Mode | None
     ) -> None:
+        """The search for the mode begins from that of ``start``, or else from zero."""
         self._conditional, self.point, self.rows = conditional, point, conditional.at(point)
         self.precision = conditional.slots.prior.at(point, conditional.slots.size)
-        self.effects, self.local, self.factor = _mode(
-            conditional, self.rows, self.precision, factorise, start
-        )
+        self.mode = _mode(conditional, self.rows, self.precision, factorise, self._guess(start))
+        self.effects, self.local, self.factor = self.mode
+
+    def _guess(self, other: Mode | None) -> Array:
+        """Another point's mode, after a Newton step that needs no new rows."""
+        slots = self._conditional.slots
+        if other is None:
+            return np.zeros(slots.size)
+        if not (isinstance(other.local, AffineRows) and isinstance(self.rows, AffineAt)):
+            return other.effects
+        if (slopes := other.local.slopes_at(self.rows)) is None:
+            return other.effects
+        gradient = slots.scatter(slopes) + self.precision.times(other.effects)
+        return np.asarray(other.effects - other.factor.solve(gradient[:, None])[:, 0])
 
     @cached_property
     def value(self) -> float:
@@ -149,7 +176,7 @@ class Laplace:
         # slopes. Following the mode to where it is truly zero takes that error out again.
         slope = slots.scatter(self.local.slopes) + self.precision.times(self.effects)
         adjoint = self.factor.solve(slope[:, None])[:, 0] if exact else self._adjoint(slope, shares)
-        return Weighed(self.local, 1.0, -slots.gather(adjoint), shares), adjoint
+        return Weighed(self.local, 1.0, slots.gather(-adjoint), shares), adjoint
 
     def following(self, counts: float, slope: Array | float, shares: Array) -> Weighed:
         """For the gradient in θ of F = counts·Σℓ + shares·C + G(ẑ), where ∂G/∂ẑ is ``slope``.
@@ -157,7 +184,7 @@ class Laplace:
         C is the rows' curvatures, and ẑ the mode. The rows' slopes g and Qẑ sum to zero there, so
         dẑ/dθ = -H⁻¹ ∂g/∂θ. With a = H⁻¹ ∂F/∂ẑ, the mode's move then adds -a·∂g/∂θ.
         """
-        along = -self._conditional.slots.gather(self._adjoint(slope, shares))
+        along = self._conditional.slots.gather(-self._adjoint(slope, shares))
         return Weighed(self.local, counts, along, shares)
 
     def _adjoint(self, slope: Array | float, shares: Array) -> Array:

@@ -14,7 +14,7 @@ from pm_mle.core.memo import LastCall
 from pm_mle.likelihoods.marginal.conditional import EFFECT_STEP, Affine, AffineRows, Conditional
 from pm_mle.likelihoods.marginal.cross_products import CrossProducts
 from pm_mle.likelihoods.marginal.expansion import Expansion, Members
-from pm_mle.likelihoods.marginal.integral import Factoriser, Laplace, NoMode
+from pm_mle.likelihoods.marginal.integral import Factoriser, Laplace, Mode, NoMode
 from pm_mle.likelihoods.marginal.nesting import Nesting
 from pm_mle.likelihoods.marginal.quadrature import Quadrature
 from pm_mle.likelihoods.products import cross_product
@@ -107,7 +107,7 @@ class Marginal:
         self._factorise, self._integral = Factoriser(conditional), LastCall(self._integrate)
         self.expansion = LastCall(self._expand)
         # The lowest value so far and its mode, from which the search for other modes starts.
-        self._anchor = np.inf, np.zeros(conditional.slots.size)
+        self._anchor: tuple[float, Mode | None] = np.inf, None
         self._errors: dict[int, float] = {}
         # The last point that had an approximate curvature, and that curvature.
         self._rough: tuple[Array, Curvature] | None = None
@@ -162,7 +162,7 @@ class Marginal:
     def _integrate(self, point: Array) -> Laplace | None:
         lowest, anchor = self._anchor
         point = self._inner.clip(point)
-        for start in (anchor, 0 * anchor)[: 1 + anchor.any()]:
+        for start in (anchor, None) if anchor else (None,):
             arguments = self.conditional, self._factorise, point, start
             with suppress(NoMode, np.linalg.LinAlgError), np.errstate(all="ignore"):
                 found = (
@@ -173,7 +173,7 @@ class Marginal:
                 if not np.isfinite(found.value):
                     return None
                 if found.value < lowest and not self.conditional.exact:
-                    self._anchor = found.value, found.effects
+                    self._anchor = found.value, found.mode
                 return found
         return None
 
@@ -224,12 +224,11 @@ class Marginal:
         return Members(sums, self._inner, responses.shape[1], self.integrated)
 
     def residuals(self, point: Array) -> Array | None:
-        """What a linear Gaussian model's effects leave of each row, in its standard deviations."""
+        """What a linear Gaussian model's effects leave of each row, all with one variance."""
         if sums := self.sums:
-            local, response = self.expansion(point), self.conditional.pooled.family.response  # type: ignore[union-attr]
-            left = sums.linear(point)
-            left -= response
-            return np.asarray((left * sums.roots + local.explained()) / local.variances.noise**0.5)
+            assert isinstance(self.conditional, Affine)
+            response = self.conditional.pooled.family.response
+            return sums.residuals(point, response, self.expansion(point).explained()[:, 0])
         if (found := self._integral(point)) is None:
             return None
         assert isinstance(found.local, AffineRows)
@@ -263,7 +262,8 @@ class Marginal:
             with np.errstate(all="ignore"):
                 hessian = self.expansion(point).hessians[0]
             return Quadratic(value, gradient, Curvature(hessian), rows)
-        if self._rough and self._rough[1].along(point - self._rough[0]) < self._reach:
+        reach = _SAME_CURVATURE**2 * self._fewest_groups
+        if self._rough and self._rough[1].along(point - self._rough[0]) < reach:
             return Quadratic(value, gradient, self._rough[1], rows, exact=False, observed=True)
         matrix, least, exact = self._hessian(point, gradient)
         if not self._examined and not (abs(least) > _DOUBTFUL and np.isfinite(matrix).all()):
@@ -283,12 +283,9 @@ class Marginal:
         return Quadratic(value, gradient, curvature, rows, exact=exact, observed=True)
 
     @cached_property
-    def _reach(self) -> float:
-        """The squared distance, in standard errors, over which the curvature hardly changes.
-
-        With G groups, one standard error changes it by a share of about 1 / √G.
-        """
-        return float(_SAME_CURVATURE**2 * np.bincount(self.conditional.slots.colours).min())
+    def _fewest_groups(self) -> int:
+        """G. A scale's standard error is a share of about 1 / √G of it."""
+        return max(int(np.bincount(self.conditional.slots.colours).min()), 1)
 
     def _mixable(self, point: Array) -> Array:
         """The coordinates that a direction may combine: free, and all linear if any is."""
@@ -352,7 +349,7 @@ class Marginal:
         box, fraction, basis = self.box, _CENTRAL if central else _FORWARD, np.eye(len(point))
         if self._basis is not None:
             basis, fraction, central = self._basis.directions, self._basis.step, True
-        error = self._errors.get(index, abs(point[index]) or 1.0)
+        error = self._errors.get(index, (abs(point[index]) or 1.0) / np.sqrt(self._fewest_groups))
         column, found = hessian_column(
             self.gradient,
             box,

@@ -23,7 +23,7 @@ from scipy import sparse, special
 from pm_mle.core.arrays import Array
 from pm_mle.likelihoods.marginal.conditional import Conditional, Local, Weighed
 from pm_mle.likelihoods.marginal.factors import Factor
-from pm_mle.likelihoods.marginal.integral import Factoriser, Laplace, NoMode
+from pm_mle.likelihoods.marginal.integral import Factoriser, Laplace, Mode, NoMode
 from pm_mle.likelihoods.marginal.nesting import Nesting, Outer, summed
 
 # Nodes are taken together up to so many rows in all, and their rows are kept up to so many.
@@ -57,7 +57,11 @@ class _Mixture:
         step = max(_CHUNK_ROWS // len(nesting.groups), 1)
         self._chunks = [slice(first, first + step) for first in range(0, count, step)]
         self._kept: dict[int, Local] = {}
-        losses = np.vstack([summed(nesting.by_group, local.losses) for _, local in self.chunks()])
+        losses = np.empty((count, len(nesting.seats)))
+        for nodes, local in self.chunks():
+            losses[nodes] = summed(nesting.by_group, local.losses)
+            if not nesting.outer:
+                local.keep_only_slopes()
         logs = whole.log_weights[:, None] - losses - np.vecdot(whole.places, whole.places) / 2
         logs[np.isnan(logs)] = -np.inf
         highest = logs.max(axis=0)
@@ -111,7 +115,7 @@ class Quadrature(Laplace):
         conditional: Conditional,
         factorise: Factoriser,
         point: Array,
-        start: Array,
+        start: Mode | None,
         nesting: Nesting,
         points: int,
     ) -> None:

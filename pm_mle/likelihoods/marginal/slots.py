@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pm_mle.core.arrays import Array
+from pm_mle.core.arrays import Array, sum_by
 from pm_mle.likelihoods.marginal.banded import linked_plan
 from pm_mle.likelihoods.marginal.factors import Plan, plan
 from pm_mle.likelihoods.marginal.patterns import Pattern
@@ -77,7 +77,7 @@ class Slots:
 
     def scatter(self, values: Array) -> Array:
         """Sum values by colour and row into their effects."""
-        return np.bincount(self.index.ravel(), values.ravel(), self.size + 1)[:-1]
+        return sum_by(self.index.ravel(), values.ravel(), self.size + 1)[:-1]
 
     @cached_property
     def _layout(self) -> tuple[Plan, Array, Array, Array]:
@@ -121,7 +121,7 @@ class Slots:
     def curvature(self, curvatures: Array, ridge: float = 1.0) -> Array:
         """The values of ``ridge`` times the identity plus each row's second derivatives."""
         chosen, places, (filled, mirrored), diagonal = self._layout
-        values = np.bincount(places.ravel(), curvatures.ravel(), len(chosen.pattern) + 1)[:-1]
+        values = sum_by(places.ravel(), curvatures.ravel(), len(chosen.pattern) + 1)[:-1]
         values[mirrored] = values[filled]
         values[diagonal] += ridge
         return values

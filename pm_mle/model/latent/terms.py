@@ -126,7 +126,7 @@ class _Follower:
                 values = np.asarray(program.constants[slot], dtype=float)
                 values = 1 / values if divides else values
                 terms = [term._replace(known=_times(term.known, values)) for term in terms]
-        return list(_along(terms, -2, program.shapes[step.inputs[0]][-1])) if dot else terms
+        return list(_along(terms, -2, list(program.shapes[step.inputs[0]])[-1])) if dot else terms
 
     def _moved(self, step: Step, values: Array) -> Array:
         """An array of a term, after a step that only rearranges its input."""
@@ -192,7 +192,8 @@ def _gathered(terms: list[_Term], mean: Function, inputs: Inputs) -> tuple[Loadi
         entries.append(place)
     mixing = np.zeros((len(columns), len(indices), len(numbers(inputs.example))))
     np.add.at(mixing, tuple(np.transpose(entries)), 1)
-    index, colours = np.array([np.broadcast_to(each, shape).ravel() for each in indices]), []
+    rows, colours = [np.broadcast_to(each, shape).ravel() for each in indices], []
+    index = np.array(rows) if rows[1:] else rows[0][None]
     for row in index:
         colours.append(np.zeros(size, dtype=bool))
         colours[-1][row] = True

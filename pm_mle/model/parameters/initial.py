@@ -8,10 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
+from pymc.distributions.shape_utils import rv_size_is_none
 from pymc.initial_point import make_initial_point_expression
 from pymc.model.core import BaseModel
 from pytensor.graph.basic import Variable as GraphVariable
-from pytensor.tensor.random.basic import HalfNormalRV, NormalRV
+from pytensor.graph.op import Op
+from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor.random.basic import HalfNormalRV, NormalRV, UniformRV
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.variable import TensorVariable
 
 from pm_mle.autodiff.expressions import distribution, literal, substitute
@@ -25,8 +30,8 @@ from pm_mle.model.roles import Roles
 # Numbers, a graph, the name of a strategy such as "prior", or None for PyMC's default.
 type _Initval = ArrayLike | GraphVariable | str | None
 
-# For the commonest priors, the place of the parameter at which PyMC starts them.
-_CENTRES = {NormalRV: 0, HalfNormalRV: 1}
+# For the commonest priors, the places of the parameters at whose mean PyMC starts them.
+_CENTRES = {NormalRV: (0,), HalfNormalRV: (1,), UniformRV: (0, 1)}
 
 
 def _reseeded(data: Data, rng: np.random.Generator) -> Data:
@@ -52,7 +57,7 @@ def _values(
 def starting_values(roles: Roles, data: Data) -> dict[GraphVariable, Array]:
     """Each free variable's ``initval``, or else the centre of its prior."""
     given = roles.model.rvs_to_initial_values
-    stated = {rv: _stated_start(rv, given[rv]) for rv in roles.model.free_RVs}
+    stated = {rv: _stated_start(rv, given[rv], data) for rv in roles.model.free_RVs}
     found = {rv: start for rv, start in stated.items() if start is not None}
     # PyMC's general way builds and rewrites a graph, a large share of a small fit's time.
     if len(found) == len(stated):
@@ -66,19 +71,30 @@ def starting_values(roles: Roles, data: Data) -> dict[GraphVariable, Array]:
         ) from error
 
 
-def _stated_start(rv: GraphVariable, initval: _Initval) -> Array | None:
+def _stated_start(rv: GraphVariable, initval: _Initval, data: Data) -> Array | None:
     """A start that can simply be read off."""
     op, parameters = distribution(rv)
-    if initval is None and isinstance(op, FlatRV | HalfFlatRV) and None not in rv.type.shape:
-        return np.full(rv.type.shape, 1.0 * isinstance(op, HalfFlatRV))
-    if initval is None and type(op) in _CENTRES and None not in rv.type.shape:
-        centre = literal(parameters[_CENTRES[type(op)]])
-        return None if centre is None else np.full(rv.type.shape, centre)
+    if initval is None and (centre := _centre(op, parameters)) is not None:
+        if None not in rv.type.shape:
+            return np.full(rv.type.shape, centre)
+        if isinstance(op, RandomVariable) and not rv_size_is_none(size := op.size_param(rv.owner)):
+            # The lengths of dimensions are data, but a size may come from other variables too.
+            plain = not any(isinstance(each.type, RandomType) for each in graph_inputs([size]))
+            return np.full(evaluate(substitute([size], {}), data)[0], centre) if plain else None
     if rv.type.ndim or isinstance(initval, str | TensorVariable):
         return None
     if initval is None and isinstance(op, FlatPriorRV):
         initval = getattr(parameters[0], "data", None)
     return None if initval is None else np.asarray(initval)
+
+
+def _centre(op: Op, parameters: list[GraphVariable]) -> float | None:
+    """Where PyMC starts every element of one of the commonest priors."""
+    if isinstance(op, FlatRV | HalfFlatRV):
+        return 1.0 * isinstance(op, HalfFlatRV)
+    values = [literal(parameters[place]) for place in _CENTRES.get(type(op), ())]
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if values and known == values else None
 
 
 def prior_draw(roles: Roles, data: Data, rng: np.random.Generator) -> Array:

@@ -70,8 +70,9 @@ def checked(otherwise: float, value: ArrayLike, *conditions: ArrayLike) -> Array
     return value if all(np.all(c) for c in conditions) else np.full(np.shape(value), otherwise)
 
 
-# PyTensor loops over these in Python, element by element.
+# PyTensor loops over these in Python, element by element. SciPy's expit is four times as slow.
 _VECTORISED: dict[type, Kernel] = {
+    ps.Sigmoid: lambda x: 1 / (1 + np.exp(-x)),
     ps.Softplus: lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
     ps.Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
     ps.TriGamma: lambda x: special.polygamma(1, x),

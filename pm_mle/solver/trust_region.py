@@ -35,9 +35,9 @@ _ACCEPTABLE, _LOOSELY_ACCEPTABLE = 1e-8, 1e-4
 # Differencing the Hessian costs one gradient for each coordinate, so it is not done beyond this
 # many.
 _MAX_DIFFERENCED = 60
-# A Hessian by differences is as good within one of their steps, 1e-5 standard errors, as at the
-# minimum. The last step, which uses it, then gives the other digits.
-_DIFFERENCED = 1e-10
+# Where the last step uses the Hessian, it gives every digit from 1e-5 standard errors away. That is
+# also the step of a difference, so the Hessian is as good there as differences make it anywhere.
+_BEFORE_LAST = 1e-10
 
 
 def minimize(
@@ -132,8 +132,8 @@ class _Search:
 
     def _wanted(self) -> float:
         loose = max(self.tolerance, self.watch.tolerance(self.local))
-        if self.own.observed and not self.own.exact:
-            loose = max(loose, _DIFFERENCED)
+        if self.own.observed:
+            loose = max(loose, _BEFORE_LAST)
         return max(TOLERANCE_PER_TERM * self.local.terms, loose) * self.local.unit
 
     def _arrived(self, decrement: float) -> bool:

@@ -78,7 +78,10 @@ def _shifts(estimate: Estimate, better: Marginal, base: Marginal) -> Array:
     """How far the difference between two rules moves each value, in the standard errors there."""
     target, point, spread = estimate.target, estimate.point, estimate.model_spread
     assert spread is not None
-    step = -spread @ ((better.gradient(point)[1] - base.gradient(point)[1]) @ spread)
+    # The fit's own rule has no slope at its maximum.
+    level = base is target.objective and estimate.optimum.regular
+    slopes = better.gradient(point)[1] - (0 if level else base.gradient(point)[1])
+    step = -spread @ (slopes @ spread)
     own = base is target.objective and estimate.problem.observations.count <= _FEW_ROWS
     if own and abs(better.value(point) - base.value(point)) > 1:
         found = minimize(better, point, target.box, 15, tolerance=1e-2)

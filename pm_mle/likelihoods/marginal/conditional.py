@@ -17,8 +17,7 @@ from pm_mle.likelihoods.regression import Regression
 # Third derivatives of any rows are differences of exact second ones, over this many standard
 # deviations of an effect. They are of whole gradients, whose rounding a shorter step would magnify.
 EFFECT_STEP = 5e-4
-# A change in a predictor over which a row's slope is nearly linear, on the scale of a link.
-_NEARBY = 0.5
+_SAME_LOADINGS = 1e-3
 
 
 class Local(Protocol):
@@ -178,14 +177,18 @@ class AffineRows:
         eta = self._moved(self._model.slots.gather(self._effects))
         return [np.add(eta, mean, out=eta), *others]
 
-    def slopes_at(self, other: AffineAt) -> Array | None:
-        """To first order, the slopes at another point with the same effects; None if it is far."""
+    def carried_to(self, other: AffineAt) -> tuple[Array, Array | None]:
+        """The slopes and the curvatures of these rows' parabolas, at another point.
+
+        The effects are the same there. The curvatures are None if they have hardly changed.
+        """
         gathered = self._model.slots.gather(self._effects)
         change = other.predictors[0] - self._at.predictors[0]
-        change += np.einsum("ki,ki->i", other.loadings - self.loadings, gathered)
-        if not max(change.max(), -change.min()) < _NEARBY:
-            return None
-        return np.asarray((self.residual_slopes + self.weights * change) * other.loadings)
+        change += np.einsum("ki,ki->i", moved := other.loadings - self.loadings, gathered)
+        change *= self.weights
+        change += self.residual_slopes
+        alike = np.vdot(moved, moved) < _SAME_LOADINGS**2 * np.vdot(self.loadings, self.loadings)
+        return change * other.loadings, None if alike else self.weights * other.pairs
 
     def keep_only_slopes(self) -> None:
         self.losses = self.weights = np.zeros(0)

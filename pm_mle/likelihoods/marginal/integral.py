@@ -134,16 +134,27 @@ class Laplace:
         self.effects, self.local, self.factor = self.mode
 
     def _guess(self, other: Mode | None) -> Array:
-        """Another point's mode, after a Newton step that needs no new rows."""
+        """The mode here of the parabolas at another point's mode, which needs no new rows.
+
+        The effects make up for most of the move, so the predictors stay where those are valid.
+        """
         slots = self._conditional.slots
         if other is None:
             return np.zeros(slots.size)
-        if not (isinstance(other.local, AffineRows) and isinstance(self.rows, AffineAt)):
+        local, rows = other.local, self.rows
+        if not (isinstance(local, AffineRows) and isinstance(rows, AffineAt)):
             return other.effects
-        if (slopes := other.local.slopes_at(self.rows)) is None:
+        # A parabola that opens downwards has no mode to lead to.
+        if not slots.prior.is_standard or local.weights.min() < 0:
             return other.effects
-        gradient = slots.scatter(slopes) + self.precision.times(other.effects)
-        return np.asarray(other.effects - other.factor.solve(gradient[:, None])[:, 0])
+        (slopes, curvatures), factor = local.carried_to(rows), other.factor
+        if curvatures is not None:
+            try:
+                factor = slots.plan.factor(slots.curvature(curvatures))
+            except np.linalg.LinAlgError:
+                return other.effects
+        gradient = slots.scatter(slopes) + other.effects
+        return np.asarray(other.effects - factor.solve(gradient[:, None])[:, 0])
 
     @cached_property
     def value(self) -> float:

@@ -261,7 +261,7 @@ class Marginal:
         if self.sums:
             with np.errstate(all="ignore"):
                 hessian = self.expansion(point).hessians[0]
-            return Quadratic(value, gradient, Curvature(hessian), rows)
+            return Quadratic(value, gradient, Curvature(hessian), rows, observed=True)
         reach = _SAME_CURVATURE**2 * self._fewest_groups
         if self._rough and self._rough[1].along(point - self._rough[0]) < reach:
             return Quadratic(value, gradient, self._rough[1], rows, exact=False, observed=True)

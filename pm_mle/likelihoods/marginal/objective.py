@@ -105,7 +105,7 @@ class Marginal:
         )
         self._inner = Box(lower, upper)
         self._factorise, self._integral = Factoriser(conditional), LastCall(self._integrate)
-        self.expansion = LastCall(self._expand)
+        self.expansion, self._last_quadratic = LastCall(self._expand), LastCall(self._quadratic)
         # The lowest value so far and its mode, from which the search for other modes starts.
         self._anchor: tuple[float, Mode | None] = np.inf, None
         self._errors: dict[int, float] = {}
@@ -252,8 +252,12 @@ class Marginal:
             assert found is not None
             return value, found.gradient
 
-    @single_threaded_blas()
     def quadratic(self, point: Array) -> Quadratic:
+        # One search often begins where another has ended.
+        return self._last_quadratic(point)
+
+    @single_threaded_blas()
+    def _quadratic(self, point: Array) -> Quadratic:
         (value, gradient), size = self.gradient(point), len(point)
         rows = self.conditional.slots.index.shape[1]
         if not np.isfinite(value):

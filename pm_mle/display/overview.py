@@ -230,6 +230,8 @@ def _integration(estimate: Estimate) -> list[str]:
         method = "exactly"
     elif estimate.optimum.thresholds:
         method = "in the limit"
+    elif marginal.propagates:
+        method = "by expectation propagation"
     elif marginal.points > 1:
         method = f"by adaptive Gauss-Hermite quadrature with {marginal.points} points"
         if marginal.nesting.outer:

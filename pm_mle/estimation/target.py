@@ -125,6 +125,7 @@ class Target:
             if (family := self.problem.row_model.family) is not None:
                 passes *= max(family.locations, 4 * family.is_censored, 1)
             nodes = marginal.points ** len(marginal.nesting.inner) if marginal.points > 1 else 1
+            nodes = 4 * marginal.points if marginal.propagates else nodes
             # The nodes of a small table are taken together.
             passes += min(nodes, 1 + nodes * observations.count // 5_000)
             return passes * (1.5e-4 + 2e-9 * (work + observations.count))

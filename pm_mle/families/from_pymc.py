@@ -158,12 +158,20 @@ class Derivation(NamedTuple):
 
 
 def derive(
-    log_density: TensorVariable, value: TensorVariable, context: Context
+    log_density: TensorVariable,
+    value: TensorVariable,
+    context: Context,
+    first: TensorVariable | None = None,
 ) -> Derivation | None:
-    """The family behind a log density of ``value``; None unless each row has its own."""
+    """The family behind a log density of ``value``; None unless each row has its own.
+
+    ``first`` is an input that is to be the first predictor.
+    """
     if log_density.ndim != value.ndim or not has_true_gradient([log_density], context.inputs):
         return None
     cut = _Cut(value, context)
+    if first is not None:
+        cut.row(first)
     try:
         loss = -cut.row(log_density)
     except _Unsuitable:

@@ -17,7 +17,6 @@ from pm_mle.estimation.target import Target, make_target
 from pm_mle.fitting import pose, reading_arguments
 from pm_mle.inference.latent import marginal_of
 from pm_mle.likelihoods.marginal import Marginal
-from pm_mle.likelihoods.marginal.ladder import rungs
 from pm_mle.model.reading import read_template
 from pm_mle.model.weights import Weighting
 from pm_mle.solver import Curvature
@@ -125,7 +124,7 @@ def restore(setup: Setup, model: Any, options: Options) -> Estimate:
         )
         marginal = target.problem.observations.likelihood
         if setup.integral is not None and isinstance(marginal, Marginal):
-            if (points := setup.integral[0]) not in (1, *rungs(marginal.nesting)):
+            if (points := setup.integral[0]) not in (1, *marginal.rungs):
                 raise ModelError(f"It does not take {points!r} quadrature points.")
             marginal.points, marginal.correction = setup.integral
         ran_away = optimum.trouble is Kind.NO_FINITE_MLE

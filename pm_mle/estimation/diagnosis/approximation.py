@@ -21,6 +21,7 @@ _FEW_ROWS = 5_000
 _CHECKING = {1: 15, 2: 5}
 # In standard errors: how far the noise of a black box may move an estimate without a finding.
 _TOO_NOISY = 0.5
+_NO_RULE = "No better rule is at hand, but mle.sample needs no integral."
 
 
 def poor_approximation(estimate: Estimate) -> Iterator[Finding]:
@@ -32,6 +33,14 @@ def poor_approximation(estimate: Estimate) -> Iterator[Finding]:
     ):
         return
     for better, base, advice in _checks(marginal):
+        if better.propagates and not np.isfinite(better.value(estimate.point)):
+            yield Finding(
+                Kind.POOR_APPROXIMATION,
+                estimate.problem.parameters.named(estimate.has_error),
+                "The integral over the latent values could not be checked, and may be rough, as "
+                f"it is if a row leaves them with two modes. {_NO_RULE}",
+            )
+            return
         if _is_plainly_enough(estimate, better, base):
             continue
         shifts = _shifts(estimate, better, base)
@@ -48,8 +57,7 @@ def poor_approximation(estimate: Estimate) -> Iterator[Finding]:
 
 def _checks(marginal: Marginal) -> Iterator[tuple[Marginal, Marginal, str]]:
     """Pairs of rules whose difference is about the fit's error, and what would mend that."""
-    sample = "No better rule is at hand, but mle.sample needs no integral."
-    slots, ladder, points = marginal.conditional.slots, rungs(marginal.nesting), marginal.points
+    slots, ladder, points = marginal.conditional.slots, marginal.rungs, marginal.points
     if marginal.correction is None and ladder:
         finer = [
             own
@@ -57,19 +65,19 @@ def _checks(marginal: Marginal) -> Iterator[tuple[Marginal, Marginal, str]]:
             if own >= max(points + 1, _CHECKING.get(len(marginal.nesting.inner), 1))
         ]
         other = finer[0] if finer else max((own for own in ladder if own != points), default=1)
-        advice = sample if marginal.automatic or not finer else "Leave out quadrature_points=."
+        advice = _NO_RULE if marginal.automatic or not finer else "Leave out quadrature_points=."
         yield marginal.with_points(other), marginal, advice
     # Each other grouping's error is taken to be what it would be with the rest held.
     for inner in slots.groupings[1:]:
-        if own := rungs(nesting := Nesting(slots, inner, holds_others=True)):
-            yield marginal.with_points(own[0], nesting), marginal.with_points(1, nesting), sample
+        if own := rungs(marginal.conditional, nesting := Nesting(slots, inner, holds_others=True)):
+            yield marginal.with_points(own[0], nesting), marginal.with_points(1, nesting), _NO_RULE
 
 
 def _is_plainly_enough(estimate: Estimate, better: Marginal, base: Marginal) -> bool:
     """Whether, for many rows, the first rung shows that Laplace's error cannot matter."""
     if base.points > 1 or estimate.problem.observations.count <= _FEW_ROWS:
         return False
-    first = rungs(better.nesting)[0]
+    first = better.rungs[0]
     cheaper = first < better.points and better.with_points(first)
     return bool(cheaper and _shifts(estimate, cheaper, base).max() < _TOO_FAR / 4)
 

@@ -78,6 +78,10 @@ class Affine:
         return self.pooled.constant
 
     @property
+    def affine(self) -> Self:
+        return self
+
+    @property
     def exact(self) -> bool:
         """Whether the losses are quadratic in the effects."""
         return self.pooled.family.least_squares
@@ -140,6 +144,14 @@ class Affine:
             Selection(self.loadings, places),
             replace(self.slots, index=index[:, rows]),
         )
+
+
+class Parabolas(NamedTuple):
+    """Rows whose losses are parabolas in ``loadings · effects``, with these second derivatives."""
+
+    loadings: Array
+    weights: Array
+    curvatures: Array
 
 
 class AffineAt:
@@ -210,7 +222,7 @@ class AffineRows:
         """The slope of the weights in each predictor."""
         return self._model.pooled.family.weight_slopes(self.predictors, self._terms)
 
-    def _paired(self, shares: Array) -> tuple[Array, Array]:
+    def paired(self, shares: Array) -> tuple[Array, Array]:
         """``shares · curvatures`` for weights of one, by row, and its gradient in the loadings."""
         if len(self.loadings) == 1:
             half = shares * self.loadings
@@ -223,7 +235,7 @@ class AffineRows:
 
     def curvature_slopes(self, shares: Array) -> Array:
         return np.asarray(
-            (self.weight_slopes[0] * self._paired(shares)[0])[..., None, :] * self.loadings
+            (self.weight_slopes[0] * self.paired(shares)[0])[..., None, :] * self.loadings
         )
 
     def adjoints(
@@ -234,7 +246,7 @@ class AffineRows:
         # is Σ counts·ℓ + moved·s + spread·w, and each predictor η_j enters through ℓ, s and w.
         model, terms, shape = self._model, self._terms, self.residual_slopes.shape
         moved = None if along is None else self._moved(along)
-        spread, by_loading = (None, None) if shares is None else self._paired(shares)
+        spread, by_loading = (None, None) if shares is None else self.paired(shares)
 
         def on_predictor(j: int) -> Array:
             if j and not len(model.pooled.predictors[j].columns):
@@ -272,6 +284,8 @@ class Curved:
     slots: Slots
     # The same function for other responses.
     observe: Callable[[Mapping[str, Array]], Joint]
+    # The same rows as a regression on one predictor, which serves expectation propagation.
+    affine: Affine | None = None
     constant, exact, linear = 0.0, False, None
 
     def at(self, point: Array) -> Callable[[Array], Local]:
@@ -292,7 +306,8 @@ class Curved:
         return found
 
     def given(self, responses: Mapping[str, Array]) -> Self:
-        return replace(self, joint=self.observe(responses))
+        affine = self.affine and self.affine.given(responses)
+        return replace(self, joint=self.observe(responses), affine=affine)
 
 
 class _CurvedRows:

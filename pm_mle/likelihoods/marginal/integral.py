@@ -15,6 +15,7 @@ from pm_mle.likelihoods.marginal.conditional import (
     AffineRows,
     Conditional,
     Local,
+    Parabolas,
     Weighed,
 )
 from pm_mle.likelihoods.marginal.factors import Factor
@@ -39,20 +40,22 @@ class Factoriser:
         self._slots = conditional.slots
         self._last: tuple[Array, Factor] | None = None
 
-    def __call__(self, local: Local, precision: Precision, ridge: float = 1.0) -> Factor:
+    def __call__(
+        self, local: Local | Parabolas, precision: Precision, ridge: float = 1.0
+    ) -> Factor:
         values, last = self._slots.curvature(local.curvatures, ridge), self._last
         values[self._slots.link_places] += precision.entries
         if not np.isfinite(values).all():
             raise NoMode
         if last is None or not np.array_equal(values, last[0]):
             rest = None
-            if isinstance(local, AffineRows) and ridge == 1:
+            if isinstance(local, AffineRows | Parabolas) and ridge == 1:
                 rest = partial(self._times, local)
             factor = precision.factor(self._slots.plan, values, rest)
             last = self._last = values, factor._replace(inverse=cache(factor.inverse))
         return last[1]
 
-    def _times(self, rows: AffineRows, columns: Array) -> Array:
+    def _times(self, rows: AffineRows | Parabolas, columns: Array) -> Array:
         """The rows' curvature times some columns, by way of what those add to each row."""
         slots, weighted = self._slots, rows.weights * rows.loadings
         moves = (np.einsum("ki,ki->i", rows.loadings, slots.gather(each)) for each in columns.T)
@@ -115,6 +118,8 @@ class Mode(NamedTuple):
     effects: Array
     local: Local
     factor: Factor
+    # For expectation propagation, how far each row's parabola is from its tangent there.
+    gaps: Array | None = None
 
 
 class Laplace:
@@ -131,7 +136,7 @@ class Laplace:
         self._conditional, self.point, self.rows = conditional, point, conditional.at(point)
         self.precision = conditional.slots.prior.at(point, conditional.slots.size)
         self.mode = _mode(conditional, self.rows, self.precision, factorise, self._guess(start))
-        self.effects, self.local, self.factor = self.mode
+        self.effects, self.local, self.factor, _ = self.mode
 
     def _guess(self, other: Mode | None) -> Array:
         """The mode here of the parabolas at another point's mode, which needs no new rows.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,9 @@ from pm_mle.likelihoods.marginal.conditional import EFFECT_STEP, Affine, AffineR
 from pm_mle.likelihoods.marginal.cross_products import CrossProducts
 from pm_mle.likelihoods.marginal.expansion import Expansion, Members
 from pm_mle.likelihoods.marginal.integral import Factoriser, Laplace, Mode, NoMode
+from pm_mle.likelihoods.marginal.ladder import is_by_row, rungs
 from pm_mle.likelihoods.marginal.nesting import Nesting
+from pm_mle.likelihoods.marginal.propagation import Propagation
 from pm_mle.likelihoods.marginal.quadrature import Quadrature
 from pm_mle.likelihoods.products import cross_product
 from pm_mle.solver import (
@@ -35,6 +37,9 @@ _DOUBTFUL = 1e-3
 _MAX_DIFFERENCED = 30
 # An approximate curvature serves again while it has changed by less than about this share.
 _SAME_CURVATURE = 0.01
+# Propagation's gradient is its value's only as far as the rows' quadrature is exact. So steps that
+# gain less than this are judged by the gradient.
+_UNMATCHED = 1e-5
 
 
 class _Basis(NamedTuple):
@@ -129,6 +134,16 @@ class Marginal:
         return self._nesting
 
     @property
+    def rungs(self) -> list[int]:
+        """The numbers of points that a fit tries in turn."""
+        return rungs(self.conditional, self.nesting)
+
+    @property
+    def propagates(self) -> bool:
+        """Whether the integral is by expectation propagation."""
+        return self.points > 1 and is_by_row(self.nesting, self.points)
+
+    @property
     def constant(self) -> float:
         return self.conditional.constant + (self.correction or 0.0)
 
@@ -165,11 +180,13 @@ class Marginal:
         for start in (anchor, None) if anchor else (None,):
             arguments = self.conditional, self._factorise, point, start
             with suppress(NoMode, np.linalg.LinAlgError), np.errstate(all="ignore"):
-                found = (
-                    Quadrature(*arguments, self.nesting, self.points)
-                    if self.points > 1 or (self._nesting and self._nesting.holds_others)
-                    else Laplace(*arguments)
-                )
+                found: Laplace
+                if self.propagates and (affine := self.conditional.affine):
+                    found = Propagation(affine, *arguments[1:], self.points)
+                elif self.points > 1 or (self._nesting and self._nesting.holds_others):
+                    found = Quadrature(*arguments, self.nesting, self.points)
+                else:
+                    found = Laplace(*arguments)
                 if not np.isfinite(found.value):
                     return None
                 if found.value < lowest and not self.conditional.exact:
@@ -266,9 +283,10 @@ class Marginal:
             with np.errstate(all="ignore"):
                 hessian = self.expansion(point).hessians[0]
             return Quadratic(value, gradient, Curvature(hessian), rows, observed=True)
+        made = partial(Quadratic, terms=rows, observed=True, roughness=_UNMATCHED * self.propagates)
         reach = _SAME_CURVATURE**2 * self._fewest_groups
         if self._rough and self._rough[1].along(point - self._rough[0]) < reach:
-            return Quadratic(value, gradient, self._rough[1], rows, exact=False, observed=True)
+            return made(value, gradient, self._rough[1], exact=False)
         matrix, least, exact = self._hessian(point, gradient)
         if not self._examined and not (abs(least) > _DOUBTFUL and np.isfinite(matrix).all()):
             rounding = EPS if isinstance(self.conditional, Affine) else EPS / EFFECT_STEP
@@ -284,7 +302,7 @@ class Marginal:
             curvature = Rebased(matrix / norms / norms[:, None], frame)
         if not exact and least > _DOUBTFUL and curvature.finite and self.box.inside(point).all():
             self._rough = point.copy(), curvature
-        return Quadratic(value, gradient, curvature, rows, exact=exact, observed=True)
+        return made(value, gradient, curvature, exact=exact)
 
     @cached_property
     def _fewest_groups(self) -> int:

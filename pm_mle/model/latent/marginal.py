@@ -25,6 +25,7 @@ from pm_mle.likelihoods.marginal.ladder import require_quadrature
 from pm_mle.likelihoods.marginal.nugget import with_nugget
 from pm_mle.model.densities import log_densities
 from pm_mle.model.distributions import response_values
+from pm_mle.model.latent.one_predictor import through_one_predictor
 from pm_mle.model.latent.sparsity import read_slots
 from pm_mle.model.latent.standardised import Standardised
 from pm_mle.model.latent.terms import read_loadings
@@ -86,8 +87,10 @@ def read_marginal(
     hierarchy = Hierarchy(standardised, pooled, predictors)
     own = (_affine(hierarchy) or _by_family(hierarchy)) if found and found.direct else None
     conditional, functions = own or _curved(roles, hierarchy, starts)
+    if isinstance(conditional, Curved) and not standardised.prior.is_standard:
+        conditional = replace(conditional, affine=_derived(roles, hierarchy, conditional.slots))
     if (points or 1) > 1 and not conditional.exact:
-        require_quadrature(conditional.slots, points or 1)
+        require_quadrature(conditional, points or 1)
     marginal = Marginal(conditional, pooled.likelihood, standardised.coordinates.box, points)
     whole = Observations(marginal, pooled.responses, pooled.description, functions, weights=weights)
     return whole, hierarchy
@@ -135,12 +138,21 @@ def _affine(hierarchy: Hierarchy) -> tuple[Affine, list[Function]] | None:
         assert isinstance(usual.numbers, Nonlinear)
         functions = [*hierarchy.pooled.functions, usual.numbers.function]
         return with_nugget(Affine(regression, usual, slots)), functions
-    slots, (shape,) = _slots(mean, standardised), mean.shapes
-    slopes = substitute(
-        _slopes(mean.outputs[0], standardised, slots), standardised.held(effects.example)
-    )
-    loadings = Function(coordinates.inputs, slopes, coordinates.data, [shape] * len(slopes))
+    slots = _slots(mean, standardised)
+    loadings = _loadings(mean, standardised, slots)
     return with_nugget(Affine(regression, loadings, slots)), [*hierarchy.pooled.functions, loadings]
+
+
+def _loadings(mean: Function, standardised: Standardised, slots: Slots) -> Function:
+    """By colour and row, the slopes in the effects of a predictor that is affine in them."""
+    coordinates, at_zero = standardised.coordinates, standardised.held(standardised.effects.example)
+    slopes = substitute(_slopes(mean.outputs[0], standardised, slots), at_zero)
+    return Function(coordinates.inputs, slopes, coordinates.data, mean.shapes * len(slopes))
+
+
+def _derived(roles: Roles, hierarchy: Hierarchy, slots: Slots) -> Affine | None:
+    found = through_one_predictor(roles, hierarchy.standardised, hierarchy.pooled)
+    return found and Affine(found[0], _loadings(found[1], hierarchy.standardised, slots), slots)
 
 
 def _by_family(hierarchy: Hierarchy) -> tuple[Curved, list[Function]] | None:

@@ -8,11 +8,11 @@ import pymc as pm
 import xarray as xr
 from nutpie.compiled_pyfunc import from_pyfunc
 
-from pm_mle.bayes.draws import divergences
 from pm_mle.bayes.regions import Regions
 from pm_mle.bayes.unbounded import Peak, Unbounded
 from pm_mle.core.arrays import Array, cores, single_threaded_blas
 from pm_mle.estimation.estimate import Estimate
+from pm_mle.inference.posterior.draws import divergences
 from pm_mle.model.parameters.flat_prior import flat_elements
 
 # With fewer cells in the design, Python's share of a gradient costs more than compiling does.

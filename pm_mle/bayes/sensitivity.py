@@ -4,9 +4,9 @@ import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
 
-from pm_mle.bayes.at_draws import AtDraws
-from pm_mle.bayes.provenance import recorded_density
 from pm_mle.core.arrays import Array
+from pm_mle.inference.posterior.at_draws import AtDraws
+from pm_mle.inference.posterior.provenance import recorded_density
 from pm_mle.model.problem import Problem
 
 # ArviZ cannot fit the tail of the weights to fewer.

@@ -18,10 +18,10 @@ from xarray.core import indexing
 
 from pm_mle.autodiff.expressions import placeholder, substitute
 from pm_mle.autodiff.program import evaluate
-from pm_mle.bayes.at_draws import AtDraws
-from pm_mle.bayes.provenance import NATURAL
-from pm_mle.bayes.weights import frequencies
 from pm_mle.core.arrays import Array
+from pm_mle.inference.posterior.at_draws import AtDraws
+from pm_mle.inference.posterior.provenance import NATURAL
+from pm_mle.inference.posterior.weights import frequencies
 from pm_mle.model.problem import Problem
 from pm_mle.model.weights import Weights
 

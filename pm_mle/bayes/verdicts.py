@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pm_mle.bayes.at_draws import AtDraws
 from pm_mle.bayes.coverage import MISSED, RESAMPLE, with_coverage
-from pm_mle.bayes.draws import divergences
-from pm_mle.bayes.provenance import require_same_density
 from pm_mle.core.arrays import Array
+from pm_mle.inference.posterior.at_draws import AtDraws
+from pm_mle.inference.posterior.draws import divergences
+from pm_mle.inference.posterior.provenance import require_same_density
 from pm_mle.model.problem import Problem
 
 UNTRUSTED = "the sampler cannot be trusted"

@@ -114,7 +114,11 @@ class TableRecipe:
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(name for piece in self.pieces for name in piece.columns))
+        return self.columns_of(self._pieces)
+
+    def columns_of(self, containers: Collection[str]) -> list[str]:
+        pieces = (piece for name, piece in self._pieces.items() if name in containers)
+        return list(dict.fromkeys(name for piece in pieces for name in piece.columns))
 
     def require_rowwise(self, rows: Rows) -> None:
         for name, piece in self._pieces.items():

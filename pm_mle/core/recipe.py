@@ -129,6 +129,9 @@ class Recipe(Protocol):
     def covariates_of(self, containers: Collection[str]) -> dict[str, bool]:
         """The same, with those of any auxiliary formula whose data are among some containers."""
 
+    def columns_of(self, containers: Collection[str]) -> list[str]:
+        """The columns that some data containers are computed from, offsets and groups included."""
+
     def require_listed_terms(self) -> None:
         """Raise if the formula has a term that would not be rebuilt from a file."""
 

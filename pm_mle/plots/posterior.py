@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pm_mle.bayes.draws import group_of, parameter_draws
-from pm_mle.bayes.provenance import model_at_draws
 from pm_mle.bayes.verdicts import checked, distrust, statistics, without_remedy
 from pm_mle.core.arrays import Array
+from pm_mle.inference.posterior.draws import group_of, parameter_draws
+from pm_mle.inference.posterior.provenance import model_at_draws
 from pm_mle.model.problem import Problem
 
 

@@ -11,12 +11,12 @@ import xarray as xr
 
 from pm_mle.bayes.comparison import compare_posterior
 from pm_mle.bayes.coverage import with_coverage
-from pm_mle.bayes.draws import parameter_draws
 from pm_mle.core.errors import Error
 from pm_mle.core.findings import Finding, FitWarning, Kind
 from pm_mle.core.options import Options
 from pm_mle.display.description import Description
 from pm_mle.display.overview import MAX_ROWS, Overview
+from pm_mle.inference.posterior.draws import parameter_draws
 from pm_mle.inference.profile.profiler import MAX_PROFILED
 from pm_mle.model.weights import SAMPLING
 from pm_mle.plots.posterior import checked_draws

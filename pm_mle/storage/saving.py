@@ -6,10 +6,10 @@ import pandas as pd
 import xarray as xr
 
 from pm_mle.bayes.comparison import compare_posterior
-from pm_mle.bayes.draws import divergences, parameter_draws
-from pm_mle.bayes.provenance import model_at_draws, require_same_density
 from pm_mle.core.atomic import NETCDF, PathLike, require_ending, require_writable
 from pm_mle.display.record import Saved, record_of
+from pm_mle.inference.posterior.draws import divergences, parameter_draws
+from pm_mle.inference.posterior.provenance import model_at_draws, require_same_density
 from pm_mle.result import Fit, estimate_of, has_model, options_of, saved_of
 from pm_mle.storage.netcdf import posterior_part, write
 from pm_mle.storage.setup import setup_of

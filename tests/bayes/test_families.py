@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 import pm_mle as mle
-from pm_mle.bayes.at_draws import AtDraws
+from pm_mle.inference.posterior.at_draws import AtDraws
 from pm_mle.model.copies import with_weights
 from pm_mle.model.weights import FREQUENCY, Weights
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from pm_mle.bayes.at_draws import AtDraws
-from pm_mle.bayes.draws import another_model, group_of
-from pm_mle.bayes.weights import frequencies
 from pm_mle.core.arrays import Array
+from pm_mle.inference.posterior.at_draws import AtDraws
+from pm_mle.inference.posterior.draws import another_model, group_of
+from pm_mle.inference.posterior.weights import frequencies
 from pm_mle.model.copies import as_fitted
 from pm_mle.model.problem import Problem
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pm_mle.bayes.weights import difference_in_weights
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, listing
 from pm_mle.core.parameters import Variable
+from pm_mle.inference.posterior.weights import difference_in_weights
 from pm_mle.model.problem import Problem
 
 

@@ -1,0 +1,1 @@
+"""Draws that come with a fit: the checks that they are of its model, and quantities at them."""

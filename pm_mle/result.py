@@ -40,6 +40,8 @@ from pm_mle.inference.intervals import (
 from pm_mle.inference.prediction import means as prediction
 from pm_mle.inference.prediction.effects import marginal_effects
 from pm_mle.inference.prediction.inverse import invert
+from pm_mle.inference.prediction.marginal_means import contrasts, means
+from pm_mle.inference.prediction.questions import At, By, Question
 from pm_mle.inference.prediction.residuals import residuals
 from pm_mle.inference.profile.curves import Profile, profile
 
@@ -492,18 +494,105 @@ class Fit:
         """Draw new responses for the fitted rows, with a column for each draw."""
         return simulate(self._estimate, draws, checked_seed(random_seed))
 
-    def marginal_effects(self, *, ci_prob: float = 0.95) -> pd.DataFrame:
-        """Average each original column's effect on the mean over the fitted rows.
+    def means(
+        self,
+        column: str,
+        *,
+        by: By = None,
+        at: At = None,
+        scale: str = "response",
+        ci_prob: float = 0.95,
+        idata: xr.DataTree | None = None,
+    ) -> pd.DataFrame:
+        """Average the predictions over the fitted rows, with a column set to each of its levels.
 
-        With random effects, the mean is a population's: it is averaged over their distribution.
+        These are adjusted means, or standardised risks. With random effects, the mean is a
+        population's: it is averaged over their distribution.
+
+        Parameters
+        ----------
+        column
+            A column that the mean depends on. Numbers with more than 30 values need ``at``.
+        by
+            One or more columns. Each of their levels has an average over its own rows.
+        at
+            Values to set columns to in every row, as in ``{"age": 30}``. A list gives an answer for
+            each value. For ``column`` itself, it chooses the levels and their order.
+        scale
+            ``"response"``, or ``"link"`` to average the predictor.
+        ci_prob
+            The level of the intervals.
+        idata
+            Draws from the posterior of the same model, as `sample` returns.
 
         Returns
         -------
         pandas.DataFrame
-            `summary`'s columns. A numeric column has its mean slope, through every term that holds
-            it. Categories and booleans have each level's mean difference from the first.
+            ``estimate``, ``std_error``, ``conf_low`` and ``conf_high``, which are NaN where the fit
+            does not determine them, and a linear mixed model's ``df``. With ``idata``, also the
+            posterior's ``mean``, ``sd``, ``cred_low`` and ``cred_high``. The index has ``by``, the
+            lists in ``at``, ``column``, and last any levels of the response.
         """
-        return marginal_effects(self._estimate, ci_prob)
+        return means(Question(self._estimate, column, by, at, ci_prob, idata), column, scale)
+
+    def contrasts(
+        self,
+        column: str,
+        *,
+        by: By = None,
+        at: At = None,
+        kind: str = "difference",
+        pairs: str = "reference",
+        adjust: str | None = None,
+        ci_prob: float = 0.95,
+        idata: xr.DataTree | None = None,
+    ) -> pd.DataFrame:
+        """Compare the `means` of a column's levels.
+
+        Parameters
+        ----------
+        column, by, at, ci_prob, idata
+            As in `means`.
+        kind
+            ``"difference"``, ``"ratio"`` or ``"odds_ratio"``. A ratio is tested against 1, and its
+            test and interval are made on the log scale.
+        pairs
+            ``"reference"`` for each level against the first, or ``"all"``.
+        adjust
+            ``"holm"``, or ``"tukey"`` for all pairs. The p-values and confidence intervals then
+            hold jointly, within each level of ``by`` and ``at``. Credible intervals do not change.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `summary`'s columns and any of the posterior, with rows such as ``B - A`` or ``B / A``.
+        """
+        question = Question(self._estimate, column, by, at, ci_prob, idata)
+        return contrasts(question, column, kind, pairs, adjust)
+
+    def marginal_effects(
+        self,
+        *,
+        by: By = None,
+        at: At = None,
+        ci_prob: float = 0.95,
+        idata: xr.DataTree | None = None,
+    ) -> pd.DataFrame:
+        """Average each original column's effect on the mean over the fitted rows.
+
+        Parameters
+        ----------
+        by, at, ci_prob, idata
+            As in `means`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The columns of `contrasts`. A numeric column has its mean slope, through every term that
+            holds it. Categories, booleans and columns of 0 and 1 have each level's mean difference
+            from the first.
+        """
+        return marginal_effects(Question(self._estimate, None, by, at, ci_prob, idata))
 
     def residuals(self, kind: str = "response", *, random_seed: int | None = 0) -> pd.Series:
         """Return each fitted row's residual.

@@ -14,7 +14,7 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import Error
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.groupings import find_groupings
-from pm_mle.inference.prediction.effects import fitted_columns
+from pm_mle.inference.prediction.columns import fitted_columns
 from pm_mle.model.binding import row_counts
 from pm_mle.model.prediction import Expressions, kept_rows
 

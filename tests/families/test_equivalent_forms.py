@@ -100,7 +100,7 @@ def test_proportional_odds_are_nested_in_thresholds_that_vary():
 
 def test_a_softmax_without_a_reference_has_the_effects_of_statsmodels():
     wine = pd.read_csv(DATA / "wine.csv")
-    x, y = (wine.contact == "yes").to_numpy(float), wine.rating.to_numpy() - 1
+    x, y = 2.0 * (wine.contact == "yes").to_numpy(), wine.rating.to_numpy() - 1
     with pm.Model():
         logits = pm.Flat("a", shape=5) + pm.Data("x", x)[:, None] * pm.Flat("b", shape=5)
         pm.Categorical("y", logit_p=logits, observed=y)

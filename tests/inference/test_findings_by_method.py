@@ -10,6 +10,7 @@ import pytest
 
 import pm_mle as mle
 from pm_mle.core.findings import Kind
+from pm_mle.inference.prediction.columns import Columns
 from tests.inference.troubled import CASES
 from tests.support import kinds, quiet_fit
 
@@ -130,6 +131,30 @@ def marginal_effects(fit, case):
     assert not (is_binary(fit) and (table.estimate.abs() > 1).any())
 
 
+def first_column(fit):
+    return fit.marginal_effects().index[0].partition("[T.")[0]
+
+
+def means(fit, case):
+    column = first_column(fit)
+    table = coherent(fit.means(column, at=two_values(fit, column)))
+    assert not (is_binary(fit) and (np.abs(table - 0.5) > 0.5).any(axis=None))
+    assert table.conf_low.isna().all() or case.kind not in NO_MAXIMUM
+
+
+def contrasts(fit, case):
+    column = first_column(fit)
+    for kind in ("difference", "ratio"):
+        table = fit.contrasts(column, at=two_values(fit, column), kind=kind, adjust="tukey")
+        assert coherent(table).p_value.isna().all() or case.kind not in NO_MAXIMUM
+        assert table[WALD].isna().all(axis=None) or column not in case.lost
+
+
+def two_values(fit, column):
+    values = np.unique(Columns(fit._estimate).table[column])
+    return {column: values[[0, -1]]}
+
+
 def bootstrap(fit, case):
     table = fit.bootstrap(3, random_seed=0, progressbar=False).summary()
     assert table.loc[list(case.lost), ["std_error", "conf_low", "conf_high"]].isna().all(axis=None)
@@ -201,7 +226,7 @@ METHODS = {
         for check in (
             *(params, summary, confint, profile, derived, wald_test, term_tests, goodness_of_fit),
             *(predict, marginal_effects, bootstrap, residuals, influence, cov, loglik_at),
-            *(to_datatree, displays, pickled, invert),
+            *(to_datatree, displays, pickled, invert, means, contrasts),
         )
     },
     **{name: criterion(name) for name in ("aic", "aicc", "bic")},
@@ -235,7 +260,7 @@ REFUSALS = {
     "reached no maximum": ["bootstrap", "goodness_of_fit"],
     "An estimated σ absorbs any misfit": ["goodness_of_fit"],
     "needs rows that are independent": ["goodness_of_fit"],
-    "The mean depends on no column": ["marginal_effects"],
+    "The mean depends on no column": ["marginal_effects", "means", "contrasts"],
     "trusts the likelihood": ["profile"],
     **{
         reason: ["invert"]

@@ -101,7 +101,9 @@ def test_negative_binomial_residuals():
 @pytest.mark.parametrize("link", ["logit", "probit"])
 def test_marginal_effects_equal_statsmodels(link):
     peer = getattr(smf, link)("low ~ age + lwt + smoke", BIRTHS).fit(disp=0)
-    for data, dummy in ((BIRTHS, False), (BIRTHS.astype({"smoke": bool}), True)):
+    # Only 0 and 1, or a boolean, give a difference.
+    shifted = BIRTHS.assign(smoke=BIRTHS.smoke + 1)
+    for data, dummy in ((shifted, False), (BIRTHS, True), (BIRTHS.astype({"smoke": bool}), True)):
         fit = mle.fit(
             mle.bernoulli("low ~ age + lwt + smoke", data, link=link), cov_type="observed"
         )
@@ -243,7 +245,7 @@ def test_an_exact_fit_has_no_intervals():
 
 
 def test_under_separation_a_level_has_a_difference_and_a_number_has_no_slope():
-    data = pd.DataFrame({"dose": np.repeat([0, 1], 10), "y": np.r_[np.arange(10) < 3, [True] * 10]})
+    data = pd.DataFrame({"dose": np.repeat([0, 2], 10), "y": np.r_[np.arange(10) < 3, [True] * 10]})
     slope, difference = (
         quiet_fit(mle.bernoulli(f"y ~ {term}", data)).marginal_effects().iloc[0]
         for term in ("dose", "C(dose)")

@@ -25,7 +25,7 @@ from pm_mle.core.errors import ArgumentError, DataError, ModelError, listing, su
 from pm_mle.core.findings import FitWarning
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.families.base import FINITE, FRACTION, POSITIVE
-from pm_mle.inference.prediction.effects import Column, fitted_columns
+from pm_mle.inference.prediction.columns import Column, fitted_columns
 from pm_mle.inference.prediction.means import predict
 from pm_mle.model.prediction import Expressions
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
-from itertools import product
-from typing import Any
+from functools import cache, cached_property
+from itertools import chain, product
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pytensor.tensor as pt
@@ -12,10 +12,13 @@ from scipy import special
 from scipy.stats import qmc
 
 from pm_mle.autodiff.analysis.structure import is_affine
+from pm_mle.autodiff.batches import at_rows
 from pm_mle.autodiff.functions import Function
-from pm_mle.core.arrays import Array
+from pm_mle.core.arrays import Array, widened
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.families.base import Family
+from pm_mle.families.links import Link
+from pm_mle.inference.prediction.linked import Outputs, predictor_values, slopes_of
 from pm_mle.model.latent.sparsity import read_slots
 
 # By the number of effects in a row, the points of Gauss-Hermite quadrature for each. With more
@@ -33,37 +36,23 @@ class _Held:
     function: Function
     effects: Array
 
-    @property
+    @cached_property
     def columns(self) -> Array:
-        return np.arange(len(self.function.inputs.example) - len(self.effects))
+        own = self.function.columns
+        return np.asarray(own[own < len(self.function.inputs.example) - len(self.effects)])
 
     def __call__(self, point: Array) -> Array:
         return self.function(np.r_[point, self.effects])
 
     def jacobian(self, point: Array) -> Array:
         both = np.r_[point, self.effects]
-        return self.function.jacobian(both, np.eye(len(both), len(point)))
+        return self.function.jacobian(both, 1.0 * (np.arange(len(both))[:, None] == self.columns))
 
-    full_jacobian = jacobian
+    def full_jacobian(self, point: Array) -> Array:
+        return widened(self.jacobian(point), self.columns, len(point))
 
-
-@dataclass(frozen=True)
-class _Known:
-    """A function that will be asked only at the estimate: its values, and then its slopes."""
-
-    table: Array
-
-    @property
-    def columns(self) -> Array:
-        return np.arange(self.table.shape[1] - 1)
-
-    def __call__(self, point: Array) -> Array:
-        return self.table[:, 0]
-
-    def jacobian(self, point: Array) -> Array:
-        return self.table[:, 1:]
-
-    full_jacobian = jacobian
+    def vjp(self, point: Array, weights: Array) -> Array:
+        return self.function.vjp(np.r_[point, self.effects], weights)[: len(self.columns)]
 
 
 def at_zero(estimate: Estimate, functions: Sequence[Function]) -> list[Any]:
@@ -104,40 +93,100 @@ def _grid(spread: float) -> tuple[Array, Array]:
     return nodes[:, None], weights / weights.sum()
 
 
-def over_effects(
-    estimate: Estimate, family: Family, functions: Sequence[Function]
-) -> Iterator[tuple[float, list[Any]]]:
-    """Weights and functions of the point, which sum to each row's mean over any random effects."""
-    if estimate.problem.hierarchy is None:
-        yield 1.0, list(functions)
-        return
-    point, one = estimate.point, functions[0]
-    first = len(estimate.problem.coordinates.inputs.variables)
-    # No row has two effects of a colour, so all those of a colour may take the same value.
-    together = Function(one.inputs, [pt.add(0.0, *(f.outputs[0] for f in functions))], one.data)
-    masks = read_slots(together, first).masks
-    if not all(is_affine(f.program, range(first, len(one.inputs.variables))) for f in functions):
-        for node, weight in zip(*_rule(len(masks)), strict=True):
-            yield weight, [_Held(function, node @ masks) for function in functions]
-        return
+class _Quadrature(NamedTuple):
+    """A rule for the mean over z of predictors c + Σ z_k L_k, by function and row."""
 
-    def table(effects: Array) -> Array:
-        held = (_Held(function, effects) for function in functions)
-        return np.array([np.column_stack([f(point), f.jacobian(point)]) for f in held])
+    nodes: Array
+    weights: Array
+    loadings: Array
+    # If several loadings were joined into one, its slope in each of them.
+    shares: Array | float = 1.0
 
-    # By function and row, a value and its slopes; and for the loadings L, first by colour.
-    centres = table(0 * masks[0])
-    loadings = np.array([table(mask) - centres for mask in masks])
-    if family.link is None:
-        # The mean is f itself, which is linear in the effects.
-        nodes, weights = np.zeros((1, len(masks))), np.ones(1)
-    elif loadings[..., 0].any(axis=(0, 2)).sum() > 1:
-        nodes, weights = _rule(len(masks))
-    else:
-        # In one predictor, the effects add up to one normal variable, whose SD is s = |L|. Its
-        # slopes are L·∇L / s.
-        sizes = np.linalg.norm(loadings[..., :1], axis=0)
-        loadings = (loadings * loadings[..., :1]).sum(axis=0)[None] / np.where(sizes, sizes, 1)
-        nodes, weights = _grid(sizes.max())
-    for node, weight in zip(nodes, weights, strict=True):
-        yield weight, [*map(_Known, centres + np.tensordot(node, loadings, 1))]
+    @classmethod
+    def of(cls, loadings: Array) -> "_Quadrature":
+        if not len(loadings):
+            return cls(np.zeros((1, 0)), np.ones(1), loadings)
+        if loadings.any(axis=(0, 2)).sum() > 1:
+            return cls(*_rule(len(loadings)), loadings)
+        # In one predictor, the effects add up to one normal variable, whose SD is s = |L|.
+        sizes = np.linalg.norm(loadings, axis=0)
+        return cls(*_grid(sizes.max()), sizes[None], loadings / np.where(sizes, sizes, 1))
+
+    def around(self, centres: Array) -> Iterator[tuple[Array, float, list[Array]]]:
+        """Each node, its weight, and the predictors there."""
+        for node, weight in zip(self.nodes, self.weights, strict=True):
+            yield node, weight, list(sum(map(np.multiply, node, self.loadings), centres))
+
+
+@dataclass(frozen=True)
+class Population:
+    """Some rows' predictions, each averaged over the law of any random effects."""
+
+    estimate: Estimate
+    family: Family
+    functions: Sequence[Function]
+    # Whether the prediction is f and not the mean.
+    on_link: bool
+
+    @property
+    def _outputs(self) -> Outputs:
+        return self.family.linked_locations if self.on_link else self.family.linked_means
+
+    @property
+    def _link(self) -> Link | None:
+        return None if self.on_link else self.family.link
+
+    @cached_property
+    def _parts(self) -> list[tuple[float, list[Array]]]:
+        """Weights, each with the effects at which the functions give c, and then each c + L_k."""
+        functions, one = self.functions, self.functions[0]
+        if (hierarchy := self.estimate.problem.hierarchy) is None:
+            return [(1.0, [np.zeros(0)])]
+        first = len(self.estimate.problem.coordinates.inputs.variables)
+        affine = all(is_affine(f.program, range(first, len(f.inputs.variables))) for f in functions)
+        if affine and self._link is None:
+            return [(1.0, [hierarchy.standardised.effects.example])]
+        # No row has two effects of a colour, so all those of a colour may take the same value.
+        together = Function(one.inputs, [pt.add(0.0, *(f.outputs[0] for f in functions))], one.data)
+        masks = read_slots(together, first).masks
+        if affine:
+            return [(1.0, [hierarchy.standardised.effects.example, *masks])]
+        return [(w, [node @ masks]) for node, w in zip(*_rule(len(masks)), strict=True)]
+
+    def at_estimate(self) -> Iterator[tuple[Array, list[tuple[Any, Array]]]]:
+        """Parts that add up to the predictions, or to their limits, by output and row.
+
+        Each comes with the functions of the point that it is made of, and its slopes in them.
+        """
+        estimate, family, link = self.estimate, self.family, self._link
+        for share, settings in self._parts:
+            held = [[_Held(f, e) if e.size else f for f in self.functions] for e in settings]
+            values = np.array([[f(estimate.point) for f in each] for each in held])
+            rule = _Quadrature.of(values[1:] - values[0])
+            centres = predictor_values(estimate, family, cast(Any, held[0]), fitted=False)
+            means = slopes = np.zeros(1)
+            for node, weight, predictors in rule.around(np.array(centres)):
+                linked = np.array(self._outputs(predictors))
+                means = means + share * weight * (link.probability(linked) if link else linked)
+                outer = (link.slope(linked) if link else np.ones_like(linked))[:, None]
+                inner = slopes_of(family, self._outputs, predictors)
+                own = np.array(inner) if inner else np.eye(len(predictors), 1)
+                own = np.where(outer == 0, 0, outer * own)
+                slopes = slopes + np.multiply.outer(share * weight * np.r_[1, node], own)
+            # By setting, function, output and row. A loading is a difference of two settings.
+            in_loadings = (slopes[1:].swapaxes(0, 1) * rule.shares).swapaxes(0, 1)
+            slopes = np.array([slopes[0] - in_loadings.sum(axis=0), *in_loadings]).swapaxes(1, 2)
+            yield means, list(zip(chain(*held), chain(*slopes), strict=True))
+
+    def at_points(self, points: Array) -> Array:
+        """The predictions by output, point and row."""
+        means, link = np.zeros(1), self._link
+        for share, settings in self._parts:
+            joint = (np.hstack([points, np.tile(e, (len(points), 1))]) for e in settings)
+            values = np.array(
+                [[at_rows(f, both).ravel() for f in self.functions] for both in joint]
+            )
+            for _, weight, predictors in _Quadrature.of(values[1:] - values[0]).around(values[0]):
+                linked = np.array(self._outputs(predictors))
+                means = means + share * weight * (link.probability(linked) if link else linked)
+        return means.reshape(len(means), len(points), -1)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 import pandas as pd
@@ -15,6 +15,7 @@ from pm_mle.core.errors import ArgumentError, checked_seed
 from pm_mle.core.findings import NO_OPTIMUM, Finding, warn
 from pm_mle.core.options import Options
 from pm_mle.core.parameters import Parameters
+from pm_mle.core.source import Source
 from pm_mle.display.datatree import as_datatree
 from pm_mle.display.description import Description
 from pm_mle.display.html import as_html
@@ -64,6 +65,7 @@ class Fit:
     _options: Options
     # Set for a loaded fit, which answers from its record wherever that has the answer.
     _saved: Saved | None = None
+    _source: Source = field(default_factory=Source)
 
     @property
     def _estimate(self) -> Estimate:
@@ -670,6 +672,11 @@ def description_of(fit: Fit) -> Description:
 def saved_of(fit: Fit) -> Saved | None:
     """What a loaded fit's file held; None for any other fit."""
     return _checked(fit)._saved
+
+
+def source_of(fit: Fit) -> Source:
+    """Where the command found a fit's data; empty for a fit that was made in Python."""
+    return _checked(fit)._source
 
 
 def has_model(fit: Fit) -> bool:

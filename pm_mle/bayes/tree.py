@@ -99,6 +99,9 @@ class _OnDemand(BackendArray):
             key, self.shape, indexing.IndexingSupport.BASIC, lambda basic: self._compute()[basic]
         )
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_OnDemand":
+        return _OnDemand(self._compute.__wrapped__, self.shape)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return indexing.NumpyIndexingAdapter, (self._compute(),)
 

@@ -117,6 +117,10 @@ class Saved:
     comparison: pd.DataFrame | None
     # Why the model was not rebuilt, if it was not, as a sentence.
     obstacle: str = ""
+    # Whether the posterior's log-likelihood is left to the model, and not stored.
+    recomputed: bool = False
+    # The file's name, without its folder.
+    name: str = ""
 
     def needs_model(self, what: str) -> ModelError:
         return ModelError(

@@ -1,6 +1,6 @@
 """`save`: from a fit to a file."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pandas as pd
 import xarray as xr
@@ -10,8 +10,9 @@ from pm_mle.core.atomic import NETCDF, PathLike, require_ending, require_writabl
 from pm_mle.display.record import Saved, record_of
 from pm_mle.inference.posterior.draws import divergences, parameter_draws
 from pm_mle.inference.posterior.provenance import model_at_draws, require_same_density
-from pm_mle.result import Fit, estimate_of, has_model, options_of, saved_of
+from pm_mle.result import Fit, estimate_of, has_model, options_of, saved_of, source_of
 from pm_mle.storage.netcdf import posterior_part, write
+from pm_mle.storage.pointwise import GROUP, is_recomputable
 from pm_mle.storage.setup import setup_of
 
 
@@ -31,7 +32,8 @@ def save(fit: Fit, path: PathLike, *, idata: xr.DataTree | None = None) -> None:
         such as ``.pkl``, is refused.
     idata
         A posterior of the same model and data, to store as well. By default a loaded fit keeps the
-        one that it was saved with.
+        one that it was saved with. Its ``log_likelihood`` is left out if the file's formula gives
+        it, and `load` puts it back.
 
     Raises
     ------
@@ -47,15 +49,25 @@ def save(fit: Fit, path: PathLike, *, idata: xr.DataTree | None = None) -> None:
     if idata is not None:
         known = saved.holds(idata) and not has_model(fit)
         comparison = saved.comparison if known else _compared(fit, idata)
-        saved = replace(saved, posterior=posterior_part(idata), comparison=comparison)
+        recomputed = saved.recomputed and saved.holds(idata) and GROUP not in idata.children
+        saved = replace(
+            saved, posterior=posterior_part(idata), comparison=comparison, recomputed=recomputed
+        )
+    posterior, recomputed = saved.posterior, saved.recomputed
+    # Only a formula's model is in the file.
+    if posterior is not None and has_model(fit) and saved.setup.formula is not None:
+        recomputed = recomputed or is_recomputable(estimate_of(fit).problem, posterior)
+        posterior = posterior.drop_nodes(GROUP, errors="ignore") if recomputed else posterior
     contents = {
         "findings": fit.findings,
         "options": options,
         "record": saved.record,
         "setup": saved.setup,
         "comparison": saved.comparison,
+        "recomputed": recomputed,
+        "source": asdict(source_of(fit)),
     }
-    write(path, contents, fit.to_datatree(), saved.posterior)
+    write(path, contents, fit.to_datatree(), posterior)
 
 
 def _compared(fit: Fit, idata: xr.DataTree) -> pd.DataFrame | None:

@@ -75,3 +75,26 @@ def test_a_penalised_fit_keeps_a_posterior_too(tmp_path):
     idata, path = sampled(logistic()), tmp_path / "fit.nc"
     mle.save(mle.fit(logistic(), penalty="prior"), path, idata=idata)
     xr.testing.assert_equal(mle.load(path).idata["posterior"], idata["posterior"])
+
+
+@pytest.mark.parametrize("build", [logistic, counts])
+def test_the_log_likelihood_is_stored_only_if_the_model_is_not(build, tmp_path):
+    idata, path = sampled(build()), tmp_path / "fit.nc"
+    mle.save(mle.fit(build()), path, idata=idata)
+    mle.save(loaded := mle.load(path), path, idata=loaded.idata)
+    with h5py.File(path) as file:
+        assert ("log_likelihood" in file) == (build is counts)
+    again = mle.load(path).idata
+    xr.testing.assert_allclose(again["log_likelihood"].dataset, idata["log_likelihood"].dataset)
+    assert az.loo(again).elpd == pytest.approx(az.loo(idata).elpd, rel=1e-10)
+
+
+def test_a_log_likelihood_of_ones_own_is_kept(tmp_path):
+    fit, idata, path = mle.fit(logistic()), sampled(logistic()), tmp_path / "fit.nc"
+    rowwise = idata["log_likelihood"].to_dataset()
+    for own in (rowwise / 2, rowwise.sum(rowwise["hit"].dims[-1])):
+        idata["log_likelihood"] = own
+        mle.save(fit, path, idata=idata)
+        xr.testing.assert_equal(mle.load(path).idata["log_likelihood"].to_dataset(), own)
+    mle.save(fit, path, idata=idata.drop_nodes("log_likelihood"))
+    assert "log_likelihood" not in mle.load(path).idata.children

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
+from pm_mle.builders.bambi import from_bambi
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import (
     ArgumentError,
@@ -93,7 +94,7 @@ def fit_each(
     known = [option.name for option in fields(Request)]
     for name in options.keys() - known:
         raise ArgumentError(f"fit_each has no argument {name!r}. {suggestion(name, known)}")
-    request, model = Request(**options), current_model(model).root
+    request, model = Request(**options), current_model(from_bambi(model)).root
     require_executor(executor)
     if data is None:
         model, table = own_table(model, request.potentials)

@@ -10,6 +10,7 @@ import numpy as np
 import pymc as pm
 from numpy.typing import ArrayLike
 
+from pm_mle.builders.bambi import from_bambi
 from pm_mle.core.errors import ArgumentError, checked_seed, require_count
 from pm_mle.core.executors import require_executor
 from pm_mle.core.findings import Kind, gravest_first, warn
@@ -64,7 +65,7 @@ def fit(
     Parameters
     ----------
     model
-        Any PyMC model; by default that of the enclosing ``with`` block.
+        Any PyMC model, or a Bambi model; by default that of the enclosing ``with`` block.
     data
         A table to fit in place of the model's own rows. The rows of a Dask frame stay in their
         partitions, and the current Dask scheduler sums over them.
@@ -143,7 +144,7 @@ def fit(
         random_seed,
         reml,
     )
-    found = request.fit(model, data, executor=executor, progressbar=progressbar)
+    found = request.fit(from_bambi(model), data, executor=executor, progressbar=progressbar)
     warn(*(finding for finding in found.findings if finding.kind is not Kind.ROWS_DROPPED))
     return found
 

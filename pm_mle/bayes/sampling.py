@@ -20,6 +20,7 @@ from pm_mle.bayes.regions import Regions
 from pm_mle.bayes.tree import add_log_likelihood, as_tree, data_groups, values_per_draw
 from pm_mle.bayes.unbounded import LATENT, Unsuitable
 from pm_mle.bayes.verdicts import distrust, statistics
+from pm_mle.builders.bambi import from_bambi
 from pm_mle.core.errors import ArgumentError, ModelError, checked_seed, require_choice
 from pm_mle.core.findings import Finding, Kind, warn
 from pm_mle.core.limits import require_draws
@@ -65,8 +66,8 @@ def sample(
     Parameters
     ----------
     model
-        A PyMC model, by default that of the enclosing ``with`` block; or a `Fit`, for its model,
-        data, frequency weights and fixed values.
+        A PyMC or Bambi model, by default that of the enclosing ``with`` block; or a `Fit`, for its
+        model, data, frequency weights and fixed values.
     freq_weights
         As in `fit`: the posterior is that of the table with its rows repeated.
     draws
@@ -140,7 +141,7 @@ def _posed(
         problem = estimate_of(source).problem
         problem.require_rows_in_memory("Sampling")
         return as_fitted(problem), problem
-    model = current_model(source).root
+    model = current_model(from_bambi(source)).root
     if holds_subsample(model):
         raise ModelError(ONLY_A_SAMPLE)
     try:

@@ -16,7 +16,7 @@ from pm_mle.builders.formula.arithmetic import split_formula
 from pm_mle.builders.means import LinearMean
 from pm_mle.builders.priors import Typical
 from pm_mle.builders.recipe import Piece
-from pm_mle.builders.responses import Censoring, Counts, Levels, Outcomes
+from pm_mle.builders.responses import Censoring, Counts, Levels, Outcomes, censored_at
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, listing, require_choice
 from pm_mle.families.base import POSITIVE, Auxiliary, Demand, Family
@@ -67,12 +67,9 @@ def assemble(
         distribution, parameters = family.distribution(eta, link, **auxiliary)
         if sides is None:
             return draft.close(distribution, observed, **parameters)
-        # Only a censored row has a limit, which is its own response.
-        lower, upper = (
-            pt.switch(s * model[sides] > 0, model[observed], s * np.inf) for s in (-1, 1)
-        )
         inner = distribution.dist(**parameters)
-        return draft.close(pm.Censored, observed, dist=inner, lower=lower, upper=upper)
+        distribution, parameters = censored_at(inner, model[observed], model[sides])
+        return draft.close(distribution, observed, **parameters)
 
 
 def _require_own_arguments(

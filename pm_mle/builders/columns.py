@@ -50,15 +50,16 @@ class Numbers:
     def is_column(self) -> bool:
         return self._tree is None and bool(self.columns)
 
+    def _values(self, table: Table) -> Any:
+        if self._tree is None:
+            return table.numbers(self.columns[0]) if self.columns else self.source
+        given = {pt.dvector(name): table.numbers(name).astype(float) for name in self.columns}
+        named = {variable.name: variable for variable in given}
+        graph = to_graph(self._tree, named, named if self._as_r else ())
+        return evaluate([graph], given=given)[0]
+
     def __call__(self, table: Table) -> Array:
-        if self._tree is not None:
-            given = {pt.dvector(name): table.numbers(name).astype(float) for name in self.columns}
-            named = {variable.name: variable for variable in given}
-            graph = to_graph(self._tree, named, named if self._as_r else ())
-            values = evaluate([graph], given=given)[0]
-        else:
-            values = table.numbers(self.columns[0]) if self.columns else self.source
-        values = np.array(np.broadcast_to(values, len(table)), dtype=float)
+        values = np.array(np.broadcast_to(self._values(table), len(table)), dtype=float)
         table.require(
             self.demand[1](values),
             values,

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
 import pytensor
 
 from pm_mle.builders.formula.design import Design
@@ -157,7 +158,11 @@ class TableRecipe:
             else:
                 arrays[name] = piece.places(table, (fitted or self.rows).groups[piece.dim])
         notes = [note for piece in pieces.values() for note in getattr(piece, "notes", ())]
-        notes += [f"Groups of {dim}: {len(each.members):,}" for dim, each in groups.items()]
+        notes += [
+            f"Groups of {':'.join(piece.columns)}: {np.count_nonzero(np.bincount(arrays[name])):,}"
+            for name, piece in pieces.items()
+            if isinstance(piece, Grouping) and needed is None
+        ]
         kept: dict[str, Any] = {}
         if needed is None:
             # Marginal effects need the columns themselves. Most are in a design matrix already.

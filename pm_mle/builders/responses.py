@@ -6,12 +6,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
 
 from pm_mle.builders.columns import Numbers
 from pm_mle.builders.origin import current_origin
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, DataError, listing
 from pm_mle.core.limits import MAX_LEVELS
+from pm_mle.families.base import Written
 from pm_mle.tables.spelling import first_stray, fold
 from pm_mle.tables.table import Table
 
@@ -56,13 +60,24 @@ class Censoring:
         return np.asarray(values)
 
 
+def censored_at(inner: TensorVariable, response: TensorVariable, sides: TensorVariable) -> Written:
+    """A censored distribution. Only a censored row has a limit, which is its own response."""
+    lower, upper = (pt.switch(side * sides > 0, response, side * np.inf) for side in (-1, 1))
+    return pm.Censored, {"dist": inner, "lower": lower, "upper": upper}
+
+
 class Levels:
     """A response as the numbers of its levels, from 0. It keeps its first levels."""
 
-    def __init__(self, response: Numbers, ordered: bool) -> None:
+    def __init__(self, response: Numbers, ordered: bool, levels: tuple[Any, ...] = ()) -> None:
         self._response, self._ordered, self.columns = response, ordered, response.columns
-        self.levels: tuple[Any, ...] = ()
-        self.notes: list[str] = []
+        self.levels = levels
+
+    @property
+    def notes(self) -> list[str]:
+        shown = (" < " if self._ordered else ", ").join(map(str, self.levels))
+        against = "" if self._ordered else f"; odds are against {self.levels[0]}"
+        return [f"Levels of {self._response.source}: {shown}{against}"]
 
     def __call__(self, table: Table) -> Array:
         name, response = repr(self._response.source), self._response
@@ -108,11 +123,7 @@ class Levels:
                 f"Some levels of {name} differ only in case or spacing, or in Unicode form: "
                 f"{listing(levels)}."
             )
-        self.levels, source = tuple(levels), self._response.source
-        shown = (" < " if self._ordered else ", ").join(map(str, levels))
-        self.notes = [
-            f"Levels of {source}: {shown}" + f"; odds are against {levels[0]}" * (not self._ordered)
-        ]
+        self.levels = tuple(levels)
 
 
 class Outcomes:

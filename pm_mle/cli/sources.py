@@ -90,7 +90,9 @@ def model_from_code(file: Path) -> Any:
         raise mle.ModelError(
             f"{str(file)!r} must define a function build() that returns a pm.Model."
         )
-    return model
+    from pm_mle.builders.bambi import from_bambi
+
+    return from_bambi(model)
 
 
 @contextmanager

@@ -8,6 +8,8 @@ from pm_mle.core.arrays import Array
 
 # The attribute of the observed variable's tag that holds the recipe. Tags survive model copies.
 RECIPE_TAG = "pm_mle_recipe"
+# What Bambi adds to the name of a grouping, for that of its dimension.
+FACTOR_DIM = "__factor_dim"
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ class Recipe(Protocol):
 
     @property
     def link(self) -> str | None:
-        """The link that f was given."""
+        """The link that f was given; None for one of Bambi's that the family here lacks."""
 
     @property
     def variables(self) -> frozenset[str]:

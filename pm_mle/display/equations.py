@@ -63,7 +63,8 @@ _MAX_PRIORS, _MAX_TERMS, _MAX_TUPLE, _MAX_SYMBOLS = 60, 16, 6, 150
 
 
 def is_builders(problem: Problem, rv: Any) -> bool:
-    return problem.roles.recipe is not None and rv.name in problem.roles.recipe.latent
+    recipe = problem.roles.recipe
+    return recipe is not None and rv.name in recipe.latent and rv.name in recipe.variables
 
 
 def _argument_names(kind: type) -> list[str]:

@@ -10,6 +10,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor
 from pm_mle.autodiff.expressions import reached
 from pm_mle.autodiff.program import evaluate
 from pm_mle.core.arrays import Array
+from pm_mle.core.recipe import FACTOR_DIM
 from pm_mle.model.binding import containers
 from pm_mle.model.prediction import kept_rows
 from pm_mle.model.problem import Problem
@@ -82,7 +83,7 @@ def _read(problem: Problem, index: Any, owned: list[Any]) -> Grouping | None:
         known = fitted.labels if fitted else roles.model.coords.get(dim) or ()
         if codes.min() >= 0 and len(known) > codes.max():
             # A formula adds an underscore to a name that is taken.
-            name = dim.rstrip("_") if fitted else dim
+            name = dim.rstrip("_").removesuffix(FACTOR_DIM) if fitted else dim
             return Grouping(
                 name, codes, list(map(str, known)), frozenset(owned), frozenset(columns)
             )

@@ -128,6 +128,11 @@ class Expressions:
     def f_is_the_mean(self) -> bool:
         """Whether a builder was given the identity link, where the family's own is another."""
         recipe, link = self._problem.roles.recipe, self.link
+        if recipe is not None and recipe.link is None:
+            raise ModelError(
+                'scale="link" is not available for this family and link of Bambi\'s. Use '
+                'scale="response".'
+            )
         # A probability is matched with whichever link f was written with, which is its scale.
         if self.family.predicts_probabilities:
             return False

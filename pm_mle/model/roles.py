@@ -65,6 +65,8 @@ def current_model(model: object) -> BaseModel:
         model = pm.Model.get_context(error_if_none=False)
     if model is None:
         raise ModelError("There is no model. Pass one, or call this inside `with pm.Model():`.")
+    if type(model).__module__.startswith("bambi."):
+        raise ModelError("This takes Bambi's inner model: model.backend.model, after build().")
     if not isinstance(model, BaseModel):
         raise ModelError(
             f"Expected a pm.Model, not a {type(model).__name__}. "

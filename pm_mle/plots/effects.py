@@ -3,6 +3,7 @@
 import numpy as np
 
 from pm_mle.core.arrays import Array
+from pm_mle.display.equations import is_builders
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.latent import marginal_of
 from pm_mle.model.latent.processes import is_process
@@ -32,7 +33,7 @@ def effect_scores(estimate: Estimate) -> dict[str, Array]:
         if is_process(rv):
             continue
         dims = list(model.named_vars_to_dims.get(rv.name) or [None] * values.ndim)
-        by_formula = recipe is not None and rv.name in recipe.latent
+        by_formula = is_builders(problem, rv)
         name = dims[0].rstrip("_") if by_formula else rv.name
         if by_formula and len(recipe.levels if recipe else ()) > 2 and not ordered:
             # Each level has its own effects for the same groups.

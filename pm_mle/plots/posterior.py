@@ -8,7 +8,7 @@ import xarray as xr
 
 from pm_mle.bayes.verdicts import checked, distrust, statistics, without_remedy
 from pm_mle.core.arrays import Array
-from pm_mle.inference.posterior.draws import group_of, parameter_draws
+from pm_mle.inference.posterior.draws import group_of, parameter_draws, posterior_of
 from pm_mle.inference.posterior.provenance import model_at_draws
 from pm_mle.model.problem import Problem
 
@@ -60,5 +60,5 @@ def checked_draws(problem: Problem, idata: xr.DataTree, ci_prob: float) -> Draws
         values,
         flags if len(flags) == len(values) else np.zeros(len(values), dtype=bool),
         summary,
-        group_of(idata, "posterior"),
+        posterior_of(problem, idata),
     )

@@ -4,6 +4,7 @@ from dataclasses import fields, replace
 
 import pymc as pm
 
+from pm_mle.builders.bambi import from_bambi
 from pm_mle.core.atomic import PathLike, as_path
 from pm_mle.core.errors import Error, ModelError
 from pm_mle.core.source import Source
@@ -68,7 +69,7 @@ def load(path: PathLike, *, model: pm.Model | None = None) -> Fit:
         return Fit(found, findings, options, whole, source)
 
     if model is not None:
-        model = current_model(model)
+        model = current_model(from_bambi(model))
         try:
             return attached(restore(setup, model, options))
         except Error as error:

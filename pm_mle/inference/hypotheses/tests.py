@@ -135,11 +135,13 @@ def term_tests(fitted: Estimate, method: str | None) -> pd.DataFrame:
                 'method="wald", or fit again without reml=.'
             )
     problem, recipe = fitted.problem, fitted.problem.roles.recipe
-    if recipe is None or recipe.coefficients not in problem.parameters.spans:
+    if recipe is None or not (recipe.terms or recipe.coefficients in problem.parameters.spans):
         raise ArgumentError(
             "term_tests needs a linear formula. For other models, use wald_test or mle.lr_test."
         )
-    first, zeros = problem.parameters.spans[recipe.coefficients].start, np.zeros_like(fitted.point)
+    # Coefficients that are not one vector are the first parameters.
+    first = problem.parameters.spans[recipe.coefficients].start if recipe.coefficients else 0
+    zeros = np.zeros_like(fitted.point)
 
     def coordinates(places: list[int]) -> Array:
         return np.isin(problem.coordinates.positions, first + np.array(places, dtype=int))

@@ -9,7 +9,9 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, listing
 from pm_mle.core.parameters import Variable
 from pm_mle.inference.posterior.weights import difference_in_weights
+from pm_mle.model.centring import centred_intercepts
 from pm_mle.model.problem import Problem
+from pm_mle.model.roles import parents
 
 
 def labelled_draws(problem: Problem, idata: xr.DataTree) -> Array:
@@ -25,6 +27,11 @@ def parameter_draws(problem: Problem, idata: Any) -> Array:
         raise ArgumentError("idata must be a DataTree with a posterior group, as `sample` returns.")
     if difference := difference_in_weights(problem, idata):
         raise another_model(difference)
+    if _is_bambis(idata) and centred_intercepts(problem.roles):
+        raise ArgumentError(
+            "Bambi's draws have the ordinary intercept, and this fit of its inner model has the "
+            "centred one. Pass the Bambi model itself to mle.fit."
+        )
     draws = labelled_draws(problem, idata)
     _require_same_data(problem, idata)
     fixed = problem.coordinates.fixed
@@ -42,6 +49,22 @@ def parameter_draws(problem: Problem, idata: Any) -> Array:
 def group_of(idata: xr.DataTree, name: str) -> xr.Dataset:
     """One group of a posterior; empty if it has none of that name."""
     return idata[name].dataset if name in idata.children else xr.Dataset()
+
+
+def posterior_of(problem: Problem, idata: xr.DataTree) -> xr.Dataset:
+    """A posterior's variables, with the standardised effects that Bambi leaves out of it."""
+    posterior, model = idata["posterior"].dataset, problem.roles.model
+    for rv in (rv for rv in model.free_RVs if rv.name not in posterior):
+        # Its effects are their offsets times their scale.
+        if (name := rv.name.removesuffix("_offset")) in posterior and name in model.named_vars:
+            scales = [each.name for each in parents(model, [model[name]]) if each is not rv]
+            if _is_bambis(idata) and len(scales) == 1 and scales[0] in posterior:
+                posterior = posterior.assign({rv.name: posterior[name] / posterior[scales[0]]})
+    return posterior
+
+
+def _is_bambis(idata: xr.DataTree) -> bool:
+    return bool(idata["posterior"].attrs.get("modeling_interface") == "bambi")
 
 
 def divergences(idata: xr.DataTree) -> int:

@@ -7,7 +7,7 @@ import xarray as xr
 
 from pm_mle.core.arrays import Array
 from pm_mle.inference.posterior.at_draws import AtDraws
-from pm_mle.inference.posterior.draws import another_model, group_of
+from pm_mle.inference.posterior.draws import another_model, group_of, posterior_of
 from pm_mle.inference.posterior.weights import frequencies
 from pm_mle.model.copies import as_fitted
 from pm_mle.model.problem import Problem
@@ -26,7 +26,7 @@ class Recorded(NamedTuple):
 
 def model_at_draws(problem: Problem, idata: xr.DataTree) -> AtDraws | None:
     """The fitted model at a posterior's draws; None if they lack one of its variables."""
-    model, posterior = as_fitted(problem), idata["posterior"].dataset
+    model, posterior = as_fitted(problem), posterior_of(problem, idata)
     if any(rv.name not in posterior for rv in model.free_RVs):
         return None
     draws = {rv.name: posterior[rv.name].transpose("chain", "draw", ...) for rv in model.free_RVs}

@@ -3,6 +3,7 @@
 import itertools
 import warnings
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from pm_mle.autodiff.program import Data, evaluate, without_compiler
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
 from pm_mle.core.parameters import Parameters, Variable
+from pm_mle.model.centring import centred_intercepts
 from pm_mle.model.parameters.flat_prior import FlatPriorRV, is_flat
 from pm_mle.model.roles import Roles
 
@@ -101,7 +103,11 @@ def label_parameters(roles: Roles, starts: dict[GraphVariable, Array]) -> Parame
     variables = [label_variable(roles.model, rv.name, starts[rv].shape) for rv in roles.parameters]
     coefficients = roles.recipe.coefficients if roles.recipe else None
     taken = Counter(label for v in variables for label in {v.name, *v.labels})
+    centred = centred_intercepts(roles)
     for index, variable in enumerate(variables):
+        if variable.name in centred:
+            marked = tuple(f"{label} (centred)" for label in variable.labels)
+            variables[index] = replace(variable, labels=marked)
         if variable.name == coefficients:
             (terms,) = variable.coords.values()
             labels = (

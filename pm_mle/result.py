@@ -19,6 +19,7 @@ from pm_mle.core.source import Source
 from pm_mle.display.datatree import as_datatree
 from pm_mle.display.description import Description
 from pm_mle.display.html import as_html
+from pm_mle.display.maketables import PlugIn
 from pm_mle.display.overview import Overview, overview
 from pm_mle.display.record import FACTS, Record, Saved
 from pm_mle.display.text import as_text
@@ -50,7 +51,7 @@ type Names = str | Iterable[str] | None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Fit:
+class Fit(PlugIn):
     """A fitted model. It never changes, even if the model's data do.
 
     Attributes
@@ -89,6 +90,11 @@ class Fit:
     @property
     def _labels(self) -> list[str]:
         return self._parameters.labels
+
+    @property
+    def _overview(self) -> Overview:
+        record = self._record
+        return record.overview(self.findings) if record else overview(self._estimate, self.findings)
 
     def _select(self, var_names: Names) -> Array:
         return self._parameters.select(var_names)
@@ -650,8 +656,7 @@ def estimate_of(fit: Fit) -> Estimate:
 
 def overview_of(fit: Fit) -> Overview:
     """What the displays of a fit say."""
-    record = _checked(fit)._record
-    return record.overview(fit.findings) if record else overview(fit._estimate, fit.findings)
+    return _checked(fit)._overview
 
 
 def auxiliary_of(fit: Fit) -> tuple[str, ...]:

@@ -123,14 +123,25 @@ def test_categorical_coefficients_go_by_term_and_level():
 
 
 def test_a_link_that_our_family_lacks():
-    fit = mle.fit(bmb.Model("bwt ~ lwt", BIRTHS, family="gamma"))
+    trees = table("trees")
+    fit = mle.fit(bmb.Model("Volume ~ log(Girth)", trees, family="gamma"))
     with pytest.warns(match="domain"):
-        reference = smf.glm("bwt ~ lwt", BIRTHS, family=sm.families.Gamma()).fit()
+        reference = smf.glm("Volume ~ np.log(Girth)", trees, family=sm.families.Gamma()).fit()
     np.testing.assert_allclose(fit.params[:2], reference.params, rtol=1e-6)
-    np.testing.assert_allclose(fit.predict(BIRTHS)["estimate"], reference.predict(), rtol=1e-6)
+    np.testing.assert_allclose(fit.predict(trees)["estimate"], reference.predict(), rtol=1e-6)
+    errors = np.sqrt(np.diag(reference.normalized_cov_params) / fit.params["alpha"])
+    np.testing.assert_allclose(fit.std_errors[:2], errors, rtol=1e-6)
     assert "inverse link" in repr(fit)
     with pytest.raises(mle.ModelError, match='scale="link" is not available'):
         fit.predict(scale="link")
+
+
+@pytest.mark.parametrize("formula", ["bwt ~ lwt", "bwt ~ 0 + race + lwt"])
+def test_the_start_is_not_at_the_pole_of_the_link(formula):
+    fit = mle.fit(bmb.Model(formula, BIRTHS, family="exponential", link="inverse"))
+    with pytest.warns(match="domain"):
+        reference = smf.glm(formula, BIRTHS, family=sm.families.Gamma()).fit(scale=1.0)
+    np.testing.assert_allclose(fit.std_errors, reference.bse, rtol=1e-6)
 
 
 def test_the_inner_models_intercept_is_called_centred():

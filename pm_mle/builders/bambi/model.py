@@ -156,9 +156,22 @@ class _Response:
 
     def predictor(self, model: pm.Model, predictor: Predictor) -> TensorVariable:
         if not self._term.coords:
-            return predictor.declare(model)[0]
+            (eta,) = predictor.declare(model)
+            if (start := self._start()) is not None:
+                predictor.start_at(model, start)
+            return eta
         odds = predictor.declare(model, range(self.copies))
         return pt.stack([pt.zeros_like(odds[0]), *odds], axis=-1)
+
+    def _start(self) -> float | None:
+        """The link of the mean response, where zero is a pole of the link or no valid mean."""
+        link, arrays = self._spec.family.link[self.parent], self._recipe.rows.arrays
+        is_usual = self._like is not None and self._link == self._like.links[0]
+        if is_usual or link.name not in ("identity", "inverse", "inverse_squared"):
+            return None
+        trials = 1 if self._trials is None else arrays[self._trials].mean()
+        mean = arrays[self._data].mean() / trials
+        return float(link.link(mean)) if mean else None
 
     def declare(
         self, model: pm.Model, eta: TensorVariable, parameters: dict[str, TensorVariable]

@@ -109,6 +109,17 @@ class Predictor:
             predictors.append(sum(parts[1:], parts[0]) if parts else pt.zeros(()))
         return predictors
 
+    def start_at(self, model: pm.Model, value: float) -> None:
+        """Start the coefficients where the predictor is about one value in every row."""
+        variables = [model[name] for name in self.coefficients]
+        if self._component.intercept_term is not None:
+            model.set_initval(variables[0], np.array(value))
+        elif variables:
+            matrix = self._recipe.rows.arrays[self._design]
+            found = np.linalg.lstsq(matrix, np.full(len(matrix), value))[0]
+            for rv, term, own in zip(variables, self.terms(1).values(), self._common, strict=True):
+                model.set_initval(rv, found[list(term.places)].reshape(own.shape[1:]))
+
     def _coefficient(self, model: pm.Model, term: Any) -> TensorVariable:
         built = CommonTerm(term)
         model.add_coords(built.coords)

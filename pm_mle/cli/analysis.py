@@ -13,6 +13,7 @@ from pm_mle.cli.messages import as_options, flag, tell
 from pm_mle.cli.options import Declaring, Fitting, Sampling, Showing
 from pm_mle.core.errors import require_count
 from pm_mle.core.limits import require_draws
+from pm_mle.core.source import Source
 from pm_mle.tables.files.folder import notes_on_codes, read_folder, with_order, without_codes
 from pm_mle.tables.files.reading import Reading
 
@@ -108,9 +109,49 @@ def fitted(
     by: Sequence[str] = (),
 ) -> Analysis:
     sources.check_declaration(file, formula, model, reading)
+    weak = for_sampling and formula is not None and not model.params and not model.priors
+    model = replace(model, priors=("weak",)) if weak else model
+    found = _fitted(file, formula, model, fitting, reading, by).noting(
+        *[sources.WEAK_PRIORS] * weak
+    )
+    if by:
+        return found
+    # A scheduler's address changes no result, and is no business of a reader's.
+    command = sources.command_of(file, formula, model, replace(fitting, scheduler=None), reading)
+    source = Source(sources.name_of(file), command, found.notes)
+    return replace(found, fit=replace(found.fit, _source=source))
+
+
+def loaded(
+    file: Path, formula: str | None, code: Path | None, *groups: object, posterior: bool
+) -> Analysis:
+    """A saved fit. ``groups`` are the options that would have made it."""
+    from pm_mle.result import saved_of, source_of
+
+    given = [flag(name) for options in groups for name in sources.given(options)]
+    for extra in ["a formula"] * (formula is not None) + given:
+        raise mle.ArgumentError(f"{str(file)!r} is a fit already, so {extra} does not apply.")
+    fit = mle.load(file, model=None if code is None else sources.model_from_code(code))
+    saved = saved_of(fit)
+    assert saved is not None
+    if not posterior:
+        saved = replace(saved, posterior=None, comparison=None, recomputed=False)
+    elif saved.posterior is None:
+        tell("The fit was saved without a posterior, so the report has none.")
+    compared = None if saved.comparison is None else saved.posterior
+    return Analysis(replace(fit, _saved=saved), source_of(fit).notes, compared)
+
+
+def _fitted(
+    file: Path,
+    formula: str | None,
+    model: Declaring,
+    fitting: Fitting,
+    reading: Reading,
+    by: Sequence[str],
+) -> Analysis:
     arguments = _fit_arguments(fitting)
     partitioned = sources.is_partitioned(file, fitting.scheduler, reading)
-    weak = for_sampling and formula is not None and not model.params and not model.priors
     with warnings.catch_warnings():
         # The summary shows the findings.
         warnings.simplefilter("ignore", mle.FitWarning)
@@ -118,7 +159,6 @@ def fitted(
             return Analysis(_fit(sources.model_from_code(file), by, arguments), ())
         if partitioned:
             return _fitted_in_parts(file, formula, model, reading, arguments)
-        model = replace(model, priors=("weak",)) if weak else model
         mentions = sources.mentions_of(formula, model, [*_columns_named(arguments), *by])
         with sources.data_file(file, reading, mentions) as sheet:
             model = families.with_response_of(formula, model, sheet)
@@ -126,9 +166,7 @@ def fitted(
                 sources.model_from_formula(formula, sheet, sheet.names, model), by, arguments
             )
     sheet.refuse_totals(known=_rows_named(fit, sheet))
-    return Analysis(fit, (), rows=sheet.index.to_numpy()).noting(
-        *sheet.notes, *[sources.WEAK_PRIORS] * weak
-    )
+    return Analysis(fit, (), rows=sheet.index.to_numpy()).noting(*sheet.notes)
 
 
 def _fit(model: "pm.Model", by: Sequence[str], arguments: dict[str, Any]) -> "mle.Fit | mle.Fits":

@@ -146,7 +146,10 @@ def report(
     /,
     *,
     output: Annotated[str, Parameter(alias="-o")] = "report.html",
+    title: str | None = None,
+    notes: Annotated[tuple[str, ...], Parameter(alias="--note")] = (),
     posterior: Annotated[bool, Parameter(negative="--no-posterior")] = True,
+    code: Annotated[str | None, Parameter(name="--model")] = None,
     by: Annotated[tuple[str, ...], Parameter(show=False)] = (),
     model: DeclaringOptions = _DECLARING,
     fitting: FittingOptions = _FITTING,
@@ -161,6 +164,7 @@ def report(
     ```
     pm-mle report trial.csv 'cured ~ dose' --family bernoulli -o trial.html
     pm-mle report models/challenger.py
+    pm-mle report fit.nc --title 'Does the dose matter?'
     ```
 
     The exit code is 0 for a converged fit, 1 for one that is not, and 2 for bad input.
@@ -169,28 +173,45 @@ def report(
     ----------
     file
         A text, Excel, OpenDocument, Parquet, Stata, SPSS or SAS file; - for standard input; a
-        folder of Parquet files; or a Python file whose build() returns a pm.Model, which is run
-        as code.
+        folder of Parquet files; a Python file whose build() returns a pm.Model, which is run as
+        code; or a fit from --save or mle.save, which is written up with any posterior that it has.
     formula
         For a data file: the response, ~, and the predictor, all in single quotes.
     output
         The HTML file to write. By default report.html.
+    title
+        The report's heading, such as the question that it answers.
+    notes
+        A paragraph of your own, to go under the heading. Can be repeated.
     posterior
-        Whether to sample the posterior. By default it is sampled.
+        Whether the report has the posterior. By default it does.
+    code
+        For a saved fit that was not made from a formula, its Python file. It is run as code.
     """
     if by:
         raise mle.ArgumentError(
             "A report is of one fit, so --by is only for pm-mle fit. See --vary."
         )
     source = sources.data_source(file, may_be_folder=True)
+    saved, program = sources.is_saved_fit(source), None if code is None else sources.existing(code)
+    if program is not None and not saved:
+        raise mle.ArgumentError("--model applies only to a saved fit.")
     sources.check_destinations(
-        {"--output": (output, HTML), "--save": (showing.save, NETCDF)}, source
+        {"--output": (output, HTML), "--save": (showing.save, NETCDF)},
+        source,
+        *filter(None, [program]),
     )
     analysis.check_numbers(fitting, sampling, showing)
-    obstacle = analysis.obstacle_to_sampling(source, fitting, reading)
-    samples = posterior and obstacle is None
-    with redirect_stdout(sys.stderr), scheduling(fitting.scheduler):
-        found = analysis.fitted(source, formula, model, fitting, reading, for_sampling=samples)
+    obstacle = None if saved else analysis.obstacle_to_sampling(source, fitting, reading)
+    samples = posterior and not saved and obstacle is None
+    with redirect_stdout(sys.stderr), scheduling(None if saved else fitting.scheduler):
+        if saved:
+            groups = model, fitting, sampling, reading
+            found = analysis.loaded(source, formula, program, *groups, posterior=posterior)
+        else:
+            found = analysis.fitted(source, formula, model, fitting, reading, for_sampling=samples)
+        # The fit brings those so far to the report itself.
+        known = len(found.notes)
         if samples:
             found = analysis.sampled_if_possible(found, sampling, fitting.seed)
         elif posterior and obstacle:
@@ -202,7 +223,8 @@ def report(
             output,
             idata=found.idata,
             exponentiate=showing.exponentiate,
-            notes=found.notes,
+            title=title,
+            notes=[*notes, *found.notes[known:]],
         )
         tell(f"Wrote the report to {output}.")
         analysis.store(found, showing.save)

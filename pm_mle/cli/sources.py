@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import shlex
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ import pm_mle as mle
 from pm_mle.cli import families, values
 from pm_mle.cli.messages import flag
 from pm_mle.cli.options import Declaring
-from pm_mle.core.atomic import as_path, require_ending, require_writable
+from pm_mle.core.atomic import NETCDF, as_path, require_ending, require_writable
 from pm_mle.tables.files.folder import PARQUET
 from pm_mle.tables.files.reading import Reading
 from pm_mle.tables.files.source import STANDARD_INPUT
@@ -70,6 +71,34 @@ def given(options: Any) -> list[str]:
     return [name for name, value in asdict(options).items() if value != defaults[name]]
 
 
+def name_of(file: Path) -> str:
+    return "standard input" if file == STANDARD_INPUT else Path(os.path.abspath(file)).name
+
+
+def command_of(file: Path, formula: str | None, *groups: Any) -> str:
+    """The command that gives a fit again, from the folder of its file."""
+    words = [
+        "pm-mle",
+        "fit",
+        "-" if file == STANDARD_INPUT else name_of(file),
+        *filter(None, [formula]),
+    ]
+    for options in groups:
+        for name in given(options):
+            value = getattr(options, name)
+            for each in value if isinstance(value, tuple) else [value]:
+                words += [flag(name)] if each is True else [flag(name), str(each)]
+    return shlex.join(words)
+
+
+def is_saved_fit(file: Path) -> bool:
+    import h5py
+
+    # A pipe is no file, and could be read only once.
+    readable = file != STANDARD_INPUT and file.is_file() and os.access(file, os.R_OK)
+    return readable and (file.suffix.lower() in NETCDF or bool(h5py.is_hdf5(file)))
+
+
 def model_from_code(file: Path) -> Any:
     if file.suffix != ".py":
         raise mle.ArgumentError(
@@ -120,6 +149,10 @@ def check_declaration(file: Path, formula: str | None, model: Declaring, reading
                 f"{str(file)!r} declares its own model and data, so {extra[0]} does not apply."
             )
         return
+    if formula is None and is_saved_fit(file):
+        raise mle.ArgumentError(
+            f"{str(file)!r} is a fit already. pm-mle report, predict and invert take one."
+        )
     if formula is None:
         raise mle.ArgumentError(
             "A data file needs a formula after it, in quotes, as in 'y ~ x'. A model needs a "

@@ -50,6 +50,9 @@ class Term:
 
     factors: frozenset[str]
     places: tuple[int, ...]
+    # The table's columns that its factors read, and those that they take as they stand.
+    columns: frozenset[str]
+    bare: frozenset[str]
 
 
 @dataclass(frozen=True)

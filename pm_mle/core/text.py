@@ -1,11 +1,20 @@
 """Users' text and numbers, made fit to show."""
 
 import math
+import re
+
+# After a space or a sign that joins names, and before a bracket.
+_BREAK = re.compile(r"(?<=[\s:_/*+])(?=\S)|(?<=,)(?=\D)|(?<=[^\s\[(])(?=[\[(])")
 
 
 def printable(text: object) -> str:
     """Text with its control characters spelt out, so that data cannot steer a terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def unbreakable(text: str) -> list[str]:
+    """A text in the pieces between which a line may break, so that no word is split."""
+    return _BREAK.split(text)
 
 
 def untypeset(html: str) -> str:

@@ -13,7 +13,7 @@ from pm_mle.autodiff.expressions import (
 )
 from pm_mle.display.equations import Writer, is_builders
 from pm_mle.display.statements import Expression
-from pm_mle.display.words import builder_call, ratio_words, threshold_labels, weight_words
+from pm_mle.display.words import builder_call, is_curve, ratio_words, threshold_labels, weight_words
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.model.problem import Problem
 from pm_mle.model.roles import parents
@@ -48,6 +48,8 @@ class Description:
         Sentences that say what exp(θ) is.
     call
         The call of the builder, if a formula made the model.
+    curve
+        Whether the mean is nonlinear in its parameters.
     """
 
     likelihood: list[Expression]
@@ -61,6 +63,7 @@ class Description:
     thresholds: list[str] = field(default_factory=list)
     ratios: list[str] = field(default_factory=list)
     call: str = ""
+    curve: bool = False
 
 
 def describe(estimate: Estimate) -> Description:
@@ -95,6 +98,7 @@ def describe(estimate: Estimate) -> Description:
         threshold_labels(problem),
         ratio_words(problem),
         builder_call(problem),
+        is_curve(problem),
     )
 
 

@@ -36,6 +36,16 @@ def ratio_words(problem: Problem) -> list[str]:
     return [first, *others, *within]
 
 
+def is_curve(problem: Problem) -> bool:
+    """Whether the mean is known to be nonlinear in its parameters, beyond any link."""
+    rows, recipe = problem.row_model, problem.roles.recipe
+    if recipe is not None and recipe.terms:
+        return False
+    if rows.family is None:
+        return rows.location is not None
+    return not all(f.is_affine for f in rows.predictors[: rows.family.locations])
+
+
 def threshold_labels(problem: Problem) -> list[str]:
     """The parameters that only place the thresholds between ordered levels."""
     rows, coordinates = problem.row_model, problem.coordinates

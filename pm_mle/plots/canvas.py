@@ -1,7 +1,6 @@
 """What the plots share: their figure, colours, text and layout."""
 
 import io
-import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -16,7 +15,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodF
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.findings import Kind
-from pm_mle.core.text import printable
+from pm_mle.core.text import printable, unbreakable
 from pm_mle.model.weights import SAMPLING
 from pm_mle.result import Fit, options_of
 
@@ -49,6 +48,10 @@ _FALLBACK_FONTS = (
     *("Microsoft YaHei", "Malgun Gothic"),
 )
 _WIDTH, _CHARACTERS_PER_INCH = 8.0, 13
+# On a phone this shrinks by a fifth, which leaves the text legible.
+_NARROW = 4.6
+# How far a line may overrun its width before it is cut.
+_OVERHANG = 1.15
 
 
 class Plot(Figure):
@@ -108,14 +111,25 @@ def panels(
 
 def label(text: object, width: int = 60, lines: int = 2) -> str:
     """A user's text for Matplotlib: wrapped, cut in the middle if long, and never mathematics."""
-    whole = printable(text)
-    wrapped = textwrap.wrap(whole, width, break_on_hyphens=False)
+    wrapped = _wrapped(printable(text), width)
     if len(wrapped) > lines:
-        # Names that share a long start differ at their ends.
-        half = (width * lines - 1) // 2
-        cut = whole if len(whole) <= width * lines else f"{whole[:half]}…{whole[-half:]}"
-        wrapped = [cut[start : start + width] for start in range(0, len(cut), width)]
-    return "\n".join(wrapped).replace("$", r"\$")
+        wrapped[lines - 1 :] = ["".join(wrapped[lines - 1 :])]
+    # Names that share a long start differ at their ends.
+    most = round(_OVERHANG * width)
+    half = max((most - 1) // 2, 1)
+    stripped = (line.strip() for line in wrapped)
+    cut = (line if len(line) <= most else f"{line[:half]}…{line[-half:]}" for line in stripped)
+    return "\n".join(cut).replace("$", r"\$")
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    """Lines that keep their spaces. A word that is too long has one to itself."""
+    lines = [""]
+    for piece in unbreakable(text):
+        if lines[-1] and len(lines[-1] + piece.rstrip()) > width:
+            lines.append("")
+        lines[-1] += piece
+    return lines
 
 
 def room(ax: Axes) -> int:
@@ -164,6 +178,14 @@ def logarithmic(ax: Axes) -> None:
 
 def finish(figure: Figure, fit: Fit | None, notes: Iterable[str] = ()) -> Figure:
     """Put one legend above the panels, and below them what a reader has to know."""
+    findings = fit.findings if fit else ()
+    kinds = [str(finding.kind) for finding in findings if finding.kind != Kind.ROWS_DROPPED]
+    sentences = [*notes, *[f"See the fit's findings: {', '.join(kinds)}."] * bool(kinds)]
+    _frame(figure, " ".join(filter(None, sentences)), 8)
+    return figure
+
+
+def _frame(figure: Figure, footnote: str, lines: int) -> None:
     entries = {
         text: handle
         for ax in figure.axes
@@ -176,12 +198,31 @@ def finish(figure: Figure, fit: Fit | None, notes: Iterable[str] = ()) -> Figure
         figure.legend(
             entries.values(), entries, loc="outside upper left", ncols=-(-len(entries) // rows)
         )
-    findings = fit.findings if fit else ()
-    kinds = [str(finding.kind) for finding in findings if finding.kind != Kind.ROWS_DROPPED]
-    sentences = [*notes, *[f"See the fit's findings: {', '.join(kinds)}."] * bool(kinds)]
-    if text := " ".join(filter(None, sentences)):
-        figure.supxlabel(label(text, width, 8), x=0.01, ha="left", size=8, color=DATA)
-    return figure
+    if footnote:
+        figure.supxlabel(label(footnote, width, lines), x=0.01, ha="left", size=8, color=DATA)
+
+
+@styled()
+def narrow(figure: Figure) -> None:
+    """Lay a finished figure's panels out again, in one or two columns, for a phone."""
+    specs = [spec for ax in figure.axes if (spec := ax.get_subplotspec())]
+    rows, before = specs[0].get_gridspec().get_geometry()
+    # A panel keeps about its width, to which its labels were wrapped.
+    columns = 2 if before > 2 else 1
+    grid = figure.add_gridspec(-(-len(specs) // columns), columns)
+    for place, ax in enumerate(figure.axes):
+        ax.set_subplotspec(grid[place])
+        if before > 1:
+            ax.tick_params(labelleft=True, labelbottom=True)
+            ax.xaxis.label.set_visible(True)
+        # A second axis of labels would leave no room for the panel.
+        for child in list(ax.child_axes):
+            child.remove()
+    footnote = figure.get_supxlabel().replace("\n", " ").replace(r"\$", "$")
+    height = (figure.get_figheight() - 0.9) / rows * grid.nrows
+    figure.set_size_inches(_NARROW, height + 1.2 + len(footnote) / 500)
+    figure.legends.clear()
+    _frame(figure, footnote, 16)
 
 
 def heading(ax: Axes, name: object, remark: str = "") -> None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
@@ -26,7 +27,9 @@ def places_of(x: Covariate, values: Array) -> Array:
 def draw_titles(ax: Axes, panel: Panel) -> None:
     room = canvas.room(ax)
     ax.set_xlabel(canvas.label(panel.x.name, room))
-    titles = (canvas.label(text, room) for text in (panel.level, panel.title) if text)
+    # A name stays on one line with its value.
+    settings = panel.title.split(", ") if len(panel.title) > room else [panel.title]
+    titles = (canvas.label(text, room) for text in (panel.level, *settings) if text)
     ax.set_title("\n".join(titles))
 
 
@@ -59,8 +62,9 @@ def draw_data(ax: Axes, panel: Panel, means: Means) -> None:
     if means.trials is not None and np.median(means.trials[rows]) < 5:
         # Single outcomes say little to the eye, so they are pooled.
         weights, plain = weights[rows], not (panel.adjusted or panel.x.discrete)
-        if len(x) <= MAX_MARKED and plain and not means.weights[rows].differ:
-            ax.plot(x, y, "o", color=canvas.DATA, mew=0, ms=4.5, alpha=0.4, label=name)
+        if plain and not means.weights[rows].differ:
+            some = _distinguishable(ax, x, y) if len(x) > MAX_MARKED else slice(None)
+            ax.plot(x[some], y[some], "o", color=canvas.DATA, mew=0, ms=4.5, alpha=0.4, label=name)
             if weights.size < _MIN_GROUPED:
                 return
         count = len(panel.grid) if panel.x.discrete else points.bin_count(weights.size)
@@ -82,6 +86,13 @@ def draw_data(ax: Axes, panel: Panel, means: Means) -> None:
     else:
         labels = {0: name, -1: "censored: at most this", 1: "censored: at least this"}
         points.scatter_with_limits(ax, x, y, means.censoring[rows], counts, labels)
+
+
+def _distinguishable(ax: Axes, x: Array, y: Array) -> Array:
+    """One row for each outcome at each place on the axis. More would only cover each other."""
+    along = ax.xaxis.get_transform().transform(x)
+    places = np.rint((along - along.min()) / (np.ptp(along) or 1) * MAX_MARKED)
+    return np.asarray(pd.Series(2 * places + y).drop_duplicates().index)
 
 
 def draw_group_lines(ax: Axes, panel: Panel) -> None:

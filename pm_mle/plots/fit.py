@@ -30,6 +30,8 @@ from pm_mle.result import Fit, estimate_of
 
 # For a response with levels: the most panels in all, and the most side by side.
 _MAX_PANELS, _MAX_COLUMNS = 30, 5
+# Of the highest means of panels that share an axis.
+_MAX_RATIO = 4
 
 # Panels, each with the means that its data are adjusted from, and their notes.
 type Layout = tuple[list[tuple[Panel, Means]], list[str]]
@@ -103,7 +105,12 @@ def plot_fit(
     if columns > 1:
         height = 2.9 if len(panels) == columns else 1.7 if faceted else 2.2
     figure, axes = canvas.panels(
-        len(panels), height, wide=by_group, columns=columns, sharex=faceted, sharey=True
+        len(panels),
+        height,
+        wide=by_group,
+        columns=columns,
+        sharex=faceted,
+        sharey=_alike(panels, means),
     )
     name = canvas.estimator(fit, penalised=estimate.target.penalty is not None)
     name += " of the uncensored mean" * bool(means.censoring.any())
@@ -180,5 +187,14 @@ def _chosen(x: Any, design: Design, means: Means) -> Covariate | Grouping:
 def _limit(axes: list[Axes], panels: list[Panel], means: Means) -> None:
     """Keep a band that runs away from flattening the data."""
     low, high = canvas.padded(means.observed, *(p.confidence[0] for p in panels), share=1)
-    bottom, top = axes[0].get_ylim()
-    axes[0].set_ylim(max(bottom, low), min(top, high))
+    for ax in axes:
+        bottom, top = ax.get_ylim()
+        ax.set_ylim(max(bottom, low), min(top, high))
+
+
+def _alike(panels: list[Panel], means: Means) -> bool:
+    """Whether panels can share a y-axis. That of an exposure would flatten all the others."""
+    if means.parts.link is None or means.trials is not None or not panels[0].adjusted:
+        return True
+    tops = [canvas.padded(panel.confidence[0], share=1e-9)[1] for panel in panels]
+    return max(tops) < _MAX_RATIO * min(tops)

@@ -1,7 +1,6 @@
-"""What a fit amounts to, in sentences that its findings and diagnostics allow."""
+"""What a fit rests on, what limits it, and how it compares with its posterior, in sentences."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,12 @@ import pandas as pd
 from pm_mle.bayes.verdicts import SEVERAL, UNTRUSTED, remedy, without_remedy
 from pm_mle.core.errors import listing
 from pm_mle.core.findings import Kind
-from pm_mle.plots.numerals import located, rounded, span
+from pm_mle.plots.numerals import located, rounded
 from pm_mle.reports import tables
 from pm_mle.reports.evidence import Evidence
+from pm_mle.reports.provenance import rows_left_out
 
-_MAX_QUOTED, _MISFIT = 6, 0.01
-# The label of an intercept: that of f, of one level, or of an auxiliary formula.
-_INTERCEPT = r"^intercept(?:\[|$)|\[intercept\]$"
+_HELD = "Held fixed: "
 _FINDINGS = {
     Kind.SEPARATION: (
         "The data predict some outcomes perfectly, so there is no finite estimate of {}."
@@ -42,19 +40,18 @@ _FINDINGS = {
     ),
     Kind.INFLUENTIAL_ROW: (
         "One row, or a few, far outside the rest decide the estimate of {}. Check them, as named "
-        "under the findings, before relying on any number here."
+        "under the checks, before relying on any number here."
     ),
     Kind.SINGLE_CLUSTER: (
         "The estimate of {} rests on a single cluster or row, so it has no robust standard error."
     ),
     Kind.LACK_OF_FIT: (
-        "The data scatter more than the model allows, so its standard errors and intervals are "
-        "too small to rely on. The findings say what to try instead."
+        "The data stray from the model more than it allows, so its standard errors and intervals "
+        "are too small to rely on. The checks below say what to try instead."
     ),
     Kind.POOR_APPROXIMATION: (
         "The random effects were integrated out too roughly, which biases the estimate of {}."
     ),
-    Kind.ROWS_DROPPED: "Rows with missing values were left out.",
 }
 _VERDICTS = {
     "the prior moves it": "The prior moves the posterior's mode away from the MLE for {}.",
@@ -84,134 +81,79 @@ _VERDICTS = {
 }
 
 
-@dataclass(frozen=True)
-class Conclusion:
-    """A sentence, with any items that follow it."""
-
-    text: str
-    items: tuple[str, ...] = ()
-    caution: bool = False
-    # Such a caution is repeated above the posterior's tables.
-    about_sampler: bool = False
-
-
-def conclusions(found: Evidence, *, exponentiate: bool) -> list[Conclusion]:
-    return [*_state(found), *_estimates(found, exponentiate), *_posterior(found)]
-
-
 def _names(labels: Any) -> str:
     return listing(labels, 5) or "some parameters"
 
 
-def _superseded(found: Evidence) -> bool:
-    return any(finding.kind == Kind.MULTIPLE_OPTIMA for finding in found.later)
-
-
-def _misfits(found: Evidence) -> list[str]:
-    if found.goodness is None:
-        return []
-    return list(found.goodness.index[found.goodness["p_value"] < _MISFIT])
-
-
-def _state(found: Evidence) -> Iterator[Conclusion]:
+def basis(found: Evidence) -> str:
+    """What was fitted, to which rows, and how."""
     fit = found.fit
-    if _superseded(found):
-        text = (
+    rows = "" if np.isnan(fit.nobs) else f" to {fit.nobs:,.0f} observation{'s' * (fit.nobs != 1)}"
+    method = (
+        "penalised" if found.penalised else "restricted " * bool(found.options["reml"]) + "maximum"
+    )
+    method += " weighted" * found.has_sampling_weights
+    sentences = [
+        f"The model was fitted{rows} by {method} likelihood.",
+        rows_left_out(found),
+        *(
+            f"Set by hand, and not estimated: {note.removeprefix(_HELD)}."
+            for note in found.overview.notes
+            if note.startswith(_HELD)
+        ),
+        "The penalty shifts the estimates, so they are not the MLE." * found.penalised,
+        "With the sampling weights it estimates the model of the whole population, and its "
+        "standard errors allow for them." * found.has_sampling_weights,
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def cautions(found: Evidence) -> list[str]:
+    """What a reader has to know before any number."""
+    said = [
+        _FINDINGS[finding.kind].format(_names(finding.parameters))
+        for finding in found.fit.findings
+        if finding.kind in _FINDINGS
+    ]
+    if found.is_superseded:
+        said.insert(
+            0,
             "Profiling found a higher maximum than this fit's, so its estimates support no "
-            "conclusion."
+            "conclusion.",
         )
-        yield Conclusion(text, caution=True)
-    elif fit.converged:
-        by_reml = bool(found.options["reml"])
-        rows = (
-            "" if np.isnan(fit.nobs) else f" to {fit.nobs:,.0f} observation{'s' * (fit.nobs != 1)}"
-        )
-        method = "penalised" if found.penalised else "restricted " * by_reml + "maximum"
-        caveat = " The penalty shifts the estimates, so they are not the MLE." * found.penalised
-        if found.has_sampling_weights:
-            method += " weighted"
-            caveat += (
-                " With the sampling weights it estimates the model of the whole population, and "
-                "its standard errors allow for them."
-            )
-        yield Conclusion(
-            f"The model was fitted{rows} by {method} likelihood, and the fit converged.{caveat}"
-        )
-    if found.integration:
-        yield Conclusion(f"The random effects were integrated out {found.integration}.")
-    for finding in fit.findings:
-        text = _FINDINGS.get(finding.kind, "{}").format(_names(finding.parameters))
-        yield Conclusion(text, caution=finding.kind != Kind.ROWS_DROPPED)
-    if (failed := _misfits(found)) and not found.has(Kind.LACK_OF_FIT):
-        text = (
-            f"A test of fit rejects the model ({tables.test_name(failed[0])}, p < {_MISFIT}). Look "
-            "at the diagnostics before relying on the intervals."
-        )
-        yield Conclusion(text, caution=True)
+    if not found.has(Kind.LACK_OF_FIT):
+        said.append(misfit(found))
+    return [text for text in (*said, doubts(found)) if text]
 
 
-def _quoted(table: pd.DataFrame) -> tuple[str, ...]:
-    return tuple(
-        f"{row.Index}: {located(row.estimate, row.low, row.high)} ({span(row.low, row.high)})"
-        for row in table.itertuples()
+def misfit(found: Evidence) -> str:
+    if found.misfits.empty:
+        return ""
+    test, p = found.misfits.idxmin(), found.misfits.min()
+    return (
+        f"A test of fit rejects the model ({tables.test_name(test)}, {tables.p_stated(p)}), so its "
+        "estimates and intervals may mislead. The diagnostics show where it misses."
     )
 
 
-def _estimates(found: Evidence, exponentiate: bool) -> Iterator[Conclusion]:
-    if found.has(
-        Kind.UNBOUNDED,
-        Kind.NOT_CONVERGED,
-        Kind.INFLUENTIAL_ROW,
-        Kind.LACK_OF_FIT,
-        Kind.POOR_APPROXIMATION,
-    ) or _superseded(found):
-        return
-    others = "Wald" if found.profile is None else "profile"
-    kind, kinds = ("t", f"t or {others}") if found.has_own_degrees else (others, others)
-    table, slopes = tables.intervals(found), tables.coefficients(found)
-    usable = np.isfinite(table["estimate"]) & table[["low", "high"]].notna().all(axis=1)
-    slopes = slopes[usable[slopes.index] & ~slopes.index.str.contains(_INTERCEPT, case=False)]
-    which = "The estimates" if usable.all() else "The other estimates"
-    if held := list(table.index[~usable & np.isfinite(table["estimate"])]):
-        yield Conclusion(f"There is no interval for {_names(held)}.")
-    if exponentiate and 0 < len(slopes) <= _MAX_QUOTED:
-        text = f"{which}, exponentiated and with 95% {kind} intervals, are:"
-        yield Conclusion(text, _quoted(tables.ratios(slopes)))
-    elif 0 < usable.sum() <= _MAX_QUOTED:
-        yield Conclusion(f"{which}, with 95% {kinds} intervals, are:", _quoted(table[usable]))
-    if exponentiate and len(slopes):
-        yield Conclusion(found.ratios)
-    # The signs of a network's many weights, for example, can be swapped at no cost.
-    arbitrary = len(slopes) > _MAX_QUOTED and not found.linear
-    if slopes.empty or arbitrary or found.has(Kind.MULTIPLE_OPTIMA) or _misfits(found):
-        return
-    above, below = slopes["low"] > 0, slopes["high"] < 0
-    sides = {"above": above, "below": below, "on both sides of": ~(above | below)}
-    null = "1" if exponentiate else "zero"
-    clauses = [
-        f"{side} {null} for {_names(slopes.index[rows])}"
-        for side, rows in sides.items()
-        if rows.any()
-    ]
-    subject = f"The 95% {kind} interval" + " of exp(θ)" * exponentiate
-    caveat = " Among so many, some may miss by chance." * (len(slopes) > _MAX_QUOTED)
-    yield Conclusion(f"{subject} lies {'; '.join(clauses)}.{caveat}")
+def doubts(found: Evidence) -> str:
+    """Why the sampler cannot be trusted; empty if it can."""
+    if (table := found.posterior) is None or found.trusts_draws:
+        return ""
+    doubted = table["verdict"].str.startswith(UNTRUSTED)
+    reasons = table["verdict"][doubted].str.removeprefix(f"{UNTRUSTED}: ").unique()
+    causes = "; ".join(map(without_remedy, reasons))
+    extent = "the posterior" + f" of {_names(table.index[doubted])}" * (not doubted.all())
+    return (
+        f"The sampler cannot be trusted ({causes}), so no conclusion is drawn about {extent}. "
+    ) + " ".join(dict.fromkeys(map(remedy, reasons)))
 
 
-def _posterior(found: Evidence) -> Iterator[Conclusion]:
-    if (table := found.posterior) is None:
+def agreement(found: Evidence) -> Iterator[str]:
+    """How the MLE and the posterior compare."""
+    if (table := found.posterior) is None or not found.compared or not found.supports_answers:
         return
     doubted = table["verdict"].str.startswith(UNTRUSTED)
-    if doubted.any():
-        doubts = table["verdict"][doubted].str.removeprefix(f"{UNTRUSTED}: ").unique()
-        causes = "; ".join(map(without_remedy, doubts))
-        extent = "the posterior" + f" of {_names(table.index[doubted])}" * (not doubted.all())
-        text = (
-            f"The sampler cannot be trusted ({causes}), so no conclusion is drawn about {extent}. "
-        ) + " ".join(dict.fromkeys(map(remedy, doubts)))
-        yield Conclusion(text, caution=True, about_sampler=True)
-    if not found.compared or _superseded(found):
-        return
     groups: dict[str, list[str]] = {}
     for label, verdict in table["verdict"][~doubted].items():
         for part in verdict.split("; "):
@@ -223,28 +165,29 @@ def _posterior(found: Evidence) -> Iterator[Conclusion]:
             others = others.drop(table.index[doubted])
             extent = f"every {'other ' * bool(doubted.any())}parameter"
             extent += f" except {_names(others)}" * bool(len(others))
-        yield Conclusion(f"The MLE and the posterior agree for {extent}.")
+        yield f"The MLE and the posterior agree for {extent}."
     for verdict, labels in groups.items():
         text = (
             _VERDICTS[verdict].format(_names(labels))
             if verdict in _VERDICTS
             else f"For {_names(labels)}, {verdict}."
         )
-        yield Conclusion(text)
+        yield text
     if groups and SEVERAL not in groups:
-        yield from _largest_gap(table[~doubted])
+        yield from _largest_gap(table[~doubted].drop(agreeing))
 
 
-def _largest_gap(table: pd.DataFrame) -> Iterator[Conclusion]:
+def _largest_gap(table: pd.DataFrame) -> Iterator[str]:
     gaps = ((table["mean"] - table["mle"]) / table["std_error"]).abs()
     if not (measured := np.isfinite(gaps)).any():
         return
     row = table.loc[gaps[measured].idxmax()]
     mle, mean = (located(row[name], row["cred_low"], row["cred_high"]) for name in ("mle", "mean"))
+    subject = f"Among these, the largest gap{' that can be measured' * (not measured.all())} is for"
+    subject = subject if measured.sum() > 1 else "For"
     opposed = row["prior_shift"] * row["shape_shift"] < 0 and "; " in row["verdict"]
-    yield Conclusion(
-        f"The largest gap{' that can be measured' * (not measured.all())} is for "
-        f"{listing([row.name])}: a posterior mean of {mean} against an MLE of {mle}, or "
+    yield (
+        f"{subject} {listing([row.name])}: a posterior mean of {mean} against an MLE of {mle}, or "
         f"{rounded(gaps[row.name], 2)} standard errors."
         + " There the prior and the skew pull in opposite directions."
         * bool(opposed)

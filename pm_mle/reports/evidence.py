@@ -11,11 +11,13 @@ import xarray as xr
 
 from pm_mle.bayes.comparison import compare_posterior
 from pm_mle.bayes.coverage import with_coverage
+from pm_mle.bayes.verdicts import UNTRUSTED
 from pm_mle.core.errors import Error
 from pm_mle.core.findings import Finding, FitWarning, Kind
 from pm_mle.core.options import Options
 from pm_mle.display.description import Description
 from pm_mle.display.overview import MAX_ROWS, Overview
+from pm_mle.display.words import is_curve
 from pm_mle.inference.posterior.draws import parameter_draws
 from pm_mle.inference.profile.profiler import MAX_PROFILED
 from pm_mle.model.weights import SAMPLING
@@ -33,6 +35,14 @@ from pm_mle.result import (
 LEVEL = 0.95
 # In the units of Target.iteration_cost, summed over the parameters: some ten seconds of refits.
 _REFIT_BUDGET = 0.5
+# After these, no estimate or interval is fit to be quoted.
+_DISQUALIFYING = (
+    Kind.UNBOUNDED,
+    Kind.NOT_CONVERGED,
+    Kind.INFLUENTIAL_ROW,
+    Kind.LACK_OF_FIT,
+    Kind.POOR_APPROXIMATION,
+)
 _INTEGRATED = "Integrated out "
 # For a fit whose description does not name its link, as that in a file from release 0.1 does not.
 _ANY_RATIO = "Under a logit link, the exponentiated slopes are odds ratios."
@@ -99,12 +109,30 @@ class Evidence:
         return [n for n in self.overview.notes if not n.startswith(("The first ", _INTEGRATED))]
 
     @property
-    def linear(self) -> bool:
-        """Whether the fit is known to be of a linear predictor."""
-        regression = (
-            estimate_of(self.fit).problem.row_model.regression if has_model(self.fit) else None
-        )
-        return self.term_tests is not None or bool(regression and regression.has_linear_f)
+    def is_curve(self) -> bool:
+        if has_model(self.fit):
+            return is_curve(estimate_of(self.fit).on_sample.problem)
+        return bool(self.description and self.description.curve)
+
+    @property
+    def is_superseded(self) -> bool:
+        """Whether profiling found a higher maximum."""
+        return any(finding.kind == Kind.MULTIPLE_OPTIMA for finding in self.later)
+
+    @property
+    def supports_answers(self) -> bool:
+        return not (self.has(*_DISQUALIFYING) or self.is_superseded)
+
+    @property
+    def misfits(self) -> pd.Series:
+        """The p of each test that rejects the model."""
+        p = pd.Series(dtype=float) if self.goodness is None else self.goodness["p_value"]
+        return p[p < 1 - LEVEL]
+
+    @property
+    def trusts_draws(self) -> bool:
+        table = self.posterior
+        return table is not None and not table["verdict"].str.startswith(UNTRUSTED).any()
 
     @property
     def can_refit(self) -> bool:
@@ -154,7 +182,7 @@ def gather(fit: Fit, idata: xr.DataTree | None) -> Evidence:
             found.posterior = _posterior(found, idata)
     found.description = found.attempt("The model's equations", lambda: description_of(fit))
     if not has_model(fit):
-        part = "Profile intervals, tests and plots"
+        part = "The effects in words, profile intervals, tests and plots"
         found.omissions[part] = "They need the model, and the fit was loaded without it."
         return found
     estimate = estimate_of(fit)

@@ -11,7 +11,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from pm_mle.plots import plot_diagnostics, plot_fit, plot_pair, plot_profile
+from pm_mle.plots import canvas, plot_diagnostics, plot_fit, plot_pair, plot_profile
 from pm_mle.plots.comparison import draw_comparison
 from pm_mle.reports.evidence import LEVEL, Evidence
 from pm_mle.reports.tables import intervals
@@ -42,20 +42,27 @@ _CAPTIONS = {
 
 @dataclass(frozen=True)
 class Image:
-    """A plot, ready for the page."""
+    """One drawing of a plot."""
 
-    title: str
-    caption: str
     source: str
     # In CSS pixels.
     width: int
     height: int
 
 
-def figures(found: Evidence) -> list[Image]:
+@dataclass(frozen=True)
+class Picture:
+    """A plot, ready for a page and for a phone."""
+
+    caption: str
+    wide: Image
+    narrow: Image
+
+
+def figures(found: Evidence) -> dict[str, Picture]:
     fit = found.fit
     if not has_model(fit):
-        return []
+        return {}
     plots: dict[str, Callable[[], Figure]] = {}
     if found.compared and found.idata is not None:
         plots["MLE against posterior"] = partial(
@@ -65,8 +72,12 @@ def figures(found: Evidence) -> list[Image]:
     plots["Diagnostics"] = partial(plot_diagnostics, fit)
     estimate = estimate_of(fit)
     if found.profile is not None and found.profile.notna().any(axis=None) and found.can_refit:
-        plots["Profile likelihoods"] = partial(plot_profile, fit, var_names=_least_parabolic(found))
-        if len(estimate.point) > 1:
+        # The comparison has the profiles too, where it has a panel for each parameter.
+        if "MLE against posterior" not in plots or len(found.wald) > _MAX_PROFILES:
+            chosen = _least_parabolic(found)
+            plots["Profile likelihoods"] = partial(plot_profile, fit, var_names=chosen)
+        # That of a regression's coefficients is all but an ellipse, and tells a reader nothing.
+        if len(estimate.point) > 1 and found.is_curve:
             plots["Joint region"] = partial(plot_pair, fit, found.idata)
     elif estimate.robust and not found.has_sampling_weights:
         found.omissions["Profile likelihoods"] = (
@@ -86,7 +97,7 @@ def figures(found: Evidence) -> list[Image]:
         captions["Data and fit"] = "Each level's probability, with the share of rows that have it."
     if len(found.wald) > _MAX_PROFILES:
         captions["Profile likelihoods"] += " These are the parameters whose curves depart most."
-    return [_image(title, captions[title], figure) for title, figure in drawn.items() if figure]
+    return {title: _picture(captions[title], figure) for title, figure in drawn.items() if figure}
 
 
 def _least_parabolic(found: Evidence) -> list[str]:
@@ -97,11 +108,17 @@ def _least_parabolic(found: Evidence) -> list[str]:
     return [label for label in table.index if label in largest.index]
 
 
-def _image(title: str, caption: str, figure: Figure) -> Image:
+def _picture(caption: str, figure: Figure) -> Picture:
+    wide = _image(figure)
+    canvas.narrow(figure)
+    return Picture(caption, wide, _image(figure))
+
+
+def _image(figure: Figure) -> Image:
     buffer = io.BytesIO()
     with matplotlib.rc_context(_SVG), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figure.savefig(buffer, format="svg", dpi=200, metadata=_NO_METADATA)
     source = "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
     width, height = (round(96 * inches) for inches in figure.get_size_inches())
-    return Image(title, caption, source, width, height)
+    return Image(source, width, height)

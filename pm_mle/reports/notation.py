@@ -4,7 +4,7 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
-from pm_mle.core.text import printable
+from pm_mle.core.text import printable, unbreakable
 from pm_mle.plots.numerals import exact
 
 _NAMES = "alpha beta gamma delta epsilon eta theta kappa lambda mu nu rho sigma tau phi psi omega"
@@ -27,6 +27,12 @@ def typeset(expression: Any) -> Markup:
     return _set(expression)[0]
 
 
+def breakable(label: str) -> Markup:
+    """Text that breaks between its names rather than inside a word."""
+    words = printable(label).split(" ")
+    return Markup(" ").join(Markup("<wbr>").join(unbreakable(word)) for word in words)
+
+
 def _at_least(expression: Any, binding: int) -> Markup:
     html, own = _set(expression)
     return html if own >= binding else Markup("({})").format(html)
@@ -42,7 +48,7 @@ def _set(expression: Any) -> tuple[Markup, int]:
         case str(name):
             # A formula's term may hold signs of its own.
             binding = _SUM if {*"+-*/"} & {*name} and not name.endswith((")", "]")) else _ATOM
-            return Markup("<var>{}</var>").format(printable(_GREEK.get(name, name))), binding
+            return Markup("<var>{}</var>").format(breakable(_GREEK.get(name, name))), binding
         case int(value) | float(value):
             return escape(exact(value)), _SUM if value < 0 else _ATOM
         case ["text", words]:

@@ -9,12 +9,14 @@ from markupsafe import Markup
 
 from pm_mle.core.atomic import HTML, PathLike, replacing, require_ending, require_writable
 from pm_mle.core.errors import ArgumentError
+from pm_mle.core.findings import Kind
 from pm_mle.core.text import printable
-from pm_mle.reports import effects, tables
-from pm_mle.reports.conclusions import conclusions
+from pm_mle.reports import conclusions, effects, tables
+from pm_mle.reports.answers import answers
 from pm_mle.reports.evidence import gather
 from pm_mle.reports.figures import figures
-from pm_mle.reports.notation import typeset
+from pm_mle.reports.notation import breakable, typeset
+from pm_mle.reports.provenance import provenance
 from pm_mle.result import Fit, saved_of
 
 
@@ -23,13 +25,16 @@ def report(
     path: PathLike,
     *,
     idata: xr.DataTree | None = None,
-    exponentiate: bool = False,
+    title: str | None = None,
     notes: Iterable[str] = (),
+    source: str | None = None,
+    exponentiate: bool = False,
 ) -> None:
     """Write a fit as one HTML file, which works offline and prints well.
 
-    It has the conclusions, the findings, the model, tables, plots, the sampler's diagnostics, and
-    what is needed to reproduce it. A part that does not apply is left out, with the reason.
+    It opens with each column's effect on the response, in words. Then come the data, the checks,
+    the model, its parameters, and where it all came from. A part that does not apply is left out,
+    with the reason.
 
     Parameters
     ----------
@@ -41,10 +46,14 @@ def report(
     idata
         Draws from the posterior of the same model and data, to compare the fit with. By default,
         those that were saved with a loaded fit.
+    title
+        The heading, such as the question that the report answers; by default the formula.
+    notes
+        Paragraphs of your own, shown under the heading as plain text.
+    source
+        Where the data came from, such as a file's name or a citation.
     exponentiate
         Also give exp(θ) for the coefficients, and say what it is: an odds, rate or time ratio.
-    notes
-        Sentences of your own, shown after the conclusions as plain text.
 
     Raises
     ------
@@ -56,29 +65,36 @@ def report(
     notes = list(notes)
     if not all(isinstance(note, str) for note in notes):
         raise ArgumentError("notes must be sentences: a string, or a list of strings.")
+    for name, text in (("title", title), ("source", source)):
+        if not isinstance(text, str | None):
+            raise ArgumentError(f"{name} must be a string, not a {type(text).__name__}.")
     require_writable(path)
     require_ending(path, HTML)
     evidence = gather(fit, saved.posterior if idata is None and (saved := saved_of(fit)) else idata)
     page = _template().render(
         evidence=evidence,
-        conclusions=conclusions(evidence, exponentiate=exponentiate),
+        title=" ".join((title or "").split()),
+        basis=conclusions.basis(evidence),
+        answers=answers(evidence, exponentiate=exponentiate),
+        agreement=" ".join(conclusions.agreement(evidence)),
         notes=[" ".join(note.split()) for note in notes],
         estimates=tables.estimates(evidence, exponentiate=exponentiate),
         effects=effects.tables(evidence),
         statistics=tables.statistics(evidence),
-        tests=tables.tests(evidence),
+        term_tests=tables.term_tests(evidence),
+        goodness=tables.goodness(evidence),
         posterior=tables.posterior(evidence),
         sampler=tables.sampler(evidence),
-        provenance=tables.provenance(evidence),
+        provenance=provenance(evidence, source),
         figures=figures(evidence),
+        # Last, since any of the others may turn up a finding.
+        findings=[f for f in (*fit.findings, *evidence.later) if f.kind != Kind.ROWS_DROPPED],
+        cautions=conclusions.cautions(evidence),
+        misfit=conclusions.misfit(evidence),
+        doubts=conclusions.doubts(evidence),
     )
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")
-
-
-def _breakable(label: str) -> Markup:
-    """A label that breaks before its subscript rather than inside a word."""
-    return Markup("<wbr>[").join(printable(label).split("["))
 
 
 @cache
@@ -91,5 +107,5 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(typeset=typeset, breakable=_breakable)
+    environment.filters.update(typeset=typeset, breakable=breakable)
     return environment.get_template("report.html")

@@ -7,12 +7,15 @@ import numpy as np
 import pandas as pd
 
 from pm_mle.bayes.verdicts import without_remedy
+from pm_mle.core.text import unbreakable
 from pm_mle.inference.posterior.draws import divergences, group_of
 from pm_mle.inference.wald import exponentiated
 from pm_mle.plots.numerals import exact, located, rounded, span, typographic
 from pm_mle.reports.evidence import Evidence
 
-_MAX_ROWS, _MAX_OPTION = 300, 200
+_MAX_ROWS = 300
+# The characters that fit across a phone, and those that a column's padding takes.
+_PHONE, _PADDING = 42, 2
 _TESTS = {
     "deviance": "Deviance",
     "pearson": "Pearson's χ²",
@@ -30,8 +33,16 @@ class Table:
     columns: dict[str, list[str]]
     note: str = ""
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether a phone has no room for its columns side by side."""
+        (first, labels), *others = self.columns.items()
+        words = [[piece for text in (first, *labels) for piece in unbreakable(text)]]
+        words += [[*heading.split(), *cells] for heading, cells in others]
+        return sum(max(map(len, column)) + _PADDING for column in words) > _PHONE
 
-def _table(
+
+def tabulated(
     caption: str, first: str, rows: pd.DataFrame, columns: dict[str, Any], note: str = ""
 ) -> Table:
     """``columns`` has a function of a row for each heading. Columns with no number are dropped."""
@@ -45,6 +56,11 @@ def _table(
 
 def p_value(value: float) -> str:
     return "< 0.0001" if value < 1e-4 else rounded(value, 2)
+
+
+def p_stated(value: float) -> str:
+    text = p_value(value)
+    return f"p {text}" if text.startswith("<") else f"p = {text}"
 
 
 def test_name(key: str) -> str:
@@ -84,13 +100,21 @@ def estimates(found: Evidence, *, exponentiate: bool) -> list[Table]:
         **({"df": lambda r: rounded(r.df, 3)} if found.has_own_degrees else {}),
         "p": lambda r: p_value(r.p_value),
     }
-    table = intervals(found)
-    note = "The statistic and p are Wald's test of zero. " * bool(table["p_value"].notna().any())
-    note += "A dash marks a number that has no meaning here." * bool(table.isna().any(axis=None))
-    made = [_table("Estimates", "Parameter", table, value | test | ends, note)]
+    table, notes = intervals(found), []
+    if found.is_curve:
+        # Zero is no hypothesis for a height or a rate, and may leave the curve undefined.
+        table, test = (
+            table.drop(columns=["statistic", "p_value"]),
+            {"Std. error": test["Std. error"]},
+        )
+    elif table["p_value"].notna().any():
+        notes.append("The statistic and p are Wald's test of zero.")
+    if table.isna().any(axis=None):
+        notes.append("A dash marks a number that has no meaning here.")
+    made = [tabulated("Estimates", "Parameter", table, value | test | ends, " ".join(notes))]
     if exponentiate and len(rows := coefficients(found)):
         made.append(
-            _table(
+            tabulated(
                 "Exponentiated",
                 "Parameter",
                 ratios(rows),
@@ -111,26 +135,31 @@ def statistics(found: Evidence) -> dict[str, str]:
     }
 
 
-def tests(found: Evidence) -> list[Table]:
+def _tests(caption: str, first: str, rows: pd.DataFrame, note: str) -> list[Table]:
     columns = {
         "Statistic": lambda r: rounded(r.statistic, 4),
         "df": lambda r: exact(r.df) + f", {r.df_resid:.0f}" * bool(np.isfinite(r.df_resid)),
         "p": lambda r: p_value(r.p_value),
     }
-    made = []
-    if found.term_tests is not None:
-        method = "Likelihood-ratio" if found.term_method == "lr" else "Wald"
-        note = (
-            "Each term is tested after all those that do not contain it. The statistic is F where "
-            "a pair of df is given, or else χ²."
-        )
-        made.append(_table(f"{method} tests of terms", "Term", found.term_tests, columns, note))
-    if found.goodness is not None:
-        note = (
-            "A small p is evidence against the model. A large one does not show that it is right."
-        )
-        made.append(_table("Tests of fit", "Test", found.goodness.rename(test_name), columns, note))
-    return made
+    return [tabulated(caption, first, rows, columns, note)]
+
+
+def term_tests(found: Evidence) -> list[Table]:
+    if found.term_tests is None:
+        return []
+    method = "Likelihood-ratio" if found.term_method == "lr" else "Wald"
+    note = (
+        "Each term is tested after all those that do not contain it. The statistic is F where a "
+        "pair of df is given, or else χ²."
+    )
+    return _tests(f"{method} tests of terms", "Term", found.term_tests, note)
+
+
+def goodness(found: Evidence) -> list[Table]:
+    if found.goodness is None:
+        return []
+    note = "A small p is evidence against the model. A large one does not show that it is right."
+    return _tests("Tests of fit", "Test", found.goodness.rename(test_name), note)
 
 
 def _cell(column: str, digits: int) -> Any:
@@ -155,7 +184,7 @@ def posterior(found: Evidence) -> list[Table]:
         "95% credible interval": lambda r: span(r.cred_low, r.cred_high),
     }
     if not found.compared:
-        return [_table("The posterior", "Parameter", table, own)]
+        return [tabulated("The posterior", "Parameter", table, own)]
     mle = {
         "MLE": lambda r: located(r.mle, r.conf_low, r.conf_high),
         "Std. error": _cell("std_error", 3),
@@ -173,14 +202,15 @@ def posterior(found: Evidence) -> list[Table]:
     note = (
         "The MAP is the posterior's mode. The prior shift is (MAP − MLE)/SE, the part of the gap "
         "that the prior causes; the shape shift is (mean − MAP)/SE, the part that skew causes. "
-        "A sensitivity above 0.05 means that the posterior changes noticeably when the prior, or "
-        "the likelihood, is given a little more or less weight."
+        "A sensitivity is how far the posterior moves when the prior, or the likelihood, is given "
+        "a little more or less weight; below 0.05 that is negligible. It should be the greater for "
+        "the likelihood."
     )
     return [
-        _table(
+        tabulated(
             "Side by side", "Parameter", table, mle | own, "Credible intervals are equal-tailed."
         ),
-        _table("Where the gap comes from", "Parameter", table, gap, note),
+        tabulated("Where the gap comes from", "Parameter", table, gap, note),
     ]
 
 
@@ -210,29 +240,5 @@ def sampler(found: Evidence) -> dict[str, str]:
         worst = table["ess_bulk"].idxmin()
         facts["Smallest effective sample size"] = (
             f"{table['ess_bulk'].min():,.0f}, for {worst} (should be 400 or more)"
-        )
-    return facts
-
-
-def provenance(found: Evidence) -> dict[str, str]:
-    options = {name: value for name, value in found.options.items() if value is not None}
-    facts = {"Seed of the fit": str(options.pop("random_seed", "none"))}
-    if found.idata is not None:
-        attrs = group_of(found.idata, "posterior").attrs
-        facts["Seed of the sampler"] = str(attrs.get("random_seed", "not recorded"))
-    written = (f"{name}={'…' if value is True else repr(value)}" for name, value in options.items())
-    cut = [text if len(text) <= _MAX_OPTION else f"{text[:_MAX_OPTION]}…" for text in written]
-    if found.description is not None and found.description.call:
-        facts["Model"] = found.description.call
-    facts["Arguments of the fit"] = ", ".join(cut) or "the defaults"
-    if (description := found.description) is not None:
-        shapes = (
-            f"{name} ({' × '.join(map(str, shape)) or 1})"
-            for name, shape in description.data.items()
-        )
-        facts["Data"] = ", ".join(shapes) or "none"
-        facts["SHA-256 of the data"] = description.fingerprint
-        facts["Versions"] = ", ".join(
-            f"{name} {number}" for name, number in description.versions.items()
         )
     return facts

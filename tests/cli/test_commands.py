@@ -3,6 +3,7 @@
 import io
 import os
 import shlex
+from html import unescape
 from pathlib import Path
 
 import numpy as np
@@ -299,3 +300,35 @@ def test_no_cell_of_a_written_csv_is_a_formula(run, data):
     assert list(table["estimate_"]) == ["-3", "'+a", "1.10"]
     assert table.x[0] == -9
     assert table.estimate[0] == pytest.approx(np.polyval(np.polyfit(data.x, data.y, 1), -9))
+
+
+def test_a_saved_fit_is_reported_with_where_it_came_from(run, monkeypatch):
+    monkeypatch.setattr("pm_mle.reports.page.figures", lambda _: {})
+    data = MODELS / "data/challenger.csv"
+    options = ("--family", "bernoulli", "--missing", "70", "--posterior", "--save", "fit.nc")
+    saved = run("fit", data, "failure ~ temperature", *options, "--json")
+    again = run("report", "fit.nc", "--title", "Cold", "--note", "Of flights.", "--json")
+    assert again.json == saved.json
+    page = unescape(Path("report.html").read_text(encoding="utf-8"))
+    for fact in (
+        *("<h1>Cold</h1>", "Of flights.", "<dd>challenger.csv</dd>", "<dd>fit.nc</dd>"),
+        "pm-mle fit challenger.csv 'failure ~ temperature' --family bernoulli --priors weak "
+        "--missing 70",
+        *("4 rows were left out", "No priors were given", "credible interval"),
+    ):
+        assert fact in page
+    assert str(MODELS) not in page
+    assert run("report", "fit.nc", "--no-posterior").code == 0
+    assert "credible" not in Path("report.html").read_text(encoding="utf-8")
+    for extra in (["y ~ x"], ["--family", "gaussian"], ["--draws", "9"]):
+        assert "is a fit already" in run("report", "fit.nc", *extra).refusal
+    assert "is a fit already" in run("fit", "fit.nc").refusal
+    assert "only to a saved fit" in run("report", data, "--model", "fit.nc").refusal
+
+
+def test_the_report_of_a_saved_fit_takes_its_model_file(run, monkeypatch):
+    monkeypatch.setattr("pm_mle.reports.page.figures", lambda _: {})
+    run("fit", MODELS / "puromycin.py", "--save", "fit")
+    for options, has_model in (([], False), (["--model", MODELS / "puromycin.py"], True)):
+        assert "without a posterior" in run("report", "fit", *options).err
+        assert ("profile interval</th>" in Path("report.html").read_text("utf-8")) == has_model

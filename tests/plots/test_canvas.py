@@ -1,15 +1,20 @@
 """Figures keep text as text, leave pyplot alone, and show once in a notebook."""
 
 import io
+import re
 from xml.etree import ElementTree
 
 import matplotlib
 import matplotlib.pyplot as plt
 import nbformat
+import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from nbclient import NotebookClient
 
 import pm_mle as mle
+from pm_mle.plots import canvas
 
 NAME = r"_cost $\frac$ <b>"
 
@@ -39,3 +44,22 @@ def test_a_notebook_shows_a_plot_once_with_or_without_pyplot():
     NotebookClient(notebook, timeout=120).execute()
     images = [sum("image/png" in o.get("data", ()) for o in c.outputs) for c in notebook.cells]
     assert images == [1, 1, 0, 1]
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(
+    st.lists(st.text("abC", min_size=1, max_size=12), min_size=1, max_size=5), st.integers(15, 40)
+)
+def test_a_label_breaks_between_its_words(words, width):
+    text = ":".join(f"{word}[T.{word}]" for word in words)
+    wrapped = canvas.label(text, width + 2, 10)
+    assert wrapped.replace("\n", "") == text
+    assert re.findall(r"\w+", wrapped) == re.findall(r"\w+", text)
+
+
+def test_a_crowded_panel_of_outcomes_shows_them_and_the_rarest(rng):
+    x = rng.normal(size=2000)
+    fit = mle.fit(mle.bernoulli("y ~ x", {"x": x, "y": np.arange(2000) < 3}))
+    (marks,) = (line for line in mle.plot_fit(fit).axes[0].lines if line.get_label() == "data")
+    assert set(marks.get_xdata()[marks.get_ydata() == 1]) == set(x[:3])
+    assert np.ptp(marks.get_xdata()) == pytest.approx(np.ptp(x), rel=0.01)

@@ -91,3 +91,10 @@ def test_limits_of_a_distribution_that_has_no_family():
     (ax,) = mle.plot_fit(mle.fit(model)).axes
     wanted = data.loc[data["durable"] == 0, ["age", "durable"]]
     np.testing.assert_allclose(marked(ax, "censored: at most"), wanted)
+
+
+def test_an_exposure_does_not_flatten_the_other_panels():
+    formula, rows = "Claims ~ District + Group + C(Age)", read("insurance")
+    fit = mle.fit(mle.regression(formula, rows, family="poisson", offset="log(Holders)"))
+    tops = {ax.get_xlabel(): ax.get_ylim()[1] for ax in mle.plot_fit(fit).axes}
+    assert tops["District"] < tops["Holders"] / 4

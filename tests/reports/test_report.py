@@ -4,7 +4,7 @@ import base64
 import os
 import re
 import shutil
-from html import unescape
+from importlib.metadata import version
 from pathlib import Path
 
 import matplotlib
@@ -21,6 +21,17 @@ from tests.references import ROOT, table
 from tests.support import quiet_fit
 
 MARKUP = "<img src=x.png><script>document.title=1</script>{{7*7}}"
+SCROLLING = """[...document.querySelectorAll("*")]
+    .filter(e => e.clientWidth > 1 && e.scrollWidth > e.clientWidth + 1).map(e => e.tagName)"""
+# The words of labels that lie on more than one line.
+BROKEN_WORDS = """[...document.querySelectorAll("tbody th, h3, var")]
+    .flatMap(e => [...e.childNodes].filter(node => node.nodeType == Node.TEXT_NODE))
+    .flatMap(node => [...node.data.matchAll(/[a-z]+/gi)].filter(word => {
+        const range = document.createRange();
+        range.setStart(node, word.index);
+        range.setEnd(node, word.index + word[0].length);
+        return range.getClientRects().length > 1;
+    })).map(word => word[0])"""
 
 
 @pytest.fixture(scope="module")
@@ -29,37 +40,35 @@ def challenger():
     return mle.fit(model, random_seed=77), mle.sample(model, random_seed=123, progressbar=False)
 
 
-@pytest.fixture
-def write(tmp_path):
-    def sections(fit, **options):
-        """The text of a report, by heading."""
-        mle.report(fit, tmp_path / "report.html", **options)
-        parts = re.split("<h2>(.*?)</h2>", (tmp_path / "report.html").read_text("utf-8"))
-        bodies = (" ".join(unescape(re.sub("<.*?>", " ", body)).split()) for body in parts[2::2])
-        return dict(zip(parts[1::2], bodies, strict=True))
-
-    return sections
-
-
 def test_the_whole_report(challenger, write, tmp_path):
     fit, idata = challenger
     settings, figures = matplotlib.rcParams.copy(), plt.get_fignums()
-    said = write(fit, idata=idata, exponentiate=True, notes=["The priors are weak."])
+    own = {"title": "Is cold a risk?", "notes": ["The priors are weak."], "source": "NASA"}
+    said = write(fit, plots=True, idata=idata, exponentiate=True, **own)
     assert list(said) == [
-        *("Conclusions", "Findings", "Model", "The fit", "MLE against posterior", "Plots"),
-        *("Sampler diagnostics", "Reproducing this"),
+        *("", "Conclusions", "Data and fit", "Checks", "Model", "The fit", "MLE against posterior"),
+        *("Sampler diagnostics", "Where this came from"),
     ]
     logit = smf.logit("failure ~ temperature", table("challenger")).fit(disp=False)
-    assert f"temperature: {np.exp(logit.params['temperature']):.3f} (" in said["Conclusions"]
-    assert "below 1 for 'temperature'" in said["Conclusions"]
-    assert said["Conclusions"].endswith("The priors are weak.")
+    ratio, slope = np.exp(logit.params["temperature"]), 100 * logit.get_margeff().margeff[0]
+    assert f"odds are multiplied by {ratio:.3f} (" in said["Conclusions"]
+    assert f"{-slope:.2f} percentage points lower for each increase of 1" in said["Conclusions"]
+    assert said[""].startswith("Is cold a risk? failure ~ temperature")
+    assert said[""].endswith("The priors are weak.")
     assert f"AIC {logit.aic:.7g}" in said["The fit"]
     assert "4 chains of 1,000" in said["Sampler diagnostics"]
-    for fact in ("Seed of the fit 77", "Seed of the sampler 123", f"pymc {pm.__version__}"):
-        assert fact in said["Reproducing this"]
+    for fact in (
+        "Data NASA",
+        "mle.bernoulli('failure ~ temperature', data, priors='weak')",
+        "mle.fit(model, random_seed=77)",
+        "Seed of the sampler 123",
+        f"pymc {pm.__version__}",
+        f"Written by pm-mle {version('pm-mle')}",
+    ):
+        assert fact in said["Where this came from"]
     page = (tmp_path / "report.html").read_text("utf-8")
     images = [base64.b64decode(code).decode() for code in re.findall('base64,([^"]*)', page)]
-    assert len(images) == 5
+    assert len(images) == 6
     assert not any(str(path) in text for path in (ROOT, tmp_path) for text in (page, *images))
     assert (matplotlib.rcParams.copy(), plt.get_fignums()) == (settings, figures)
 
@@ -68,7 +77,7 @@ def test_bad_draws_support_no_conclusion(challenger, write):
     fit, idata = challenger
     said = write(fit, idata=idata.isel(draw=slice(20)))["Conclusions"]
     assert "The sampler cannot be trusted" in said
-    assert not re.search("agree|prior|skewed|gap", said)
+    assert not re.search("agree|prior|skewed|gap|credible", said)
 
 
 def test_findings_limit_the_conclusions(write, rng):
@@ -85,8 +94,8 @@ def test_findings_limit_the_conclusions(write, rng):
     ):
         said = write(fit)
         assert cause in said["Conclusions"]
-        assert "95%" not in said["Conclusions"]
-        assert fit.findings[0].message in said["Findings"]
+        assert "95% confidence" not in said["Conclusions"]
+        assert fit.findings[0].message in said["Checks"]
 
 
 def test_penalised_and_sandwich_fits_say_what_is_left_out(challenger, write):
@@ -95,8 +104,8 @@ def test_penalised_and_sandwich_fits_say_what_is_left_out(challenger, write):
     assert "not the MLE" in said["Conclusions"]
     assert "Posterior mean" in said["Posterior"]
     assert "not an MLE" in said["Left out"]
-    said = write(mle.fit(model, cov_type="hc1"))
-    assert "95% Wald intervals" in said["Conclusions"]
+    said = write(mle.fit(model, cov_type="hc1"), plots=True)
+    assert "95% confidence interval" in said["Conclusions"]
     assert "sandwich" in said["Left out"]
 
 
@@ -107,8 +116,8 @@ def test_a_fit_loaded_without_its_model_keeps_its_equations_and_comparison(write
     mle.save(fit, tmp_path / "fit.nc", idata=idata)
     loaded = mle.load(tmp_path / "fit.nc")
     before, after = write(fit, idata=idata), write(loaded)
-    for part in ("Model", "MLE against posterior", "Sampler diagnostics", "Reproducing this"):
-        assert after[part] == before[part]
+    for part in ("Model", "MLE against posterior", "Sampler diagnostics", "Where this came from"):
+        assert after[part].replace("Saved fit fit.nc ", "") == before[part]
     assert "loaded without it" in after["Left out"]
 
 
@@ -124,8 +133,8 @@ def test_random_effects_are_tabulated_from_a_file_without_its_model(write, tmp_p
     row = f"308 {own[0]:.1f} ({sds[0]:.1f}) {own[1]:.2f} ({sds[1]:.2f})"
     assert f"lines Group Intercept Days {row} 309" in said["Random effects"]
     assert said["Random effects"].count("Group") == 1
-    assert "integrated out exactly" in said["Conclusions"]
-    assert "rho" not in said["Conclusions"] + said["The fit"].partition("Exponentiated")[2]
+    assert "integrated out exactly" in said["Model"]
+    assert "rho" not in said["The fit"].partition("Exponentiated")[2]
     assert "Random effects z ∼ Normal" in said["Model"].partition("Priors")[0]
 
 
@@ -133,7 +142,7 @@ def test_many_groups_are_summed_up_and_quadrature_is_named(write, rng):
     g = np.repeat(np.arange(101), 6)
     data = {"g": g, "y": rng.logistic(2 * rng.normal(size=101)[g]) > 0}
     fit = mle.fit(mle.bernoulli("y ~ (1 | g)", data), quadrature_points=7)
-    said, modes = write(fit), fit.latent["estimate"]
+    said, modes = write(fit, plots=True), fit.latent["estimate"]
     assert "quadrature with 7 points" in said["Model"]
     assert f"Highest {modes.max():.2f} (" in said["Random effects"]
     assert "Five of the 101 groups" in said["Random effects"]
@@ -144,8 +153,8 @@ def test_many_groups_are_summed_up_and_quadrature_is_named(write, rng):
 def test_the_names_of_groups_stay_text(write, tmp_path):
     batches = table("penicillin").assign(plate=lambda rows: rows["plate"] + f"[$, {MARKUP}$")
     batches = batches.rename(columns={"plate": "<b>[$x$]"})
-    said = write(quiet_fit(mle.gaussian("diameter ~ (1 | `<b>[$x$]`)", batches)))
-    assert f"Group Intercept a [$, {MARKUP}$ " in said["Random effects"]
+    said = write(quiet_fit(mle.gaussian("diameter ~ (1 | `<b>[$x$]`)", batches)), plots=True)
+    assert f"Group Intercept a[$, {MARKUP}$ " in said["Random effects"]
     assert not re.search("<script|<b>\\[", (tmp_path / "report.html").read_text("utf-8"))
     assert "The plot" not in said["Left out"]
 
@@ -161,6 +170,8 @@ def test_bad_input_and_interruptions_leave_the_old_file(challenger, tmp_path, mo
         mle.report(other, path, idata=idata)
     with pytest.raises(mle.Error, match="notes must be"):
         mle.report(fit, path, notes=3)
+    with pytest.raises(mle.Error, match="title must be"):
+        mle.report(fit, path, title=["one", "two"])
 
     def interrupted(draft, text, **options):
         draft.write_bytes(text[:100].encode())
@@ -175,10 +186,10 @@ def test_bad_input_and_interruptions_leave_the_old_file(challenger, tmp_path, mo
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
 def test_in_a_browser_it_requests_nothing_and_fits_a_phone(tmp_path, rng):
     x = rng.normal(size=40)
-    data = {MARKUP: x, "g": np.resize(["a", f"z{MARKUP}"], 40), "y": rng.normal(x)}
-    model = mle.gaussian(f"y ~ `{MARKUP}` + g", data, priors="weak")
+    data = {MARKUP: x, "passengerClass": np.resize(["a", f"z{MARKUP}"], 40), "y": rng.normal(x)}
+    model = mle.gaussian(f"y ~ `{MARKUP}` * passengerClass", data, priors="weak")
     path, idata = tmp_path / "report.html", mle.sample(model, random_seed=1, progressbar=False)
-    mle.report(mle.fit(model), path, idata=idata, notes=[MARKUP])
+    mle.report(mle.fit(model), path, idata=idata, title=MARKUP, notes=[MARKUP], source=MARKUP)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium"),
@@ -193,9 +204,12 @@ def test_in_a_browser_it_requests_nothing_and_fits_a_phone(tmp_path, rng):
         page.on("request", lambda request: requests.append(request.url))
         page.goto(path.as_uri())
         assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
-        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 5
+        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 3
         assert page.evaluate("document.scripts.length") == 0
-        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        for width in (360, 600, 860):
+            page.set_viewport_size({"width": width, "height": 700})
+            assert page.evaluate(SCROLLING) == []
+            assert page.evaluate(BROKEN_WORDS) == []
         assert MARKUP in page.inner_text("h1")
         assert MARKUP in page.inner_text(".equations")
         assert MARKUP in page.inner_text("table")
@@ -210,4 +224,4 @@ def test_sampling_weights_leave_out_what_needs_a_likelihood(challenger, write):
     assert "MLE against posterior" not in said
     assert not re.search(r"AIC \d|profile", said["The fit"])
     assert said["Left out"].startswith("AIC, BIC, profile likelihoods, tests of fit and the post")
-    assert "sampling_weights='w'" in said["Reproducing this"]
+    assert "sampling_weights='w'" in said["Where this came from"]

@@ -68,7 +68,7 @@ class Predictor:
         widths = [copies * int(np.prod(term.shape[1:])) for term in self._common]
         ends = accumulate(widths, initial=copies * (self._component.intercept_term is not None))
         return {
-            term.name: Term(frozenset(c.name for c in term.term.components), tuple(range(*span)))
+            term.name: _term(term.term.components, tuple(range(*span)))
             for term, span in zip(self._common, pairwise(ends), strict=True)
         }
 
@@ -154,3 +154,9 @@ class Predictor:
 
 def _at(values: TensorVariable, index: tuple[Any, ...]) -> TensorVariable:
     return values[index] if index else values
+
+
+def _term(components: list[Any], places: tuple[int, ...]) -> Term:
+    columns = frozenset(name for each in components for name in each.var_names)
+    inside = {n for each in components for n in each.var_names if each.name not in (n, f"C({n})")}
+    return Term(frozenset(each.name for each in components), places, columns, columns - inside)

@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -69,7 +69,12 @@ class Design:
             else [[place] for place in range(first + len(terms))]
         )
         return {
-            label_of(term): Term(frozenset(variable.label for variable in term), tuple(found))
+            label_of(term): Term(
+                frozenset(variable.label for variable in term),
+                tuple(found),
+                _columns(term),
+                _columns(term) - {n for v in term for n in v.columns if n not in v.bare_columns},
+            )
             for term, found in zip(terms, places[first:], strict=True)
             if found
         }
@@ -264,3 +269,7 @@ class Design:
 
 def _is_sparse(level_counts: Collection[int]) -> bool:
     return max(level_counts, default=0) > MANY_LEVELS
+
+
+def _columns(variables: Iterable[Variable]) -> frozenset[str]:
+    return frozenset(name for variable in variables for name in variable.columns)

@@ -82,6 +82,7 @@ def test_equals_our_builders(name):
         mle.regression(ours or formula, rows, **{"family": "gaussian"} | options | own)
     )
     assert kinds(fit) == kinds(same)
+    assert repr(fit).partition("~")[0] == repr(same).partition("~")[0]
     np.testing.assert_allclose(fit.loglik, same.loglik, rtol=1e-9)
     np.testing.assert_allclose(fit.summary(), same.summary(), rtol=1e-5, atol=1e-8)
     np.testing.assert_allclose(fit.term_tests(), same.term_tests(), rtol=1e-5)
@@ -226,6 +227,12 @@ def births():
 def test_a_rows_prediction_does_not_depend_on_the_others(births, places):
     new = BIRTHS.iloc[places].drop(columns="bwt")
     np.testing.assert_allclose(births.predict(new), births.predict().iloc[places])
+
+
+def test_a_terms_columns_are_the_tables():
+    model = bmb.Model("bwt ~ bs(lwt, knots=k, degree=2)", BIRTHS, extra_namespace={"k": [120]})
+    (term,) = mle.fit(model)._estimate.problem.roles.recipe.terms.values()
+    assert (term.columns, term.bare) == ({"lwt"}, set())
 
 
 def test_a_fit_can_go_to_another_process(births):

@@ -139,6 +139,8 @@ class _Response:
         else:
             inner = call.args[0] if term.is_censored or component.kind == "proportion" else call
             values = Evaluated("The response", inner, component.env, table, support)
+            # As for a builder, the displays name the censoring or the trials apart.
+            recipe.description = f"{inner} ~{recipe.description.partition('~')[2]}"
         if component.kind == "proportion":
             totals = Evaluated("trials", component.call.args[1], component.env, table, COUNT)
             self._trials = recipe.add("trials", totals)

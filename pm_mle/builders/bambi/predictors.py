@@ -68,7 +68,7 @@ class Predictor:
         widths = [copies * int(np.prod(term.shape[1:])) for term in self._common]
         ends = accumulate(widths, initial=copies * (self._component.intercept_term is not None))
         return {
-            term.name: _term(term.term.components, tuple(range(*span)))
+            term.name: _term(term.term.components, tuple(range(*span)), self._recipe.columns)
             for term, span in zip(self._common, pairwise(ends), strict=True)
         }
 
@@ -156,7 +156,7 @@ def _at(values: TensorVariable, index: tuple[Any, ...]) -> TensorVariable:
     return values[index] if index else values
 
 
-def _term(components: list[Any], places: tuple[int, ...]) -> Term:
-    columns = frozenset(name for each in components for name in each.var_names)
+def _term(components: list[Any], places: tuple[int, ...], known: list[str]) -> Term:
+    columns = frozenset(name for each in components for name in each.var_names if name in known)
     inside = {n for each in components for n in each.var_names if each.name not in (n, f"C({n})")}
     return Term(frozenset(each.name for each in components), places, columns, columns - inside)

@@ -16,7 +16,14 @@ if TYPE_CHECKING:
     from pm_mle.inference.bootstrap.result import Bootstrap
     from pm_mle.inference.profile.curves import Profile
     from pm_mle.model.copies import with_flat_priors
-    from pm_mle.plots import plot_comparison, plot_diagnostics, plot_fit, plot_pair, plot_profile
+    from pm_mle.plots import (
+        plot_comparison,
+        plot_diagnostics,
+        plot_estimates,
+        plot_fit,
+        plot_pair,
+        plot_profile,
+    )
     from pm_mle.reports import report
     from pm_mle.result import Fit
     from pm_mle.storage import load, save
@@ -43,6 +50,7 @@ __all__ = [
     "lr_test",
     "plot_comparison",
     "plot_diagnostics",
+    "plot_estimates",
     "plot_fit",
     "plot_pair",
     "plot_profile",
@@ -73,6 +81,7 @@ _HOMES = {
     "report": "reports",
     "plot_comparison": "plots",
     "plot_diagnostics": "plots",
+    "plot_estimates": "plots",
     "plot_fit": "plots",
     "plot_pair": "plots",
     "plot_profile": "plots",

@@ -323,6 +323,7 @@ class Fit(PlugIn):
         null: ArrayLike | None = None,
         ci_prob: float = 0.95,
         method: str | None = None,
+        idata: xr.DataTree | None = None,
     ) -> pd.DataFrame:
         """Estimate a smooth function of the parameters.
 
@@ -340,13 +341,15 @@ class Fit(PlugIn):
             ``"profile"``, or ``"delta"`` (also ``"wald"``) for a symmetric interval. The default is
             the profile. With a sandwich covariance, and for a function of a linear mixed model's
             coefficients, it is the extremes over the Wald region.
+        idata
+            As in `means`.
 
         Returns
         -------
         pandas.DataFrame
-            `summary`'s columns, with a row for each element.
+            `summary`'s columns and any of the posterior, with a row for each element.
         """
-        return derived_table(self._estimate, quantity, null, ci_prob, method)
+        return derived_table(self._estimate, quantity, null, ci_prob, method, idata)
 
     def bootstrap(
         self,
@@ -425,6 +428,7 @@ class Fit(PlugIn):
         ci_prob: float = 0.95,
         quantile: float | None = None,
         random_effects: bool = True,
+        idata: xr.DataTree | None = None,
     ) -> pd.DataFrame:
         """Predict each row's mean before any censoring, or the probability of each outcome.
 
@@ -444,6 +448,9 @@ class Fit(PlugIn):
         random_effects
             If False, any random effects are zero, and the table needs no column of groups. A
             prediction interval is then for an observation in a new group.
+        idata
+            As in `means`. Both intervals are then given: for the mean, unless ``interval`` is
+            ``"prediction"``.
 
         Returns
         -------
@@ -451,10 +458,17 @@ class Fit(PlugIn):
             The mean's ``estimate`` and ``std_error``, and any interval's ``conf_low`` and
             ``conf_high``. They are NaN where a value is missing or the fit does not determine them.
             A response with levels has a column of probabilities for each. With an interval, each of
-            those four names holds such a table.
+            those names holds such a table.
         """
         return prediction.predict(
-            self._estimate, data, scale, interval, ci_prob, quantile, random_effects=random_effects
+            self._estimate,
+            data,
+            scale,
+            interval,
+            ci_prob,
+            quantile,
+            random_effects=random_effects,
+            idata=idata,
         )
 
     def invert(

@@ -9,8 +9,12 @@ from contextlib import suppress
 from cyclopts import CycloptsError
 
 import pm_mle as mle
+from pm_mle.cli import answers
 from pm_mle.cli.commands import app
 from pm_mle.cli.messages import ExitCode, as_options, tell
+
+for _command in (answers.means, answers.contrasts, answers.effects):
+    app.command(_command)
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -256,3 +256,12 @@ def store(analysis: Analysis, path: str | None) -> None:
     if path is not None:
         mle.save(analysis.fit, path, idata=analysis.idata)
         tell(f"Saved the fit in {path}.")
+
+
+def saved_draws(fit: "mle.Fit") -> Any:
+    if (idata := fit.idata) is None:
+        raise mle.ArgumentError(
+            "--posterior needs draws, and none were saved with this fit. Fit it again with "
+            "--posterior and --save."
+        )
+    return idata

@@ -28,7 +28,7 @@ from pm_mle.tables.files.folder import scheduling
 from pm_mle.tables.files.reading import Reading
 
 if TYPE_CHECKING:
-    import pandas as pd
+    pass
 
 _HELP = """Maximum likelihood for a data file and a formula, or for a PyMC model.
 
@@ -37,6 +37,7 @@ For example:
 ```
 pm-mle fit trial.csv 'cured ~ dose + sex' --family bernoulli --save fit.nc
 pm-mle report trial.xlsx 'weight ~ age' --family gaussian -o report.html
+pm-mle contrasts fit.nc sex --kind ratio
 pm-mle predict fit.nc patients.csv
 pm-mle invert curve.nc samples.csv --readings density --find conc
 ```
@@ -250,7 +251,7 @@ def _finish_levels(found: analysis.Analysis, showing: Showing, output: str | Non
     else:
         name = None if output == "-" else output
         form = tables.format_of(name, json=showing.json)
-        _deliver(levels_table(found.fit, showing), name, form, "estimates")
+        tables.deliver(levels_table(found.fit, showing), name, form, "estimates")
         if count := sum(map(bool, found.fit.findings)):
             tell(f"Levels with findings: {count:,}. The table has their kinds.")
     return ExitCode.SUCCESS if found.fit.converged.all() else ExitCode.NOT_CONVERGED
@@ -269,6 +270,7 @@ def predict(
     scale: Literal["response", "link"] = "response",
     quantile: float | None = None,
     random_effects: Annotated[bool, Parameter(negative="--no-random-effects")] = True,
+    posterior: bool = False,
     model: str | None = None,
     reading: ReadingOptions = _READING,
 ) -> int:
@@ -303,11 +305,13 @@ def predict(
         Predict this quantile instead of the mean, such as 0.5 for a median time.
     random_effects
         With --no-random-effects they are zero, and the file needs no column of groups.
+    posterior
+        Add the posterior's mean, SD and interval, from the draws that were saved with the fit.
     model
         The Python file of a fit that was not made from a formula. It is run as code.
     """
     request = {"interval": interval, "ci_prob": ci_prob, "scale": scale, "quantile": quantile}
-    request["random_effects"] = random_effects
+    request |= {"random_effects": random_effects, "posterior": posterior}
     analysis.check_level(ci_prob)
     return _tabulate(file, data, model, reading, output, request, json=json, inverse=False)
 
@@ -403,13 +407,5 @@ def _tabulate(
         loaded = mle.load(saved, model=None if code is None else sources.model_from_code(code))
         work = inversions if inverse else predictions
         table = work(loaded, rows, reading, typed=form in tables.TYPED, **request)
-    _deliver(table, output, form, "predictions")
+    tables.deliver(table, output, form, "predictions")
     return ExitCode.SUCCESS
-
-
-def _deliver(table: "pd.DataFrame", output: str | None, form: str, sheet: str) -> None:
-    if output is None:
-        sys.stdout.write(tables.as_text(table, form, for_terminal=sys.stdout.isatty()))
-    else:
-        tables.write(table, output, form, sheet)
-        tell(f"Wrote {len(table):,} rows to {output}.")

@@ -10,7 +10,8 @@ from pm_mle.core.text import printable
 _ARGUMENTS = (
     "censored ci_prob clusters cov_type family fixed freq_weights initvals interval latent link "
     "max_iter model offset params penalty potentials priors quadrature_points quantile reml "
-    "sampling_weights scale starts success trials vary weights at replicates within by"
+    "sampling_weights scale starts success trials vary weights at replicates within by adjust kind "
+    "pairs"
 )
 _ARGUMENT = re.compile(rf"(?<![\w(])({'|'.join([*_ARGUMENTS.split(), *AUXILIARY])})=(?!=)(?=(.?))")
 # Advice for Python, and what takes its place here.
@@ -20,6 +21,10 @@ _REWORDED = {
     r"\breplicates=None": "--replicates inf",
     r"\bwithin=\(low, high\)": "--within LOW HIGH",
     r"\bat=\{'(.+)': \.\.\.\}": r"--at '\1=VALUE'",
+    r"\bat=\{'([^{}]+)': \[\.\.\.\]\}": r"--at '\1=VALUE,VALUE'",
+    r"^at\[('[^\]]+')\]": r"--at \1",
+    r"^(at|by) (?=names|has)": r"--\1 ",
+    r"\bfrom marginal_effects\b": "from pm-mle effects",
     r"the weights= of mle\.gaussian": "--weights",
     r"(?<![\w'`])(freq|sampling)_weights\b(?!=)": r"--\1-weights",
 }

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 import pm_mle as mle
-from pm_mle.cli import sources
+from pm_mle.cli import analysis, sources
 from pm_mle.cli.messages import tell
 from pm_mle.tables.files.reading import Reading
 from pm_mle.tables.files.sheet import Sheet
@@ -16,6 +16,7 @@ from pm_mle.tables.table import Table
 def predictions(
     fit: mle.Fit, data: Path, reading: Reading, *, typed: bool, **request: Any
 ) -> pd.DataFrame:
+    request["idata"] = analysis.saved_draws(fit) if request.pop("posterior") else None
     with sources.data_file(data, reading, " ".join(sources.columns_used(fit))) as sheet:
         predicted = fit.predict(sheet, **request)
     return _beside(sheet, predicted, "the fit does not determine it", typed=typed)

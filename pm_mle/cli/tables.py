@@ -4,12 +4,14 @@ import gzip
 import json
 import math
 import re
+import sys
 from collections.abc import Callable
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pm_mle.cli.messages import tell
 from pm_mle.core.atomic import replacing, require_ending
 from pm_mle.core.errors import ArgumentError
 from pm_mle.core.text import printable
@@ -43,6 +45,15 @@ def endings(*, json: bool) -> tuple[str, ...]:
 def format_of(name: str | None, *, json: bool) -> str:
     ending = "" if name is None else require_ending(name, ENDINGS)
     return _FORMATS.get(ending, "json" if json else "csv")
+
+
+def deliver(table: "pd.DataFrame", output: str | None, form: str, sheet: str) -> None:
+    """Write a table to a file, or else print it."""
+    if output is None:
+        sys.stdout.write(as_text(table, form, for_terminal=sys.stdout.isatty()))
+    else:
+        write(table, output, form, sheet)
+        tell(f"Wrote {len(table):,} rows to {output}.")
 
 
 def write(table: "pd.DataFrame", name: str, form: str, sheet: str = "predictions") -> None:

@@ -51,6 +51,21 @@ def pairs(
     return found
 
 
+def lists(option: str, given: Iterable[str], example: str) -> dict[str, list[str]]:
+    """The values of each name, as in ``age=20,30,sex=M``."""
+    found: dict[str, list[str]] = {}
+    name = ""
+    for item in items(given):
+        *names, value = _split(item, "=")
+        name = names[0].strip("`") if names else name
+        if len(names) > 1 or not name or not value:
+            raise ArgumentError(
+                f"{option} takes a name and its values, as in {example}. {item!r} is not that."
+            )
+        found.setdefault(name, []).append(value.strip("`"))
+    return found
+
+
 def composed(text: str) -> str:
     """Text with its accents in the form that the names of a file's columns are given."""
     return unicodedata.normalize("NFC", text)

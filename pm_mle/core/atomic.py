@@ -14,6 +14,7 @@ type PathLike = str | os.PathLike[str]
 HTML = (".html", ".htm")
 # A NetCDF-4 file is an HDF5 file too.
 NETCDF = (".nc", ".nc4", ".netcdf", ".cdf", ".h5", ".hdf5", ".hdf")
+FIGURE = (".png", ".svg", ".pdf")
 # The endings that promise a format. A name such as fit or fit.v2 promises none.
 _FORMATS = (
     "csv tsv tab psv txt text log json jsonl ndjson xml yaml yml toml sql "

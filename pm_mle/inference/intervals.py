@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from numpy.typing import ArrayLike
 
+from pm_mle.autodiff.batches import at_rows
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, require_choice
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.approximation import Fitted
+from pm_mle.inference.posterior.points import posterior_points, with_posterior
 from pm_mle.inference.profile.profiler import Profiler
 from pm_mle.inference.quantities import Quantity, read_quantity, takes
 from pm_mle.inference.region import WaldRegion
@@ -67,8 +70,10 @@ def derived_table(
     null: ArrayLike | None,
     ci_prob: float,
     method: str | None,
+    idata: xr.DataTree | None = None,
 ) -> pd.DataFrame:
     """The summary of a function of the parameters."""
+    points = None if idata is None else posterior_points(estimate.problem, idata)
     by_profile, quantity = means_profile(estimate, method), read_quantity(estimate, text)
     nulls = _nulls(null, len(quantity.values))
     errors = np.where(quantity.determined, delta_errors(estimate, quantity.gradients), np.nan)
@@ -82,6 +87,12 @@ def derived_table(
         table.loc[own, _ENDS] = Profiler(estimate, quantity).bounds(
             list(np.flatnonzero(own)), ci_prob
         )
+    if points is not None:
+        with np.errstate(all="ignore"):
+            draws = at_rows(quantity.function, points).astype(float)
+        table = with_posterior(table, draws.T, ci_prob)
+    tested = np.unique(nulls[table["statistic"].notna()])
+    table.attrs = {"null": float(tested[0]) if len(tested) == 1 else None, "ci_prob": ci_prob}
     return table
 
 

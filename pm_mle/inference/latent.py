@@ -99,7 +99,7 @@ def _conditional_variances(
     return np.asarray(variances.clip(0))
 
 
-def _by_novelty(count: int, size: int, unseen: list[Unseen]) -> Iterator[tuple[Array, Array]]:
+def by_novelty(count: int, size: int, unseen: list[Unseen]) -> Iterator[tuple[Array, Array]]:
     """Sets of rows, each with the effects that for it are new and not the fitted ones."""
     kinds = np.zeros(count, dtype=int)
     for place, each in enumerate(unseen):
@@ -115,7 +115,7 @@ def at_modes(estimate: Estimate, function: Function, unseen: list[Unseen]) -> Ar
     """A function of the point and the effects, with those of new groups at zero."""
     modes = _integral(estimate).effects
     values = np.empty(sum(math.prod(shape) for shape in function.shapes))
-    for here, new in _by_novelty(len(values), len(modes), unseen):
+    for here, new in by_novelty(len(values), len(modes), unseen):
         values[here] = function(np.r_[estimate.point, modes * ~new])[here]
     return values
 
@@ -138,7 +138,7 @@ def predicted(estimate: Estimate, function: Function, unseen: list[Unseen]) -> t
         ends = [modes if found is None else found.effects for found in (up, down)]
         move[:] = (ends[0] - ends[1]) / _STEP / (2 if up and down else 1)
     values, errors = np.empty((2, sum(math.prod(shape) for shape in function.shapes)))
-    for here, new in _by_novelty(len(values), len(modes), unseen):
+    for here, new in by_novelty(len(values), len(modes), unseen):
         both = np.r_[estimate.point, modes * ~new]
         changes = function.jacobian(both, np.vstack([directions, moves * ~new[:, None]]))
         own, idle = (np.square(c).sum(axis=1) for c in np.hsplit(changes, [spread.shape[1]]))
@@ -183,7 +183,7 @@ def at_drawn_effects(
         half = _deviations(marginal, found, rng.standard_normal((slots.size, len(own) // 2))).T
         for seen, fresh in zip(found.effects + np.vstack([half, -half]), own, strict=True):
             values = np.array(function(np.r_[point, seen]))
-            for here, new in _by_novelty(values.shape[-1], slots.size, unseen):
+            for here, new in by_novelty(values.shape[-1], slots.size, unseen):
                 if new.any():
                     effects = np.where(new, fresh[slots.colours], seen)
                     values[..., here] = function(np.r_[point, effects])[..., here]

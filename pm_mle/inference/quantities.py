@@ -181,10 +181,13 @@ def _limits(estimate: Estimate, function: Function, gradients: Array, labels: Ar
 def _quoted(text: str, symbols: Mapping[str, Any]) -> str:
     """Put labels such as ``race[T.white]`` or ``a:b`` in backticks, however they are spaced."""
     require_formula(text)
+    # The term I(x^2) has the label I(x ** 2), and must not be read as a coefficient's square.
     squeezed = "".join(text.split())
+    squeezed += " " + squeezed.replace("^", "**")
     labels = [s for s in symbols if not s.isidentifier() and "".join(s.split()) in squeezed]
     labels.sort(key=len, reverse=True)
     spaced = (r"\s*".join(map(re.escape, re.findall(r"\w+|\S", label))) for label in labels)
+    spaced = (each.replace(r"\*\s*\*", r"(?:\*\s*\*|\^)") for each in spaced)
     pattern = "|".join([r"`[^`]*`", *(rf"(?<![\w.])({each})(?![\w\[])" for each in spaced)])
     return re.sub(
         pattern, lambda m: m[0] if m.lastindex is None else f"`{labels[m.lastindex - 1]}`", text

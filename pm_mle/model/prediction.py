@@ -1,6 +1,6 @@
 """A model's observed variable as functions of the point, on the fitted rows or on others."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -185,9 +185,11 @@ class Expressions:
         everything = Unseen(np.ones(1, bool), np.ones(len(standardised.effects.example), bool))
         return data, unseen if self._with_groups else [everything]
 
-    def sampler(self, table: Any = None) -> tuple[Sampler, list[Unseen]]:
+    def sampler(
+        self, table: Any = None, changed: Callable[[list[Any]], list[Any]] = list
+    ) -> tuple[Sampler, list[Unseen]]:
         """Draws of the observed variable for a table's complete rows, or for the fitted ones."""
-        variables, data = [self._variable], self._problem.data
+        variables, data = changed([self._variable]), self._problem.data
         if table is not None:
             variables, data, _ = self._bound(variables, table)
         data, unseen = self._placed(variables, data)

@@ -17,6 +17,7 @@ from pm_mle.inference.posterior.draws import parameter_draws
 from pm_mle.inference.profile.profiler import Profiler
 from pm_mle.plots import canvas
 from pm_mle.plots.curves import Curve, extended, trace
+from pm_mle.plots.intervals import draw_intervals, interval_names
 from pm_mle.result import Fit, Names, estimate_of
 
 _MAX_PANELS, _MAX_ROWS = 12, 50
@@ -51,11 +52,7 @@ def draw_comparison(fit: Fit, idata: xr.DataTree, table: pd.DataFrame, ci_prob: 
     """The plot of a comparison that has been made already."""
     if table.empty:
         raise ArgumentError("var_names chooses no parameter that the fit estimates.")
-    level = canvas.percent(ci_prob)
-    names = {
-        canvas.MLE: f"{canvas.estimator(fit, penalised=False)}, {level} confidence interval",
-        canvas.POSTERIOR: f"posterior mean, {level} credible interval",
-    }
+    names = interval_names(canvas.estimator(fit, penalised=False), ci_prob)
     if len(table) > _MAX_PANELS:
         return _rows(fit, table, names)
     estimate = estimate_of(fit)
@@ -74,7 +71,7 @@ def draw_comparison(fit: Fit, idata: xr.DataTree, table: pd.DataFrame, ci_prob: 
             ax.plot(grid, heights, color=canvas.MLE, lw=1.8, label="profile likelihood")
             profiled = True
         ax.vlines(row.mle, 0, 1, color=canvas.MLE, lw=0.8, ls=":")
-        _intervals(ax, row, (-0.1, -0.22), limits, names)
+        draw_intervals(ax, row, (-0.1, -0.22), limits, names)
         ax.axhline(0, color=canvas.FAINT, lw=0.5)
         ax.set(xlim=limits, ylim=(-0.32, 1.05), yticks=[])
         ax.spines["left"].set_visible(False)
@@ -117,30 +114,6 @@ def _density(ax: Axes, draws: Array, limits: tuple[float, float]) -> None:
     ax.plot(grid, heights, color=canvas.POSTERIOR, lw=1)
 
 
-def _intervals(
-    ax: Axes,
-    row: Any,
-    heights: tuple[float, float],
-    limits: tuple[float, float],
-    names: dict[str, str],
-) -> None:
-    """Both estimates with their intervals. An arrow marks an end that lies beyond the panel."""
-    inside = canvas.padded(limits, share=-0.015)
-    for colour, marker, height, centre, ends in (
-        (canvas.MLE, "D", heights[0], row.mle, (row.conf_low, row.conf_high)),
-        (canvas.POSTERIOR, "o", heights[1], row.mean, (row.cred_low, row.cred_high)),
-    ):
-        ax.plot(np.clip(ends, *inside), [height] * 2, color=colour, lw=2, solid_capstyle="butt")
-        ax.plot(centre, height, color=colour, lw=2, marker=marker, ms=5, label=names[colour])
-        reached = np.array([centre, *ends])
-        for edge, arrow, beyond in (
-            (inside[0], "<", reached < inside[0]),
-            (inside[1], ">", reached > inside[1]),
-        ):
-            if beyond.any():
-                ax.plot(edge, height, color=colour, marker=arrow, ms=6)
-
-
 def _rows(fit: Fit, table: pd.DataFrame, names: dict[str, str]) -> Figure:
     """Many parameters on one axis, each in units of its own posterior."""
     located = ["mle", "conf_low", "conf_high", "mean", "cred_low", "cred_high"]
@@ -155,7 +128,7 @@ def _rows(fit: Fit, table: pd.DataFrame, names: dict[str, str]) -> Figure:
     for place, row in enumerate(scaled.itertuples()):
         if place % 2:
             ax.axhspan(place - 0.5, place + 0.5, color="0.95", lw=0)
-        _intervals(ax, row, (place - 0.2, place + 0.2), limits, names)
+        draw_intervals(ax, row, (place - 0.2, place + 0.2), limits, names)
     for line in ax.lines:
         line.set(markersize=3.5, linewidth=1.3)
     ax.set(xlim=limits, ylim=(len(scaled) - 0.5, -0.5))

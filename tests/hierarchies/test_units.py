@@ -194,7 +194,7 @@ def test_prediction_intervals_allow_effects_in_a_scale(distribution):
 @pytest.mark.parametrize("many", [GROUPS, GROUPS + 1], ids=["grid", "draws"])
 def test_prediction_intervals_of_seen_and_new_groups(many, monkeypatch):
     """Against SciPy's quadrature over a group's effect, given the parameters and its rows."""
-    monkeypatch.setattr("pm_mle.inference.prediction.means._MANY_GROUPS", many)
+    monkeypatch.setattr("pm_mle.inference.prediction.new_observations._MANY_GROUPS", many)
     held = {"Intercept": 0, "g_sd": 0.8, "alpha": 50}
     fit = mle.fit(mle.regression("time ~ x + (1 | g)", table(), family="gamma"), fixed=held)
     found = fit.predict({"x": [0, 0], "g": [2, 99]}, interval="prediction", ci_prob=0.8)

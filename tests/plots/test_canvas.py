@@ -19,7 +19,9 @@ from pm_mle.plots import canvas
 NAME = r"_cost $\frac$ <b>"
 
 
-@pytest.mark.parametrize("plot", [mle.plot_fit, mle.plot_pair, mle.plot_profile])
+@pytest.mark.parametrize(
+    "plot", [mle.plot_fit, mle.plot_pair, mle.plot_profile, mle.plot_estimates]
+)
 def test_labels_stay_text_and_pyplot_is_untouched(rng, plot):
     x = rng.normal(5, 1, 20)
     fit = mle.fit(mle.gaussian(f"y ~ `{NAME}`", {NAME: x, "y": rng.normal(x)}))

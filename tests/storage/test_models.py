@@ -171,6 +171,8 @@ def test_all_that_needs_the_model_asks_for_it(path):
         *(getattr(fit, name) for name in (*methods.split(), "residuals", "simulate")),
         lambda: fit.cov("hc0"),
         lambda: fit.derived("a / b"),
+        lambda: fit.means("x"),
+        lambda: fit.contrasts("x"),
         lambda: fit.loglik_at({"a": 0}),
         lambda: mle.sample(fit),
         lambda: mle.lr_test(fit, fit),

@@ -10,6 +10,7 @@ from pm_mle.core.errors import ArgumentError, listing
 from pm_mle.core.parameters import Variable
 from pm_mle.inference.posterior.weights import difference_in_weights
 from pm_mle.model.centring import centred_intercepts
+from pm_mle.model.parameters.initial import label_variable
 from pm_mle.model.problem import Problem
 from pm_mle.model.roles import parents
 
@@ -44,6 +45,12 @@ def parameter_draws(problem: Problem, idata: Any) -> Array:
     if held.any() and not held.all() and draws[..., 0].size > 1 and problem.coordinates.direct:
         raise another_model(f"it holds {listing(problem.parameters.named(held))} fixed")
     return draws
+
+
+def latent_draws(problem: Problem, idata: xr.DataTree, rv: Any) -> Array:
+    """A latent variable by chain, draw and element."""
+    variable = label_variable(problem.roles.model, rv.name, problem.starts[rv].shape)
+    return _flattened(posterior_of(problem, idata), variable)
 
 
 def group_of(idata: xr.DataTree, name: str) -> xr.Dataset:

@@ -23,7 +23,7 @@ from pm_mle.likelihoods.rows import added
 from pm_mle.model.binding import containers
 
 # The most rows that are predicted at once, and the most numbers in their design or Jacobian.
-_ROWS, _CELLS = 50_000, 5_000_000
+_ROWS, _CELLS = 200_000, 5_000_000
 # A Jacobian of so many numbers takes less time than building the graph of a reverse pass.
 _SMALL = 500_000
 # Rows times draws that stay in the cache.
@@ -41,9 +41,13 @@ class Step:
     spread: float
     fraction: float
 
-    def around(self, values: Array) -> tuple[Array, Array]:
+    def around(self, values: Array, rowwise: bool) -> tuple[Array, Array]:
         """The values before and after the change."""
         (low, high), values = self.ends, values.astype(float)
+        if not rowwise:
+            # A row's mean then follows the other rows' steps too, so all have to be the same.
+            same = self.fraction * (min(self.spread, low) if low > 0 else self.spread)
+            return values - same, values + same
         positive = (low > 0) & (values > 0)
         step = self.fraction * np.where(positive, np.minimum(self.spread, values), self.spread)
         inside = (low <= values) & (values <= high)
@@ -63,7 +67,9 @@ class Scenarios:
     settings: dict[Covariate, Column]
     step: Step | None = None
 
-    def applied(self, table: dict[str, Any], which: Array) -> tuple[dict[str, Any], Array | float]:
+    def applied(
+        self, table: dict[str, Any], which: Array, rowwise: bool
+    ) -> tuple[dict[str, Any], Array | float]:
         """Rows, each in one of the scenarios, and the size of each one's step."""
         table = dict(table)
 
@@ -78,7 +84,7 @@ class Scenarios:
             put(covariate, values[which])
         if self.step is None:
             return table, 1.0
-        before, after = self.step.around(self.step.covariate.of(table))
+        before, after = self.step.around(self.step.covariate.of(table), rowwise)
         put(self.step.covariate, np.where(which % 2, after, before))
         return table, after - before
 
@@ -147,12 +153,12 @@ class _Rows:
         self.weights = np.bincount(self._strata, self._shares.sum(axis=1), size)
         self._astray = _astray(self._estimate)
         width = sum(v.size for v in containers(problem.roles, problem.data, self._graphs).values())
-        width = max(width // count, len(self._astray), 1)
+        width = max(width // count, len(self._astray), len(self._graphs) ** 2)
         recipe = problem.roles.recipe
         # Rows that are independent may be merged, stacked and split. Others have to stay whole.
         self._rowwise = self._shares.shape[1] == 1 and (
             (recipe is not None and recipe.call is not None)
-            or all(f.row_axes is not None for f in parts.on_rows(self._graphs).functions)
+            or all(f.is_rowwise for f in parts.on_rows(self._graphs).functions)
         )
         self._length = int(np.clip(_CELLS // width, 1, _ROWS)) if self._rowwise else count
 
@@ -178,11 +184,11 @@ class _Rows:
         (rows, shares), parts = self._distinct(scenarios), self._columns.parts
         total, strata = scenarios.count * len(rows), len(self.weights)
         marks = np.random.default_rng(0).uniform(1, 2, shares.shape) * (shares > 0)
-        found: list[Array] = []
+        points, found = self._averaging.points, list[Array]()
         for start in range(0, total, self._length):
             which, some = np.divmod(np.arange(start, min(start + self._length, total)), len(rows))
             fitted = {name: self._columns.table[name][rows[some]] for name in self._columns.read}
-            table, steps = scenarios.applied(fitted, which)
+            table, steps = scenarios.applied(fitted, which, self._rowwise)
             functions = parts.on_rows(self._graphs, table).functions
             cells, places = np.unique(
                 which * strata + self._strata[rows[some]], return_inverse=True
@@ -195,7 +201,10 @@ class _Rows:
                 self._estimate, parts.family, functions, self._averaging.on_link
             )
             values, gradients = _at_estimate(population, weights)
-            draws = _at_points(population, weights, self._averaging.points, values.shape[1])
+            if population.is_linear:
+                draws = values[..., None] + gradients @ (points - self._estimate.point).T
+            else:
+                draws = _at_points(population, weights, points, values.shape[1])
             fraction = scenarios.step.fraction if scenarios.step else 1
             drifts = _drifts(population, marked, self._astray) * [1, fraction]
             own = values, gradients, draws, np.repeat(drifts[:, None], values.shape[1], axis=1)

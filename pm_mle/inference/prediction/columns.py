@@ -104,21 +104,21 @@ class Columns:
         # Without an offset's columns.
         self.covariates = [each for each in self._settable.values() if each.name in named]
 
-    def covariate(self, label: object, argument: str) -> Covariate:
-        self._refuse_group(label, argument)
+    def covariate(self, label: object) -> Covariate:
+        self._refuse_group(label)
         if not isinstance(label, str) or label not in self._settable:
             hint = " Wrap each covariate in pm.Data." * (not self._settable and not self.table)
             raise ArgumentError(
-                f"{argument} names {label!r}, which is not a column that the mean depends on. "
+                f"{label!r} is not a column that the mean depends on. "
                 f"{suggestion(label, self._settable)}{hint}"
             )
         return self._settable[label]
 
-    def _refuse_group(self, label: object, argument: str) -> None:
+    def _refuse_group(self, label: object) -> None:
         if isinstance(label, str) and label in self._groups:
             raise ArgumentError(
-                f"{argument} names {label!r}, whose random effects are averaged over here. For "
-                "each group's own mean, use predict."
+                f"The random effects of {label!r} are averaged over here. For each group's own "
+                "mean, use predict."
             )
 
     def levels(self, covariates: Sequence[Covariate], most: int) -> list[Column | None]:
@@ -138,11 +138,11 @@ class Columns:
             raise ArgumentError(
                 f"at must map columns to values, as {{'age': 30}} does, not {at!r}."
             )
-        named = ((self.covariate(label, "at"), given) for label, given in at.items())
+        named = ((self.covariate(label), given) for label, given in at.items())
         return {covariate: self._values(covariate, given) for covariate, given in named}
 
     def _values(self, covariate: Covariate, given: Any) -> Column:
-        values = list(given) if pd.api.types.is_list_like(given) else [given]
+        values = list(given) if pd.api.types.is_list_like(given, allow_sets=False) else [given]
         start = f"at[{covariate.label!r}]"
         if not values or not all(map(pd.api.types.is_scalar, values)):
             raise ArgumentError(f"{start} must be a value or a list of values, not {given!r}.")
@@ -169,7 +169,7 @@ class Columns:
         if not names:
             return None
         for name in names:
-            self._refuse_group(name, "by")
+            self._refuse_group(name)
         own = self.named(names)
         found = fold_estimates(self.estimate, partial(_combinations, names), pd.concat)
         found = found.drop_duplicates()

@@ -65,7 +65,7 @@ def _terms(question: Question) -> Iterator[tuple[list[str], Scenarios]]:
             raise ModelError(
                 f"The mean jumps as {name!r} changes, so its slope says nothing of that "
                 "column's effect. Make the step a boolean or categorical column of its own, "
-                f"or compare two values, as in contrasts({name!r}, at={{{name!r}: [...]}})."
+                f"or get the contrasts of some values with at={{{name!r}: [...]}}."
             )
         yield [name], question.stepping(Step(covariate, ends, values.std() or high - low, fraction))
 

@@ -58,4 +58,6 @@ def contrasts(
     table = question.compared(found, places, kind, adjust=adjust)
     names, sign = list(map(spelt, levels.tolist())), "-" if kind == "difference" else "/"
     items = pd.Index([f"{names[j]} {sign} {names[k]}" for j, k in places], name=column)
-    return question.labelled(table, items, kind.replace("_", " "), float(kind != "difference"))
+    table = question.labelled(table, items, kind.replace("_", " "), float(kind != "difference"))
+    table.attrs |= {"adjust": adjust, "log": kind != "difference"}
+    return table

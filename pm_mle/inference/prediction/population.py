@@ -153,6 +153,14 @@ class Population:
             return [(1.0, [hierarchy.standardised.effects.example, *masks])]
         return [(w, [node @ masks]) for node, w in zip(*_rule(len(masks)), strict=True)]
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether the prediction is f itself with any effects at zero, and linear in the point."""
+        rows, family = self.estimate.problem.row_model, self.family
+        plain = self._link is None and len(self.functions) == len(self._parts) == 1
+        linear = rows.family is family and rows.regression and rows.regression.linear
+        return bool(plain and linear) and self.estimate.optimum.separation is None
+
     def at_estimate(self) -> Iterator[tuple[Array, list[tuple[Any, Array]]]]:
         """Parts that add up to the predictions, or to their limits, by output and row.
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pm_mle.builders.formula.factors import whole_if_possible
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, listing
 from pm_mle.estimation.estimate import Estimate
@@ -64,7 +65,7 @@ class Question:
 
     def levels(self, column: str) -> tuple[Covariate, Column]:
         """A column, and the values that it is set to."""
-        covariate = self.columns.covariate(column, "column")
+        covariate = self.columns.covariate(column)
         if covariate in self._chosen:
             return covariate, self._chosen[covariate]
         if (levels := self.columns.levels([covariate], MAX_VALUES)[0]) is None:
@@ -110,7 +111,8 @@ class Question:
         estimate = self.estimate
         with np.errstate(all="ignore"):
             # Differences carry more rounding error than the flat directions do.
-            values = np.where(estimate.determines(gradients, DIFFERENCE_ERROR), values, np.nan)
+            known = estimate.determines(gradients, DIFFERENCE_ERROR) | (unsure & np.isinf(values))
+            values = np.where(known, values, np.nan)
             errors = delta_errors(estimate, gradients, DIFFERENCE_ERROR)
             errors[unsure | ~np.isfinite(values)] = np.nan
             df = delta_degrees(estimate, gradients)
@@ -178,6 +180,10 @@ class Question:
 
         ratios = sized(first.values) / sized(second.values)
         gradients = log_slopes(first) - log_slopes(second)
+        for each in (first, second) if self.family.link is None else ():
+            # The ratio of a mean that may have either sign has no logarithm.
+            own = self.wald(each.values, each.gradients, unsure)
+            unsure = unsure | (own["conf_low"] * own["conf_high"] <= 0).to_numpy()
         table = self.wald(np.log(np.abs(ratios)), gradients, unsure | (ratios < 0))
         table["sign"] = np.where(ratios < 0, -1, 1)
         return with_posterior(table, sized(first.draws) / sized(second.draws), self.ci_prob)
@@ -196,7 +202,7 @@ class Question:
             axes.append(pd.Index(outcomes, name=response.name))
         places = np.indices([*map(len, axes)]).reshape(len(axes), -1)
         levels = [
-            axis.get_level_values(k)[own]
+            _plain(axis.get_level_values(k))[own]
             for axis, own in zip(axes, places, strict=True)
             for k in range(axis.nlevels)
         ]
@@ -208,6 +214,13 @@ class Question:
             "ci_prob": self.ci_prob,
         }
         return table
+
+
+def _plain(labels: pd.Index) -> pd.Index:
+    """Whole numbers without a decimal point."""
+    if labels.dtype != float:
+        return labels
+    return pd.Index(whole_if_possible(labels.to_numpy()), name=labels.name)
 
 
 def _names(by: By) -> list[str]:

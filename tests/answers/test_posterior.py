@@ -116,6 +116,16 @@ def test_centred_effects_are_read_as_drawn_and_a_new_group_gets_its_own():
     assert_allclose(found.iloc[1][["mean", "sd"]], [draws["mu"].mean(), spread], atol=spread / 20)
 
 
+def test_lognormal_rates_are_read_as_drawn():
+    with pm.Model():
+        rate = pm.LogNormal("rate", pm.Flat("mu"), pm.HalfFlat("tau"), shape=8)
+        pm.Poisson("count", rate[pm.Data("s", TABLE.s)], observed=TABLE["count"])
+        fit = quiet_fit(latent=["rate"])
+    idata, draws = scattered(fit, rate=(8,))
+    idata["posterior"]["rate"] = np.exp(idata["posterior"]["rate"])
+    assert_summarises(fit.predict({"s": [3]}, idata=idata), np.exp(draws["rate"][:, [3]]))
+
+
 def test_a_prediction_interval_has_the_quantiles_of_the_posterior_predictive():
     fit = mle.fit(mle.gaussian("y ~ x + t", TABLE))
     idata, draws = scattered(fit, 100)

@@ -8,7 +8,7 @@ import numpy as np
 from pytensor.graph.traversal import ancestors
 
 from pm_mle.autodiff.batches import at_rows
-from pm_mle.autodiff.expressions import substitute
+from pm_mle.autodiff.expressions import distribution, substitute
 from pm_mle.autodiff.functions import Function
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
@@ -82,4 +82,7 @@ class Posterior:
                 else:
                     parts.append(latent_draws(self._problem, self._idata, rv).reshape(draws, -1))
                     changes[value] = z
+                    if distribution(rv)[0].name == "lognormal" and value.owner:
+                        # A log link has cancelled its exponential.
+                        changes[value.owner.inputs[0]] = z.log()
             yield Drawn(np.flatnonzero(here), np.hstack(parts), changes)

@@ -12,7 +12,7 @@ PYENV_BINS := $(wildcard $(or $(shell pyenv root 2>/dev/null),$(HOME)/.pyenv)/ve
 SPACE := $(subst ,, )
 UV_RUN := PATH="$$PATH$(subst $(SPACE),,$(addprefix :,$(PYENV_BINS)))" $(UV)
 
-.PHONY: demo test test-narrow notebooks lint wheel-check bench constraints
+.PHONY: demo test test-narrow notebooks reference lint wheel-check bench constraints
 
 demo: $(READY)
 	$(BIN)/pm-mle fit models/challenger.py --posterior
@@ -34,6 +34,9 @@ test-narrow: $(READY)
 
 notebooks: $(READY)
 	$(BIN)/python -m notebooks
+
+reference: $(READY)
+	$(BIN)/python -m docs.reference
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -5,6 +5,8 @@ import shlex
 
 import pytest
 
+import pm_mle as mle
+from docs import reference
 from pm_mle.cli import main
 from tests.references import ROOT
 from tests.support import kinds
@@ -60,3 +62,8 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.+)$", target.read_text(), re.MULTILINE)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_reference_is_current():
+    assert reference.PAGE.read_text() == reference.page(), "Run `make reference`."
+    assert sorted(name for names in reference.TOPICS.values() for name in names) == mle.__all__

@@ -173,6 +173,10 @@ def test_bambis_own_draws(teeth, tmp_path):
     contrast = fit.contrasts("Sex", idata=idata).iloc[0]
     assert contrast["estimate"] == pytest.approx(fit.params["Sex[Male]"])
     assert contrast["mean"] == pytest.approx(float(idata.posterior["Sex"].mean()))
+    theirs = model.predict(idata, data=TEETH[:6], inplace=False).posterior["mu"]
+    ours = fit.predict(TEETH[:6], idata=idata)
+    np.testing.assert_allclose(ours["mean"], theirs.mean(("chain", "draw")))
+    np.testing.assert_allclose(ours["cred_low"], theirs.quantile(0.025, ("chain", "draw")))
     mle.report(fit, tmp_path / "report.html", idata=idata)
     assert "1|Subject_sigma" in (tmp_path / "report.html").read_text().replace("<wbr>", "")
     mle.save(fit, tmp_path / "fit.nc", idata=idata)

@@ -4,7 +4,7 @@ import math
 import re
 
 # After a space or a sign that joins names, and before a bracket.
-_BREAK = re.compile(r"(?<=[\s:_/*+])(?=\S)|(?<=,)(?=\D)|(?<=[^\s\[(])(?=[\[(])")
+_BREAK = re.compile(r"(?<=[\s:_/*+])(?=\S)|(?<=,)(?=\D)|(?<=[^\s\[(])(?=\[)")
 
 
 def printable(text: object) -> str:

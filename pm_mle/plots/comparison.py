@@ -132,7 +132,7 @@ def _rows(fit: Fit, table: pd.DataFrame, names: dict[str, str]) -> Figure:
     for line in ax.lines:
         line.set(markersize=3.5, linewidth=1.3)
     ax.set(xlim=limits, ylim=(len(scaled) - 0.5, -0.5))
-    ax.set_xlabel("distance from the posterior mean, in posterior standard deviations")
+    ax.set_xlabel("distance from the posterior mean,\nin posterior standard deviations")
     ax.set_yticks(range(len(scaled)), [canvas.label(name, 28, 1) for name in scaled.index], size=8)
     verdicts = ax.secondary_yaxis("right")
     verdicts.set_ticks(

@@ -132,7 +132,7 @@ def misfit(found: Evidence) -> str:
     test, p = found.misfits.idxmin(), found.misfits.min()
     return (
         f"A test of fit rejects the model ({tables.test_name(test)}, {tables.p_stated(p)}), so its "
-        "estimates and intervals may mislead. The diagnostics show where it misses."
+        "estimates and intervals may mislead. The diagnostics may show where it misses."
     )
 
 
@@ -187,8 +187,8 @@ def _largest_gap(table: pd.DataFrame) -> Iterator[str]:
     subject = subject if measured.sum() > 1 else "For"
     opposed = row["prior_shift"] * row["shape_shift"] < 0 and "; " in row["verdict"]
     yield (
-        f"{subject} {listing([row.name])}: a posterior mean of {mean} against an MLE of {mle}, or "
-        f"{rounded(gaps[row.name], 2)} standard errors."
+        f"{subject} {listing([row.name])}: a posterior mean of {mean} against an MLE of {mle}, "
+        f"{rounded(gaps[row.name], 2)} standard errors apart."
         + " There the prior and the skew pull in opposite directions."
         * bool(opposed)
     )

@@ -17,6 +17,9 @@ def estimated(found: Evidence) -> dict[str, Estimated]:
     """Each parameter with its best confidence interval, and its credible one."""
     table = tables.intervals(found)
     table = table.assign(conf_low=table["low"], conf_high=table["high"])
+    if found.compared and found.profile is None and found.posterior is not None:
+        # A file without its model still has the comparison's profile intervals.
+        table.update(found.posterior[["conf_low", "conf_high"]])
     if found.trusts_draws and found.posterior is not None:
         table = table.join(found.posterior[["cred_low", "cred_high"]])
     return {row.Index: Estimated.of(row) for row in table.itertuples()}

@@ -125,8 +125,8 @@ def level(opening: str, found: Estimated, *, endless: bool) -> Statement:
     rises = high == found.value
     end = low if rises else high
     if not found.has_interval or not np.isfinite(end):
-        return Statement(opening, "an amount that the data do not bound", remark=remark)
+        return Statement(opening, "an amount that has no finite estimate", remark=remark)
     other = "upper" if rises else "lower"
-    own = f"the end of its 95% profile interval; the data set no {other} limit"
+    own = f"the end of its 95% profile interval; the data give no {other} limit"
     result = f"{'at least' if rises else 'at most'} {_rough(end)}"
     return Statement(opening, result, "", own, remark)

@@ -222,7 +222,7 @@ def sampler(found: Evidence) -> dict[str, str]:
     attrs, chains = draws.attrs, draws.sizes["chain"]
     method = str(attrs.get("sampling_method", "not recorded"))
     facts = {
-        "Method": f"{method[:1].upper()}{method[1:]}. {attrs.get('sampling_reason', '')}",
+        "Method": method[:1].upper() + method[1:],
         "Draws": f"{chains} chain{'s' * (chains > 1)} of {draws.sizes['draw']:,}",
     }
     if "diverging" in stats:

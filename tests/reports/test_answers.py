@@ -101,7 +101,7 @@ def test_a_curve_is_not_tested_against_zero_and_its_misfit_is_not_denied(write, 
     assert "zero" not in said["Conclusions"] + said["The fit"]
     for part in ("Conclusions", "Checks"):
         assert "A test of fit rejects the model" in said[part]
-    assert "no test of fit" not in said["Checks"]
+    assert "No test of fit" not in said["Checks"]
     # A callable is not in the file, which still knows that it was a curve.
     model = mle.gaussian(
         lambda conc, v, k: v * conc / (k + conc),
@@ -239,3 +239,8 @@ def test_a_column_that_is_in_the_offset_too_is_given_no_ratio(write):
     fit = quiet_fit(mle.regression("count ~ wt + hp", rows, family="poisson", offset="0.1 * wt"))
     of_weight, _, of_power = write(fit)["Conclusions"].partition(" hp The slope")
     assert ("multiplied" in of_weight, "multiplied" in of_power) == (False, True)
+
+
+def test_a_bound_that_was_not_computed_is_not_denied(write):
+    said = write(mle.load(ROOT / "tests/storage/version_1/endometrial.nc"))["Conclusions"]
+    assert "beta[NV] is an amount that has no finite estimate." in said

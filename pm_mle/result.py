@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 import pandas as pd
@@ -15,9 +15,11 @@ from pm_mle.core.errors import ArgumentError, checked_seed
 from pm_mle.core.findings import NO_OPTIMUM, Finding, warn
 from pm_mle.core.options import Options
 from pm_mle.core.parameters import Parameters
+from pm_mle.core.source import Source
 from pm_mle.display.datatree import as_datatree
 from pm_mle.display.description import Description
 from pm_mle.display.html import as_html
+from pm_mle.display.maketables import PlugIn
 from pm_mle.display.overview import Overview, overview
 from pm_mle.display.record import FACTS, Record, Saved
 from pm_mle.display.text import as_text
@@ -40,6 +42,8 @@ from pm_mle.inference.intervals import (
 from pm_mle.inference.prediction import means as prediction
 from pm_mle.inference.prediction.effects import marginal_effects
 from pm_mle.inference.prediction.inverse import invert
+from pm_mle.inference.prediction.marginal_means import contrasts, means
+from pm_mle.inference.prediction.questions import At, By, Question
 from pm_mle.inference.prediction.residuals import residuals
 from pm_mle.inference.profile.curves import Profile, profile
 
@@ -47,7 +51,7 @@ type Names = str | Iterable[str] | None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Fit:
+class Fit(PlugIn):
     """A fitted model. It never changes, even if the model's data do.
 
     Attributes
@@ -62,6 +66,7 @@ class Fit:
     _options: Options
     # Set for a loaded fit, which answers from its record wherever that has the answer.
     _saved: Saved | None = None
+    _source: Source = field(default_factory=Source)
 
     @property
     def _estimate(self) -> Estimate:
@@ -85,6 +90,11 @@ class Fit:
     @property
     def _labels(self) -> list[str]:
         return self._parameters.labels
+
+    @property
+    def _overview(self) -> Overview:
+        record = self._record
+        return record.overview(self.findings) if record else overview(self._estimate, self.findings)
 
     def _select(self, var_names: Names) -> Array:
         return self._parameters.select(var_names)
@@ -313,6 +323,7 @@ class Fit:
         null: ArrayLike | None = None,
         ci_prob: float = 0.95,
         method: str | None = None,
+        idata: xr.DataTree | None = None,
     ) -> pd.DataFrame:
         """Estimate a smooth function of the parameters.
 
@@ -330,13 +341,15 @@ class Fit:
             ``"profile"``, or ``"delta"`` (also ``"wald"``) for a symmetric interval. The default is
             the profile. With a sandwich covariance, and for a function of a linear mixed model's
             coefficients, it is the extremes over the Wald region.
+        idata
+            As in `means`.
 
         Returns
         -------
         pandas.DataFrame
-            `summary`'s columns, with a row for each element.
+            `summary`'s columns and any of the posterior, with a row for each element.
         """
-        return derived_table(self._estimate, quantity, null, ci_prob, method)
+        return derived_table(self._estimate, quantity, null, ci_prob, method, idata)
 
     def bootstrap(
         self,
@@ -415,6 +428,7 @@ class Fit:
         ci_prob: float = 0.95,
         quantile: float | None = None,
         random_effects: bool = True,
+        idata: xr.DataTree | None = None,
     ) -> pd.DataFrame:
         """Predict each row's mean before any censoring, or the probability of each outcome.
 
@@ -434,6 +448,9 @@ class Fit:
         random_effects
             If False, any random effects are zero, and the table needs no column of groups. A
             prediction interval is then for an observation in a new group.
+        idata
+            As in `means`. Both intervals are then given: for the mean, unless ``interval`` is
+            ``"prediction"``.
 
         Returns
         -------
@@ -441,10 +458,17 @@ class Fit:
             The mean's ``estimate`` and ``std_error``, and any interval's ``conf_low`` and
             ``conf_high``. They are NaN where a value is missing or the fit does not determine them.
             A response with levels has a column of probabilities for each. With an interval, each of
-            those four names holds such a table.
+            those names holds such a table.
         """
         return prediction.predict(
-            self._estimate, data, scale, interval, ci_prob, quantile, random_effects=random_effects
+            self._estimate,
+            data,
+            scale,
+            interval,
+            ci_prob,
+            quantile,
+            random_effects=random_effects,
+            idata=idata,
         )
 
     def invert(
@@ -492,18 +516,105 @@ class Fit:
         """Draw new responses for the fitted rows, with a column for each draw."""
         return simulate(self._estimate, draws, checked_seed(random_seed))
 
-    def marginal_effects(self, *, ci_prob: float = 0.95) -> pd.DataFrame:
-        """Average each original column's effect on the mean over the fitted rows.
+    def means(
+        self,
+        column: str,
+        *,
+        by: By = None,
+        at: At = None,
+        scale: str = "response",
+        ci_prob: float = 0.95,
+        idata: xr.DataTree | None = None,
+    ) -> pd.DataFrame:
+        """Average the predictions over the fitted rows, with a column set to each of its levels.
 
-        With random effects, the mean is a population's: it is averaged over their distribution.
+        These are adjusted means, or standardised risks. With random effects, the mean is a
+        population's: it is averaged over their distribution.
+
+        Parameters
+        ----------
+        column
+            A column that the mean depends on. Numbers with more than 30 values need ``at``.
+        by
+            One or more columns. Each of their levels has an average over its own rows.
+        at
+            Values to set columns to in every row, as in ``{"age": 30}``. A list gives an answer for
+            each value. For ``column`` itself, it chooses the levels and their order.
+        scale
+            ``"response"``, or ``"link"`` to average the predictor.
+        ci_prob
+            The level of the intervals.
+        idata
+            Draws from the posterior of the same model, as `sample` returns.
 
         Returns
         -------
         pandas.DataFrame
-            `summary`'s columns. A numeric column has its mean slope, through every term that holds
-            it. Categories and booleans have each level's mean difference from the first.
+            ``estimate``, ``std_error``, ``conf_low`` and ``conf_high``, which are NaN where the fit
+            does not determine them, and a linear mixed model's ``df``. With ``idata``, also the
+            posterior's ``mean``, ``sd``, ``cred_low`` and ``cred_high``. The index has ``by``, the
+            lists in ``at``, ``column``, and last any levels of the response.
         """
-        return marginal_effects(self._estimate, ci_prob)
+        return means(Question(self._estimate, column, by, at, ci_prob, idata), column, scale)
+
+    def contrasts(
+        self,
+        column: str,
+        *,
+        by: By = None,
+        at: At = None,
+        kind: str = "difference",
+        pairs: str = "reference",
+        adjust: str | None = None,
+        ci_prob: float = 0.95,
+        idata: xr.DataTree | None = None,
+    ) -> pd.DataFrame:
+        """Compare the `means` of a column's levels.
+
+        Parameters
+        ----------
+        column, by, at, ci_prob, idata
+            As in `means`.
+        kind
+            ``"difference"``, ``"ratio"`` or ``"odds_ratio"``. A ratio is tested against 1, and its
+            test and interval are made on the log scale.
+        pairs
+            ``"reference"`` for each level against the first, or ``"all"``.
+        adjust
+            ``"holm"``, or ``"tukey"`` for all pairs. The p-values and confidence intervals then
+            hold jointly, within each level of ``by`` and ``at``. Credible intervals do not change.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `summary`'s columns and any of the posterior, with rows such as ``B - A`` or ``B / A``.
+        """
+        question = Question(self._estimate, column, by, at, ci_prob, idata)
+        return contrasts(question, column, kind, pairs, adjust)
+
+    def marginal_effects(
+        self,
+        *,
+        by: By = None,
+        at: At = None,
+        ci_prob: float = 0.95,
+        idata: xr.DataTree | None = None,
+    ) -> pd.DataFrame:
+        """Average each original column's effect on the mean over the fitted rows.
+
+        Parameters
+        ----------
+        by, at, ci_prob, idata
+            As in `means`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The columns of `contrasts`. A numeric column has its mean slope, through every term that
+            holds it. Categories, booleans and columns of 0 and 1 have each level's mean difference
+            from the first.
+        """
+        return marginal_effects(Question(self._estimate, None, by, at, ci_prob, idata))
 
     def residuals(self, kind: str = "response", *, random_seed: int | None = 0) -> pd.Series:
         """Return each fitted row's residual.
@@ -559,8 +670,7 @@ def estimate_of(fit: Fit) -> Estimate:
 
 def overview_of(fit: Fit) -> Overview:
     """What the displays of a fit say."""
-    record = _checked(fit)._record
-    return record.overview(fit.findings) if record else overview(fit._estimate, fit.findings)
+    return _checked(fit)._overview
 
 
 def auxiliary_of(fit: Fit) -> tuple[str, ...]:
@@ -581,6 +691,11 @@ def description_of(fit: Fit) -> Description:
 def saved_of(fit: Fit) -> Saved | None:
     """What a loaded fit's file held; None for any other fit."""
     return _checked(fit)._saved
+
+
+def source_of(fit: Fit) -> Source:
+    """Where the command found a fit's data; empty for a fit that was made in Python."""
+    return _checked(fit)._source
 
 
 def has_model(fit: Fit) -> bool:

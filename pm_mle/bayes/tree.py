@@ -18,10 +18,10 @@ from xarray.core import indexing
 
 from pm_mle.autodiff.expressions import placeholder, substitute
 from pm_mle.autodiff.program import evaluate
-from pm_mle.bayes.at_draws import AtDraws
-from pm_mle.bayes.provenance import NATURAL
-from pm_mle.bayes.weights import frequencies
 from pm_mle.core.arrays import Array
+from pm_mle.inference.posterior.at_draws import AtDraws
+from pm_mle.inference.posterior.provenance import NATURAL
+from pm_mle.inference.posterior.weights import frequencies
 from pm_mle.model.problem import Problem
 from pm_mle.model.weights import Weights
 
@@ -98,6 +98,9 @@ class _OnDemand(BackendArray):
         return indexing.explicit_indexing_adapter(
             key, self.shape, indexing.IndexingSupport.BASIC, lambda basic: self._compute()[basic]
         )
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_OnDemand":
+        return _OnDemand(self._compute.__wrapped__, self.shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return indexing.NumpyIndexingAdapter, (self._compute(),)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
 import pytensor
 
 from pm_mle.builders.formula.design import Design
@@ -114,7 +115,11 @@ class TableRecipe:
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(name for piece in self.pieces for name in piece.columns))
+        return self.columns_of(self._pieces)
+
+    def columns_of(self, containers: Collection[str]) -> list[str]:
+        pieces = (piece for name, piece in self._pieces.items() if name in containers)
+        return list(dict.fromkeys(name for piece in pieces for name in piece.columns))
 
     def require_rowwise(self, rows: Rows) -> None:
         for name, piece in self._pieces.items():
@@ -153,7 +158,11 @@ class TableRecipe:
             else:
                 arrays[name] = piece.places(table, (fitted or self.rows).groups[piece.dim])
         notes = [note for piece in pieces.values() for note in getattr(piece, "notes", ())]
-        notes += [f"Groups of {dim}: {len(each.members):,}" for dim, each in groups.items()]
+        notes += [
+            f"Groups of {':'.join(piece.columns)}: {np.count_nonzero(np.bincount(arrays[name])):,}"
+            for name, piece in pieces.items()
+            if isinstance(piece, Grouping) and needed is None
+        ]
         kept: dict[str, Any] = {}
         if needed is None:
             # Marginal effects need the columns themselves. Most are in a design matrix already.

@@ -28,7 +28,7 @@ from pm_mle.tables.files.folder import scheduling
 from pm_mle.tables.files.reading import Reading
 
 if TYPE_CHECKING:
-    import pandas as pd
+    pass
 
 _HELP = """Maximum likelihood for a data file and a formula, or for a PyMC model.
 
@@ -37,6 +37,7 @@ For example:
 ```
 pm-mle fit trial.csv 'cured ~ dose + sex' --family bernoulli --save fit.nc
 pm-mle report trial.xlsx 'weight ~ age' --family gaussian -o report.html
+pm-mle contrasts fit.nc sex --kind ratio
 pm-mle predict fit.nc patients.csv
 pm-mle invert curve.nc samples.csv --readings density --find conc
 ```
@@ -146,7 +147,10 @@ def report(
     /,
     *,
     output: Annotated[str, Parameter(alias="-o")] = "report.html",
+    title: str | None = None,
+    notes: Annotated[tuple[str, ...], Parameter(alias="--note")] = (),
     posterior: Annotated[bool, Parameter(negative="--no-posterior")] = True,
+    code: Annotated[str | None, Parameter(name="--model")] = None,
     by: Annotated[tuple[str, ...], Parameter(show=False)] = (),
     model: DeclaringOptions = _DECLARING,
     fitting: FittingOptions = _FITTING,
@@ -161,6 +165,7 @@ def report(
     ```
     pm-mle report trial.csv 'cured ~ dose' --family bernoulli -o trial.html
     pm-mle report models/challenger.py
+    pm-mle report fit.nc --title 'Does the dose matter?'
     ```
 
     The exit code is 0 for a converged fit, 1 for one that is not, and 2 for bad input.
@@ -169,28 +174,45 @@ def report(
     ----------
     file
         A text, Excel, OpenDocument, Parquet, Stata, SPSS or SAS file; - for standard input; a
-        folder of Parquet files; or a Python file whose build() returns a pm.Model, which is run
-        as code.
+        folder of Parquet files; a Python file whose build() returns a pm.Model, which is run as
+        code; or a fit from --save or mle.save, which is written up with any posterior that it has.
     formula
         For a data file: the response, ~, and the predictor, all in single quotes.
     output
         The HTML file to write. By default report.html.
+    title
+        The report's heading, such as the question that it answers.
+    notes
+        A paragraph of your own, to go under the heading. Can be repeated.
     posterior
-        Whether to sample the posterior. By default it is sampled.
+        Whether the report has the posterior. By default it does.
+    code
+        For a saved fit that was not made from a formula, its Python file. It is run as code.
     """
     if by:
         raise mle.ArgumentError(
             "A report is of one fit, so --by is only for pm-mle fit. See --vary."
         )
     source = sources.data_source(file, may_be_folder=True)
+    saved, program = sources.is_saved_fit(source), None if code is None else sources.existing(code)
+    if program is not None and not saved:
+        raise mle.ArgumentError("--model applies only to a saved fit.")
     sources.check_destinations(
-        {"--output": (output, HTML), "--save": (showing.save, NETCDF)}, source
+        {"--output": (output, HTML), "--save": (showing.save, NETCDF)},
+        source,
+        *filter(None, [program]),
     )
     analysis.check_numbers(fitting, sampling, showing)
-    obstacle = analysis.obstacle_to_sampling(source, fitting, reading)
-    samples = posterior and obstacle is None
-    with redirect_stdout(sys.stderr), scheduling(fitting.scheduler):
-        found = analysis.fitted(source, formula, model, fitting, reading, for_sampling=samples)
+    obstacle = None if saved else analysis.obstacle_to_sampling(source, fitting, reading)
+    samples = posterior and not saved and obstacle is None
+    with redirect_stdout(sys.stderr), scheduling(None if saved else fitting.scheduler):
+        if saved:
+            groups = model, fitting, sampling, reading
+            found = analysis.loaded(source, formula, program, *groups, posterior=posterior)
+        else:
+            found = analysis.fitted(source, formula, model, fitting, reading, for_sampling=samples)
+        # The fit brings those so far to the report itself.
+        known = len(found.notes)
         if samples:
             found = analysis.sampled_if_possible(found, sampling, fitting.seed)
         elif posterior and obstacle:
@@ -202,7 +224,8 @@ def report(
             output,
             idata=found.idata,
             exponentiate=showing.exponentiate,
-            notes=found.notes,
+            title=title,
+            notes=[*notes, *found.notes[known:]],
         )
         tell(f"Wrote the report to {output}.")
         analysis.store(found, showing.save)
@@ -228,7 +251,7 @@ def _finish_levels(found: analysis.Analysis, showing: Showing, output: str | Non
     else:
         name = None if output == "-" else output
         form = tables.format_of(name, json=showing.json)
-        _deliver(levels_table(found.fit, showing), name, form, "estimates")
+        tables.deliver(levels_table(found.fit, showing), name, form, "estimates")
         if count := sum(map(bool, found.fit.findings)):
             tell(f"Levels with findings: {count:,}. The table has their kinds.")
     return ExitCode.SUCCESS if found.fit.converged.all() else ExitCode.NOT_CONVERGED
@@ -247,6 +270,7 @@ def predict(
     scale: Literal["response", "link"] = "response",
     quantile: float | None = None,
     random_effects: Annotated[bool, Parameter(negative="--no-random-effects")] = True,
+    posterior: bool = False,
     model: str | None = None,
     reading: ReadingOptions = _READING,
 ) -> int:
@@ -281,11 +305,13 @@ def predict(
         Predict this quantile instead of the mean, such as 0.5 for a median time.
     random_effects
         With --no-random-effects they are zero, and the file needs no column of groups.
+    posterior
+        Add the posterior's mean, SD and interval, from the draws that were saved with the fit.
     model
         The Python file of a fit that was not made from a formula. It is run as code.
     """
     request = {"interval": interval, "ci_prob": ci_prob, "scale": scale, "quantile": quantile}
-    request["random_effects"] = random_effects
+    request |= {"random_effects": random_effects, "posterior": posterior}
     analysis.check_level(ci_prob)
     return _tabulate(file, data, model, reading, output, request, json=json, inverse=False)
 
@@ -381,13 +407,5 @@ def _tabulate(
         loaded = mle.load(saved, model=None if code is None else sources.model_from_code(code))
         work = inversions if inverse else predictions
         table = work(loaded, rows, reading, typed=form in tables.TYPED, **request)
-    _deliver(table, output, form, "predictions")
+    tables.deliver(table, output, form, "predictions")
     return ExitCode.SUCCESS
-
-
-def _deliver(table: "pd.DataFrame", output: str | None, form: str, sheet: str) -> None:
-    if output is None:
-        sys.stdout.write(tables.as_text(table, form, for_terminal=sys.stdout.isatty()))
-    else:
-        tables.write(table, output, form, sheet)
-        tell(f"Wrote {len(table):,} rows to {output}.")

@@ -8,6 +8,8 @@ from pm_mle.core.arrays import Array
 
 # The attribute of the observed variable's tag that holds the recipe. Tags survive model copies.
 RECIPE_TAG = "pm_mle_recipe"
+# What Bambi adds to the name of a grouping, for that of its dimension.
+FACTOR_DIM = "__factor_dim"
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,9 @@ class Term:
 
     factors: frozenset[str]
     places: tuple[int, ...]
+    # The table's columns that its factors read, and those that they take as they stand.
+    columns: frozenset[str]
+    bare: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -112,7 +117,7 @@ class Recipe(Protocol):
 
     @property
     def link(self) -> str | None:
-        """The link that f was given."""
+        """The link that f was given; None for one of Bambi's that the family here lacks."""
 
     @property
     def variables(self) -> frozenset[str]:
@@ -128,6 +133,9 @@ class Recipe(Protocol):
 
     def covariates_of(self, containers: Collection[str]) -> dict[str, bool]:
         """The same, with those of any auxiliary formula whose data are among some containers."""
+
+    def columns_of(self, containers: Collection[str]) -> list[str]:
+        """The columns that some data containers are computed from, offsets and groups included."""
 
     def require_listed_terms(self) -> None:
         """Raise if the formula has a term that would not be rebuilt from a file."""

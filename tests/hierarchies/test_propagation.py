@@ -1,6 +1,7 @@
 """Series under rows that are not Gaussian. Expected values: a filter on a fine grid of states."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from scipy import optimize, signal, special, stats
@@ -90,7 +91,8 @@ def test_a_saved_fit_and_its_replicates_keep_the_method(tmp_path):
     mle.save(fit, tmp_path / "fit.nc")
     again = mle.load(tmp_path / "fit.nc", model=model)
     assert "expectation propagation" in str(again)
-    assert again.profile("a", points=3).curves.loglik.max() == pytest.approx(fit.loglik)
+    pd.testing.assert_frame_equal(again.latent, fit.latent)
+    assert again.loglik == fit.loglik
     assert fit.bootstrap(2, random_seed=0).draws.notna().all(axis=None)
 
 

@@ -13,6 +13,7 @@ from scipy.optimize import nnls
 
 from pm_mle.core.arrays import Array
 from pm_mle.solver.objective import Box, Objective, Quadratic, Solution, Status
+from pm_mle.solver.trust_region import minimize
 
 # The point is a minimum once the model predicts a decrease below this fraction of the unit.
 _TOLERANCE = 1e-11
@@ -21,6 +22,8 @@ _TOLERANCE = 1e-11
 _LOCALITY = 1e-2
 # Showing a minimum in n coordinates can take n + 1 cuts. About this many times that are kept.
 _CUTS_PER_COORDINATE = 8
+# The squared distance to a smooth minimum that the tolerance may leave, and the steps to finish in.
+_LEVEL, _LAST_STEPS = 1e-8, 5
 
 
 def round_corners(objective: Objective, box: Box, stalled: Solution, max_iter: int) -> Solution:
@@ -36,6 +39,10 @@ def round_corners(objective: Objective, box: Box, stalled: Solution, max_iter: i
                 break
             step, promised = _step(cuts, point, local, box, whitening)
             if promised <= _TOLERANCE * local.unit + local.noise(point) and iteration:
+                if _is_smooth_minimum(local, box, point):
+                    smooth = minimize(objective, point, box, _LAST_STEPS)
+                    if smooth.converged:
+                        return replace(smooth, iterations=stalled.iterations + iteration)
                 cornered = replace(local, cornered=True)
                 return Solution(point, cornered, Status.CONVERGED, stalled.iterations + iteration)
             if not np.isfinite(step).all():
@@ -65,6 +72,13 @@ def round_corners(objective: Objective, box: Box, stalled: Solution, max_iter: i
             elif value > local.value + 10 * promised:
                 caution *= 1.2
     return replace(stalled, point=point, local=local)
+
+
+def _is_smooth_minimum(local: Quadratic, box: Box, point: Array) -> bool:
+    """Whether the point's own parabola has its minimum here. The corners were then on the way."""
+    spectrum = local.curvature.spectrum(~box.blocks(point, -local.gradient))
+    slopes = local.gradient @ spectrum.whitening
+    return bool(spectrum.positive.all() and slopes @ slopes < _LEVEL * local.unit)
 
 
 def _reaches(objective: Objective, box: Box, point: Array, local: Quadratic) -> Array:

@@ -87,7 +87,7 @@ def test_the_gradient_is_that_of_the_value(kind, like):
 
 def test_a_saved_fit_and_its_replicates_keep_the_method(tmp_path):
     model, _ = simulated("volatility", 60)
-    fit = mle.fit(model)
+    fit = quiet_fit(model)
     mle.save(fit, tmp_path / "fit.nc")
     again = mle.load(tmp_path / "fit.nc", model=model)
     assert "expectation propagation" in str(again)

@@ -1,12 +1,19 @@
 """Maxima on corners. Expected values: HiGHS, scikit-learn, and exhaustive search."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from sklearn.linear_model import Lasso, QuantileRegressor
 
 import pm_mle as mle
+from pm_mle.estimation.attempt import examined
+from pm_mle.estimation.estimate import complete
+from pm_mle.estimation.target import make_target
+from pm_mle.model.reading import read_problem
+from pm_mle.solver import minimize, round_corners
+from tests.references import ROOT
 from tests.support import kinds, quiet_fit
 
 
@@ -91,3 +98,20 @@ def test_profile_ends_of_a_laplace_regression(seed):
     for slope in fit.confint("b").iloc[0]:
         scale = np.abs(y - slope * x - np.median(y - slope * x)).mean()
         assert 60 * np.log(scale / fit.params["s"]) == pytest.approx(3.841459, rel=1e-4)
+
+
+def test_a_smooth_maximum_that_is_reached_round_corners_keeps_its_hessian():
+    """Expected: the information of exponential times with a linear rate, XᵀX / rate²."""
+    births = pd.read_csv(ROOT / "tests/data/birthwt.csv")
+    design = np.c_[np.ones(len(births)), births.lwt]
+    with pm.Model() as model:
+        pm.Exponential("y", design @ pm.Flat("b", shape=2), observed=births.bwt.to_numpy(float))
+    target = make_target(read_problem(model))
+    stalled = minimize(target.objective, np.array([4e-4, 0]), target.box, 0)
+    fit = complete(
+        target, examined(target, round_corners(target.objective, target.box, stalled, 60))
+    )
+    weighted = design / (design @ fit.point)[:, None]
+    np.testing.assert_allclose(
+        fit.spread @ fit.spread.T, np.linalg.inv(weighted.T @ weighted), 1e-6
+    )

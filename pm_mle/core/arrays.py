@@ -20,6 +20,7 @@ EPS = float(np.finfo(float).eps)
 _BLOCK_CELLS = 350_000
 _MAX_BLOCK_ROWS = 32_768
 _MIN_BLOCK_ROWS = 2_048
+_THREADED_CELLS = 1_000_000
 # Memory bandwidth, not arithmetic, limits more threads than this.
 _MAX_THREADS = 8
 _LIMITING = threading.Lock()
@@ -54,9 +55,15 @@ def row_blocks(rows: int, width: int) -> list[slice]:
     return [slice(first, min(first + size, rows)) for first in range(0, rows, size)]
 
 
-def map_blocks[T](work: Callable[[slice], T], rows: int, width: int) -> list[T]:
-    """Apply ``work`` to consecutive blocks of rows, on threads if there are several."""
-    return in_threads(work, row_blocks(rows, width))
+def map_blocks[T](
+    work: Callable[[slice], T], rows: int, width: int, *, light: bool = False
+) -> list[T]:
+    """Apply ``work`` to consecutive blocks of rows, on threads if there are several.
+
+    ``light`` work, such as a copy, needs many more rows to be worth starting threads for.
+    """
+    run = quietly if light and rows * width < _THREADED_CELLS else in_threads
+    return run(work, row_blocks(rows, width))
 
 
 def cores() -> int:
@@ -109,7 +116,7 @@ def stack_columns(columns: Sequence[Array], rows: int) -> Array:
         for index, column in enumerate(columns):
             matrix[block, index] = column[block]
 
-    map_blocks(fill, rows, len(columns))
+    map_blocks(fill, rows, len(columns), light=True)
     return matrix
 
 

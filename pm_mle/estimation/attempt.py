@@ -17,6 +17,7 @@ from pm_mle.estimation.information import examine
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.secants import by_secants
 from pm_mle.estimation.separation.directions import find_separation
+from pm_mle.estimation.starts.groups import is_well_inside
 from pm_mle.estimation.starts.subsample import confirmed_by_subsample, subsample_target
 from pm_mle.estimation.starts.wide import propose, untie
 from pm_mle.estimation.target import WIDE, Target
@@ -152,16 +153,18 @@ def examined(target: Target, solution: Solution) -> Optimum:
         if local.slope_error and not (local.exact or target.problem.observations.scoring):
             curvature = _with_second_derivatives(target, solution, curvature)
     curvature = curvature if curvature.finite else solution.local.curvature
-    sound = _sound(target)
+    sound = _sound(target, solution)
     return Optimum(solution, examine(target.objective, target.box, solution, curvature, sound))
 
 
-def _sound(target: Target) -> Array | None:
+def _sound(target: Target, solution: Solution) -> Array | None:
     """The coordinates that cannot lie on a plateau: those of a linear f that is not separated."""
     few, marginal = target.structure, target.objective
     if isinstance(marginal, Marginal) and isinstance(rows := marginal.conditional, Affine):
         # Effects can stand in for a coefficient only by their scales, which are still probed.
         pooled = rows.pooled
+        if marginal.sums and is_well_inside(target.box, solution, marginal.sums.variances.columns):
+            return np.arange(len(solution.point))
         if rows.linear is None or not (pooled.has_linear_f and pooled.family.smooth):
             return None
         separated = not rows.exact and find_separation(pooled, target.box)

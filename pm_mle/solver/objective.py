@@ -27,8 +27,9 @@ class Quadratic:
     rounding: float = 0.0
     # False if the curvature leaves out part of the Hessian, as Gauss-Newton does.
     exact: bool = True
-    # True if standard errors come from the Hessian. The solver then hands on one that it has found.
-    observed: bool = False
+    # If standard errors come from the Hessian, the squared distance over which it is as good as the
+    # same. The solver then takes its last step from there, and hands on the Hessian that it used.
+    steady: float = 0.0
     # Given a step, the gradient due to the terms' departure from linearity along it.
     geodesic_gradient: Callable[[Array], Array] | None = None
     # True at a minimum on a corner, where the gradient is that of one side.

@@ -35,9 +35,6 @@ _ACCEPTABLE, _LOOSELY_ACCEPTABLE = 1e-8, 1e-4
 # Differencing the Hessian costs one gradient for each coordinate, so it is not done beyond this
 # many.
 _MAX_DIFFERENCED = 60
-# Where the last step uses the Hessian, it gives every digit from 1e-5 standard errors away. That is
-# also the step of a difference, so the Hessian is as good there as differences make it anywhere.
-_BEFORE_LAST = 1e-10
 
 
 def minimize(
@@ -131,9 +128,7 @@ class _Search:
         return replace(local, roughness=self.roughness) if self.roughness else local
 
     def _wanted(self) -> float:
-        loose = max(self.tolerance, self.watch.tolerance(self.local))
-        if self.own.observed:
-            loose = max(loose, _BEFORE_LAST)
+        loose = max(self.tolerance, self.watch.tolerance(self.local), self.own.steady)
         return max(TOLERANCE_PER_TERM * self.local.terms, loose) * self.local.unit
 
     def _arrived(self, decrement: float) -> bool:
@@ -204,7 +199,7 @@ class _Search:
         tiny = np.abs(point - self.point) * self._own_scale() <= 1e-4 * np.sqrt(self.local.unit)
         if not (small.all() or (tiny.all() and self._no_worse(point))):
             point = self.point
-        found = self.own.observed and self.local.curvature is not self.own.curvature
+        found = self.own.steady and self.local.curvature is not self.own.curvature
         return Solution(point, self.local if found else self.own, Status.CONVERGED, iterations)
 
     def _no_worse(self, point: Array) -> bool:

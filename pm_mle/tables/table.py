@@ -198,7 +198,10 @@ class Table:
         }
         # A sum shows whether a column has anything to look for, at a fraction of the cost.
         sums = map_blocks(
-            lambda rows: [c[rows].sum() for c in floats.values()], len(self), len(floats)
+            lambda rows: [c[rows].sum() for c in floats.values()],
+            len(self),
+            len(floats),
+            light=True,
         )
         gaps = {n: c.codes < 0 for n, c in columns.items() if isinstance(c, pd.Categorical)}
         for (name, column), clean in zip(

@@ -70,7 +70,7 @@ class RandomEffects:
         latent = self._named("z")
         self._recipe.latent += (latent,)
         effects = Copied(latent, of=pm.Normal, dims=(self._dim, term_dim))
-        effects = effects * scales if root is None else effects @ (root.T * scales)
+        effects = effects * scales if root is None else effects @ (root * scales)
         effects = pm.Deterministic(self._named("effects"), effects, dims=(self._dim, term_dim))
         parts = []
         for design, name, _ in self._parts:
@@ -80,7 +80,7 @@ class RandomEffects:
         return sum(parts[1:], parts[0])
 
     def _correlation_root(self, priors: Priors, labels: list[str]) -> Any:
-        """A Cholesky factor from partial correlations, each of which is free in [-1, 1].
+        """An upper Cholesky factor from partial correlations, each free in [-1, 1].
 
         That gives every correlation matrix once (Lewandowski, Kurowicka and Joe, 2009).
         """
@@ -96,22 +96,22 @@ class RandomEffects:
             f"{a}, {b}" + f" | {', '.join(given)}" * bool(given) for a, b, given in pairs.values()
         ]
         partial = priors.correlations(self._named("corr"), self._named("pair"), names)
-        entries: dict[tuple[int, int], Any] = {
-            (i, i): pt.constant(1.0, dtype="float64") for i in range(len(labels))
-        }
+        entries: dict[tuple[int, int], Any] = {}
         for place, (row, column) in enumerate(pairs):
-            entries[row, column] = partial[place] * entries[row, row]
-            entries[row, row] *= pt.sqrt((1 - partial[place]) * (1 + partial[place]))
+            own = partial[place]
+            # Each takes its share of what the row's earlier ones have left on the diagonal.
+            rest, left = pt.sqrt((1 - own) * (1 + own)), entries.get((row, row))
+            entries[row, column] = own if left is None else own * left
+            entries[row, row] = rest if left is None else rest * left
         size = len(labels)
-        root = pt.stack([entries.get(place, 0.0) for place in np.ndindex(size, size)]).reshape(
-            (size, size)
-        )
+        flat = [entries.get((i, j), np.float64(i == j)) for j, i in np.ndindex(size, size)]
+        turned = pt.stack(flat).reshape((size, size))
         if any(given for _, _, given in pairs.values()):
             dim = self._named("plain_pair")
             pm.modelcontext(None).add_coord(dim, [f"{a}, {b}" for a, b, _ in pairs.values()])
-            plain = (root @ root.T)[*np.transpose(list(pairs))]
+            plain = (turned.T @ turned)[*np.transpose(list(pairs))]
             pm.Deterministic(self._named("correlations"), plain, dims=dim)
-        return root
+        return turned
 
 
 def random_effects(

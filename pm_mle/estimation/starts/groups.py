@@ -15,7 +15,7 @@ from pm_mle.likelihoods.marginal.slots import same_groups
 from pm_mle.likelihoods.marginal.variances import VariancesAt
 from pm_mle.likelihoods.predictors import Differentiable
 from pm_mle.likelihoods.regression import matching
-from pm_mle.solver import Solution, minimize
+from pm_mle.solver import Box, Solution, minimize
 
 # A scale that starts at zero has no slope, so groups are taken to add this much to chance.
 _LEAST_EXCESS = 0.3
@@ -46,7 +46,7 @@ def with_group_scales(target: Target, point: Array) -> Array:
         return small
     if not (starts := list(scales.decorrelated(small))) and scales.are_unrestricted:
         first = minimize(target.objective, small, target.box, 8, tolerance=1e-1)
-        if _is_well_inside(target, first):
+        if is_well_inside(target.box, first):
             return first.point
     starts += [small, scales.from_above(point)]
     if target.iteration_cost < _MAX_COST:
@@ -58,15 +58,20 @@ def with_group_scales(target: Target, point: Array) -> Array:
     return min(starts, key=target.objective.value)
 
 
-def _is_well_inside(target: Target, found: Solution) -> bool:
-    """Whether every scale and correlation is far from its bounds, near which rivals are found."""
-    box, point = target.box, found.point
+def is_well_inside(box: Box, found: Solution, bounded: Array | None = None) -> bool:
+    """Whether every scale and correlation is far from its bounds, near which rivals are found.
+
+    Those that are to be ``bounded`` must have a bound. Their errors are then small beside their own
+    sizes, which they are not on a plateau.
+    """
     spectrum = found.local.curvature.spectrum(box.movable) if found.converged else None
     if spectrum is None or not spectrum.positive.all():
         return False
-    room = np.minimum(point - box.lower, box.upper - point)[box.movable]
-    errors = np.linalg.norm(spectrum.whitening, axis=1)[box.movable]
-    return bool((room > _INSIDE * errors).all())
+    point = found.point
+    room = np.minimum(point - box.lower, box.upper - point)
+    errors = np.linalg.norm(spectrum.whitening, axis=1)
+    known = bounded is None or np.isfinite(room[bounded]).all()
+    return bool(known and (room > _INSIDE * errors)[box.movable].all())
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,7 @@ class _Bases:
                 part = column if len(column) == 1 else column[rows]
                 values[rows] += _times(part, own.take(self.groups[rows]))
 
-        map_blocks(work, len(values), _MAX_COLUMNS)
+        map_blocks(work, len(values), len(amounts), light=True)
 
 
 def _times(factor: Array, values: Array) -> Array:
@@ -152,7 +152,8 @@ class CrossProducts:
         terms = own.terms([own.response, *known], Order.EXPECTED)
         roots, shift = np.sqrt(terms.curvature(0, 0)), terms.losses.mean() * len(groups)
         design = _times(roots, linear.design.T).T
-        total = np.sum(map_blocks(lambda s: design[s].T @ design[s], *design.shape), axis=0)
+        parts = map_blocks(lambda some: design[some].T @ design[some], *design.shape, light=True)
+        total = np.sum(parts, axis=0)
         (whitening,), (least,) = whitenings(total[None], np.ones(len(total), bool))
         if not least > _LEAST_EIGENVALUE:
             return None

@@ -37,6 +37,9 @@ _DOUBTFUL = 1e-3
 _MAX_DIFFERENCED = 30
 # An approximate curvature serves again while it has changed by less than about this share.
 _SAME_CURVATURE = 0.01
+# The same for the Hessian behind standard errors; and the squared distance, in those errors, from
+# which one Newton step gives eight digits of them.
+_SAME_HESSIAN, _LAST_STEP = 3e-6, 1e-8
 # Propagation's gradient is its value's only as far as the rows' quadrature is exact. So steps that
 # gain less than this are judged by the gradient.
 _UNMATCHED = 1e-5
@@ -279,11 +282,12 @@ class Marginal:
         rows = self.conditional.slots.index.shape[1]
         if not np.isfinite(value):
             return Quadratic(value, gradient, Curvature(np.zeros((size, size))), rows)
+        steady = min(_SAME_HESSIAN**2 * self._fewest_groups, _LAST_STEP)
+        made = partial(Quadratic, terms=rows, steady=steady, roughness=_UNMATCHED * self.propagates)
         if self.sums:
             with np.errstate(all="ignore"):
                 hessian = self.expansion(point).hessians[0]
-            return Quadratic(value, gradient, Curvature(hessian), rows, observed=True)
-        made = partial(Quadratic, terms=rows, observed=True, roughness=_UNMATCHED * self.propagates)
+            return made(value, gradient, Curvature(hessian))
         reach = _SAME_CURVATURE**2 * self._fewest_groups
         if self._rough and self._rough[1].along(point - self._rough[0]) < reach:
             return made(value, gradient, self._rough[1], exact=False)

@@ -126,3 +126,10 @@ def test_a_rough_rule_does_not_lead_to_a_false_maximum():
     g, x, y = np.array([[g, *map(int, child)] for g, own in enumerate(every) for child in own]).T
     fit = mle.fit(mle.bernoulli("y ~ x + (1 | g)", {"g": g, "x": x, "y": y}))
     assert_allclose([*fit.params, fit.loglik], [-4.95, 5.66, 6.46, -32.976], atol=0.01)
+
+
+def test_an_unbounded_fit_has_the_limits_of_the_other_estimates():
+    """With no noise the groups' values are a normal sample. Expected: its mean and its SD."""
+    values, g = np.array([3.0, 7.0, 4.0, 9.0, 5.0]), np.repeat(np.arange(5), [2, 3, 4, 5, 9])
+    fit = quiet_fit(mle.gaussian("y ~ 1 + (1 | g)", {"y": values[g], "g": g}))
+    np.testing.assert_allclose(fit.params, [values.mean(), values.std(), 0], rtol=1e-5)

@@ -13,6 +13,7 @@ from pm_mle.solver import Solution
 
 # As shares of the responses' SD: residuals that are nothing, and two small values of σ.
 _EXACT, _SMALL = 1e-9, (1e-3, 1e-4)
+_STEPS = 50
 
 
 def collapsed(target: Target, solution: Solution) -> Optimum | None:
@@ -49,6 +50,8 @@ def collapsed(target: Target, solution: Solution) -> Optimum | None:
     if not marginal.value(near) - marginal.value(nearer) > 0.9 * np.log(10):
         return None
     own, coordinates = np.arange(len(point)) == scale.coordinate, target.problem.coordinates
+    # The others tend to their best values for an ever smaller σ.
+    solution = target.solve(near, target.box.pin(own, near), _STEPS)
     limit = coordinates.natural(np.where(own, collapsed_limit(scale, target.box, point), point))
     moved = coordinates.carry(point, 1.0 * own[:, None])[:, 0] != 0
     return Optimum(solution, None, Kind.UNBOUNDED, np.where(moved, limit, np.nan))

@@ -68,6 +68,8 @@ def search(
         found += run_tasks(_from_start, target, tasks, executor, "Starts", progressbar=progressbar)
     # With random effects, that the rows can be fitted exactly is proved and not merely met.
     cut_short |= bool(target.problem.hierarchy and found[0].trouble is Kind.UNBOUNDED)
+    # Propagation only refines Laplace's maximum. Trouble is left to that faster method to name.
+    cut_short |= getattr(target.problem.observations.likelihood, "propagates", False)
     if not best_of(target, found).regular and not cut_short and not is_exact(found[0]):
         invalid = found[0].solution.status is Status.INVALID_START
         # The search of a sum of squares has done all that restarts could.

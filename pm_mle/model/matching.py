@@ -182,7 +182,9 @@ class _Reader:
         try:
             functions = [self._function(rv, values, graph) for graph in cut.predictors]
             (constants := Program({}, cut.data, self.coordinates.data)).require_real_function()
-            data = [_flat(np.asarray(each), values.shape) for each in constants.example_outputs]
+            data = [
+                by_element(np.asarray(each), values.shape) for each in constants.example_outputs
+            ]
         except (ModelError, ValueError):
             # The general path names the shapes that do not agree.
             return found
@@ -299,7 +301,8 @@ class _Reader:
         )
 
 
-def _flat(values: Array, shape: tuple[int, ...]) -> Array:
+def by_element(values: Array, shape: tuple[int, ...]) -> Array:
+    """A value for each element of a response, or one for all."""
     return values.reshape(1) if values.size == 1 else np.broadcast_to(values, shape).reshape(-1)
 
 

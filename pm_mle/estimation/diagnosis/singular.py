@@ -21,6 +21,9 @@ _NO_CHANGE, _GAIN = 1e-9, 1e-7
 # An eigenvalue of the differenced Hessian that cannot be told from zero.
 _LEVEL = 1e-6
 _ROUNDS, _STEPS = 6, 25
+# Scales of zero are tried at these multiples of their standard errors, until so much log-likelihood
+# is lost, if an iteration costs less than this.
+_FURTHER, _HOPELESS, _CHEAP = 2.0 ** np.arange(-4, 8), 2.0, 0.06
 
 
 def solve_with_groups(
@@ -117,4 +120,26 @@ def _released(target: Target, spreading: Array, edge: Array, held: Solution) -> 
         followed = minimize(target.objective, moved, box.pin(pinned, moved), 8, tolerance=1e-4)
         free = minimize(target.objective, followed.point, box, _STEPS, tolerance=_GAIN / 10)
         best = min(best, free, key=lambda solution: solution.value)
+    if target.iteration_cost < _CHEAP and (scales := edge & ~two_sided).any():
+        best = min(best, _further_out(target, scales, held), key=lambda solution: solution.value)
     return target.solve(best.point, limit=_STEPS) if best.value < held.value - _GAIN else held
+
+
+def _further_out(target: Target, scales: Array, held: Solution) -> Solution:
+    """The first other maximum along the profile of some scales that are zero; else the fit itself.
+
+    A large group can hold a scale at zero, while a few small ones ask for a far larger one.
+    """
+    box, last, norms = target.box, held, held.local.curvature.norms
+    # The curvature at zero is near nothing if zero is only just a maximum.
+    unit = np.minimum(1 / norms, target.problem.coordinates.start - box.lower)
+    for step in _FURTHER:
+        moved = np.where(scales, box.lower + step * unit, last.point)
+        last = minimize(target.objective, moved, box.pin(scales, moved), 8, tolerance=1e-3)
+        if not last.value < held.value + _HOPELESS:
+            break
+        if last.value < held.value - _GAIN or last.local.gradient[scales] @ unit[scales] < 0:
+            free = minimize(target.objective, last.point, box, _STEPS, tolerance=_GAIN / 10)
+            if free.value < held.value - _GAIN:
+                return free
+    return held

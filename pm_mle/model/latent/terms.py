@@ -69,7 +69,7 @@ class _Follower:
             effects = np.arange(spans[slot].start, spans[slot].stop) - spans[first].start
             self._live[slot] = [_Term(effects.reshape(shapes[slot]), _one(len(shapes[slot])))]
         # Lookups, by the slot of their index and their table. Terms often share one.
-        self._lookups: dict[tuple[int, bytes], Array] = {}
+        self._lookups: dict[tuple[object, ...], Array] = {}
 
     def terms(self) -> list[_Term]:
         for step in self._program.steps:
@@ -140,7 +140,9 @@ class _Follower:
             return moved[tuple(slice(None if stride else 1) for stride in moved.strides)]
         if len(values) == 1:
             return np.expand_dims(values[0], tuple(range(len(program.shapes[step.inputs[1]]))))
-        if (key := (step.inputs[1], values.tobytes())) not in self._lookups:
+        if (
+            key := (step.inputs[1], values.shape, values.dtype, values.tobytes())
+        ) not in self._lookups:
             self._lookups[key] = step.run(values, *indices)
         return self._lookups[key]
 

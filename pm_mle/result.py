@@ -347,7 +347,8 @@ class Fit(PlugIn):
         Returns
         -------
         pandas.DataFrame
-            `summary`'s columns and any of the posterior, with a row for each element.
+            `summary`'s columns and any of the posterior, with a row for each element. An element
+            that the fit does not determine is NaN.
         """
         return derived_table(self._estimate, quantity, null, ci_prob, method, idata)
 
@@ -545,7 +546,8 @@ class Fit(PlugIn):
         ci_prob
             The level of the intervals.
         idata
-            Draws from the posterior of the same model, as `sample` returns.
+            Draws from the posterior of the same model, as `sample` returns. There is a
+            `FitWarning` if they cannot be trusted.
 
         Returns
         -------
@@ -579,7 +581,8 @@ class Fit(PlugIn):
             ``"difference"``, ``"ratio"`` or ``"odds_ratio"``. A ratio is tested against 1, and its
             test and interval are made on the log scale.
         pairs
-            ``"reference"`` for each level against the first, or ``"all"``.
+            ``"reference"`` for each level against the formula's reference level, or else the first;
+            or ``"all"``.
         adjust
             ``"holm"``, or ``"tukey"`` for all pairs. The p-values and confidence intervals then
             hold jointly, within each level of ``by`` and ``at``. Credible intervals do not change.
@@ -594,6 +597,7 @@ class Fit(PlugIn):
 
     def marginal_effects(
         self,
+        columns: By = None,
         *,
         by: By = None,
         at: At = None,
@@ -604,6 +608,8 @@ class Fit(PlugIn):
 
         Parameters
         ----------
+        columns
+            One or more columns; by default all that the mean depends on.
         by, at, ci_prob, idata
             As in `means`.
 
@@ -612,9 +618,9 @@ class Fit(PlugIn):
         pandas.DataFrame
             The columns of `contrasts`. A numeric column has its mean slope, through every term that
             holds it. Categories, booleans and columns of 0 and 1 have each level's mean difference
-            from the first.
+            from the reference.
         """
-        return marginal_effects(Question(self._estimate, None, by, at, ci_prob, idata))
+        return marginal_effects(Question(self._estimate, None, by, at, ci_prob, idata), columns)
 
     def residuals(self, kind: str = "response", *, random_seed: int | None = 0) -> pd.Series:
         """Return each fitted row's residual.

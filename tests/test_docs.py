@@ -3,12 +3,14 @@
 import re
 import shlex
 
+import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import pm_mle as mle
 from docs import reference
 from pm_mle.cli import main
-from tests.references import ROOT
+from tests.references import ROOT, table
 from tests.support import kinds
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -67,3 +69,42 @@ def test_links_lead_somewhere(page):
 def test_the_reference_is_current():
     assert reference.PAGE.read_text() == reference.page(), "Run `make reference`."
     assert sorted(name for names in reference.TOPICS.values() for name in names) == mle.__all__
+
+
+def test_the_first_pages_quote_what_the_package_gives():
+    births = table("birthwt")
+    model = mle.bernoulli("low ~ smoke + lwt + race", births, priors="weak")
+    fit, idata = mle.fit(model), mle.sample(model, random_seed=1, progressbar=False)
+    readme, start = ((ROOT / page).read_text() for page in ("README.md", "docs/getting-started.md"))
+
+    def agrees(text, estimates, sampled, sd, unit):
+        """Another processor may take other draws, which moves a percentile by under 0.2 SD."""
+        quoted = np.array(re.findall(r"\d+\.\d+", text), dtype=float)
+        assert_allclose(quoted[: len(estimates)], estimates, rtol=0, atol=unit / 2)
+        assert_allclose(quoted[len(estimates) :], sampled, rtol=0, atol=unit / 2 + 0.2 * sd)
+
+    own, drawn = ["estimate", "conf_low", "conf_high"], ["mean", "cred_low", "cred_high"]
+    ratio = fit.contrasts("smoke", kind="ratio", idata=idata).iloc[0]
+    lines = re.search(r"\| maximum likelihood.*\n.*", readme)[0]
+    agrees(lines, ratio[own], ratio[drawn], ratio["sd"], 0.01)
+    risks = fit.means("smoke", idata=idata)
+    for level, row in risks.iterrows():
+        line = re.search(rf"^{level} .*", start, re.MULTILINE)[0]
+        agrees(line, row.iloc[:4], row.iloc[4:], row["sd"], 0.01)
+    no, yes = 100 * risks["estimate"]
+    # The quotation is from the command, whose seed is 0.
+    commands = mle.sample(model, random_seed=0, progressbar=False)
+    gap = 100 * fit.contrasts("smoke", idata=commands).iloc[0]
+    quote = re.search(r"^> .*\n> .*", start, re.MULTILINE)[0]
+    agrees(quote, [yes, no, *gap[own]], gap[drawn[1:]], gap["sd"], 0.1)
+    smoke, weight = fit.params[["smoke", "lwt"]]
+    for words in (
+        f"adds {smoke:.2f} to the log odds, so it multiplies the odds by exp({smoke:.2f}) = "
+        f"{np.exp(smoke):.1f}",
+        f"takes {-weight:.3f} off",
+        f"at {no:.0f}% if none of these mothers smoked, and at {yes:.0f}% if all did",
+        f"the risk ratio, {ratio['estimate']:.1f}\n",
+        f"has {len(births)} births",
+    ):
+        assert words in start
+    assert set(mle.compare_posterior(fit, idata)["verdict"]) == {"they agree"}

@@ -9,11 +9,12 @@ import xarray as xr
 from pm_mle.bayes.coverage import SEVERAL_MODES
 from pm_mle.bayes.mode import posterior_mode
 from pm_mle.bayes.sensitivity import sensitivities
-from pm_mle.bayes.verdicts import checked, distrust, statistics, verdict
+from pm_mle.bayes.verdicts import checked, verdict
 from pm_mle.core.errors import ArgumentError
 from pm_mle.inference.intervals import parameter_table
 from pm_mle.inference.posterior.draws import parameter_draws
 from pm_mle.inference.posterior.provenance import model_at_draws
+from pm_mle.inference.posterior.trust import distrust, statistics
 from pm_mle.inference.profile.profiler import MAX_PROFILED
 from pm_mle.inference.wald import require_probability, standard_errors
 from pm_mle.result import Fit, estimate_of, has_model, options_of, saved_of

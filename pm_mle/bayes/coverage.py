@@ -16,10 +16,11 @@ from pm_mle.bayes.regions import Regions
 from pm_mle.bayes.unbounded import Unsuitable
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import listing
+from pm_mle.inference.posterior.trust import MISSED, RESAMPLE
 from pm_mle.model.problem import Problem
 
-# Attributes of the posterior: a sentence that is empty if nothing is missed, and 0 or 1.
-MISSED, SEVERAL_MODES = "missed_mass", "several_modes"
+# An attribute of the posterior, 0 or 1.
+SEVERAL_MODES = "several_modes"
 # A stretch is missed if it should hold this many effective draws beyond three times those it has.
 _EXPECTED, _EXCESS = 10.0, 3.0
 # Less will do if it is further from the draws than twice their range: this share, and so many.
@@ -30,7 +31,6 @@ _ROUGH = 5.0
 # A mixture whose pilot is this efficient can be expected to pass its checks.
 _AMPLE = 0.1
 _ATOMS = re.compile("Censored|Hurdle|DiracDelta")
-RESAMPLE = "Sample again with mle.sample's default method, auto"
 _NARROW = (
     "Narrow the prior of {} to leave that region out, or to leave only that region; if the modes "
     "are mirror images or relabellings, make a parameter positive or ordered"

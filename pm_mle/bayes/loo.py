@@ -7,13 +7,14 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
-from pm_mle.bayes.verdicts import checked, distrust, statistics
+from pm_mle.bayes.verdicts import checked
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, ModelError
 from pm_mle.core.findings import Finding, Kind, warn
 from pm_mle.inference.covariance.scores import term_count, term_weights
 from pm_mle.inference.posterior.draws import another_model, parameter_draws
 from pm_mle.inference.posterior.provenance import model_at_draws
+from pm_mle.inference.posterior.trust import distrust, statistics
 from pm_mle.model.problem import Problem
 
 COLUMNS = ["looic", "looic_se", "p_loo", "pareto_k"]

@@ -11,7 +11,7 @@ import pymc as pm
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from pm_mle.bayes.coverage import MISSED, SEVERAL_MODES, missed_mass, record
+from pm_mle.bayes.coverage import SEVERAL_MODES, missed_mass, record
 from pm_mle.bayes.metropolis import FAR_FROM_NORMAL, Chains, from_mixture, from_peak
 from pm_mle.bayes.mode import searched_modes
 from pm_mle.bayes.nuts import compiled_nuts, gains_by_whitening, whitened_nuts
@@ -19,12 +19,12 @@ from pm_mle.bayes.propriety import refuse_improper, refuse_unnormalised
 from pm_mle.bayes.regions import Regions
 from pm_mle.bayes.tree import add_log_likelihood, as_tree, data_groups, values_per_draw
 from pm_mle.bayes.unbounded import LATENT, Unsuitable
-from pm_mle.bayes.verdicts import distrust, statistics
 from pm_mle.builders.bambi import from_bambi
 from pm_mle.core.errors import ArgumentError, ModelError, checked_seed, require_choice
 from pm_mle.core.findings import Finding, Kind, warn
 from pm_mle.core.limits import require_draws
 from pm_mle.inference.posterior.draws import divergences, labelled_draws
+from pm_mle.inference.posterior.trust import MISSED, distrust, statistics
 from pm_mle.inference.posterior.weights import frequencies, record_weights
 from pm_mle.model.copies import as_fitted, with_weights
 from pm_mle.model.problem import Problem

@@ -111,7 +111,7 @@ def contrasts(
     kind
         How to compare two means. By default their difference.
     pairs
-        Each level against the first, by default, or all pairs.
+        Each level against the reference, by default, or all pairs.
     adjust
         Make the p-values and confidence intervals hold jointly.
     """
@@ -119,7 +119,7 @@ def contrasts(
     return _answer(file, asking, "contrasts", column=column, kind=kind, pairs=pairs, adjust=adjust)
 
 
-def effects(file: str, /, *, asking: Asking = _ASKING) -> int:
+def effects(file: str, /, *columns: str, asking: Asking = _ASKING) -> int:
     """Give each column's average marginal effect on a saved fit's mean, as CSV.
 
     For example:
@@ -132,8 +132,11 @@ def effects(file: str, /, *, asking: Asking = _ASKING) -> int:
     ----------
     file
         A fit, from --save or mle.save.
+    columns
+        The columns whose effects are wanted. By default all.
     """
-    return _answer(file, asking, "marginal_effects")
+    chosen = list(map(values.composed, columns)) or None
+    return _answer(file, asking, "marginal_effects", columns=chosen)
 
 
 def _answer(file: str, asking: Asking, method: str, **request: object) -> int:

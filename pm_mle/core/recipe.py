@@ -10,6 +10,8 @@ from pm_mle.core.arrays import Array
 RECIPE_TAG = "pm_mle_recipe"
 # What Bambi adds to the name of a grouping, for that of its dimension.
 FACTOR_DIM = "__factor_dim"
+# How the note begins that names a factor, and after a colon its baseline.
+REFERENCE = "Reference level of "
 
 
 @dataclass(frozen=True)

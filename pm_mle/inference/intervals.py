@@ -15,7 +15,7 @@ from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.approximation import Fitted
 from pm_mle.inference.posterior.points import posterior_points, with_posterior
 from pm_mle.inference.profile.profiler import Profiler
-from pm_mle.inference.quantities import Quantity, read_quantity, takes
+from pm_mle.inference.quantities import RUNAWAYS, Quantity, read_quantity, takes
 from pm_mle.inference.region import WaldRegion
 from pm_mle.inference.wald import (
     delta_degrees,
@@ -84,15 +84,22 @@ def derived_table(
             _within_range(table, estimate, quantity, region, nulls, ci_prob, method)
     if by_profile:
         own = _profiled(estimate, quantity.gradients, method)
+        if estimate.optimum.trouble not in RUNAWAYS:
+            # A profile would follow one branch of a ridge, as of a·b = 1, and miss the other.
+            own &= ~np.isnan(quantity.values)
         table.loc[own, _ENDS] = Profiler(estimate, quantity).bounds(
             list(np.flatnonzero(own)), ci_prob
         )
     if points is not None:
         with np.errstate(all="ignore"):
-            draws = at_rows(quantity.function, points).astype(float)
+            draws = at_rows(quantity.function, points.values).astype(float)
         table = with_posterior(table, draws.T, ci_prob)
     tested = np.unique(nulls[table["statistic"].notna()])
-    table.attrs = {"null": float(tested[0]) if len(tested) == 1 else None, "ci_prob": ci_prob}
+    table.attrs = {
+        "null": float(tested[0]) if len(tested) == 1 else None,
+        "ci_prob": ci_prob,
+        "doubt": points.doubt if points else "",
+    }
     return table
 
 

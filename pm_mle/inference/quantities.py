@@ -24,6 +24,8 @@ from pm_mle.inference.ranges import can_take
 from pm_mle.model.parameters.initial import label_variable
 from pm_mle.model.quantities import Symbols
 
+RUNAWAYS = (Kind.SEPARATION, Kind.NO_FINITE_MLE)
+
 
 @dataclass(frozen=True)
 class Quantity:
@@ -65,7 +67,12 @@ def read_quantity(estimate: Estimate, quantity: str | Callable[..., Any]) -> Qua
 def read_hypothesis(estimate: Estimate, text: str) -> Quantity:
     """The differences that a hypothesis says are zero, as they stand at an estimate."""
     differences = hypothesis_graphs(text, Symbols(estimate.problem))
-    return _quantity(estimate, [text] * len(differences), differences)
+    quantity = _quantity(estimate, [text] * len(differences), differences)
+    flat = estimate.information is not None and not estimate.information.regular
+    with np.errstate(all="ignore"):
+        if flat and not estimate.determines(quantity.gradients).all():
+            require_runaway(estimate.optimum.trouble, [text])
+    return quantity
 
 
 def hypothesis_graphs(text: str, symbols: Mapping[str, Any]) -> list[Any]:
@@ -127,9 +134,7 @@ def _quantity(estimate: Estimate, names: list[str], graphs: list[Any]) -> Quanti
             and estimate.information is not None
             and not estimate.information.regular
         ):
-            values[~determined] = _limits(
-                estimate, function, gradients, np.array(labels)[~determined]
-            )[~determined]
+            values[~determined] = _limits(estimate, function, gradients)[~determined]
         if (scale := estimate.target.one_scale) and not estimate.dispersion > 0:
             # An exact fit's σ is on its way to zero.
             determined = determined & (gradients[:, scale.coordinate] == 0)
@@ -162,17 +167,18 @@ def testing_point(estimate: Estimate) -> Array:
 
 def require_runaway(trouble: Kind | None, labels: Iterable[str]) -> None:
     """Refuse values that a fit does not determine, unless that is because they run away."""
-    if trouble not in (Kind.SEPARATION, Kind.NO_FINITE_MLE):
+    if trouble not in RUNAWAYS:
         raise ArgumentError(
             f"{listing(labels)} is not estimable: it changes along a direction in which the "
             "likelihood is flat. The fit's findings name that direction."
         )
 
 
-def _limits(estimate: Estimate, function: Function, gradients: Array, labels: Array) -> Array:
-    """What a function tends to in a runaway; NaN if that depends on the path."""
+def _limits(estimate: Estimate, function: Function, gradients: Array) -> Array:
+    """What a function tends to in a runaway; NaN if that depends on the path, or on a ridge."""
     coordinates, separation = estimate.problem.coordinates, estimate.optimum.separation
-    require_runaway(estimate.optimum.trouble, labels)
+    if estimate.optimum.trouble not in RUNAWAYS:
+        return np.full(len(gradients), np.nan)
     if separation is not None and function.is_affine:
         return separation.limits(gradients[:, separation.columns])
     return function(coordinates.point_at(estimate.values))

@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pm_mle.bayes.comparison import compare_posterior
-from pm_mle.bayes.verdicts import without_remedy
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError
 from pm_mle.inference.posterior.draws import parameter_draws
+from pm_mle.inference.posterior.trust import without_remedy
 from pm_mle.inference.profile.profiler import Profiler
 from pm_mle.plots import canvas
 from pm_mle.plots.curves import Curve, extended, trace

@@ -66,7 +66,7 @@ def plot_estimates(
             f"A table is drawn as it is, so {listing(names)} cannot apply. Give idata= and "
             "ci_prob= to the method that makes the table, and choose rows with .loc."
         )
-    return _forest(fit_or_table, None, "")
+    return _forest(fit_or_table, None, fit_or_table.attrs.get("doubt", ""))
 
 
 def _coefficients(

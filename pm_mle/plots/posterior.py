@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pm_mle.bayes.verdicts import checked, distrust, statistics, without_remedy
+from pm_mle.bayes.verdicts import checked
 from pm_mle.core.arrays import Array
 from pm_mle.inference.posterior.draws import group_of, parameter_draws, posterior_of
 from pm_mle.inference.posterior.provenance import model_at_draws
+from pm_mle.inference.posterior.trust import as_sentence, distrust, statistics
 from pm_mle.model.problem import Problem
 
 
@@ -28,8 +29,7 @@ class Draws:
     @property
     def warning(self) -> str:
         """A sentence if the sampler's diagnostics are bad, or else empty."""
-        doubt = without_remedy(next(filter(None, self.summary["verdict"]), ""))
-        return doubt and f"{doubt[0].upper()}{doubt[1:]}."
+        return as_sentence(self.summary["verdict"])
 
     def thinned(self, most: int) -> Array:
         return self.values[self._every(most)]

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -57,7 +56,7 @@ def answers(found: Evidence, *, exponentiate: bool) -> Answers:
         quoted.update(own[pair] for pair in ratios)
         coefficients = {pair: parameters[label] for pair, label in own.items()}
         made.parts.append(_answer(found, response, effect, coefficients, ratios))
-        made.parts[-1].points.extend(_steps(effect, parameters))
+        made.parts[-1].points.extend(_steps(found, effect, parameters))
         if len(effect.comparisons) > _MAX_SENTENCES:
             made.tables.append(_table(response, effect))
     listed = in_words(found, parameters, quoted, has_terms=any(e.terms for e in effects or ()))
@@ -88,17 +87,25 @@ def _answer(
             if change.has_interval and own.has_interval and bool(change.side) != bool(own.side):
                 point = [replace(point[0], remark=_BORDERLINE[bool(own.side)])]
             if each.values in ratios:
-                point.append(ratio(each.values, own, alone=False))
+                # A slope that is not determined has not said how large its step is.
+                point.append(ratio(each.values, own, alone=not np.isfinite(change.value)))
         points.append(point)
     return Answer(effect.column, lead, points)
 
 
-def _steps(effect: Effect, parameters: dict[str, Estimated]) -> Iterator[list[Statement]]:
+def _labels(found: Evidence, effect: Effect) -> list[str]:
+    """The coefficients of the terms that hold a column."""
+    starts = tuple(f"{name}[" for name in effect.terms)
+    return [k for k in found.wald.index if k in effect.terms or k.startswith(starts)]
+
+
+def _steps(
+    found: Evidence, effect: Effect, parameters: dict[str, Estimated]
+) -> Iterator[list[Statement]]:
     """The coefficients of terms such as I(x == 0), which the chosen values may all have missed."""
     if effect.levels or all(each.row.estimate for each in effect.comparisons):
         return
-    own = (k for k in parameters for name in effect.terms if k == name or k.startswith(f"{name}["))
-    for label in islice(own, _MAX_SENTENCES):
+    for label in _labels(found, effect)[:_MAX_SENTENCES]:
         endless = bool(np.isinf(parameters[label].value))
         yield [statements.level(f"The coefficient {label} is ", parameters[label], endless=endless)]
 
@@ -143,6 +150,11 @@ def _lead(found: Evidence, response: Response, effect: Effect) -> str:
             sentences.append("There are too many cases to list, so this is the average effect.")
     if any(each.values is None for each in effect.comparisons) and response.link != "identity":
         sentences.append("The slope differs from row to row, and this is its average.")
+    if fixed := [label for label in _labels(found, effect) if found.is_fixed(label)]:
+        sentences.append(
+            f"The coefficient of {_joined(fixed)} was set by hand, so the intervals leave out any "
+            "doubt about it."
+        )
     if effect.held:
         own = "value" if len(effect.held) == 1 else "values"
         sentences.append(
@@ -257,7 +269,7 @@ def _coefficients(found: Evidence, effect: Effect) -> dict[Pair, str]:
     if effect.column not in term.bare:
         return {}
     if name in labels:
-        return dict.fromkeys(pairs, name) if set(pairs) in ({None}, {(1, 0)}) else {}
+        return dict.fromkeys(pairs, name) if len(set(pairs)) == 1 else {}
     # Bambi's labels have no "T.", and nor have those of a coefficient for every level.
     for mark in ("T.", "") if len(term.places) == len(set(pairs)) else ():
         own: dict[Pair, str] = {pair: f"{name}[{mark}{spelt(pair[0])}]" for pair in pairs if pair}
@@ -270,16 +282,16 @@ def _ratio(
     found: Evidence, response: Response, effect: Effect, pair: Pair, own: Estimated, *, alone: bool
 ) -> Statement:
     """A coefficient as the factor that it is, or as it stands if it is none."""
+    endless = bool(np.isinf(own.value))
+    if not response.multiplied:
+        return statements.level("Its coefficient is ", own, endless=endless)
     what = (
         _per(effect) if pair is None else "for {} against {}".format(*_sides(effect.column, pair))
     )
     # Unlike other ratios, that of two averages' odds is not that of each row's.
     alike = bool(effect.held) and response.link == "logit"
     start = f"{what}, " if alone else "between rows that are otherwise alike, " * alike
-    endless, step = bool(np.isinf(own.value)), effect.step if pair is None else 1
-    own = own.mapped(lambda value: step * value)
-    if not response.multiplied:
-        return statements.level(_capital(f"{start}the coefficient is "), own, endless=endless)
+    own = own.mapped(lambda value: effect.step * value)
     noun = "the probability" if response.is_probability else "the mean"
     noun, verb = ("the odds", "are") if response.link == "logit" else (noun, "is")
     subject = response.multiplied if alone else noun

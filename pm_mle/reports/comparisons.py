@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from pm_mle.core.errors import ModelError
 from pm_mle.core.recipe import Term
+from pm_mle.inference.posterior.points import Points, posterior_points
 from pm_mle.inference.prediction.columns import Columns, Covariate
 from pm_mle.reports.evidence import LEVEL, Evidence
 from pm_mle.result import estimate_of
@@ -57,7 +57,7 @@ class Effect:
     terms: dict[str, Term]
     # Its levels; None for a number.
     levels: list[Any] | None
-    # The change for which a slope is given.
+    # The change for which a slope is given, or the gap between a number's only two values.
     step: float
     # The columns that it interacts with, those in which it is given apart, and all the others.
     partners: list[str]
@@ -79,7 +79,6 @@ class Comparer:
         offset = frozenset(recipe.columns_of(["offset"]) if recipe else ())
         terms = recipe.terms if recipe else {}
         self._terms = {key: replace(term, bare=term.bare - offset) for key, term in terms.items()}
-        self._slopes: dict[tuple[str, ...], pd.DataFrame] = {}
         own = self._columns.covariates
         levels = zip(own, self._columns.levels(own, 2), strict=True)
         self._levels = {c: None if values is None else values.tolist() for c, values in levels}
@@ -97,24 +96,22 @@ class Comparer:
         # Rows that are alike are predicted once.
         kinds = math.prod(len(pd.unique(table[n][:_SCANNED].ravel())) for n in self._columns.read)
         rows = count if kinds >= _SCANNED else min(count, kinds)
-        sizes = {c: len(self._values(c)) if self._levels[c] else 2 for c in self.covariates}
-        # One call of marginal_effects serves all the slopes that have the same conditions.
-        scenarios: dict[object, int] = {}
-        for c in self.chosen:
-            at, is_slope = self._conditions(c), self._has_slope(c)
-            own = sum(sizes.values()) if is_slope else len(self._values(c))
-            scenarios[tuple(at) if is_slope else c] = own * math.prod(map(len, at.values()))
-        return float(rows * sum(scenarios.values()) * len(self._columns.parts.levels or [None]))
+        scenarios = sum(
+            (2 if self._has_slope(c) else len(self._values(c)))
+            * math.prod(map(len, self._conditions(c).values()))
+            for c in self.chosen
+        )
+        return float(rows * scenarios * len(self._columns.parts.levels or [None]))
 
-    def _affordable(self, work: float) -> xr.DataTree | None:
+    def _affordable(self, work: float) -> Points | None:
         """As many of the draws as a reader would wait for."""
         found = self._found
         if found.idata is None or not found.trusts_draws:
             return None
-        sizes = found.idata["posterior"].sizes
-        total = sizes["chain"] * sizes["draw"]
+        points = posterior_points(self._columns.estimate.problem, found.idata)
+        total = len(points.values)
         if (every := math.ceil(total * work / _MAX_AT_DRAWS)) <= 1:
-            return found.idata
+            return points
         advice = "fit.contrasts and fit.marginal_effects take idata=."
         if total / every < _MIN_DRAWS:
             found.omissions["Credible intervals of the effects"] = (
@@ -124,7 +121,7 @@ class Comparer:
         found.omissions["Some draws, for the effects"] = (
             f"Their credible intervals use one draw in {every}. For all, {advice}"
         )
-        return found.idata.isel(draw=slice(None, None, every), missing_dims="ignore")
+        return Points(points.values[::every])
 
     def _terms_of(self, covariate: Covariate) -> dict[str, Term]:
         return {key: term for key, term in self._terms.items() if covariate.name in term.columns}
@@ -145,7 +142,7 @@ class Comparer:
             raise ModelError(f"It has over {_MAX_LEVELS} levels. fit.contrasts compares them.")
         comparisons = []
         if self._has_slope(covariate):
-            # There are no slopes if the mean jumps in another column.
+            # The mean may jump in it, through an auxiliary parameter's formula.
             with suppress(ModelError):
                 comparisons = list(self._by_slope(name, at))
         others = [n for n in self._columns.read if n != name and n not in at]
@@ -154,7 +151,11 @@ class Comparer:
             comparisons or list(self._by_contrast(covariate, at)),
             self._terms_of(covariate),
             levels,
-            1.0 if levels else self._step(covariate),
+            1.0
+            if covariate.levelled
+            else levels[1] - levels[0]
+            if levels
+            else self._step(covariate),
             [partner.label for partner in self._partners(covariate)],
             list(at),
             others,
@@ -202,10 +203,7 @@ class Comparer:
         return product(conditions, range(items), self._columns.parts.levels or [None])
 
     def _by_slope(self, name: str, at: dict[str, list[Any]]) -> Iterator[Comparison]:
-        if (key := tuple(at)) not in self._slopes:
-            self._slopes[key] = self._found.fit.marginal_effects(at=at, **self._options)
-        table = self._slopes[key]
-        rows = table[table.index.get_level_values(len(at)) == name].itertuples()
+        rows = self._found.fit.marginal_effects(name, at=at, **self._options).itertuples()
         for (condition, _, outcome), row in zip(self._cells(at, 1), rows, strict=True):
             yield Comparison(condition, None, None, outcome, row)
 
@@ -215,7 +213,7 @@ class Comparer:
         if self._levels[covariate] is None:
             runs = [values[k : k + 2] for k in range(len(values) - 1)]
         else:
-            runs = [sorted(values, key=lambda level: not self._is_reference(name, level))]
+            runs = [values]
         found = []
         for run in runs:
             table = fit.contrasts(name, at=at | {name: run}, **self._options)
@@ -229,9 +227,3 @@ class Comparer:
             ]
         order = [cell[0] for cell in self._cells(at, 1)]
         return iter(sorted(found, key=lambda each: order.index(each.condition)))
-
-    def _is_reference(self, name: str, level: Any) -> bool:
-        """Whether the formula chose this level as the baseline, as ``relevel`` does."""
-        factors = [f for t in self._terms.values() if t.columns == {name} for f in t.factors]
-        notes = self._found.overview.notes
-        return any(f"Reference level of {factor}: {level}" in notes for factor in factors)

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pm_mle.bayes.verdicts import SEVERAL, UNTRUSTED, remedy, without_remedy
+from pm_mle.bayes.verdicts import SEVERAL
 from pm_mle.core.errors import listing
 from pm_mle.core.findings import Kind
+from pm_mle.inference.posterior.trust import UNTRUSTED, remedy, without_remedy
 from pm_mle.plots.numerals import located, rounded
 from pm_mle.reports import tables
 from pm_mle.reports.evidence import Evidence

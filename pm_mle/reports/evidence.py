@@ -11,7 +11,6 @@ import xarray as xr
 
 from pm_mle.bayes.comparison import compare_posterior
 from pm_mle.bayes.coverage import with_coverage
-from pm_mle.bayes.verdicts import UNTRUSTED
 from pm_mle.core.errors import Error
 from pm_mle.core.findings import Finding, FitWarning, Kind
 from pm_mle.core.options import Options
@@ -19,6 +18,7 @@ from pm_mle.display.description import Description
 from pm_mle.display.overview import MAX_ROWS, Overview
 from pm_mle.display.words import is_curve
 from pm_mle.inference.posterior.draws import parameter_draws
+from pm_mle.inference.posterior.trust import UNTRUSTED
 from pm_mle.inference.profile.profiler import MAX_PROFILED
 from pm_mle.model.weights import SAMPLING
 from pm_mle.plots.posterior import checked_draws
@@ -140,6 +140,9 @@ class Evidence:
         target = estimate_of(self.fit).target
         count = len(self.wald)
         return count <= MAX_ROWS and count * target.iteration_cost <= _REFIT_BUDGET
+
+    def is_fixed(self, label: str) -> bool:
+        return label in (self.options["fixed"] or ())
 
     def has(self, *kinds: Kind) -> bool:
         return any(finding.kind in kinds for finding in self.fit.findings)

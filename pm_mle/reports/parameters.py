@@ -51,11 +51,14 @@ def in_words(
 
 def _spread(label: str) -> str:
     """A linear formula's label for a standard deviation or a correlation of groups, in words."""
-    if not (found := re.fullmatch(r"(.+)_(sd|corr)\[(.+)\]", label)):
+    if found := re.fullmatch(r"(.+)_(sd|corr)\[(.+)\]", label):
+        groups, kind, terms = found.groups()
+    elif bambis := re.fullmatch(r"(.+)\|(.+)_sigma", label):
+        groups, kind, terms = bambis[2], "sd", bambis[1]
+    else:
         return label
-    groups, kind, terms = found.groups()
     named = (
-        "the intercept" if t == "Intercept" else f"the effect of {t}"
+        "the intercept" if t in ("Intercept", "1") else f"the effect of {t}"
         for t in terms.split(", ", int(kind == "corr"))
     )
     what = "standard deviation" if kind == "sd" else "correlation"
@@ -68,6 +71,6 @@ def _parameter(found: Evidence, label: str, own: Estimated, *, has_terms: bool) 
         if has_terms and found.description and label in found.description.spreads
         else label
     )
-    if label in (found.options["fixed"] or ()):
+    if found.is_fixed(label):
         return Statement(f"{name} was held at ", exact(own.value))
     return statements.level(f"{name} is ", own, endless=bool(np.isinf(own.value)))

@@ -89,6 +89,8 @@ def change(opening: str, found: Estimated, unit: str, closing: str = "") -> Stat
             return " to ".join(sizes[::-1] if low < 0 else sizes)
         return f"{sizes[0]} {direction(low)} to {sizes[1]} {direction(high)}"
 
+    if found.confidence == (0, 0):
+        return Statement(opening, "no different", closing, "the model allows no difference")
     remark = " The data leave the direction open." * (found.has_interval and not found.side)
     result = f"{found.shown(abs(found.value))}{unit} {direction(found.value)}"
     return Statement(

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pm_mle.bayes.verdicts import without_remedy
 from pm_mle.core.text import unbreakable
 from pm_mle.inference.posterior.draws import divergences, group_of
+from pm_mle.inference.posterior.trust import without_remedy
 from pm_mle.inference.wald import exponentiated
 from pm_mle.plots.numerals import exact, located, rounded, span, typographic
 from pm_mle.reports.evidence import Evidence

@@ -253,3 +253,23 @@ def test_tukeys_tail_for_one_pair_is_students_however_far_out(t, df):
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=9))
 def test_holms_adjustment_equals_statsmodels(p_values):
     assert_allclose(holm(np.array(p_values)), multipletests(p_values, method="holm")[1])
+
+
+@pytest.mark.parametrize("term", ["relevel(g, 'c')", "C(g, Treatment('c'))"])
+def test_the_reference_is_the_formulas(term):
+    fit, means = mle.fit(mle.gaussian(f"y ~ {term}", TABLE)), TABLE.groupby("g")["y"].mean()
+    effects, contrasts = fit.marginal_effects(), fit.contrasts("g")
+    assert [*effects.index, *contrasts.index] == ["g[T.a]", "g[T.b]", "a - c", "b - c"]
+    for found in (effects, contrasts):
+        assert_allclose(found["estimate"], means[:2] - means["c"])
+
+
+def test_chosen_columns_have_effects_though_another_has_a_step():
+    fit = mle.fit(mle.gaussian("y ~ I(x > 0) + w + t", TABLE))
+    columns = np.column_stack([TABLE.t, TABLE.w, TABLE.x > 0, np.ones(len(TABLE))])
+    found = fit.marginal_effects(["t", "w"])["estimate"]
+    assert list(found.index) == ["t", "w"]
+    assert_allclose(found, np.linalg.lstsq(columns, TABLE.y)[0][:2])
+    for chosen, cause in (([], "must name one"), ("v", "not a column"), (["w", "w"], "twice")):
+        with pytest.raises(mle.ArgumentError, match=cause):
+            fit.marginal_effects(chosen)

@@ -12,6 +12,9 @@ from tests.answers.tables import TABLE, assert_summarises, scattered
 from tests.references import table
 from tests.support import quiet_fit
 
+# Most of these posteriors have only a few draws.
+pytestmark = pytest.mark.filterwarnings("ignore:not_converged. The sampler:pm_mle.FitWarning")
+
 
 def design(rows):
     return np.array([np.ones(len(rows)), rows.x, rows.t])
@@ -159,3 +162,33 @@ def test_draws_of_another_model_are_refused():
     ):
         with pytest.raises(mle.ArgumentError, match="not of this fit's model"):
             ask()
+
+
+def test_every_table_warns_of_draws_that_cannot_be_trusted(recwarn):
+    fit = mle.fit(mle.gaussian("y ~ x + t", TABLE))
+    idata = mle.sample(fit, random_seed=0, progressbar=False)
+    assert not fit.means("t", idata=idata).attrs["doubt"]
+    assert not [each for each in recwarn if each.category is mle.FitWarning]
+    idata["posterior"]["sigma"].values[0] += 1
+    del idata["sample_stats"]
+    for method, first in {
+        fit.means: "t",
+        fit.contrasts: "t",
+        fit.marginal_effects: None,
+        fit.derived: "x",
+        fit.predict: TABLE[:2],
+    }.items():
+        with pytest.warns(mle.FitWarning, match="cannot be trusted: high R-hat"):
+            found = method(first, idata=idata)
+        assert "cannot be trusted" in found.attrs["doubt"]
+    assert "cannot be trusted" in mle.plot_estimates(found).get_supxlabel()
+
+
+def test_an_aliased_element_is_nan_and_keeps_its_posterior():
+    fit = quiet_fit(mle.gaussian("y ~ x + z + t", TABLE.assign(z=TABLE.x), priors="weak"))
+    idata, draws = scattered(fit)
+    found = fit.derived("beta", idata=idata)
+    assert found.loc[["x", "z"], :"conf_high"].isna().all(axis=None)
+    slope = np.linalg.lstsq(design(TABLE).T, TABLE.y)[0][2]
+    assert found["estimate"]["t"] == pytest.approx(slope)
+    assert_summarises(found, draws["beta"])

@@ -13,7 +13,7 @@ from pm_mle.bayes.density import Density, draw_effects
 from pm_mle.bayes.metropolis import _walk
 from pm_mle.bayes.mode import posterior_mode
 from pm_mle.bayes.unbounded import Unbounded
-from pm_mle.bayes.verdicts import distrust, statistics
+from pm_mle.inference.posterior.trust import distrust, statistics
 from pm_mle.model.reading import read_problem
 from pm_mle.result import estimate_of
 from tests.bayes.test_sampler import METROPOLIS, assert_follows, by_quadrature

@@ -170,7 +170,8 @@ def test_bambis_own_draws(teeth, tmp_path):
         float(idata.posterior.Intercept.mean())
     )
     assert (compared["mean"] - compared["mle"])[:3].abs().lt(0.3 * compared["std_error"][:3]).all()
-    contrast = fit.contrasts("Sex", idata=idata).iloc[0]
+    with pytest.warns(mle.FitWarning, match="cannot be trusted"):
+        contrast = fit.contrasts("Sex", idata=idata).iloc[0]
     assert contrast["estimate"] == pytest.approx(fit.params["Sex[Male]"])
     assert contrast["mean"] == pytest.approx(float(idata.posterior["Sex"].mean()))
     theirs = model.predict(idata, data=TEETH[:6], inplace=False).posterior["mu"]

@@ -256,7 +256,7 @@ METHODS = {
 # A method may refuse, but only for one of these reasons.
 REFUSALS = {
     "needs a linear formula": ["term_tests"],
-    "is not estimable": ["derived", "wald_test"],
+    "is not estimable": ["wald_test"],
     "reached no maximum": ["bootstrap", "goodness_of_fit"],
     "An estimated σ absorbs any misfit": ["goodness_of_fit"],
     "needs rows that are independent": ["goodness_of_fit"],

@@ -186,8 +186,7 @@ def test_an_estimable_function_of_an_unidentified_model_has_an_interval(combinat
     assert (row.conf_low, row.conf_high) == pytest.approx(
         stats.t.interval(0.95, 19, y.mean(), stats.sem(y))
     )
-    with pytest.raises(mle.ArgumentError, match="not estimable"):
-        fit.derived("a - 2 * b")
+    assert fit.derived("a - 2 * b").isna().all(axis=None)
     assert list(ends(fit.confint("a"))) == [-np.inf, np.inf]
 
 
@@ -341,8 +340,9 @@ def test_the_log_of_an_estimate_on_its_bound():
 
 def test_a_square_is_not_estimable_just_because_it_is_zero():
     fit = quiet_fit(mle.gaussian("y ~ x + z", LINE | {"z": LINE["x"]}))
+    assert fit.derived("(x - z)**2").isna().all(axis=None)
     with pytest.raises(mle.ArgumentError, match="not estimable"):
-        fit.derived("(x - z)**2")
+        fit.wald_test("(x - z)**2 = 1")
 
 
 def test_an_end_is_on_the_best_branch():

@@ -27,7 +27,7 @@ def labels(ax):
 
 
 def test_ratios_have_both_intervals_on_a_log_axis_under_headings(fit):
-    found = fit.contrasts("g", by="h", kind="ratio", idata=scattered(fit)[0], ci_prob=0.9)
+    found = fit.contrasts("g", by="h", kind="ratio", idata=scattered(fit, 4000)[0], ci_prob=0.9)
     (ax,) = (figure := mle.plot_estimates(found)).axes
     assert_allclose(intervals(ax, canvas.MLE), found[["conf_low", "conf_high", "estimate"]])
     assert_allclose(intervals(ax, canvas.POSTERIOR), found[["cred_low", "cred_high", "mean"]])

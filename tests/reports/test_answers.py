@@ -244,3 +244,32 @@ def test_a_column_that_is_in_the_offset_too_is_given_no_ratio(write):
 def test_a_bound_that_was_not_computed_is_not_denied(write):
     said = write(mle.load(ROOT / "tests/storage/version_1/endometrial.nc"))["Conclusions"]
     assert "beta[NV] is an amount that has no finite estimate." in said
+
+
+def test_a_step_in_one_column_leaves_another_its_slope(write):
+    said = write(quiet_fit(mle.gaussian("mpg ~ I(hp > 120) + wt", table("mtcars"))))["Conclusions"]
+    assert "lower for each increase of 1 in wt" in said
+    assert "hp = 123: no different (the model allows no difference)." in said
+
+
+def test_a_bound_says_what_step_it_is_for(write):
+    rows = {"x": np.arange(8) / 10, "y": [0] * 4 + [1] * 4}
+    fit = quiet_fit(mle.bernoulli("y ~ x", rows))
+    bound = np.exp(0.1 * fit.confint("x")["conf_low"].item())
+    assert (
+        f"For each increase of 0.1 in x, the odds that y = 1 are multiplied by at least {bound:.2f}"
+    ) in write(fit)["Conclusions"]
+    fit = quiet_fit(mle.bernoulli("y ~ x", rows, link="probit"))
+    bound = fit.confint("x")["conf_low"].item()
+    assert f"Its coefficient is at least {bound:.2f}" in write(fit)["Conclusions"]
+
+
+def test_a_number_with_two_values_has_the_ratio_between_them(write):
+    rows = {"dose": [5, 5, 5, 15, 15, 15], "y": [9, 10, 11, 29, 30, 31]}
+    said = write(mle.fit(mle.regression("y ~ dose", rows, family="poisson")))["Conclusions"]
+    assert "The mean is multiplied by 3.00 (" in said
+
+
+def test_an_effect_that_was_set_by_hand_says_so(write):
+    fit = mle.fit(mle.bernoulli("low ~ smoke + lwt", table("birthwt")), fixed={"smoke": 1})
+    assert write(fit)["Conclusions"].count("was set by hand, so the intervals leave out") == 1

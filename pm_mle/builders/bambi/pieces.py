@@ -16,7 +16,7 @@ from pm_mle.builders.columns import Numbers
 from pm_mle.builders.groups.grouping import Grouping
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import DataError, FormulaError, listing
-from pm_mle.core.recipe import Groups, Origin
+from pm_mle.core.recipe import REFERENCE, Groups, Origin
 from pm_mle.families.base import FINITE, Demand
 from pm_mle.tables.table import Table
 
@@ -129,7 +129,7 @@ class Matrix:
     @property
     def notes(self) -> list[str]:
         return [
-            f"Reference level of {each.name}: {level}"
+            f"{REFERENCE}{each.name}: {level}"
             for each in self._components
             if each.levels
             for level, row in zip(each.levels, each.contrasts.matrix, strict=True)

@@ -24,7 +24,7 @@ from pm_mle.builders.formula.vetting import require_listed
 from pm_mle.core.arrays import Array, stack_columns
 from pm_mle.core.errors import DataError, FormulaError, listing
 from pm_mle.core.limits import require_design
-from pm_mle.core.recipe import Origin, Term
+from pm_mle.core.recipe import REFERENCE, Origin, Term
 from pm_mle.tables.table import Column, Table
 
 _ROWS_TRIED = 20
@@ -264,7 +264,7 @@ class Design:
                 )
             left_out = [level for level in levels if f"{label}[T.{level}]" not in joined]
             if len(left_out) == 1:
-                self.notes.append(f"Reference level of {label}: {left_out[0]}")
+                self.notes.append(f"{REFERENCE}{label}: {left_out[0]}")
 
 
 def _is_sparse(level_counts: Collection[int]) -> bool:

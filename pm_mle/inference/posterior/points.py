@@ -1,6 +1,6 @@
 """A posterior's draws as points of the solver, and the summary of any quantity at them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,18 +9,41 @@ from pm_mle.autodiff.batches import run_many
 from pm_mle.autodiff.expressions import placeholder, substitute
 from pm_mle.autodiff.program import Program
 from pm_mle.core.arrays import Array
+from pm_mle.core.findings import Finding, Kind, warn
 from pm_mle.inference.posterior.draws import parameter_draws
 from pm_mle.inference.posterior.provenance import model_at_draws, require_same_density
+from pm_mle.inference.posterior.trust import (
+    as_sentence,
+    distrust,
+    remedy,
+    statistics,
+)
 from pm_mle.model.problem import Problem
 
 POSTERIOR = ["mean", "sd", "cred_low", "cred_high"]
 
 
-def posterior_points(problem: Problem, idata: Any) -> Array:
-    """A row for each draw of a posterior, which has to be of this problem's model and data."""
-    draws, coordinates = parameter_draws(problem, idata), problem.coordinates
+class Points(NamedTuple):
+    """A row for each draw, and a sentence if the draws cannot be trusted."""
+
+    values: Array
+    doubt: str = ""
+
+
+def posterior_points(problem: Problem, idata: Any) -> Points:
+    """Refuse a posterior of another model or other data, and warn of one that is doubtful."""
+    draws, free = parameter_draws(problem, idata), np.isnan(problem.coordinates.fixed)
     require_same_density(model_at_draws(problem, idata), idata)
-    draws = draws.reshape(-1, draws.shape[-1])
+    summary = statistics(draws[..., free], 0.95)
+    doubts = pd.Series(distrust(summary, idata), problem.parameters.named(free))
+    if doubt := as_sentence(doubts := doubts[doubts != ""]):
+        message = f"{doubt} The posterior's columns may be wrong. {remedy(doubts.iloc[0])}"
+        warn(Finding(Kind.NOT_CONVERGED, tuple(doubts.index), message))
+    return Points(_as_points(problem, draws.reshape(-1, draws.shape[-1])), doubt)
+
+
+def _as_points(problem: Problem, draws: Array) -> Array:
+    coordinates = problem.coordinates
     if coordinates.direct:
         return np.asarray(draws[:, coordinates.positions])
     spans = problem.parameters.spans

@@ -63,7 +63,7 @@ class Posterior:
 
     def __init__(self, problem: Problem, idata: Any) -> None:
         self._problem, self._idata = problem, idata
-        self._points = posterior_points(problem, idata)
+        self._points, self.doubt = posterior_points(problem, idata)
 
     def for_rows(self, count: int, unseen: list[Unseen], *, at_zero: bool) -> Iterator[Drawn]:
         """A fitted group has its own draws. A new one has effects from their law, or of zero."""

@@ -10,6 +10,7 @@ import pandas as pd
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, ModelError, listing, suggestion
+from pm_mle.core.recipe import REFERENCE
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.parts import Place, fold_estimates
 from pm_mle.inference.units import groupings_of, independent_effects
@@ -122,13 +123,26 @@ class Columns:
             )
 
     def levels(self, covariates: Sequence[Covariate], most: int) -> list[Column | None]:
-        """Each one's fitted values in order; None for numbers that have more than ``most``."""
+        """Each one's fitted values, the reference first; None for over ``most`` numbers."""
         found = {each: _distinct(each.of(self.table)) for each in covariates}
         few = [each for each in covariates if not each.levelled and len(found[each]) <= most]
         if few and self.estimate.problem.partitioning:
             whole = fold_estimates(self.estimate, partial(_values, few, most), _united)
             found |= zip(few, whole, strict=True)
-        return [v if c.levelled or len(v) <= most else None for c, v in found.items()]
+        return [
+            self._reference_first(c, v) if c.levelled else v if len(v) <= most else None
+            for c, v in found.items()
+        ]
+
+    def _reference_first(self, covariate: Covariate, levels: Any) -> Any:
+        """A formula may choose another baseline than the first level, as ``relevel`` does."""
+        if (recipe := self.estimate.problem.roles.recipe) is None:
+            return levels
+        own = (term for term in recipe.terms.values() if term.columns == {covariate.name})
+        starts = [f"{REFERENCE}{factor}: " for term in own for factor in term.factors]
+        named = {n.removeprefix(s) for n in recipe.rows.notes for s in starts if n.startswith(s)}
+        later = [named.isdisjoint([str(level), spelt(level)]) for level in levels.tolist()]
+        return levels[np.argsort(later, kind="stable")]
 
     def settings(self, at: object) -> dict[Covariate, Column]:
         """The values that ``at`` gives, each in the type of its column."""

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from pm_mle.core.arrays import EPS
-from pm_mle.core.errors import ModelError
+from pm_mle.core.errors import ArgumentError, ModelError
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.prediction.averages import Scenarios, Step
-from pm_mle.inference.prediction.columns import Columns, spelt
+from pm_mle.inference.prediction.columns import Columns, Covariate, spelt
 from pm_mle.inference.prediction.population import at_zero
-from pm_mle.inference.prediction.questions import Question
+from pm_mle.inference.prediction.questions import By, Question, as_names
 from pm_mle.model.prediction import Expressions
 
 # The least step of a difference, as a fraction of a column's standard deviation.
@@ -20,10 +20,17 @@ _STEP = 1e-5
 _ROWS_SCANNED, _GRID, _ZOOMS = 8, 200, 3
 
 
-def marginal_effects(question: Question) -> pd.DataFrame:
-    """For numbers, the mean slope; for levels, the mean difference from the first."""
+def marginal_effects(question: Question, chosen: By) -> pd.DataFrame:
+    """For numbers, the mean slope; for levels, the mean difference from the reference."""
+    covariates = question.columns.covariates
+    if chosen is not None:
+        covariates = list(map(question.columns.covariate, as_names("columns", chosen)))
     with np.errstate(all="ignore"):
-        terms = list(_terms(question))
+        terms = list(_terms(question, covariates))
+    if not terms and chosen is not None:
+        raise ArgumentError(
+            f"columns must name one that varies in the fitted rows, not {chosen!r}."
+        )
     if not terms:
         raise ModelError(
             "The mean depends on no column. In a hand-written model, wrap each covariate in "
@@ -40,19 +47,19 @@ def marginal_effects(question: Question) -> pd.DataFrame:
     return question.labelled(table, pd.Index(labels, name="term"), "marginal effect", 0.0)
 
 
-def _terms(question: Question) -> Iterator[tuple[list[str], Scenarios]]:
+def _terms(
+    question: Question, covariates: list[Covariate]
+) -> Iterator[tuple[list[str], Scenarios]]:
     """Labels, with the scenario that each is compared with and then their own."""
     columns = question.columns
     estimate, partitioning = columns.estimate.on_sample, columns.estimate.problem.partitioning
     noise, fraction = _rounding(estimate, columns)
-    for covariate, levels in zip(
-        columns.covariates, columns.levels(columns.covariates, 2), strict=True
-    ):
+    for covariate, levels in zip(covariates, columns.levels(covariates, 2), strict=True):
         name = covariate.label
         if levels is not None and len(levels) < 2:
             continue
         if levels is not None and (covariate.levelled or levels.tolist() == [0, 1]):
-            plain = levels.dtype == bool or not covariate.levelled
+            plain = (levels.dtype == bool and levels[1]) or not covariate.levelled
             labels = [name if plain else f"{name}[T.{spelt(v)}]" for v in levels[1:].tolist()]
             yield labels, question.varying(covariate, levels)
             continue
@@ -65,7 +72,8 @@ def _terms(question: Question) -> Iterator[tuple[list[str], Scenarios]]:
             raise ModelError(
                 f"The mean jumps as {name!r} changes, so its slope says nothing of that "
                 "column's effect. Make the step a boolean or categorical column of its own, "
-                f"or get the contrasts of some values with at={{{name!r}: [...]}}."
+                f"or get the contrasts of some values with at={{{name!r}: [...]}}. For the effects "
+                "of the other columns, name them."
             )
         yield [name], question.stepping(Step(covariate, ends, values.std() or high - low, fraction))
 

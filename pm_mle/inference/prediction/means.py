@@ -116,12 +116,13 @@ def predict(
                         estimate, parts, drawn, data, ci_prob
                     )
         table[:, :, rows.kept] = found[: len(table)]
-    if count == 1:
-        return pd.DataFrame(table[:, 0].T, rows.index, names)
-    if interval is None:
+    if count > 1 and interval is None:
         return pd.DataFrame(table[0].T, rows.index, levels)
-    columns = pd.MultiIndex.from_product([names, levels])
-    return pd.DataFrame(table.reshape(len(columns), -1).T, rows.index, columns)
+    columns = pd.MultiIndex.from_product([names, levels]) if count > 1 else names
+    result = pd.DataFrame(table.reshape(len(columns), len(rows.kept)).T, rows.index, columns)
+    if posterior is not None:
+        result.attrs = {"ci_prob": ci_prob, "doubt": posterior.doubt}
+    return result
 
 
 def _at_draws(

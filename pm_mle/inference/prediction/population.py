@@ -1,6 +1,6 @@
 """Functions of the point and the random effects, with those held or averaged over their law."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import chain, product
@@ -186,9 +186,13 @@ class Population:
             slopes = np.array([slopes[0] - in_loadings.sum(axis=0), *in_loadings]).swapaxes(1, 2)
             yield means, list(zip(chain(*held), chain(*slopes), strict=True))
 
-    def at_points(self, points: Array) -> Array:
-        """The predictions by output, point and row."""
+    def at_points(self, points: Array) -> Iterable[Array]:
+        """For each output, the predictions by point and row."""
         means, link = np.zeros(1), self._link
+        if self.estimate.problem.hierarchy is None:
+            # There is nothing to add up, and copies would take as long as the link does.
+            own = self._outputs([at_rows(f, points).ravel() for f in self.functions])
+            return ((link.probability(v) if link else v).reshape(len(points), -1) for v in own)
         for share, settings in self._parts:
             joint = (np.hstack([points, np.tile(e, (len(points), 1))]) for e in settings)
             values = np.array(

@@ -12,7 +12,7 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, listing
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.hypotheses.multiplicity import adjusted
-from pm_mle.inference.posterior.points import posterior_points, with_posterior
+from pm_mle.inference.posterior.points import Points, posterior_points, with_posterior
 from pm_mle.inference.prediction.averages import Averages, Averaging, Scenarios, Step, averages
 from pm_mle.inference.prediction.columns import MAX_VALUES, Column, Columns, Covariate
 from pm_mle.inference.prediction.linked import DIFFERENCE_ERROR
@@ -36,7 +36,8 @@ _ROUNDING = 1e-13
 class Question:
     """Its averages go by condition (a stratum, then a choice of ``at``), item and output.
 
-    ``column`` is one whose levels are the items, so that ``at`` may choose them.
+    ``column`` is one whose levels are the items, so that ``at`` may choose them. ``idata`` is a
+    posterior, or `Points` that were taken from one.
     """
 
     def __init__(
@@ -46,7 +47,7 @@ class Question:
         self.estimate, self.ci_prob = estimate, ci_prob
         self.columns = columns = Columns(estimate)
         self.family = columns.parts.family
-        self._at, names = columns.settings(at), _names(by)
+        self._at, names = columns.settings(at), as_names("by", by)
         if column in names:
             raise ArgumentError(f"{column!r} is both the column and in by. Leave it out of by.")
         self._chosen = {c: self._at.pop(c) for c in list(self._at) if c.label == column}
@@ -59,9 +60,11 @@ class Question:
         fixed = {covariate.label for covariate in self._at}
         self._strata = columns.strata([name for name in names if name not in fixed])
         self._shape = tuple(map(len, self._at.values()))
-        self._points = np.zeros((0, len(estimate.point)))
-        if idata is not None:
-            self._points = posterior_points(estimate.problem, idata)
+        if idata is None:
+            idata = Points(np.zeros((0, len(estimate.point))))
+        self._points, self._doubt = (
+            idata if isinstance(idata, Points) else posterior_points(estimate.problem, idata)
+        )
 
     def levels(self, column: str) -> tuple[Covariate, Column]:
         """A column, and the values that it is set to."""
@@ -212,6 +215,7 @@ class Question:
             "response": response.name,
             "null": null,
             "ci_prob": self.ci_prob,
+            "doubt": self._doubt,
         }
         return table
 
@@ -223,10 +227,10 @@ def _plain(labels: pd.Index) -> pd.Index:
     return pd.Index(whole_if_possible(labels.to_numpy()), name=labels.name)
 
 
-def _names(by: By) -> list[str]:
+def as_names(argument: str, by: By) -> list[str]:
     names = [] if by is None else list(by) if isinstance(by, list | tuple | pd.Index) else [by]
     if not all(isinstance(name, str) for name in names):
-        raise ArgumentError(f"by must be a column's name or a list of names, not {by!r}.")
+        raise ArgumentError(f"{argument} must be a column's name or a list of names, not {by!r}.")
     if len(set(names)) < len(names):
-        raise ArgumentError(f"by has a name twice: {listing(names)}.")
+        raise ArgumentError(f"{argument} has a name twice: {listing(names)}.")
     return list(map(str, names))

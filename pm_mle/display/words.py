@@ -10,6 +10,9 @@ from pm_mle.model.problem import Problem
 _OF_AUXILIARY = {"log": "ratios", "logit": "odds ratios"}
 _NO_RATIO = "No link was found that would make exp(θ) an odds, rate or time ratio."
 
+# The longest list in a call that is written out.
+_MAX_ITEMS = 30
+
 
 def link_name(match: Match, family: Family) -> str:
     """The link of a family's first predictor, which need not be that of its intervals."""
@@ -67,15 +70,21 @@ def weight_words(problem: Problem) -> list[str]:
     return [f"Each row's log-likelihood is multiplied by its {kind}."]
 
 
+def _typed(value: object) -> str:
+    if isinstance(value, dict | list | tuple) and len(value) <= _MAX_ITEMS:
+        if isinstance(value, dict):
+            return f"{{{', '.join(f'{_typed(k)}: {_typed(v)}' for k, v in value.items())}}}"
+        items = ", ".join(map(_typed, value))
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    value = value.item() if isinstance(value, np.generic) else value
+    return repr(value) if isinstance(value, str | int | float | None) else "…"
+
+
 def builder_call(problem: Problem) -> str:
-    """The call that built a model from a formula, with … for what is not text or a number."""
+    """The call that built a model from a formula, with … for what cannot be typed."""
     recipe = problem.roles.recipe
     if recipe is None or (call := recipe.call) is None:
         return ""
-    given = {
-        name: repr(value) if isinstance(value, str | int | float) else "…"
-        for name, value in call.arguments.items()
-        if value is not None
-    }
+    given = {name: _typed(value) for name, value in call.arguments.items() if value is not None}
     named = (f"{name}={text}" for name, text in given.items() if name != "f")
     return f"mle.{call.builder}({', '.join([given['f'], 'data', *named])})"

@@ -85,6 +85,13 @@ class Problem:
         """The likelihood of the rows themselves, without the integral over any random effects."""
         return self.hierarchy.pooled if self.hierarchy else self.observations
 
+    @property
+    def first_coefficient(self) -> int:
+        """The place among the parameters from which those of a linear formula's terms count."""
+        recipe = self.roles.recipe
+        # Coefficients that are not one vector are the first parameters.
+        return self.parameters.spans[name].start if recipe and (name := recipe.coefficients) else 0
+
     def require_rows_in_memory(self, what: str = "This") -> None:
         if self.partitioning is not None:
             raise needs_all_rows(what)

@@ -1,5 +1,6 @@
 """The answer that a report opens with: each column's effect, in words."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -47,7 +48,7 @@ def answers(found: Evidence, *, exponentiate: bool) -> Answers:
     quoted: set[str] = set()
     for effect in effects or ():
         response = response_of(estimate_of(found.fit), found.overview.notes)
-        own = _coefficients(found, effect)
+        own = _coefficients(effect)
         # Ratios are the custom under a log link, and the only summary of an ordinal response.
         wanted = exponentiate or response.link == "log" or response.is_ordinal
         every = bool(wanted and response.multiplied and len(own) <= _MAX_SENTENCES)
@@ -56,7 +57,7 @@ def answers(found: Evidence, *, exponentiate: bool) -> Answers:
         quoted.update(own[pair] for pair in ratios)
         coefficients = {pair: parameters[label] for pair, label in own.items()}
         made.parts.append(_answer(found, response, effect, coefficients, ratios))
-        made.parts[-1].points.extend(_steps(found, effect, parameters))
+        made.parts[-1].points.extend(_steps(effect, parameters))
         if len(effect.comparisons) > _MAX_SENTENCES:
             made.tables.append(_table(response, effect))
     listed = in_words(found, parameters, quoted, has_terms=any(e.terms for e in effects or ()))
@@ -93,19 +94,11 @@ def _answer(
     return Answer(effect.column, lead, points)
 
 
-def _labels(found: Evidence, effect: Effect) -> list[str]:
-    """The coefficients of the terms that hold a column."""
-    starts = tuple(f"{name}[" for name in effect.terms)
-    return [k for k in found.wald.index if k in effect.terms or k.startswith(starts)]
-
-
-def _steps(
-    found: Evidence, effect: Effect, parameters: dict[str, Estimated]
-) -> Iterator[list[Statement]]:
+def _steps(effect: Effect, parameters: dict[str, Estimated]) -> Iterator[list[Statement]]:
     """The coefficients of terms such as I(x == 0), which the chosen values may all have missed."""
     if effect.levels or all(each.row.estimate for each in effect.comparisons):
         return
-    for label in _labels(found, effect)[:_MAX_SENTENCES]:
+    for label in effect.labels[:_MAX_SENTENCES]:
         endless = bool(np.isinf(parameters[label].value))
         yield [statements.level(f"The coefficient {label} is ", parameters[label], endless=endless)]
 
@@ -150,7 +143,7 @@ def _lead(found: Evidence, response: Response, effect: Effect) -> str:
             sentences.append("There are too many cases to list, so this is the average effect.")
     if any(each.values is None for each in effect.comparisons) and response.link != "identity":
         sentences.append("The slope differs from row to row, and this is its average.")
-    if fixed := [label for label in _labels(found, effect) if found.is_fixed(label)]:
+    if fixed := [label for label in effect.labels if found.is_fixed(label)]:
         sentences.append(
             f"The coefficient of {_joined(fixed)} was set by hand, so the intervals leave out any "
             "doubt about it."
@@ -257,7 +250,7 @@ def _table(response: Response, effect: Effect) -> Table:
     return tables.tabulated(effect.column, "Comparison", rows, columns, note)
 
 
-def _coefficients(found: Evidence, effect: Effect) -> dict[Pair, str]:
+def _coefficients(effect: Effect) -> dict[Pair, str]:
     """By comparison, the label of the coefficient that is all of it on the link's scale.
 
     There are none for a column in an interaction or a function, or with other contrasts.
@@ -265,16 +258,19 @@ def _coefficients(found: Evidence, effect: Effect) -> dict[Pair, str]:
     if len(effect.terms) != 1 or effect.partners:
         return {}
     ((name, term),) = effect.terms.items()
-    labels, pairs = found.wald.index, [each.values for each in effect.comparisons]
+    pairs = [each.values for each in effect.comparisons]
+    # The coefficient of a column that is named like another parameter is beta[alpha].
+    labels = {re.sub(r"^beta\[(.*)\]$", r"\1", label): label for label in effect.labels}
+    labels |= {label: label for label in effect.labels}
     if effect.column not in term.bare:
         return {}
     if name in labels:
-        return dict.fromkeys(pairs, name) if len(set(pairs)) == 1 else {}
+        return dict.fromkeys(pairs, labels[name]) if len(set(pairs)) == 1 else {}
     # Bambi's labels have no "T.", and nor have those of a coefficient for every level.
     for mark in ("T.", "") if len(term.places) == len(set(pairs)) else ():
         own: dict[Pair, str] = {pair: f"{name}[{mark}{spelt(pair[0])}]" for pair in pairs if pair}
         if all(label in labels for label in own.values()):
-            return own
+            return {pair: labels[label] for pair, label in own.items()}
     return {}
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
@@ -53,8 +53,9 @@ class Effect:
 
     column: str
     comparisons: list[Comparison]
-    # A formula's terms that hold the column.
+    # A formula's terms that hold the column, and the labels of their coefficients.
     terms: dict[str, Term]
+    labels: list[str]
     # Its levels; None for a number.
     levels: list[Any] | None
     # The change for which a slope is given, or the gap between a number's only two values.
@@ -74,11 +75,7 @@ class Comparer:
 
     def __init__(self, found: Evidence) -> None:
         self._found, estimate = found, estimate_of(found.fit)
-        self._columns, recipe = Columns(estimate), estimate.problem.roles.recipe
-        # A column that is in the offset too has more effect than its coefficient says.
-        offset = frozenset(recipe.columns_of(["offset"]) if recipe else ())
-        terms = recipe.terms if recipe else {}
-        self._terms = {key: replace(term, bare=term.bare - offset) for key, term in terms.items()}
+        self._columns = Columns(estimate)
         own = self._columns.covariates
         levels = zip(own, self._columns.levels(own, 2), strict=True)
         self._levels = {c: None if values is None else values.tolist() for c, values in levels}
@@ -123,14 +120,9 @@ class Comparer:
         )
         return Points(points.values[::every])
 
-    def _terms_of(self, covariate: Covariate) -> dict[str, Term]:
-        return {key: term for key, term in self._terms.items() if covariate.name in term.columns}
-
     def _has_slope(self, covariate: Covariate) -> bool:
         """One slope would misstate a term such as log(x) or poly(x, 2)."""
-        terms = self._terms_of(covariate).values()
-        straight = all(covariate.name in term.bare for term in terms)
-        return self._levels[covariate] is None and bool(terms) and straight
+        return self._levels[covariate] is None and self._columns.is_bare(covariate)
 
     def _conditions(self, covariate: Covariate) -> dict[str, list[Any]]:
         at = {partner.label: self._values(partner) for partner in self._partners(covariate)}
@@ -145,11 +137,18 @@ class Comparer:
             # The mean may jump in it, through an auxiliary parameter's formula.
             with suppress(ModelError):
                 comparisons = list(self._by_slope(name, at))
-        others = [n for n in self._columns.read if n != name and n not in at]
+        others = [
+            f"the rest of {n}" if n == covariate.name else n
+            for n in self._columns.read
+            if n != name and n not in at
+        ]
+        problem, terms = self._columns.estimate.problem, self._columns.terms_of(covariate)
+        places = (problem.first_coefficient + p for term in terms.values() for p in term.places)
         return Effect(
             name,
             comparisons or list(self._by_contrast(covariate, at)),
-            self._terms_of(covariate),
+            terms,
+            [problem.parameters.labels[place] for place in places],
             levels,
             1.0
             if covariate.levelled
@@ -162,7 +161,7 @@ class Comparer:
         )
 
     def _partners(self, covariate: Covariate) -> list[Covariate]:
-        terms = self._terms_of(covariate)
+        terms = self._columns.terms_of(covariate)
         others = [other for other in self.covariates if other != covariate]
         if self._found.is_curve:
             # Levels give separate curves, which may differ anywhere along a number.
@@ -177,8 +176,13 @@ class Comparer:
         if (levels := self._levels[covariate]) is not None:
             return list(levels)
         numbers = self._numbers(covariate)
-        low, high = numbers.min(), numbers.max()
-        chosen = np.unique(np.quantile(numbers, _QUANTILES, method="nearest"))
+        weights = self._columns.estimate.on_sample.problem.observations.weights
+        if weights is None or weights.values.shape != numbers.shape:
+            chosen = np.quantile(numbers, _QUANTILES, method="nearest")
+        else:
+            chosen = np.quantile(numbers, _QUANTILES, method="inverted_cdf", weights=weights.values)
+            numbers = numbers[weights.values > 0]
+        low, high, chosen = numbers.min(), numbers.max(), np.unique(chosen)
         chosen = chosen if len(chosen) > 1 else np.array([low, high])
         # Two digits of the gap to the nearest other one, or of the value if it is smaller.
         gaps = np.minimum(np.r_[np.inf, np.diff(chosen)], np.r_[np.diff(chosen), np.inf])

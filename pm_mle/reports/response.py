@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable
 from dataclasses import dataclass
+from itertools import accumulate, takewhile
 
 from pm_mle.display.words import link_name
 from pm_mle.estimation.estimate import Estimate
@@ -10,6 +11,9 @@ from pm_mle.inference.prediction.columns import spelt
 from pm_mle.model.prediction import Expressions
 from pm_mle.plots.levels import response_name
 from pm_mle.plots.rows import censoring_of
+
+# A name in backticks, or any other character.
+_PIECE = re.compile(r"`[^`]*`|.", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -31,13 +35,24 @@ class Response:
         )
 
 
+def _left_side(formula: str) -> str:
+    """The response as it is read aloud: no backticks, and of cbind(a, b) the successes alone."""
+    text = "".join(takewhile("~".__ne__, _PIECE.findall(formula))).strip()
+    if text.startswith("cbind("):
+        pieces = _PIECE.findall(text.removeprefix("cbind("))
+        depths = accumulate((piece == "(") - (piece == ")") for piece in pieces)
+        ends = (k for k, depth in enumerate(depths) if depth == 0 and pieces[k] == ",")
+        text = "".join(pieces[: next(ends, -1)])
+    return text.replace("`", "").strip()
+
+
 def response_of(estimate: Estimate, notes: list[str]) -> Response:
     """``notes`` are the overview's, which name the level that counts as a success."""
     problem = estimate.on_sample.problem
     rows, recipe = problem.row_model, problem.roles.recipe
     family, name = Expressions(problem, with_effects=True).family, response_name(problem)
     if recipe is not None and "~" in recipe.description:
-        name = recipe.description.partition("~")[0].strip().strip("`")
+        name = _left_side(recipe.description)
     link = link_name(rows.match, family) if rows.match else ""
     mean, odds = f"the mean of {name}", ""
     if family.counts is not None:

@@ -273,3 +273,41 @@ def test_chosen_columns_have_effects_though_another_has_a_step():
     for chosen, cause in (([], "must name one"), ("v", "not a column"), (["w", "w"], "twice")):
         with pytest.raises(mle.ArgumentError, match=cause):
             fit.marginal_effects(chosen)
+
+
+@pytest.mark.parametrize(
+    ("term", "least", "slope"),
+    [
+        ("x", 1e-20, np.ones_like),
+        ("I(x^2)", 1e-20, lambda x: 2 * x),
+        ("log(x)", 1e-20, lambda x: 1 / x),
+        ("log(x + 1e-7)", 0, lambda x: 1 / (x + 1e-7)),
+        ("log(x - 0.009999)", 0.01, lambda x: 1 / (x - 0.009999)),
+        ("I(x^1.5)", 0, lambda x: 1.5 * x**0.5),
+        ("sqrt(x)", 0, lambda x: np.nan * x),
+    ],
+)
+def test_a_slope_near_a_pole_is_the_derivative_or_nan(term, least, slope):
+    rows = TABLE.assign(x=np.r_[least, np.linspace(0.1, 5, len(TABLE) - 1)])
+    fit = quiet_fit(mle.gaussian(f"y ~ {term}", rows))
+    expected = fit.summary().iloc[1, :2] * slope(rows.x.to_numpy()).mean()
+    assert_allclose(fit.marginal_effects().iloc[0, :2], expected, rtol=1e-4)
+
+
+def test_an_infinite_slope_leaves_those_at_other_values():
+    fit = mle.fit(mle.gaussian("y ~ sqrt(w)", TABLE))
+    found = fit.marginal_effects(at={"w": [0, 4, 1e10]})["estimate"]
+    assert_allclose(found, fit.params.iloc[1] / np.array([np.nan, 4, 2e5]), rtol=1e-5)
+
+
+def test_a_zero_dose_under_a_shallow_hill_slope():
+    """The slope at zero is 0, but steps approach it as h^0.1, so it is found only to 1%."""
+    dose = np.tile(np.r_[0, 10.0 ** np.arange(-3, 4)], 2)
+    rows = {
+        "x": dose,
+        "y": 10 / (1 + 0.02**1.1 / dose.clip(1e-99) ** 1.1) + np.repeat([-0.1, 0.1], 8),
+    }
+    curve = mle.gaussian("y ~ t * x^1.1 / (x^1.1 + k)", rows, params={"t": 10, "k": 0.01})
+    fit, k = mle.fit(curve), 0.02**1.1
+    slopes = 11 * k * dose**0.1 / (dose**1.1 + k) ** 2
+    assert fit.marginal_effects()["estimate"].item() == pytest.approx(slopes.mean(), rel=0.01)

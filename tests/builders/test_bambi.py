@@ -163,6 +163,8 @@ def teeth():
     return model, mle.fit(model), xr.load_datatree(ROOT / "tests" / "data" / "bambi_draws.nc")
 
 
+# The chains are short.
+@pytest.mark.filterwarnings("ignore:not_converged. The sampler:pm_mle.FitWarning")
 def test_bambis_own_draws(teeth, tmp_path):
     model, fit, idata = teeth
     compared = mle.compare_posterior(fit, idata)
@@ -170,8 +172,7 @@ def test_bambis_own_draws(teeth, tmp_path):
         float(idata.posterior.Intercept.mean())
     )
     assert (compared["mean"] - compared["mle"])[:3].abs().lt(0.3 * compared["std_error"][:3]).all()
-    with pytest.warns(mle.FitWarning, match="cannot be trusted"):
-        contrast = fit.contrasts("Sex", idata=idata).iloc[0]
+    contrast = fit.contrasts("Sex", idata=idata).iloc[0]
     assert contrast["estimate"] == pytest.approx(fit.params["Sex[Male]"])
     assert contrast["mean"] == pytest.approx(float(idata.posterior["Sex"].mean()))
     theirs = model.predict(idata, data=TEETH[:6], inplace=False).posterior["mu"]

@@ -1,6 +1,7 @@
 """The report's opening sentences are true. Their numbers are R's, from tests/data/report.R."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -273,3 +274,37 @@ def test_a_number_with_two_values_has_the_ratio_between_them(write):
 def test_an_effect_that_was_set_by_hand_says_so(write):
     fit = mle.fit(mle.bernoulli("low ~ smoke + lwt", table("birthwt")), fixed={"smoke": 1})
     assert write(fit)["Conclusions"].count("was set by hand, so the intervals leave out") == 1
+
+
+def test_the_call_of_a_curve_can_be_typed_again(write):
+    formula, options = "rate ~ v * conc / (k + conc)", {"params": {"v": 200, "k": 0.1}}
+    said = write(mle.fit(mle.gaussian(formula, table("puromycin"), **options)))
+    assert "params={'v': 200, 'k': 0.1}" in said["Where this came from"]
+
+
+def test_a_column_named_like_another_parameter_has_its_own_ratio(write):
+    rows = {"alpha": [0] * 4 + [1] * 4, "y": [2, 5, 13, 20, 10, 20, 30, 60]}
+    said = write(mle.fit(mle.regression("y ~ alpha", rows, family="negativebinomial")))
+    assert "The mean is multiplied by 3.00 (" in said["Conclusions"]
+
+
+def test_a_column_of_a_matrix_does_not_hold_itself_fixed(write):
+    rows = table("mtcars")
+    with pm.Model() as model:
+        slopes = pm.Data("X", rows[["wt", "hp"]].to_numpy(float)) @ pm.Flat("b", shape=2)
+        pm.Normal("mpg", pm.Flat("a") + slopes, pm.HalfFlat("s"), observed=rows["mpg"])
+    assert "X[0] Each comparison holds the rest of X fixed" in write(mle.fit(model))["Conclusions"]
+
+
+def test_the_response_is_named_without_its_syntax(write):
+    rows = {"a~b": [2, 3, 6, 7], "c d": [8, 7, 4, 3], "t": [0, 0, 1, 1]}
+    said = write(mle.fit(mle.bernoulli("cbind(`a~b`, `c d`) ~ t", rows)))["Conclusions"]
+    assert "The probability of a~b in one trial is 65" in said
+    said = write(mle.fit(mle.gaussian("`a~b` + `c d` / 2 ~ t", rows)))["Conclusions"]
+    assert "The mean of a~b + c d / 2 is 8.2" in said
+
+
+def test_the_quoted_values_are_those_of_the_weighted_rows(write, rng):
+    rows = {"x": np.arange(1, 21), "y": rng.normal(size=20), "w": [3] * 9 + [0] * 11}
+    said = write(quiet_fit(mle.gaussian("y ~ log(x)", rows), freq_weights="w"))["Conclusions"]
+    assert re.findall(r"for x = (\d+)", said) == ["5", "1", "9", "5"]

@@ -139,9 +139,7 @@ def term_tests(fitted: Estimate, method: str | None) -> pd.DataFrame:
         raise ArgumentError(
             "term_tests needs a linear formula. For other models, use wald_test or mle.lr_test."
         )
-    # Coefficients that are not one vector are the first parameters.
-    first = problem.parameters.spans[recipe.coefficients].start if recipe.coefficients else 0
-    zeros = np.zeros_like(fitted.point)
+    first, zeros = problem.first_coefficient, np.zeros_like(fitted.point)
 
     def coordinates(places: list[int]) -> Array:
         return np.isin(problem.coordinates.positions, first + np.array(places, dtype=int))

@@ -30,15 +30,22 @@ _SMALL = 500_000
 _DRAWN = 200_000
 # Beside what its terms could add up to, a drift of f below this is rounding error.
 _NO_DRIFT = 1e-7
+# Beside a value, the least distance of which a step keeps enough digits.
+_RESOLVED = 1e-4
 
 
 @dataclass(frozen=True)
 class Step:
-    """A small change in a column, which stays within its range, where splines are defined."""
+    """A small change in a column, which stays within its range, where splines are defined.
+
+    It is a fraction of the distance to zero or to an end of the range, near which any pole of the
+    mean lies. That distance counts as at least ``least`` and, in the range, at most ``spread``.
+    """
 
     covariate: Covariate
     ends: tuple[float, float]
     spread: float
+    least: float
     fraction: float
 
     def around(self, values: Array, rowwise: bool) -> tuple[Array, Array]:
@@ -46,12 +53,14 @@ class Step:
         (low, high), values = self.ends, values.astype(float)
         if not rowwise:
             # A row's mean then follows the other rows' steps too, so all have to be the same.
-            same = self.fraction * (min(self.spread, low) if low > 0 else self.spread)
+            same = min(self.fraction * self.least, low / 2 if low > 0 else np.inf)
             return values - same, values + same
-        positive = (low > 0) & (values > 0)
-        step = self.fraction * np.where(positive, np.minimum(self.spread, values), self.spread)
+        distances = np.min([np.abs(values - edge) for edge in (0, low, high)], axis=0)
         inside = (low <= values) & (values <= high)
-        low_end, high_end = np.where(inside, low, -np.inf), np.where(inside, high, np.inf)
+        least = np.maximum(self.least, _RESOLVED * np.abs(values))
+        step = self.fraction * np.clip(distances, least, np.where(inside, self.spread, np.inf))
+        outer = np.where((low > 0) & (values > 0), values / 2, -np.inf)
+        low_end, high_end = np.where(inside, low, outer), np.where(inside, high, np.inf)
         return np.maximum(values - step, low_end), np.minimum(values + step, high_end)
 
 

@@ -1,7 +1,7 @@
 """The fitted columns that a mean reads: their levels, and the values that they may be set to."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, cast
 
@@ -10,7 +10,7 @@ import pandas as pd
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, ModelError, listing, suggestion
-from pm_mle.core.recipe import REFERENCE
+from pm_mle.core.recipe import REFERENCE, Term
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.parts import Place, fold_estimates
 from pm_mle.inference.units import groupings_of, independent_effects
@@ -105,6 +105,23 @@ class Columns:
         # Without an offset's columns.
         self.covariates = [each for each in self._settable.values() if each.name in named]
 
+    def terms_of(self, covariate: Covariate) -> dict[str, Term]:
+        """The terms of a linear formula that hold a column."""
+        if (recipe := self.estimate.problem.roles.recipe) is None:
+            return {}
+        # A column that is in the offset too has more effect than its coefficient says.
+        offset = frozenset(recipe.columns_of(["offset"]))
+        return {
+            key: replace(term, bare=term.bare - offset)
+            for key, term in recipe.terms.items()
+            if covariate.name in term.columns
+        }
+
+    def is_bare(self, covariate: Covariate) -> bool:
+        """Whether a linear formula holds a column, and never in a function such as log(x)."""
+        terms = self.terms_of(covariate).values()
+        return bool(terms) and all(covariate.name in term.bare for term in terms)
+
     def covariate(self, label: object) -> Covariate:
         self._refuse_group(label)
         if not isinstance(label, str) or label not in self._settable:
@@ -138,7 +155,7 @@ class Columns:
         """A formula may choose another baseline than the first level, as ``relevel`` does."""
         if (recipe := self.estimate.problem.roles.recipe) is None:
             return levels
-        own = (term for term in recipe.terms.values() if term.columns == {covariate.name})
+        own = (term for term in self.terms_of(covariate).values() if len(term.columns) == 1)
         starts = [f"{REFERENCE}{factor}: " for term in own for factor in term.factors]
         named = {n.removeprefix(s) for n in recipe.rows.notes for s in starts if n.startswith(s)}
         later = [named.isdisjoint([str(level), spelt(level)]) for level in levels.tolist()]

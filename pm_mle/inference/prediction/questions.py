@@ -89,7 +89,9 @@ class Question:
     def stepping(self, step: Step) -> Scenarios:
         return Scenarios(2 * math.prod(self._shape), self._settings(2), step)
 
-    def averages(self, scenarios: Sequence[Scenarios], *, on_link: bool = False) -> Averages:
+    def averages(
+        self, scenarios: Sequence[Scenarios], *, on_link: bool = False, drawn: bool = True
+    ) -> Averages:
         """The averages, with the items of each set of scenarios in turn."""
         choices = math.prod(self._shape)
 
@@ -98,7 +100,8 @@ class Question:
             part = np.moveaxis(part, 1, 0)
             return part.reshape(strata * choices, count // choices, *others)
 
-        found = averages(self.estimate, Averaging(scenarios, self._strata, on_link, self._points))
+        points = self._points if drawn else self._points[:0]
+        found = averages(self.estimate, Averaging(scenarios, self._strata, on_link, points))
         fields = (np.concatenate([*map(arranged, each)], 1) for each in zip(*found, strict=True))
         joined = Averages(*fields)
         if self.family.predicts_probabilities and not on_link:

@@ -311,3 +311,16 @@ def test_a_zero_dose_under_a_shallow_hill_slope():
     fit, k = mle.fit(curve), 0.02**1.1
     slopes = 11 * k * dose**0.1 / (dose**1.1 + k) ** 2
     assert fit.marginal_effects()["estimate"].item() == pytest.approx(slopes.mean(), rel=0.01)
+
+
+def test_a_comparison_among_separated_rows_alone_has_no_error():
+    fit = quiet_fit(mle.bernoulli("HG ~ NV + EH", table("endometrial")))
+    at = {"EH": [1, 2]}
+    for found, limit in (
+        (fit.marginal_effects("EH", by="NV"), 0),
+        (fit.contrasts("EH", by="NV", at=at), 0),
+        (fit.contrasts("EH", by="NV", at=at, kind="ratio"), 1),
+    ):
+        assert found.iloc[0].notna().all()
+        assert found.iloc[1, 0] == limit
+        assert found.iloc[1, 1:].isna().all()

@@ -169,9 +169,12 @@ class Question:
             # Far out on a runaway, a mean that saturates has lost its slope, not its doubt.
             for each in (first, second):
                 unsure |= ~self.estimate.determines(each.gradients, DIFFERENCE_ERROR)
+        # An infinite coefficient leaves a difference of means, but no slope.
+        endless = unsure & slopes
+        # Means whose rows are all at one limit are equal there, but are not known to be.
+        unsure |= (noise > 0) & ~first.gradients.any(axis=1) & ~second.gradients.any(axis=1)
         if kind == "difference":
-            # An infinite coefficient leaves a difference of means, but no slope.
-            values = np.where(unsure & slopes, np.nan, first.values - second.values)
+            values = np.where(endless, np.nan, first.values - second.values)
             table = self.wald(values, first.gradients - second.gradients, unsure)
             return with_posterior(table, first.draws - second.draws, self.ci_prob)
 

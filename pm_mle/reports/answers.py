@@ -1,9 +1,9 @@
 """The answer that a report opens with: each column's effect, in words."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,7 @@ def answers(found: Evidence, *, exponentiate: bool) -> Answers:
     quoted: set[str] = set()
     for effect in effects or ():
         response = response_of(estimate_of(found.fit), found.overview.notes)
-        own = _coefficients(found, effect)
+        own = _coefficients(effect)
         # Ratios are the custom under a log link, and the only summary of an ordinal response.
         wanted = exponentiate or response.link == "log" or response.is_ordinal
         every = bool(wanted and response.multiplied and len(own) <= _MAX_SENTENCES)
@@ -88,7 +88,8 @@ def _answer(
             if change.has_interval and own.has_interval and bool(change.side) != bool(own.side):
                 point = [replace(point[0], remark=_BORDERLINE[bool(own.side)])]
             if each.values in ratios:
-                point.append(ratio(each.values, own, alone=False))
+                # A slope that is not determined has not said how large its step is.
+                point.append(ratio(each.values, own, alone=not np.isfinite(change.value)))
         points.append(point)
     return Answer(effect.column, lead, points)
 
@@ -97,8 +98,7 @@ def _steps(effect: Effect, parameters: dict[str, Estimated]) -> Iterator[list[St
     """The coefficients of terms such as I(x == 0), which the chosen values may all have missed."""
     if effect.levels or all(each.row.estimate for each in effect.comparisons):
         return
-    own = (k for k in parameters for name in effect.terms if k == name or k.startswith(f"{name}["))
-    for label in islice(own, _MAX_SENTENCES):
+    for label in effect.labels[:_MAX_SENTENCES]:
         endless = bool(np.isinf(parameters[label].value))
         yield [statements.level(f"The coefficient {label} is ", parameters[label], endless=endless)]
 
@@ -143,6 +143,11 @@ def _lead(found: Evidence, response: Response, effect: Effect) -> str:
             sentences.append("There are too many cases to list, so this is the average effect.")
     if any(each.values is None for each in effect.comparisons) and response.link != "identity":
         sentences.append("The slope differs from row to row, and this is its average.")
+    if fixed := [label for label in effect.labels if found.is_fixed(label)]:
+        sentences.append(
+            f"The coefficient of {_joined(fixed)} was set by hand, so the intervals leave out any "
+            "doubt about it."
+        )
     if effect.held:
         own = "value" if len(effect.held) == 1 else "values"
         sentences.append(
@@ -245,7 +250,7 @@ def _table(response: Response, effect: Effect) -> Table:
     return tables.tabulated(effect.column, "Comparison", rows, columns, note)
 
 
-def _coefficients(found: Evidence, effect: Effect) -> dict[Pair, str]:
+def _coefficients(effect: Effect) -> dict[Pair, str]:
     """By comparison, the label of the coefficient that is all of it on the link's scale.
 
     There are none for a column in an interaction or a function, or with other contrasts.
@@ -253,16 +258,19 @@ def _coefficients(found: Evidence, effect: Effect) -> dict[Pair, str]:
     if len(effect.terms) != 1 or effect.partners:
         return {}
     ((name, term),) = effect.terms.items()
-    labels, pairs = found.wald.index, [each.values for each in effect.comparisons]
+    pairs = [each.values for each in effect.comparisons]
+    # The coefficient of a column that is named like another parameter is beta[alpha].
+    labels = {re.sub(r"^beta\[(.*)\]$", r"\1", label): label for label in effect.labels}
+    labels |= {label: label for label in effect.labels}
     if effect.column not in term.bare:
         return {}
     if name in labels:
-        return dict.fromkeys(pairs, name) if set(pairs) in ({None}, {(1, 0)}) else {}
+        return dict.fromkeys(pairs, labels[name]) if len(set(pairs)) == 1 else {}
     # Bambi's labels have no "T.", and nor have those of a coefficient for every level.
     for mark in ("T.", "") if len(term.places) == len(set(pairs)) else ():
         own: dict[Pair, str] = {pair: f"{name}[{mark}{spelt(pair[0])}]" for pair in pairs if pair}
         if all(label in labels for label in own.values()):
-            return own
+            return {pair: labels[label] for pair, label in own.items()}
     return {}
 
 
@@ -270,16 +278,16 @@ def _ratio(
     found: Evidence, response: Response, effect: Effect, pair: Pair, own: Estimated, *, alone: bool
 ) -> Statement:
     """A coefficient as the factor that it is, or as it stands if it is none."""
+    endless = bool(np.isinf(own.value))
+    if not response.multiplied:
+        return statements.level("Its coefficient is ", own, endless=endless)
     what = (
         _per(effect) if pair is None else "for {} against {}".format(*_sides(effect.column, pair))
     )
     # Unlike other ratios, that of two averages' odds is not that of each row's.
     alike = bool(effect.held) and response.link == "logit"
     start = f"{what}, " if alone else "between rows that are otherwise alike, " * alike
-    endless, step = bool(np.isinf(own.value)), effect.step if pair is None else 1
-    own = own.mapped(lambda value: step * value)
-    if not response.multiplied:
-        return statements.level(_capital(f"{start}the coefficient is "), own, endless=endless)
+    own = own.mapped(lambda value: effect.step * value)
     noun = "the probability" if response.is_probability else "the mean"
     noun, verb = ("the odds", "are") if response.link == "logit" else (noun, "is")
     subject = response.multiplied if alone else noun

@@ -163,6 +163,8 @@ def teeth():
     return model, mle.fit(model), xr.load_datatree(ROOT / "tests" / "data" / "bambi_draws.nc")
 
 
+# The chains are short.
+@pytest.mark.filterwarnings("ignore:not_converged. The sampler:pm_mle.FitWarning")
 def test_bambis_own_draws(teeth, tmp_path):
     model, fit, idata = teeth
     compared = mle.compare_posterior(fit, idata)

@@ -89,9 +89,9 @@ def _by_reml(fitted: Estimate) -> Estimate:
         ):
             own = replace(information, whitening=curvature.spectrum(box.movable).whitening)
             return complete(target, Optimum(found, own))
-    own = estimate(target)
+    whole = estimate(target)
     # From a singular fit the search may stall, and one from the model's start has restarts.
-    return own if own.optimum.trouble is None else estimate(replace(target, warm=None))
+    return whole if whole.optimum.trouble is None else estimate(replace(target, warm=None))
 
 
 def _posed_by_reml(fitted: Estimate) -> tuple[Target, Array]:

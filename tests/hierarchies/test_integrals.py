@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
 import pm_mle as mle
 from pm_mle.model.reading import read_problem
@@ -133,3 +133,17 @@ def test_an_unbounded_fit_has_the_limits_of_the_other_estimates():
     values, g = np.array([3.0, 7.0, 4.0, 9.0, 5.0]), np.repeat(np.arange(5), [2, 3, 4, 5, 9])
     fit = quiet_fit(mle.gaussian("y ~ 1 + (1 | g)", {"y": values[g], "g": g}))
     np.testing.assert_allclose(fit.params, [values.mean(), values.std(), 0], rtol=1e-5)
+
+
+def test_a_maximum_at_a_scale_of_zero_gives_way_to_a_higher_one():
+    """Two large groups agree, and three small ones do not. Expected: the integral on a grid."""
+    n, k = np.array([50, 50, 4, 5, 2]), np.array([25, 27, 4, 5, 2])
+    fit = mle.fit(mle.bernoulli("k ~ 1 + (1 | g)", {"k": k, "n": n, "g": range(5)}, trials="n"))
+    z, step = np.linspace(-6, 6, 241, retstep=True)
+
+    def loss(values):
+        chances = stats.binom.pmf(k[:, None], n[:, None], special.expit(values[0] + values[1] * z))
+        return -np.log(chances @ stats.norm.pdf(z) * step).sum()
+
+    best = optimize.minimize(loss, [0, 2])
+    assert_allclose([*fit.params, fit.loglik], [*best.x, -best.fun], atol=5e-3)

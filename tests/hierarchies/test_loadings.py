@@ -32,6 +32,7 @@ USUAL = {
     "crossed": lambda z, w, s, m: -(s[0] * z[:, 0])[G] + (s[1] * w)[H] + z[G, 1],
     "flattened": lambda z, w, s, m: (s[0] * z.reshape((12,)))[2 * G + 1],
     "twice": lambda z, w, s, m: s[0] * w[H] + s[1] * w[H],
+    "two shapes of one lookup": lambda z, w, s, m: (s[0] * w)[H] + (s[1] * w)[:, None][H][:, 0] * X,
 }
 OTHER = {
     "members of two groups": lambda z, w, s, m: s[0] * (w[H] - w[(H + 1) % 4]),

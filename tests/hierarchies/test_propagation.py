@@ -1,5 +1,7 @@
 """Series under rows that are not Gaussian. Expected values: a filter on a fine grid of states."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -99,3 +101,33 @@ def test_a_saved_fit_and_its_replicates_keep_the_method(tmp_path):
 def test_too_few_points_for_a_series_are_refused():
     with pytest.raises(mle.ArgumentError, match="give at least 15"):
         mle.fit(simulated("binary", 20)[0], quadrature_points=5)
+
+
+@pytest.mark.parametrize("form", ["indexed", "matrix", "missing"])
+def test_the_method_does_not_depend_on_where_the_rows_are_picked(form):
+    """Expected: the same rows, with the series looked up before its exponential is taken."""
+    y, time = simulated("volatility", 40)[1], np.repeat(np.arange(20), 2)
+    y[-2:] = np.nan if form == "missing" else y[-2:]
+    kept = ~np.isnan(y)
+
+    def value(declare):
+        with pm.Model() as model:
+            x = pm.AR("x", [0.6], pm.HalfFlat("sigma"), init_dist=pm.Normal.dist(), shape=20)
+            sigma, observed = declare(pm.Flat("a") + x)
+            pm.Normal("y", 0, sigma, observed=observed)
+        marginal = read_problem(model, quadrature_points=15).observations.likelihood
+        return marginal.value(np.array([0.9, -0.3])) + marginal.constant
+
+    forms = {"matrix": lambda x: (pm.math.exp(x / 2)[:, None], y.reshape(20, 2))}
+    with warnings.catch_warnings(action="ignore", category=pm.exceptions.ImputationWarning):
+        found = value(forms.get(form, lambda x: (pm.math.exp(x / 2)[time], y)))
+    assert found == pytest.approx(value(lambda x: (pm.math.exp(x[time[kept]] / 2), y[kept])))
+
+
+def test_a_stationary_series_has_no_likelihood_at_a_unit_root():
+    with pm.Model() as model:
+        rho, sigma = pm.Uniform("rho", -1, 1), pm.HalfFlat("sigma")
+        first = pm.Normal.dist(0, sigma / pm.math.sqrt(1 - rho**2))
+        x = pm.AR("x", rho, sigma, init_dist=first, shape=30)
+        pm.Poisson("y", pm.math.exp(x), observed=simulated("counts", 30)[1])
+    assert read_problem(model).observations.likelihood.value(np.array([1.0, 0.5])) == np.inf

@@ -43,6 +43,8 @@ _SAME_HESSIAN, _LAST_STEP = 3e-6, 1e-8
 # Propagation's gradient is its value's only as far as the rows' quadrature is exact. So steps that
 # gain less than this are judged by the gradient.
 _UNMATCHED = 1e-5
+# How many times further from a bound a wall is looked for.
+_WALL = 1e4
 
 
 class _Basis(NamedTuple):
@@ -178,8 +180,18 @@ class Marginal:
 
     @single_threaded_blas()
     def _integrate(self, point: Array) -> Laplace | None:
+        inside = self._inner.clip(point)
+        found = self._integrate_at(inside)
+        moved = (inside != point) & (point != 0) & self.box.movable
+        if found is None or self.conditional.slots.prior.is_standard or not moved.any():
+            return found
+        # At ρ = 1 a stationary series has no likelihood. Just inside, that shows as a wall that
+        # rises with the log of the distance, and from which a solver could only crawl back.
+        further = self._integrate_at(np.where(moved, point + _WALL * (inside - point), inside))
+        return None if further and found.value > further.value + 1 else found
+
+    def _integrate_at(self, point: Array) -> Laplace | None:
         lowest, anchor = self._anchor
-        point = self._inner.clip(point)
         for start in (anchor, None) if anchor else (None,):
             arguments = self.conditional, self._factorise, point, start
             with suppress(NoMode, np.linalg.LinAlgError), np.errstate(all="ignore"):

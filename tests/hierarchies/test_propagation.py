@@ -129,5 +129,5 @@ def test_a_stationary_series_has_no_likelihood_at_a_unit_root():
         rho, sigma = pm.Uniform("rho", -1, 1), pm.HalfFlat("sigma")
         first = pm.Normal.dist(0, sigma / pm.math.sqrt(1 - rho**2))
         x = pm.AR("x", rho, sigma, init_dist=first, shape=30)
-        pm.Poisson("y", pm.math.exp(x), observed=simulated("counts", 30)[1])
+        pm.Poisson("y", pm.math.exp(x), observed=np.arange(30) % 4)
     assert read_problem(model).observations.likelihood.value(np.array([1.0, 0.5])) == np.inf

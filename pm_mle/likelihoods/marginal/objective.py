@@ -39,7 +39,7 @@ _MAX_DIFFERENCED = 30
 _SAME_CURVATURE = 0.01
 # The same for the Hessian behind standard errors; and the squared distance, in those errors, from
 # which one Newton step gives eight digits of them.
-_SAME_HESSIAN, _LAST_STEP = 3e-6, 1e-8
+_SAME_HESSIAN, _LAST_STEP = 5e-7, 1e-8
 # Propagation's gradient is its value's only as far as the rows' quadrature is exact. So steps that
 # gain less than this are judged by the gradient.
 _UNMATCHED = 1e-5

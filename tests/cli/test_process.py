@@ -80,7 +80,7 @@ with pm.Model():
     pm.NormalMixture("y", weights, means, 1, observed=[0, 1, 8, 9])
     print(mle.fit())
 assert not ran, ran
-assert "pytensor.link.numba.dispatch" not in sys.modules
+assert sys.modules.keys().isdisjoint(["pytensor.link.numba.dispatch", "arviz", "matplotlib"])
 """
     environment = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={tmp_path}"}
     done = subprocess.run(

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-import arviz as az
 import pandas as pd
 import xarray as xr
 
@@ -27,6 +26,9 @@ def statistics(draws: Array, ci_prob: float) -> pd.DataFrame:
     data = xr.Dataset(
         {"value": (("chain", "draw", "place"), draws)}, {"place": range(draws.shape[-1])}
     )
+    # ArviZ brings Matplotlib, which a fit would otherwise wait half a second for.
+    import arviz as az
+
     found = az.summary(data, ci_prob=ci_prob, ci_kind="eti", round_to="none")
     ends = dict(zip(found.filter(like="eti").columns, ("cred_low", "cred_high"), strict=True))
     return pd.DataFrame(found).rename(columns=ends).astype(float)

@@ -58,6 +58,10 @@ class Regression:
     # Asks for the Hessian even of a family that is fitted by scoring, as a sum with others needs.
     observed: bool = False
 
+    def __getstate__(self) -> dict[str, object]:
+        # The blocks are views of the rows, which a pickle would write out a second time.
+        return {name: value for name, value in vars(self).items() if name != "_parts"}
+
     def __post_init__(self) -> None:
         self._constant_curvature: Curvature | None = None
         # The predictors that the point moves.

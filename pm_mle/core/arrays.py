@@ -20,7 +20,8 @@ EPS = float(np.finfo(float).eps)
 _BLOCK_CELLS = 350_000
 _MAX_BLOCK_ROWS = 32_768
 _MIN_BLOCK_ROWS = 2_048
-_THREADED_CELLS = 1_000_000
+# Light work on fewer numbers is over before threads would have started.
+THREADED_CELLS = 1_000_000
 # Memory bandwidth, not arithmetic, limits more threads than this.
 _MAX_THREADS = 8
 _LIMITING = threading.Lock()
@@ -62,7 +63,7 @@ def map_blocks[T](
 
     ``light`` work, such as a copy, needs many more rows to be worth starting threads for.
     """
-    run = quietly if light and rows * width < _THREADED_CELLS else in_threads
+    run = quietly if light and rows * width < THREADED_CELLS else in_threads
     return run(work, row_blocks(rows, width))
 
 
@@ -75,6 +76,12 @@ def broadcast(value: ArrayLike, shape: tuple[int, ...]) -> Array:
     """``np.broadcast_to``, without its cost when there is nothing to do."""
     array = np.asarray(value)
     return array if array.shape == shape else np.broadcast_to(array, shape)
+
+
+def numbered(shape: tuple[int, ...], onto: tuple[int, ...] | None = None) -> Array:
+    """Each element's flat place in an array of some shape, broadcast ``onto`` any other."""
+    numbers = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+    return numbers if onto is None else np.broadcast_to(numbers, onto)
 
 
 def sum_by(labels: Array, values: Array, count: int) -> Array:

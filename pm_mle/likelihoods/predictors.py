@@ -5,11 +5,8 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from pm_mle.core.arrays import Array, map_blocks
+from pm_mle.core.arrays import THREADED_CELLS, Array, map_blocks
 from pm_mle.likelihoods.factored import Factored
-
-# A smaller product is over before threads would have started.
-_THREADED_CELLS = 1_000_000
 
 
 class Differentiable(Protocol):
@@ -97,7 +94,7 @@ class Linear:
         return np.asarray(values if self.offset is None else values + self.offset[rows])
 
     def __call__(self, point: Array) -> Array:
-        if self.is_sparse or self.design.size < _THREADED_CELLS:
+        if self.is_sparse or self.design.size < THREADED_CELLS:
             return self.block(point)
         return np.concatenate(map_blocks(lambda rows: self.block(point, rows), *self.design.shape))
 

@@ -4,8 +4,6 @@ In stochastic volatility that is the log of the variance. The rows are then a re
 a family derived from their density, which is the form that expectation propagation needs.
 """
 
-import math
-
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.traversal import toposort
@@ -18,7 +16,7 @@ from pm_mle.autodiff.expressions import placeholder, reached, substitute
 from pm_mle.autodiff.functions import Function
 from pm_mle.autodiff.performers import is_continuous
 from pm_mle.autodiff.program import REARRANGING, TRANSPARENT, evaluate
-from pm_mle.core.arrays import Array
+from pm_mle.core.arrays import Array, numbered
 from pm_mle.core.memo import Memo
 from pm_mle.families.from_pymc import Derived, derive
 from pm_mle.families.patterns import Context
@@ -73,7 +71,7 @@ class _ByRow:
         if isinstance(node.op, TRANSPARENT):
             return self.written(node.inputs[0], places)
         if isinstance(node.op, REARRANGING):
-            numbers = pt.constant(1.0 * _numbered(self.shape(node.inputs[0])))
+            numbers = pt.constant(1.0 * numbered(self.shape(node.inputs[0])))
             moved = node.op(numbers, *node.inputs[1:])
             (origins,) = evaluate([moved], self._joint.data, self._joint.inputs.examples())
             return self.written(node.inputs[0], origins.ravel().astype(int)[places])
@@ -87,11 +85,7 @@ class _ByRow:
         own = () if all(graph.type.broadcastable) else self.shape(graph)
         if len(own) > len(onto) or np.broadcast_shapes(own, onto) != onto:
             raise _Other
-        return self.written(graph, np.broadcast_to(_numbered(own), onto).ravel()[places])
-
-
-def _numbered(shape: tuple[int, ...]) -> Array:
-    return np.arange(math.prod(shape)).reshape(shape)
+        return self.written(graph, numbered(own, onto).ravel()[places])
 
 
 def through_one_predictor(
@@ -104,7 +98,7 @@ def through_one_predictor(
     variable, effects, value = drawn(roles, joint, rv), standardised.effects, placeholder(rv)
     rows, shape = _ByRow(variable, standardised), values.shape
     try:
-        changes = {graph: rows.spread(graph, shape, _numbered(shape)) for graph in rows.parameters}
+        changes = {graph: rows.spread(graph, shape, numbered(shape)) for graph in rows.parameters}
     except (_Other, ValueError):
         return None
     if rows.found is None:

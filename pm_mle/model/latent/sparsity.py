@@ -15,7 +15,7 @@ from pm_mle.autodiff.functions import Function
 from pm_mle.autodiff.kernels import is_dot, scalar_op
 from pm_mle.autodiff.performers import is_continuous
 from pm_mle.autodiff.program import Program, Step
-from pm_mle.core.arrays import Array
+from pm_mle.core.arrays import Array, numbered
 from pm_mle.core.errors import ModelError
 from pm_mle.likelihoods.marginal import Slots
 
@@ -37,11 +37,6 @@ def _too_dense() -> ModelError:
     )
 
 
-def _numbered(shape: tuple[int, ...], onto: tuple[int, ...] | None = None) -> Array:
-    numbers = np.arange(np.prod(shape, dtype=int)).reshape(shape)
-    return numbers if onto is None else np.broadcast_to(numbers, onto)
-
-
 def _picked(reach: Reach, origins: Array) -> Reach:
     if np.diff(reach.indptr)[origins].sum() > MAX_PAIRS:
         raise _too_dense()
@@ -49,7 +44,7 @@ def _picked(reach: Reach, origins: Array) -> Reach:
 
 
 def _spread(reach: Reach, shape: tuple[int, ...], onto: tuple[int, ...]) -> Reach:
-    return reach if shape == onto else _picked(reach, _numbered(shape, onto))
+    return reach if shape == onto else _picked(reach, numbered(shape, onto))
 
 
 def _merged(reach: Reach, origins: Array, targets: Array, size: int) -> Reach:
@@ -63,7 +58,7 @@ def _collapsed(
     reach: Reach, shape: tuple[int, ...], axes: Collection[int]
 ) -> tuple[Reach, tuple[int, ...]]:
     kept = tuple(1 if axis in axes else length for axis, length in enumerate(shape))
-    return _merged(reach, _numbered(shape), _numbered(kept, shape), np.prod(kept, dtype=int)), kept
+    return _merged(reach, numbered(shape), numbered(kept, shape), np.prod(kept, dtype=int)), kept
 
 
 def _through_product(program: Program, step: Step, side: int, reach: Reach) -> Reach:
@@ -72,9 +67,9 @@ def _through_product(program: Program, step: Step, side: int, reach: Reach) -> R
     if np.prod(shape) * np.prod(program.shapes[step.inputs[0]][-1:]) > MAX_PAIRS:
         raise _too_dense()
     own, other = step.inputs[side], program.constants[step.inputs[1 - side]]
-    origins = np.expand_dims(_numbered(program.shapes[own]), -3 if side else -1)
+    origins = np.expand_dims(numbered(program.shapes[own]), -3 if side else -1)
     passes = True if other is None else np.expand_dims(other != 0, -1 if side else -3)
-    origins, targets, passes = np.broadcast_arrays(origins, _numbered(shape)[..., None, :], passes)
+    origins, targets, passes = np.broadcast_arrays(origins, numbered(shape)[..., None, :], passes)
     return _merged(reach, origins[passes], targets[passes], np.prod(shape, dtype=int))
 
 

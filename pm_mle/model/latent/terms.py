@@ -21,7 +21,7 @@ from pm_mle.autodiff.expressions import reached
 from pm_mle.autodiff.functions import Function, Inputs
 from pm_mle.autodiff.kernels import is_dot, is_lookup, scalar_op
 from pm_mle.autodiff.program import REARRANGING, Program, Step
-from pm_mle.core.arrays import Array
+from pm_mle.core.arrays import Array, numbered
 from pm_mle.likelihoods.marginal.loadings import Loadings
 from pm_mle.likelihoods.marginal.slots import Slots
 from pm_mle.model.predictors import Nonlinear
@@ -116,7 +116,7 @@ class _Follower:
             if slot in program.varying:
                 if graph not in self._graphs:
                     raise _Other
-                places = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+                places = numbered(shape)
                 factor = 1 / graph if divides else graph, np.expand_dims(places, axes[place > 0])
                 terms = [term._replace(factors=(*term.factors, factor)) for term in terms]
             elif dot:

@@ -8,6 +8,7 @@ import numpy as np
 
 from pm_mle.core.arrays import Array, widened
 from pm_mle.estimation.scale import with_factor
+from pm_mle.estimation.starts.variance_components import scored
 from pm_mle.estimation.target import Target
 from pm_mle.likelihoods.marginal import Affine, Marginal
 from pm_mle.likelihoods.marginal.conditional import AffineRows
@@ -40,6 +41,10 @@ def with_group_scales(target: Target, point: Array) -> Array:
     assert isinstance(marginal, Marginal)
     if not isinstance(marginal.conditional, Affine):
         return point
+    if (direct := scored(marginal, target.box, point, near=False)) is not None:
+        first = minimize(target.objective, direct, target.box, 8, tolerance=1e-1)
+        if is_well_inside(target.box, first):
+            return first.point
     scales = _Scales(target, marginal, marginal.conditional)
     small = scales.from_below(scales.with_sigma(point) if marginal.sums else point)
     if (count := len(marginal.conditional.slots.index)) == 1:

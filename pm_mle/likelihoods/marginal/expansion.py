@@ -12,7 +12,7 @@ import numpy as np
 
 from pm_mle.core.arrays import Array
 from pm_mle.likelihoods.marginal.cross_products import CrossProducts
-from pm_mle.likelihoods.marginal.variances import VariancesAt
+from pm_mle.likelihoods.marginal.variances import Entries, VariancesAt
 from pm_mle.solver import Box, Expansions, whitenings
 
 
@@ -30,11 +30,20 @@ def _turns(matrices: Array) -> Array:
 
 
 class Expansion:
-    """With a ``basis`` of the coefficients that are integrated out, it is REML's."""
+    """With a ``basis`` of the coefficients that are integrated out, it is REML's.
 
-    def __init__(self, sums: CrossProducts, points: Array, basis: Array | None = None) -> None:
+    With ``entries``, those take the place of the points' own variances and of their coordinates.
+    """
+
+    def __init__(
+        self,
+        sums: CrossProducts,
+        points: Array,
+        basis: Array | None = None,
+        entries: Entries | None = None,
+    ) -> None:
         self._sums, self._points, self._basis = sums, points, basis
-        self.variances = VariancesAt(sums.variances, points)
+        self.variances = entries or VariancesAt(sums.variances, points)
         self._noise = noise = self.variances.noise
         # RΛ.
         self._loadings = own = np.einsum("abg,nbk->akng", sums.triangles, self.variances.root)
@@ -86,16 +95,23 @@ class Expansion:
     @cached_property
     def _parts(self) -> tuple[Array, Array, Array, Array]:
         """The turned R and V⁻¹; D = UUᵀ, for U the residuals and REML's columns; and their e."""
-        scatter, squares = self._residuals[:, None] * self._residuals, self._squares
-        if self._basis is not None:
-            turn = self._restriction[0]
-            scatter += np.einsum("anpg,bnpg->abng", self._columns, self._columns)
-            squares = squares + np.sum(turn * (self._sums.within @ turn), axis=(1, 2))
+        scatter, squares = self._restricted_parts
         return (
             np.einsum("abng,bcg->acng", self._turns, self._sums.triangles),
             np.einsum("abng,cbng->acng", self._turns, self._turns),
-            scatter,
-            squares,
+            scatter + self._residuals[:, None] * self._residuals,
+            squares + self._squares,
+        )
+
+    @cached_property
+    def _restricted_parts(self) -> tuple[Array, Array]:
+        """What REML's columns add to D and to e."""
+        if self._basis is None:
+            return np.zeros((*self._turns.shape[:2], 1, 1)), np.zeros(1)
+        turn = self._restriction[0]
+        return (
+            np.einsum("anpg,bnpg->abng", self._columns, self._columns),
+            np.sum(turn * (self._sums.within @ turn), axis=(1, 2)),
         )
 
     @cached_property
@@ -149,19 +165,36 @@ class Expansion:
         within = turn.mT @ self._sums.within @ turn
         return np.asarray(moved + (of_noise / self._noise**2)[..., None, None] * within)
 
-    @cached_property
-    def hessians(self) -> Array:
-        (_, _, scatter, squares), changes = self._parts, self._changes
-        sums, noise, of_noise = self._sums, self._noise, self.variances.slopes[1]
-        # Σ tr((D - I/2) dV dV), the noise's own, and the slopes in ψ times ψ's second derivatives.
+    def _second_order(self, scatter: Array, squares: Array) -> Array:
+        """Σ tr((D - I/2) dV dV) and the noise's own, less REML's term, for some D and e."""
+        changes, noise, of_noise = self._changes, self._noise, self.variances.slopes[1]
         halved = scatter - np.eye(len(scatter))[..., None, None] / 2
         weighed = np.einsum("abng,jbcng->acnjg", halved, changes)
         own = (weighed @ changes.transpose(1, 2, 3, 4, 0)).sum(axis=(0, 1))
-        by_noise = of_noise.T * ((squares / noise - sums.spare / 2) / noise**2)[:, None]
+        by_noise = of_noise.T * ((squares / noise - self._sums.spare / 2) / noise**2)[:, None]
         own += by_noise[:, None] * of_noise.T[..., None]
-        own += self.variances.bends(sums.box, *self._in_variances)
         if self._basis is not None:
             own -= np.einsum("jnpq,inpq->nji", *[self.information_slopes] * 2) / 2
+        return np.asarray(own)
+
+    def scoring_steps(self) -> Array:
+        """Fisher's steps, which take the expected information for the Hessian."""
+        sums = self._sums
+        # With C and c for REML's parts of D and e, the information is Σ tr((I/2 - C) dV dV) plus
+        # REML's term, and so is minus the Hessian's form at D = C and e = c.
+        expected = -self._second_order(*self._restricted_parts)
+        first, second, steps = sums.linear.columns, sums.variances.columns, -self.gradients
+        steps[:, first] = np.linalg.solve(self.informations, steps[:, first, None])[..., 0]
+        steps[:, second] = np.linalg.solve(expected, steps[:, second, None])[..., 0]
+        return steps
+
+    @cached_property
+    def hessians(self) -> Array:
+        changes, sums, noise = self._changes, self._sums, self._noise
+        of_noise = self.variances.slopes[1]
+        # The last term is the slopes in ψ times ψ's second derivatives.
+        own = self._second_order(*self._parts[2:])
+        own += self.variances.bends(sums.box, *self._in_variances)
         across = self._with_design(np.einsum("jabng,bng->jang", changes, self._residuals))
         across += (of_noise / noise**2)[..., None] * self._products
         found = np.zeros((*self._points.shape, self._points.shape[1]))

@@ -127,3 +127,27 @@ class VariancesAt:
         forms = np.einsum("nab,akl,bkm->nlm", on_spread, mixing, mixing), on_noise[:, None, None]
         each = zip(parts, self._values, self._own_slopes, forms, strict=False)
         return np.asarray(sum(part.bends(self._points, box, *own) for part, *own in each))
+
+
+class Entries:
+    """One ψ as `VariancesAt` gives it, in coordinates in which it is linear.
+
+    They are the lower triangle of the symmetric E in Ψ + ΛEΛᵀ, and then any e in s (1 + e). So they
+    do not depend on the units or the origin of Z's columns.
+    """
+
+    def __init__(self, root: Array, noise: float, *, has_sigma: bool) -> None:
+        self.root, self.noise = root[None], np.array([noise])
+        rows, columns = np.tril_indices(len(root))
+        half = root.T[rows, :, None] * root.T[columns, None]
+        of_spread = np.concatenate([half + half.mT, np.zeros((int(has_sigma), *half.shape[1:]))])
+        of_noise = noise * (np.arange(len(of_spread)) >= len(half))
+        self.slopes = of_spread[:, None], of_noise[:, None]
+
+    def bends(self, box: Box, on_spread: Array, on_noise: Array) -> Array:
+        return np.zeros(1)
+
+    def after(self, step: Array) -> tuple[Array, float]:
+        """Ψ and s at the end of a step."""
+        (root,), (of_spread, of_noise) = self.root, self.slopes
+        return root @ root.T + of_spread[:, 0].T @ step, float(self.noise[0] + step @ of_noise[:, 0])

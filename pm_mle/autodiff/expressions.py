@@ -6,19 +6,23 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
+from pytensor.compile.ops import view_op
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.link.basic import Container
-from pytensor.tensor.variable import TensorVariable
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.variable import TensorConstant, TensorVariable
 from pytensor.xtensor.basic import xtensor_from_tensor
 from pytensor.xtensor.shape import Transpose
 from pytensor.xtensor.type import XTensorType
 
+from pm_mle.autodiff.kernels import shuffle
 from pm_mle.autodiff.performers import is_continuous
 from pm_mle.autodiff.program import evaluate, without_compiler
+from pm_mle.core.arrays import Array
 
 
 def has_dims(variable: Variable) -> bool:
@@ -40,6 +44,17 @@ def like(variable: Variable, tensor: Variable) -> Variable:
     if tensor.type.dtype != variable.type.dtype:
         tensor = tensor.astype(variable.type.dtype)
     return tensor if tensor.type == variable.type else variable.type.filter_variable(tensor)
+
+
+def as_declared(variable: Variable, tensor: Variable) -> Variable:
+    """A tensor whose type, like a variable's, leaves some lengths open.
+
+    `substitute` can then copy the nodes that follow the variable, and need not make them anew.
+    """
+    wider = variable.type != tensor.type and variable.type.is_super(tensor.type)
+    if not (wider and variable.type.broadcastable == tensor.type.broadcastable):
+        return tensor
+    return Apply(view_op, [tensor], [variable.type.make_variable()]).out
 
 
 def copied(node: Apply, inputs: Sequence[Variable]) -> Apply:
@@ -100,8 +115,18 @@ def reached(graphs: Iterable[Variable], among: Collection[Variable]) -> list[Var
     return [variable for variable in among if variable in found]
 
 
+def written_value(variable: Variable) -> Array | None:
+    """The value of a constant, or of one number that was given axes. It needs no program."""
+    if (node := variable.owner) is None:
+        return np.asarray(variable.data) if isinstance(variable, TensorConstant) else None
+    value = written_value(node.inputs[0]) if isinstance(node.op, DimShuffle) else None
+    return None if value is None or value.size > 1 else shuffle(node.op, value)
+
+
 def literal(variable: Variable) -> float | None:
     """The value of an expression that is one number, written into the graph."""
+    if (value := written_value(variable)) is not None:
+        return float(value.item()) if value.size == 1 and np.isrealobj(value) else None
     for source in ancestors([variable]):
         if source.owner is None and (not isinstance(source, Constant) or np.size(source.data) > 1):
             return None

@@ -16,6 +16,7 @@ from pytensor.tensor.basic import AllocEmpty, MakeVector
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot, Prod, Sum
+from pytensor.tensor.shape import Reshape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from scipy import special
 
@@ -179,6 +180,8 @@ def kernel(node: Apply) -> Kernel:
         return partial(_look_up, node)
     if isinstance(op, Subtensor) and (key := _fixed_key(node)) is not None:
         return lambda values, *_: np.asarray(values[key])
+    if isinstance(op, Reshape):
+        return lambda values, shape: np.asarray(values).reshape(shape)
     if isinstance(op, AllocEmpty):
         return lambda *shape: widen(np.zeros(shape, op.dtype))
     if isinstance(op, CheckParameterValue):

@@ -17,7 +17,7 @@ from pytensor.tensor.random.op import RNGConsumerOp
 
 from pm_mle.autodiff.program import evaluate
 from pm_mle.builders.formula.packing import Moments, moments
-from pm_mle.builders.prototypes import Copied
+from pm_mle.builders.prototypes import Copied, CopiedInterval
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, require_choice, suggestion
 from pm_mle.model.parameters.flat_prior import FLAT_TAG, FlatPrior, VectorInterval, is_flat
@@ -190,7 +190,8 @@ def _vector(name: str, dim: str, priors: list[Any], default: Any, **arguments: f
     """A vector with a prior for each element, or None for the default."""
     if all(prior is None for prior in priors):
         # With a shape, PyTensor need not work one out from the dimension, which is slow.
-        return Copied(name, of=default, dims=dim, shape=(len(priors),), **arguments)
+        own = {"default_transform": CopiedInterval()} if default is pm.Uniform else {}
+        return Copied(name, of=default, dims=dim, shape=(len(priors),), **arguments, **own)
     return _mixed(name, dim, [default.dist(**arguments) if p is None else p for p in priors])
 
 

@@ -84,7 +84,7 @@ def converted(values: Any, name: str) -> Array | pd.api.extensions.ExtensionArra
     Booleans and huge integers that have gaps stay in a nullable pandas array, which floats would
     not do justice.
     """
-    if isinstance(values, pd.Series) and values.dtype == np.float64:
+    if isinstance(values, pd.Series) and values.dtype in (np.float64, np.int64):
         return values.to_numpy()
     if isinstance(values, np.ma.MaskedArray):
         as_floats = values.dtype.kind in "fiu" or (values.dtype == bool and values.ndim > 1)

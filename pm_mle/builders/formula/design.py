@@ -21,6 +21,7 @@ from pm_mle.builders.formula.terms import Terms, label_of, require_margins
 from pm_mle.builders.formula.values import ModelFrame
 from pm_mle.builders.formula.variables import Variable
 from pm_mle.builders.formula.vetting import require_listed
+from pm_mle.builders.prototypes import replayed
 from pm_mle.core.arrays import Array, stack_columns
 from pm_mle.core.errors import DataError, FormulaError, listing
 from pm_mle.core.limits import require_design
@@ -97,7 +98,7 @@ class Design:
     ) -> TensorVariable:
         """The graph of a matrix that this gave times its coefficients, which skip some columns."""
         if self._packing is None:
-            return pt.dot(matrix[:, skipped:] if skipped else matrix, beta)
+            return replayed(pt.dot, matrix[:, skipped:] if skipped else matrix, beta)
         whole = pt.concatenate([np.zeros(skipped), beta]) if skipped else beta
         return self._packing.product(matrix, whole)
 

@@ -1,20 +1,21 @@
 """Random effects by group, written in the non-centred form that samples well."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
 
 from pm_mle.builders.formula.design import Design
 from pm_mle.builders.formula.formula_text import linear_terms
 from pm_mle.builders.groups.grouping import Grouping
 from pm_mle.builders.groups.terms import GroupTerm
 from pm_mle.builders.priors import Priors
-from pm_mle.builders.prototypes import Copied
+from pm_mle.builders.prototypes import Copied, replayed
 from pm_mle.builders.recipe import TableRecipe
 from pm_mle.core.errors import FormulaError, listing
 from pm_mle.tables.table import Table
@@ -52,7 +53,7 @@ class RandomEffects:
         """
         self._level = level
         labels = [label for design, _, _ in self._parts for label in design.terms]
-        if repeated := pd.Index(labels)[pd.Index(labels).duplicated()].tolist():
+        if repeated := [label for label, count in Counter(labels).items() if count > 1]:
             raise FormulaError(
                 f"{listing(repeated)} varies by {self._name!r} in two terms. For a slope without "
                 f"an intercept, write (0 + x | {self._name})."
@@ -70,14 +71,15 @@ class RandomEffects:
         latent = self._named("z")
         self._recipe.latent += (latent,)
         effects = Copied(latent, of=pm.Normal, dims=(self._dim, term_dim))
-        effects = effects * scales if root is None else effects @ (root * scales)
+        effects = replayed(_scaled, effects, scales, *([] if root is None else [root]))
         effects = pm.Deterministic(self._named("effects"), effects, dims=(self._dim, term_dim))
-        parts = []
-        for design, name, _ in self._parts:
-            for place, label in enumerate(design.terms):
-                picked = effects[:, labels.index(label)][model[self._index]]
-                parts.append(picked if label == "Intercept" else picked * model[name][:, place])
-        return sum(parts[1:], parts[0])
+        designs = [model[name] for _, name, _ in self._parts]
+        columns = tuple(
+            None if label == "Intercept" else (part, place)
+            for part, (design, _, _) in enumerate(self._parts)
+            for place, label in enumerate(design.terms)
+        )
+        return replayed(_by_row, effects, model[self._index], *designs, columns=columns)
 
     def _correlation_root(self, priors: Priors, labels: list[str]) -> Any:
         """An upper Cholesky factor from partial correlations, each free in [-1, 1].
@@ -96,22 +98,48 @@ class RandomEffects:
             f"{a}, {b}" + f" | {', '.join(given)}" * bool(given) for a, b, given in pairs.values()
         ]
         partial = priors.correlations(self._named("corr"), self._named("pair"), names)
-        entries: dict[tuple[int, int], Any] = {}
-        for place, (row, column) in enumerate(pairs):
-            own = partial[place]
-            # Each takes its share of what the row's earlier ones have left on the diagonal.
-            rest, left = pt.sqrt((1 - own) * (1 + own)), entries.get((row, row))
-            entries[row, column] = own if left is None else own * left
-            entries[row, row] = rest if left is None else rest * left
-        size = len(labels)
-        flat = [entries.get((i, j), np.float64(i == j)) for j, i in np.ndindex(size, size)]
-        turned = pt.stack(flat).reshape((size, size))
+        turned = replayed(_from_partial, partial, pairs=tuple(pairs), size=len(labels))
         if any(given for _, _, given in pairs.values()):
             dim = self._named("plain_pair")
             pm.modelcontext(None).add_coord(dim, [f"{a}, {b}" for a, b, _ in pairs.values()])
             plain = (turned.T @ turned)[*np.transpose(list(pairs))]
             pm.Deterministic(self._named("correlations"), plain, dims=dim)
         return turned
+
+
+def _from_partial(
+    partial: TensorVariable, pairs: tuple[tuple[int, int], ...], size: int
+) -> TensorVariable:
+    entries: dict[tuple[int, int], TensorVariable] = {}
+    for place, (row, column) in enumerate(pairs):
+        own = partial[place]
+        # Each takes its share of what the row's earlier ones have left on the diagonal.
+        rest, left = pt.sqrt((1 - own) * (1 + own)), entries.get((row, row))
+        entries[row, column] = own if left is None else own * left
+        entries[row, row] = rest if left is None else rest * left
+    flat = [entries.get((i, j), np.float64(i == j)) for j, i in np.ndindex(size, size)]
+    return pt.stack(flat).reshape((size, size))
+
+
+def _scaled(
+    standard: TensorVariable, scales: TensorVariable, root: TensorVariable | None = None
+) -> TensorVariable:
+    return standard * scales if root is None else standard @ (root * scales)
+
+
+def _by_row(
+    effects: TensorVariable,
+    index: TensorVariable,
+    *designs: TensorVariable,
+    columns: tuple[tuple[int, int] | None, ...],
+) -> TensorVariable:
+    """The sum of a row's effects, each times a column of a design; None is the intercept."""
+    picked = [effects[:, place][index] for place in range(len(columns))]
+    parts = [
+        own if column is None else own * designs[column[0]][:, column[1]]
+        for own, column in zip(picked, columns, strict=True)
+    ]
+    return sum(parts[1:], parts[0])
 
 
 def random_effects(

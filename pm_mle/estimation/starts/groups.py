@@ -13,7 +13,6 @@ from pm_mle.estimation.target import Target
 from pm_mle.likelihoods.marginal import Affine, Marginal
 from pm_mle.likelihoods.marginal.conditional import AffineRows
 from pm_mle.likelihoods.marginal.slots import same_groups
-from pm_mle.likelihoods.marginal.variances import VariancesAt
 from pm_mle.likelihoods.predictors import Differentiable
 from pm_mle.likelihoods.regression import matching
 from pm_mle.solver import Box, Solution, minimize
@@ -213,7 +212,7 @@ class _Scales:
         if (scale := hierarchy.pooled.one_scale) is None:
             return point
         if sums:
-            ratio = np.sqrt(sums.noises[0] / VariancesAt(sums.variances, point[None]).noise[0])
+            ratio = np.sqrt(sums.noises[0] / sums.variances.at(point[None]).noise[0])
             return with_factor(scale, self.target.box, point, scale.factor(point) * ratio)
         if (found := self.marginal.integral(point)) is None:
             return point

@@ -32,7 +32,7 @@ def scored(marginal: Marginal, box: Box, point: Array, *, near: bool) -> Array |
     if not (unrestricted and box.inside(point).all() and len(own) + len(sums.total) == len(point)):
         return None
     with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
-        here = VariancesAt(variances, point[None])
+        here = variances.at(point[None])
         if near:
             root, noise = here.root[0], here.noise[0]
         else:
@@ -81,5 +81,5 @@ def _with_variances(
         point[own] += np.where(scales, sizes * np.expm1(step), step)
         if not box.inside(point).all():
             break
-        here = VariancesAt(variances, point[None])
+        here = variances.at(point[None])
     return None

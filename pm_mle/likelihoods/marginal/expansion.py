@@ -12,7 +12,7 @@ import numpy as np
 
 from pm_mle.core.arrays import Array
 from pm_mle.likelihoods.marginal.cross_products import CrossProducts
-from pm_mle.likelihoods.marginal.variances import Entries, VariancesAt
+from pm_mle.likelihoods.marginal.variances import Entries
 from pm_mle.solver import Box, Expansions, whitenings
 
 
@@ -43,7 +43,7 @@ class Expansion:
         entries: Entries | None = None,
     ) -> None:
         self._sums, self._points, self._basis = sums, points, basis
-        self.variances = entries or VariancesAt(sums.variances, points)
+        self.variances = entries or sums.variances.at(points)
         self._noise = noise = self.variances.noise
         # RΛ.
         self._loadings = own = np.einsum("abg,nbk->akng", sums.triangles, self.variances.root)

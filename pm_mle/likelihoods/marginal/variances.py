@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from pm_mle.core.arrays import Array
+from pm_mle.core.memo import LastCall
 from pm_mle.likelihoods.predictors import Differentiable, Many, affine_columns, many
 from pm_mle.solver import Box
 
@@ -90,6 +91,14 @@ class Variances:
         columns = self.columns
         return [_Numbers(f, np.searchsorted(columns, f.columns), len(columns)) for f in functions]
 
+    def at(self, points: Array) -> "VariancesAt":
+        """The last single point is remembered, since a start, ML and REML often share one."""
+        return self._at_one(points[0]) if len(points) == 1 else VariancesAt(self, points)
+
+    @cached_property
+    def _at_one(self) -> "LastCall[VariancesAt]":
+        return LastCall(lambda point: VariancesAt(self, point[None].copy()))
+
     def __reduce__(self) -> tuple[object, ...]:
         return Variances, (self.numbers, self.mixing, self.sigma)
 
@@ -150,4 +159,6 @@ class Entries:
     def after(self, step: Array) -> tuple[Array, float]:
         """Ψ and s at the end of a step."""
         (root,), (of_spread, of_noise) = self.root, self.slopes
-        return root @ root.T + of_spread[:, 0].T @ step, float(self.noise[0] + step @ of_noise[:, 0])
+        return root @ root.T + of_spread[:, 0].T @ step, float(
+            self.noise[0] + step @ of_noise[:, 0]
+        )

@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.tensor.variable import TensorConstant, TensorVariable
 
-from pm_mle.autodiff.expressions import distribution_name, reached, substitute
+from pm_mle.autodiff.expressions import as_declared, distribution_name, reached, substitute
 from pm_mle.autodiff.functions import Function, Inputs
 from pm_mle.autodiff.program import nothing
 from pm_mle.core.arrays import Array
@@ -79,7 +79,8 @@ class Standardised:
         return {z: pt.constant(v.copy()) if v.any() else nothing(v.shape) for z, v in pairs}
 
     def _with(self, values: Iterable[Variable]) -> dict[Variable, Variable]:
-        return self.coordinates.naturals | dict(zip(self.values, values, strict=True))
+        pairs = zip(self.values, values, strict=True)
+        return self.coordinates.naturals | {rv: as_declared(rv, value) for rv, value in pairs}
 
 
 def standardise(

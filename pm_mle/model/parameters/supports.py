@@ -28,9 +28,14 @@ from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.tensor.random.type import RandomType
-from pytensor.tensor.variable import TensorConstant
 
-from pm_mle.autodiff.expressions import distribution, distribution_name, has_dims, substitute
+from pm_mle.autodiff.expressions import (
+    distribution,
+    distribution_name,
+    has_dims,
+    substitute,
+    written_value,
+)
 from pm_mle.autodiff.kernels import kernel, scalar_op, shuffle
 from pm_mle.autodiff.performers import is_continuous
 from pm_mle.autodiff.program import REARRANGING, TRANSPARENT, Data, evaluate
@@ -191,8 +196,8 @@ class Supports:
 
     def of_parameter(self, graph: Limit) -> Support:
         """The values of a distribution's parameter, which may depend on other variables."""
-        if not isinstance(graph, Variable) or isinstance(graph, TensorConstant):
-            value = np.asarray(graph.data if isinstance(graph, Variable) else graph, dtype=float)
+        if (given := written_value(graph) if isinstance(graph, Variable) else graph) is not None:
+            value = np.asarray(given, dtype=float)
             return Support(value, value)
         (graph,) = substitute([graph], self.observations)
         return replace(self._range(graph, ()), known=True, moves=_is_random(graph), tied=False)

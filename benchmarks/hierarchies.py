@@ -18,6 +18,7 @@ from benchmarks.timing import heading, milliseconds, race, row
 COLUMNS = ["x0", "x1", "x2", "x3"]
 FIXED = f"y ~ {' + '.join(COLUMNS)}"
 SLEEP = "Reaction ~ Days + (Days | Subject)"
+# Each round starts as those of `race` do, after a collection and a pause.
 SCRIPT = """
 suppressMessages(library(lme4))
 given <- commandArgs(TRUE)
@@ -29,7 +30,13 @@ run <- function() {
   fit
 }
 seconds <- numeric(as.integer(given[3]))
-for (round in seq_along(seconds)) seconds[round] <- system.time(fit <- run())[["elapsed"]]
+for (round in seq_along(seconds)) {
+  gc()
+  Sys.sleep(0.2)
+  started <- Sys.time()
+  fit <- run()
+  seconds[round] <- as.numeric(Sys.time() - started, units = "secs")
+}
 cat(sprintf("%.12g", c(median(seconds), logLik(fit))))
 """
 
@@ -113,7 +120,7 @@ def main():
         print("The rest needs R with lme4; see docs/development.md.")
         return
     trials = pd.read_csv(Path(__file__).parents[1] / "models/data/sleepstudy.csv")
-    against_lme4("sleepstudy", SLEEP, trials, 9)
+    against_lme4("sleepstudy", SLEEP, trials, 25)
     against_lme4("the same, with 200 bootstrap refits", SLEEP, trials, 1, refits=200)
     ratings = pd.read_csv(io.StringIO(r("write.csv(lme4::InstEval)")), index_col=0)
     crossed = "y ~ service + (1 | s) + (1 | d) + (1 | dept)"

@@ -35,6 +35,8 @@ _ACCEPTABLE, _LOOSELY_ACCEPTABLE = 1e-8, 1e-4
 # Differencing the Hessian costs one gradient for each coordinate, so it is not done beyond this
 # many.
 _MAX_DIFFERENCED = 60
+# A last step of under 1e-12 standard errors is rounding error.
+_NO_STEP = 1e-24
 
 
 def minimize(
@@ -108,7 +110,7 @@ class _Search:
             ):
                 decrement = self._sharpen()
             if self._arrived(decrement):
-                return self._finish(iteration)
+                return self._finish(iteration, decrement)
             if iteration == max_iter:
                 return Solution(self.point, self.own, Status.ITERATION_LIMIT, iteration)
             if not (self._polish(decrement) or self._descend(decrement)):
@@ -187,8 +189,9 @@ class _Search:
     def _newton_point(self) -> Array:
         return self.box.clip(self.point + self._newton().solve(np.inf)[0])
 
-    def _finish(self, iterations: int) -> Solution:
-        if self.tolerance:
+    def _finish(self, iterations: int, decrement: float) -> Solution:
+        # A point that stays keeps whatever the objective has worked out for it.
+        if self.tolerance or (self.local is self.own and decrement < _NO_STEP * self.local.unit):
             return Solution(self.point, self.own, Status.CONVERGED, iterations)
         # The last step is too small to alter the curvature, and doubles the correct digits.
         # Where the objective levels off it is not small, and is left out.

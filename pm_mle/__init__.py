@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from pm_mle.core.errors import ArgumentError, DataError, Error, FormulaError, ModelError
 from pm_mle.core.findings import Finding, FitWarning
+from pm_mle.core.progress import Stage
 
 if TYPE_CHECKING:
     from pm_mle.bayes.comparison import compare_posterior
@@ -100,4 +101,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module 'pm_mle' has no attribute {name!r}")
-        return globals().setdefault(name, getattr(import_module(f"pm_mle.{_HOMES[name]}"), name))
+        # It is shown only as a part of a command's work.
+        with Stage("importing libraries", show=False):
+            home = import_module(f"pm_mle.{_HOMES[name]}")
+        return globals().setdefault(name, getattr(home, name))

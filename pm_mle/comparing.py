@@ -8,10 +8,12 @@ import xarray as xr
 
 from pm_mle.bayes import loo
 from pm_mle.core.errors import ArgumentError, suggestion
+from pm_mle.core.progress import staged
 from pm_mle.inference.hypotheses.fit_comparisons import criteria_table, lr_table, score_table
 from pm_mle.result import Fit, estimate_of
 
 
+@staged("likelihood-ratio test")
 def lr_test(restricted: Fit, full: Fit, *, nested: bool = False) -> pd.DataFrame:
     """Test a model against a larger one that contains it, by their likelihood ratio.
 
@@ -31,6 +33,7 @@ def lr_test(restricted: Fit, full: Fit, *, nested: bool = False) -> pd.DataFrame
     return lr_table(estimate_of(restricted), estimate_of(full), nested)
 
 
+@staged("score test")
 def score_test(restricted: Fit, full: Fit) -> pd.DataFrame:
     """Test a model against a larger one by the larger one's slope at the smaller one's fit.
 
@@ -53,6 +56,7 @@ def score_test(restricted: Fit, full: Fit) -> pd.DataFrame:
     return score_table(estimate_of(restricted), estimate_of(full))
 
 
+@staged("comparing fits")
 def compare_fits(
     fits: Mapping[str, Fit], idata: Mapping[str, xr.DataTree] | None = None
 ) -> pd.DataFrame:

@@ -25,6 +25,7 @@ from pm_mle.core.errors import (
 )
 from pm_mle.core.executors import pickled_fields, require_executor, run_tasks
 from pm_mle.core.findings import NO_OPTIMUM, Finding, Kind, warn
+from pm_mle.core.progress import Stage
 from pm_mle.core.text import printable, untypeset
 from pm_mle.estimation.curves.curve import Curve
 from pm_mle.estimation.diagnosis.checks import rows_dropped
@@ -71,7 +72,7 @@ def fit_each(
     executor
         A ``concurrent.futures`` executor for the groups that cannot be fitted together.
     progressbar
-        Whether to show the progress of those groups.
+        Whether to show progress, if the fits take more than two seconds.
     **options
         The other arguments of `fit`.
 
@@ -100,10 +101,11 @@ def fit_each(
         model, table = own_table(model, request.potentials)
     else:
         table = Table(data)
-    study = _Study.of(model, Groups.of(table, by), request)
-    plain = study.together()
-    others = np.delete(np.arange(len(study.groups.levels)), plain.places).tolist()
-    results = run_tasks(_alone, study, others, executor, "Fits", progressbar=progressbar)
+    with Stage("fitting each group", show=progressbar):
+        study = _Study.of(model, Groups.of(table, by), request)
+        plain = study.together()
+        others = np.delete(np.arange(len(study.groups.levels)), plain.places).tolist()
+        results = run_tasks(_alone, study, others, executor, "one at a time")
     fits = Fits(study, plain, dict(zip(others, results, strict=True)))
     warn(*fits._warnings())
     return fits

@@ -18,6 +18,7 @@ from pm_mle.core.executors import require_executor
 from pm_mle.core.findings import Kind, gravest_first, warn
 from pm_mle.core.options import plain_options
 from pm_mle.core.partitions import is_dask_frame
+from pm_mle.core.progress import Stage, staged
 from pm_mle.distributed.reading import read_partitioned
 from pm_mle.estimation.diagnosis.checks import find
 from pm_mle.estimation.estimate import estimate
@@ -113,7 +114,7 @@ def fit(
         A ``concurrent.futures`` executor to run ``starts`` on. It does not change the result. A
         Dask frame needs none, since each start already uses all its workers.
     progressbar
-        Whether to show the progress of ``starts``.
+        Whether to show progress, if the fit takes more than two seconds.
 
     Returns
     -------
@@ -146,7 +147,8 @@ def fit(
         random_seed,
         reml,
     )
-    found = request.fit(from_bambi(model), data, executor=executor, progressbar=progressbar)
+    with Stage("fitting", show=progressbar):
+        found = request.fit(from_bambi(model), data, executor=executor)
     warn(*(finding for finding in found.findings if finding.kind is not Kind.ROWS_DROPPED))
     return found
 
@@ -192,20 +194,21 @@ class Request:
         target: Target | None = None,
         *,
         executor: Executor | None = None,
-        progressbar: bool = False,
     ) -> Fit:
         """Fit with no warning. ``target`` is that of the model and the data, if it is at hand."""
         posing = partial(pose, model, options=vars(self), weighting=self.weighting)
         target, seed = target or posing(data), checked_seed(self.random_seed)
         # A hierarchy makes many small products, and BLAS's threads would only spin between them.
         with single_threaded_blas() if target.problem.hierarchy else nullcontext():
-            found = estimate(target, self.starts, seed, executor=executor, progressbar=progressbar)
+            found = estimate(target, self.starts, seed, executor=executor)
             target.problem.require_in_support(found.point)
-            found = with_covariance(found, self.cov_type, self.clusters)
-            if self.cov_type is None and found.covariance is None:
-                found = with_satterthwaite(found)
-            far_rows = influential_rows(found, posing)
-            findings = gravest_first(*find(found), *far_rows, *single_cluster(found))
+            with Stage("standard errors") as stage:
+                found = with_covariance(found, self.cov_type, self.clusters)
+                if self.cov_type is None and found.covariance is None:
+                    found = with_satterthwaite(found)
+                stage.title = "checking the fit"
+                far_rows = influential_rows(found, posing)
+                findings = gravest_first(*find(found), *far_rows, *single_cluster(found))
         by_row = {name: getattr(self, name) for name in BY_ROW}
         others = {name: getattr(self, name) for name in _RECORDED}
         return Fit(found, findings, plain_options(data, by_row, **others))
@@ -217,6 +220,7 @@ def reading_arguments(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: options[name] for name in names}
 
 
+@staged("reading the model")
 def pose(
     model: pm.Model | None, data: Any, options: Mapping[str, Any], weighting: Weighting | None
 ) -> Target:

@@ -15,6 +15,7 @@ from pm_mle.core.errors import ArgumentError, checked_seed
 from pm_mle.core.findings import NO_OPTIMUM, Finding, warn
 from pm_mle.core.options import Options
 from pm_mle.core.parameters import Parameters
+from pm_mle.core.progress import Stage, staged
 from pm_mle.core.source import Source
 from pm_mle.display.datatree import as_datatree
 from pm_mle.display.description import Description
@@ -226,6 +227,7 @@ class Fit(PlugIn):
         """
         return criteria.loglik_at(self._estimate, values)
 
+    @staged("covariance")
     def cov(self, cov_type: str | None = None, *, clusters: Any = None) -> pd.DataFrame:
         """Return the covariance of the estimates, by label.
 
@@ -316,6 +318,7 @@ class Fit(PlugIn):
         """
         return profile(self._estimate, self._select(var_names), ci_prob)
 
+    @staged("derived quantity")
     def derived(
         self,
         quantity: str | Callable[..., Any],
@@ -380,11 +383,11 @@ class Fit(PlugIn):
         executor
             A ``concurrent.futures`` executor to run the refits on.
         progressbar
-            Whether to show progress.
+            Whether to show progress, if it takes more than two seconds.
         """
-        return bootstrap(
-            self._estimate, draws, kind, clusters, checked_seed(random_seed), executor, progressbar
-        )
+        seed = checked_seed(random_seed)
+        with Stage("bootstrap", show=progressbar):
+            return bootstrap(self._estimate, draws, kind, clusters, seed, executor)
 
     def wald_test(self, hypothesis: str) -> pd.DataFrame:
         """Test equations in the parameters jointly, as in ``"a = b, c = 0"``.
@@ -399,6 +402,7 @@ class Fit(PlugIn):
             return self._record.tangent.wald_test(self._record.approximation, hypothesis)
         return hypotheses.wald_test(self._estimate, hypothesis)
 
+    @staged("tests of terms")
     def term_tests(self, *, method: str | None = None) -> pd.DataFrame:
         """Test each term of a linear formula, after all the terms that do not contain it.
 
@@ -416,10 +420,12 @@ class Fit(PlugIn):
             return self._fact("wald_term_tests")
         return hypotheses.term_tests(self._estimate, method)
 
+    @staged("tests of fit")
     def goodness_of_fit(self) -> pd.DataFrame:
         """Run the tests of fit that suit the model, a row for each, with `wald_test`'s columns."""
         return goodness_of_fit(self._estimate)
 
+    @staged("predicting")
     def predict(
         self,
         data: Any = None,
@@ -472,6 +478,7 @@ class Fit(PlugIn):
             idata=idata,
         )
 
+    @staged("inverting the curve")
     def invert(
         self,
         readings: ArrayLike,
@@ -513,10 +520,12 @@ class Fit(PlugIn):
         """
         return invert(self._estimate, readings, column, replicates, at, within, ci_prob)
 
+    @staged("simulating")
     def simulate(self, draws: int = 1, *, random_seed: int | None = None) -> pd.DataFrame:
         """Draw new responses for the fitted rows, with a column for each draw."""
         return simulate(self._estimate, draws, checked_seed(random_seed))
 
+    @staged("means")
     def means(
         self,
         column: str,
@@ -559,6 +568,7 @@ class Fit(PlugIn):
         """
         return means(Question(self._estimate, column, by, at, ci_prob, idata), column, scale)
 
+    @staged("contrasts")
     def contrasts(
         self,
         column: str,
@@ -595,6 +605,7 @@ class Fit(PlugIn):
         question = Question(self._estimate, column, by, at, ci_prob, idata)
         return contrasts(question, column, kind, pairs, adjust)
 
+    @staged("marginal effects")
     def marginal_effects(
         self,
         columns: By = None,
@@ -622,6 +633,7 @@ class Fit(PlugIn):
         """
         return marginal_effects(Question(self._estimate, None, by, at, ci_prob, idata), columns)
 
+    @staged("residuals")
     def residuals(self, kind: str = "response", *, random_seed: int | None = 0) -> pd.Series:
         """Return each fitted row's residual.
 
@@ -634,6 +646,7 @@ class Fit(PlugIn):
         """
         return residuals(self._estimate, kind, checked_seed(random_seed))
 
+    @staged("influence")
     def influence(self) -> pd.DataFrame:
         """Return each fitted row's ``leverage`` and ``cooks_distance``.
 

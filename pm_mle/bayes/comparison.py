@@ -11,6 +11,7 @@ from pm_mle.bayes.mode import posterior_mode
 from pm_mle.bayes.sensitivity import sensitivities
 from pm_mle.bayes.verdicts import checked, verdict
 from pm_mle.core.errors import ArgumentError
+from pm_mle.core.progress import staged
 from pm_mle.inference.intervals import parameter_table
 from pm_mle.inference.posterior.draws import parameter_draws
 from pm_mle.inference.posterior.provenance import model_at_draws
@@ -24,6 +25,7 @@ _BY_REML = "This fit is by REML, so it is not an MLE. Compare one without reml=.
 _NONE_CHOSEN = "var_names names no parameter that the fit estimated."
 
 
+@staged("comparing with the posterior")
 def compare_posterior(
     fit: Fit,
     idata: xr.DataTree,

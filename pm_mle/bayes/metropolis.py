@@ -17,7 +17,7 @@ from pm_mle.bayes.proposal import Proposal
 from pm_mle.bayes.regions import MAX_PEAKS, Regions
 from pm_mle.bayes.unbounded import Peak, Unbounded, Unsuitable
 from pm_mle.core.arrays import Array, single_threaded_blas
-from pm_mle.core.progress import progress
+from pm_mle.core.progress import Stage
 
 # Beyond this the weights have no variance, and the chains no central limit theorem.
 MAX_PARETO_K = 0.5
@@ -86,10 +86,8 @@ def _weigh(
 ) -> Pilot:
     standard, log_proposal = proposal.draw(count, rng)
     batches = np.array_split(standard, min(-(-count // _BATCH), 20 if show else 1))
-    found = [
-        target(proposal.place(batch))
-        for batch in progress(batches, len(batches), "Sampling", show=show)
-    ]
+    with Stage("weighing proposals" if show else "trying proposals") as stage:
+        found = [target(proposal.place(batch)) for batch in stage.each(batches)]
     log_target, log_natural = map(np.concatenate, zip(*found, strict=True))
     return Pilot(standard, log_target, log_target - log_proposal, log_natural)
 

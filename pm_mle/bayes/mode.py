@@ -10,6 +10,7 @@ import numpy as np
 from pm_mle.bayes.shapes import is_linear, may_have_several_modes, priors_have_one_peak
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
+from pm_mle.core.progress import staged
 from pm_mle.estimation.attempt import attempt, best_of
 from pm_mle.estimation.estimate import Estimate, estimate
 from pm_mle.estimation.starts.points import Restarts
@@ -64,6 +65,7 @@ def posterior_mode(problem: Problem, near: Estimate | None = None) -> Estimate |
     )
 
 
+@staged("finding its modes")
 def searched_modes(problem: Problem, fitted: Estimate | None = None) -> Modes | None:
     """The modes, from a search where there may be several. ``fitted`` is the MLE, if at hand."""
     if (mode := posterior_mode(problem)) is None:

@@ -1,5 +1,6 @@
 """NUTS through nutpie: compiled, or on a large regression in whitened coordinates."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from nutpie.compiled_pyfunc import from_pyfunc
 from pm_mle.bayes.regions import Regions
 from pm_mle.bayes.unbounded import Peak, Unbounded
 from pm_mle.core.arrays import Array, cores, single_threaded_blas
+from pm_mle.core.progress import Stage, paused
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.posterior.draws import divergences
 from pm_mle.model.parameters.flat_prior import flat_elements
@@ -63,14 +65,20 @@ def whitened_nuts(
         ["point"],
         make_initial_point_fn=lambda own: np.random.default_rng(own).normal(size=len(centre)),
     )
-    with single_threaded_blas():
+    stage = Stage("NUTS", chains * (_WARM_UP + draws))
+
+    def count(states: list[Any]) -> None:
+        stage.done = sum(chain.finished_draws for chain in states)
+
+    with single_threaded_blas(), stage:
         found = nutpie.sample(
             model,
             draws=draws,
             tune=_WARM_UP,
             chains=chains,
             seed=int(np.random.default_rng(seed).integers(2**30)),
-            progress_bar=progressbar,
+            progress_bar=False,
+            progress_callback=count if progressbar else None,
             save_warmup=False,
         )
     if found["posterior"].sizes.get("draw") != draws:
@@ -101,16 +109,20 @@ def compiled_nuts(
             jittered = {rv for rv in model.free_RVs if rv.name not in starts}
             options |= {"initvals": starts, "compile_kwargs": {"jitter_rvs": jittered}}
     for target_accept in targets:
-        idata: xr.DataTree = pm.sample(
-            draws,
-            chains=chains,
-            model=model,
-            random_seed=seed,
-            progressbar=progressbar,
-            quiet=not progressbar,
-            nuts=tuning | {"target_accept": target_accept},
-            **options,
-        )
+        # PyMC draws bars of its own, but none while it compiles.
+        with paused() as watched:
+            if watched:
+                print("Compiling the model for NUTS.", file=sys.stderr, flush=True)
+            idata: xr.DataTree = pm.sample(
+                draws,
+                chains=chains,
+                model=model,
+                random_seed=seed,
+                progressbar=watched,
+                quiet=not progressbar,
+                nuts=tuning | {"target_accept": target_accept},
+                **options,
+            )
         if not 0 < divergences(idata) <= max(_CURABLE * chains * draws, 1):
             break
     idata["posterior"].attrs["target_accept"] = target_accept

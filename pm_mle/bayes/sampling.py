@@ -23,6 +23,7 @@ from pm_mle.builders.bambi import from_bambi
 from pm_mle.core.errors import ArgumentError, ModelError, checked_seed, require_choice
 from pm_mle.core.findings import Finding, Kind, warn
 from pm_mle.core.limits import require_draws
+from pm_mle.core.progress import Stage
 from pm_mle.inference.posterior.draws import divergences, labelled_draws
 from pm_mle.inference.posterior.trust import MISSED, distrust, statistics
 from pm_mle.inference.posterior.weights import frequencies, record_weights
@@ -48,7 +49,7 @@ class _Request(NamedTuple):
     chains: int
     seed: int
     progressbar: bool
-    weights: Weights | None
+    weights: Weights | None = None
 
 
 def sample(
@@ -99,8 +100,19 @@ def sample(
     require_choice("method", method, ["auto", "nuts"])
     require_draws("chains", chains)
     require_draws("draws", draws, chains)
-    started, seed = time.perf_counter(), checked_seed(random_seed)
+    seed = checked_seed(random_seed)
     seed = int(np.random.default_rng().integers(2**31) if seed is None else seed)
+    with Stage("sampling the posterior", show=progressbar):
+        return _sample(model, freq_weights, method, _Request(draws, chains, seed, progressbar))
+
+
+def _sample(
+    model: pm.Model | Fit | None,
+    freq_weights: str | ArrayLike | None,
+    method: str,
+    request: _Request,
+) -> xr.DataTree:
+    started, (draws, chains, seed) = time.perf_counter(), request[:3]
     fitted = estimate_of(model) if isinstance(model, Fit) else None
     sampled, problem = _posed(model, Weighting.of(freq_weights, None))
     weights = None if problem is None else frequencies(problem)
@@ -110,7 +122,7 @@ def sample(
     if problem is not None and (modes := searched_modes(problem, fitted)) is not None:
         refuse_improper(modes.best)
         regions = Regions(modes)
-    request = _Request(draws, chains, seed, progressbar, weights)
+    request = request._replace(weights=weights)
     if method == "auto":
         idata = _by_best_method(sampled, regions, request)
     else:

@@ -19,6 +19,7 @@ from pm_mle.builders.recipe import Piece
 from pm_mle.builders.responses import Censoring, Counts, Levels, Outcomes, censored_at
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, listing, require_choice
+from pm_mle.core.progress import staged
 from pm_mle.families.base import POSITIVE, Auxiliary, Demand, Family
 from pm_mle.families.link_patterns import INVERSE_LINKS
 from pm_mle.families.links import LINKS
@@ -29,6 +30,7 @@ _CHANCE: Demand = ("above 0 and at most 1", lambda v: (v > 0) & (v <= 1))
 _OF_PROBABILITY = {"log": Typical(-1.0, 1.0), "identity": Typical(0.5, 0.25)}
 
 
+@staged("building the model")
 def assemble(
     draft: Draft, family: type[Family], link: str | None, censored: object, given: Mapping[str, Any]
 ) -> pm.Model:

@@ -1,6 +1,5 @@
 """The work that ``fit`` and ``report`` share: read, fit, sample and store."""
 
-import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -172,7 +171,7 @@ def _fitted(
 def _fit(model: "pm.Model", by: Sequence[str], arguments: dict[str, Any]) -> "mle.Fit | mle.Fits":
     if not by:
         return mle.fit(model, **arguments)
-    fits = mle.fit_each(model, by=list(by), progressbar=sys.stderr.isatty(), **arguments)
+    fits = mle.fit_each(model, by=list(by), **arguments)
     if not fits:
         level, (finding,) = next(iter(fits.findings.items()))
         raise mle.DataError(f"No level could be fitted. For {level!r}: {finding.message}")
@@ -232,14 +231,12 @@ def _fit_arguments(fitting: Fitting) -> dict[str, Any]:
 
 
 def sampled(analysis: Analysis, sampling: Sampling, seed: int) -> Analysis:
-    tell("Sampling the posterior.")
     idata = mle.sample(
         analysis.fit,
         draws=sampling.draws,
         chains=sampling.chains,
         method=sampling.sampler,
         random_seed=seed,
-        progressbar=sys.stderr.isatty(),
     )
     return replace(analysis, idata=idata)
 

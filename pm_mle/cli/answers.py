@@ -1,7 +1,5 @@
 """The commands that ask a saved fit for its means, contrasts and marginal effects."""
 
-import sys
-from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -9,7 +7,7 @@ from cyclopts import Parameter
 
 import pm_mle as mle
 from pm_mle.cli import analysis, sources, tables, values
-from pm_mle.cli.messages import ExitCode, as_options, tell
+from pm_mle.cli.messages import ExitCode, as_options, tell, working
 from pm_mle.core.atomic import FIGURE, replacing, require_ending
 
 if TYPE_CHECKING:
@@ -152,7 +150,7 @@ def _answer(file: str, asking: Asking, method: str, **request: object) -> int:
         "--plot": (asking.plot, FIGURE),
     }
     sources.check_destinations(destinations, saved, *filter(None, [code]))
-    with redirect_stdout(sys.stderr):
+    with working():
         fit = mle.load(saved, model=None if code is None else sources.model_from_code(code))
         request["idata"] = analysis.saved_draws(fit) if asking.posterior else None
         table = getattr(fit, method)(**request)

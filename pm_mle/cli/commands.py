@@ -1,8 +1,6 @@
 """The commands. Whatever else prints while they work goes to standard error."""
 
-import sys
 from collections.abc import Mapping
-from contextlib import redirect_stdout
 from dataclasses import replace
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -11,7 +9,7 @@ from cyclopts import App, Parameter
 
 import pm_mle as mle
 from pm_mle.cli import analysis, sources, tables, values
-from pm_mle.cli.messages import ExitCode, flag, tell
+from pm_mle.cli.messages import ExitCode, flag, tell, working
 from pm_mle.cli.options import (
     Declaring,
     DeclaringOptions,
@@ -128,10 +126,10 @@ def fit(
     for name in () if posterior else sources.given(sampling):
         raise mle.ArgumentError(f"{flag(name)} applies only with --posterior.")
     if columns := analysis.columns_by(by):
-        with redirect_stdout(sys.stderr):
+        with working():
             found = analysis.fitted(source, formula, model, fitting, reading, by=columns)
         return _finish_levels(found, showing, output)
-    with redirect_stdout(sys.stderr), scheduling(fitting.scheduler):
+    with working(), scheduling(fitting.scheduler):
         found = analysis.fitted(source, formula, model, fitting, reading, for_sampling=posterior)
         if posterior:
             found = analysis.sampled(found, sampling, fitting.seed)
@@ -205,7 +203,7 @@ def report(
     analysis.check_numbers(fitting, sampling, showing)
     obstacle = None if saved else analysis.obstacle_to_sampling(source, fitting, reading)
     samples = posterior and not saved and obstacle is None
-    with redirect_stdout(sys.stderr), scheduling(None if saved else fitting.scheduler):
+    with working(), scheduling(None if saved else fitting.scheduler):
         if saved:
             groups = model, fitting, sampling, reading
             found = analysis.loaded(source, formula, program, *groups, posterior=posterior)
@@ -401,7 +399,7 @@ def _tabulate(
     destination = {"--output": (output, tables.endings(json=json))}
     sources.check_destinations(destination, saved, rows, *filter(None, [code]))
     form = tables.format_of(output, json=json)
-    with redirect_stdout(sys.stderr):
+    with working():
         from pm_mle.cli.prediction import inversions, predictions
 
         loaded = mle.load(saved, model=None if code is None else sources.model_from_code(code))

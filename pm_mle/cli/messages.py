@@ -2,9 +2,12 @@
 
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from enum import IntEnum
 
 from pm_mle.cli.options import AUXILIARY
+from pm_mle.core.progress import Stage, paused
 from pm_mle.core.text import printable
 
 _ARGUMENTS = (
@@ -42,8 +45,16 @@ class ExitCode(IntEnum):
 
 
 def tell(*sentences: str) -> None:
-    for sentence in sentences:
-        print(printable(sentence), file=sys.stderr, flush=True)
+    with paused():
+        for sentence in sentences:
+            print(printable(sentence), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def working() -> Iterator[None]:
+    """Show the progress of a command's steps as one, and keep standard output for its results."""
+    with redirect_stdout(sys.stderr), Stage(""):
+        yield
 
 
 def flag(name: str) -> str:

@@ -15,6 +15,7 @@ from pm_mle.cli import families, values
 from pm_mle.cli.messages import flag
 from pm_mle.cli.options import Declaring
 from pm_mle.core.atomic import NETCDF, as_path, require_ending, require_writable
+from pm_mle.core.progress import Stage, paused
 from pm_mle.tables.files.folder import PARQUET
 from pm_mle.tables.files.reading import Reading
 from pm_mle.tables.files.source import STANDARD_INPUT
@@ -129,7 +130,9 @@ def data_file(file: Path, reading: Reading, mentions: str) -> Iterator["Sheet"]:
     """A file's table, with advice added to an error that may come from how it was read."""
     from pm_mle.tables.files.sheet import read_file
 
-    sheet = read_file(file, reading, mentions)
+    # Someone may be typing the rows.
+    with paused() if file == STANDARD_INPUT else Stage("reading the data"):
+        sheet = read_file(file, reading, mentions)
     try:
         yield sheet
     except (mle.DataError, mle.FormulaError) as error:

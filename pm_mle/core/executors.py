@@ -2,7 +2,7 @@
 
 import pickle
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import fields
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import cloudpickle
 
 from pm_mle.core.errors import ArgumentError
-from pm_mle.core.progress import progress
+from pm_mle.core.progress import Stage
 
 _unpacked = threading.local()
 
@@ -29,16 +29,25 @@ def run_tasks[S, T, R](
     tasks: Sequence[T],
     executor: Executor | None,
     title: str,
-    *,
-    progressbar: bool,
+    sizes: Sequence[int] | None = None,
 ) -> list[R]:
-    """The result of each task, in their order."""
+    """The result of each task, in their order. ``sizes`` says how many items each counts for."""
+    sizes = sizes or [1] * len(tasks)
+
+    def counted(results: Iterable[R]) -> list[R]:
+        found = []
+        with Stage(title, sum(sizes)) as stage:
+            for result, size in zip(results, sizes, strict=True):
+                found.append(result)
+                stage.done += size
+        return found
+
     if executor is None:
-        return [work(shared, task) for task in progress(tasks, len(tasks), title, show=progressbar)]
+        return counted(work(shared, task) for task in tasks)
     packed = cloudpickle.dumps(shared)
     futures = [executor.submit(_run_packed, work, packed, task) for task in tasks]
     try:
-        return [each.result() for each in progress(futures, len(tasks), title, show=progressbar)]
+        return counted(each.result() for each in futures)
     finally:
         for future in futures:
             if not future.done():
@@ -49,7 +58,8 @@ def _run_packed[S, T, R](work: Callable[[S, T], R], packed: bytes, task: T) -> R
     """One task in a worker, which unpacks its own copy of the shared object once."""
     if getattr(_unpacked, "source", None) != packed:
         _unpacked.shared, _unpacked.source = pickle.loads(packed), packed
-    return work(_unpacked.shared, task)
+    with Stage("", show=False):
+        return work(_unpacked.shared, task)
 
 
 def pickled_fields(instance: Any) -> tuple[object, ...]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+from pm_mle.core.progress import paused
 from pm_mle.core.text import printable
 
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
@@ -77,4 +78,5 @@ def warn(*findings: Finding) -> None:
     """Emit one warning for any findings, at the user's own line."""
     if findings:
         warning = FitWarning("\n".join(map(printable, findings)), findings)
-        warnings.warn(warning, stacklevel=2, skip_file_prefixes=(_PACKAGE,))
+        with paused():
+            warnings.warn(warning, stacklevel=2, skip_file_prefixes=(_PACKAGE,))

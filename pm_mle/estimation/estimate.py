@@ -225,7 +225,6 @@ def estimate(
     random_seed: int | None = 0,
     *,
     executor: Executor | None = None,
-    progressbar: bool = False,
 ) -> Estimate:
     """Maximise a target."""
     few = target.structure
@@ -234,9 +233,7 @@ def estimate(
             optimum = solve_linear(target)
         else:
             rng = np.random.default_rng(random_seed)
-            find = partial(
-                search, starts=starts, rng=rng, executor=executor, progressbar=progressbar
-            )
+            find = partial(search, starts=starts, rng=rng, executor=executor)
             limit = separated_limit(target, find) if few and few.has_linear_f else None
             rows = getattr(target.problem.observations.likelihood, "conditional", None)
             if rows is not None and not rows.exact and target.warm is None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pm_mle.core.arrays import Array
+from pm_mle.core.progress import staged
 from pm_mle.estimation.diagnosis.thresholds import threshold_limit
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.search import is_separated_without_groups
@@ -56,6 +57,7 @@ def with_enough_points(
     return target, find(replace(target, proposed=solution.point))
 
 
+@staged("refining the integral")
 def _propagated(
     laplace: Target, first: Optimum, find: Callable[[Target], Optimum]
 ) -> tuple[Target, Optimum]:

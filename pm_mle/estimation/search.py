@@ -9,6 +9,7 @@ import numpy as np
 from pm_mle.core.arrays import Array
 from pm_mle.core.executors import run_tasks
 from pm_mle.core.findings import Kind
+from pm_mle.core.progress import staged
 from pm_mle.estimation.attempt import (
     NOISY,
     RECOVERY_BUDGET,
@@ -50,7 +51,6 @@ def search(
     rng: np.random.Generator,
     *,
     executor: Executor | None = None,
-    progressbar: bool,
 ) -> Optimum:
     """The best optimum from the model's start, and from others if it is needed or asked for."""
     curve = Curve.of(target) if target.warm is None else None
@@ -65,7 +65,7 @@ def search(
         ]
         tasks = list(zip(points, rng.spawn(len(points)), strict=True))
         executor = None if target.problem.partitioning else executor
-        found += run_tasks(_from_start, target, tasks, executor, "Starts", progressbar=progressbar)
+        found += run_tasks(_from_start, target, tasks, executor, "other starts")
     # With random effects, that the rows can be fitted exactly is proved and not merely met.
     cut_short |= bool(target.problem.hierarchy and found[0].trouble is Kind.UNBOUNDED)
     # Propagation only refines Laplace's maximum. Trouble is left to that faster method to name.
@@ -172,7 +172,7 @@ def first_point(target: Target, rng: np.random.Generator) -> Array:
     if target.problem.partitioning is None:
         plain = without_groups(target)
         if plain and (curve := Curve.of(plain)) and (curve.is_searchable or at_intercepts(curve)):
-            pooled = search(plain, None, rng, progressbar=False)
+            pooled = search(plain, None, rng)
             if pooled.regular:
                 return from_pooled(target, plain, pooled.solution)
         return target.start if target.is_wide else first_start(target)
@@ -181,7 +181,7 @@ def first_point(target: Target, rng: np.random.Generator) -> Array:
         if target.structure is None
         else replace(target.on_subsample, objective=target.structure)
     )
-    proposal = search(few, None, rng, progressbar=False)
+    proposal = search(few, None, rng)
     if proposal.trouble is not None:
         return first_point(few, rng)
     return min(proposal.solution.point, target.start, key=target.objective.value)
@@ -207,6 +207,7 @@ def _may_be_local(curve: Curve, optimum: Optimum) -> bool:
     return few and not is_exact(optimum) and bool(doubtful(curve, optimum.solution.point[None])[0])
 
 
+@staged("restarting from other points")
 def _recover(target: Target, first: Optimum, rng: np.random.Generator) -> list[Optimum]:
     """Restart from the most promising of many points, until they agree or time is up."""
     invalid = first.solution.status is Status.INVALID_START

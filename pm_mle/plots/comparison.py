@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from pm_mle.bayes.comparison import compare_posterior
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError
+from pm_mle.core.progress import staged
 from pm_mle.inference.posterior.draws import parameter_draws
 from pm_mle.inference.posterior.trust import without_remedy
 from pm_mle.inference.profile.profiler import Profiler
@@ -25,6 +26,7 @@ _MAX_PANELS, _MAX_ROWS = 12, 50
 _REACH = 8
 
 
+@staged("plotting the comparison")
 def plot_comparison(
     fit: Fit, idata: xr.DataTree, *, var_names: Names = None, ci_prob: float = 0.95
 ) -> Figure:
@@ -48,6 +50,7 @@ def plot_comparison(
 
 
 @canvas.styled()
+@staged("plotting the comparison")
 def draw_comparison(fit: Fit, idata: xr.DataTree, table: pd.DataFrame, ci_prob: float) -> Figure:
     """The plot of a comparison that has been made already."""
     if table.empty:

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import Error, ModelError, listing
+from pm_mle.core.progress import staged
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.prediction.linked import fitted_means
 from pm_mle.inference.prediction.residuals import residual_values
@@ -44,6 +45,7 @@ class _Residuals:
 
 
 @canvas.styled()
+@staged("plotting the diagnostics")
 def plot_diagnostics(fit: Fit, *, ci_prob: float = 0.95) -> Figure:
     """Plot the checks that suit a model: residuals or calibration, and each row's influence.
 

@@ -9,6 +9,7 @@ from matplotlib.ticker import Locator, LogLocator, MaxNLocator
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, listing
+from pm_mle.core.progress import staged
 from pm_mle.inference.posterior.points import with_posterior
 from pm_mle.inference.prediction.columns import spelt
 from pm_mle.inference.profile.profiler import MAX_PROFILED
@@ -23,6 +24,7 @@ _MAX_ROWS = 200
 _REACH = 4
 
 
+@staged("plotting the estimates")
 def plot_estimates(
     fit_or_table: Fit | pd.DataFrame,
     idata: xr.DataTree | None = None,

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pm_mle.core.errors import ArgumentError, ModelError, suggestion
+from pm_mle.core.progress import staged
 from pm_mle.each import Fits
 from pm_mle.inference.groupings import Grouping
 from pm_mle.inference.wald import require_probability
@@ -38,6 +39,7 @@ type Layout = tuple[list[tuple[Panel, Means]], list[str]]
 
 
 @canvas.styled()
+@staged("plotting the fit")
 def plot_fit(
     fit: Fit | Fits,
     idata: xr.DataTree | None = None,

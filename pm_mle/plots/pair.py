@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pm_mle.core.errors import ArgumentError, listing
+from pm_mle.core.progress import staged
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.approximation import covariance_root
 from pm_mle.inference.wald import require_probability
@@ -18,6 +19,7 @@ _MAX_DRAWS, _MAX_SEARCHED = 4000, 500
 
 
 @canvas.styled()
+@staged("plotting a joint region")
 def plot_pair(
     fit: Fit, idata: xr.DataTree | None = None, *, var_names: Names = None, ci_prob: float = 0.95
 ) -> Figure:

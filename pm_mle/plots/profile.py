@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from scipy.optimize import brentq
 
 from pm_mle.core.errors import ArgumentError, ModelError, listing
+from pm_mle.core.progress import staged
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.profile.curves import Profile
 from pm_mle.inference.profile.profiler import Profiler, threshold
@@ -29,6 +30,7 @@ _STATUS = {
 
 
 @canvas.styled()
+@staged("plotting the profiles")
 def plot_profile(
     profile: Profile | Fit, *, var_names: Names = None, ci_prob: float | None = None
 ) -> Figure:

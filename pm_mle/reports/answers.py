@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pm_mle.core.progress import staged
 from pm_mle.inference.prediction.columns import spelt
 from pm_mle.plots.numerals import span, typographic
 from pm_mle.reports import statements, tables
@@ -39,6 +40,7 @@ class Answers:
     key: str = ""
 
 
+@staged("effects")
 def answers(found: Evidence, *, exponentiate: bool) -> Answers:
     if not found.supports_answers:
         found.omissions[_PART] = "The checks found a fault that would make them misleading."

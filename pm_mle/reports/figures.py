@@ -11,6 +11,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
+from pm_mle.core.progress import staged
 from pm_mle.plots import canvas, plot_diagnostics, plot_fit, plot_pair, plot_profile
 from pm_mle.plots.comparison import draw_comparison
 from pm_mle.reports.evidence import LEVEL, Evidence
@@ -108,6 +109,7 @@ def _least_parabolic(found: Evidence) -> list[str]:
     return [label for label in table.index if label in largest.index]
 
 
+@staged("drawing a figure")
 def _picture(caption: str, figure: Figure) -> Picture:
     wide = _image(figure)
     canvas.narrow(figure)

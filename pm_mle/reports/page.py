@@ -10,6 +10,7 @@ from markupsafe import Markup
 from pm_mle.core.atomic import HTML, PathLike, replacing, require_ending, require_writable
 from pm_mle.core.errors import ArgumentError
 from pm_mle.core.findings import Kind
+from pm_mle.core.progress import staged
 from pm_mle.core.text import printable
 from pm_mle.reports import conclusions, effects, tables
 from pm_mle.reports.answers import answers
@@ -20,6 +21,7 @@ from pm_mle.reports.provenance import provenance
 from pm_mle.result import Fit, saved_of
 
 
+@staged("report")
 def report(
     fit: Fit,
     path: PathLike,

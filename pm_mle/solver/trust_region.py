@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pm_mle.core.arrays import EPS, Array
+from pm_mle.core.progress import iterated
 from pm_mle.solver.curvature import Rebased
 from pm_mle.solver.differences import full_curvature
 from pm_mle.solver.noise import NoiseWatch
@@ -122,6 +123,7 @@ class _Search:
                 return Solution(self.point, self.own, status, iteration)
             previous = decrement
             iteration += 1
+            iterated()
 
     def _quadratic(self, point: Array) -> Quadratic:
         local = self.objective.quadratic(point)

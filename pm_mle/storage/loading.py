@@ -7,6 +7,7 @@ import pymc as pm
 from pm_mle.builders.bambi import from_bambi
 from pm_mle.core.atomic import PathLike, as_path
 from pm_mle.core.errors import Error, ModelError
+from pm_mle.core.progress import staged
 from pm_mle.core.source import Source
 from pm_mle.display.record import Saved
 from pm_mle.estimation.estimate import Estimate
@@ -18,6 +19,7 @@ from pm_mle.storage.pointwise import with_log_likelihood
 from pm_mle.storage.setup import restore
 
 
+@staged("loading")
 def load(path: PathLike, *, model: pm.Model | None = None) -> Fit:
     """Read a fit that `save` wrote. No code in the file is run.
 

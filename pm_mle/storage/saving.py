@@ -7,6 +7,7 @@ import xarray as xr
 
 from pm_mle.bayes.comparison import compare_posterior
 from pm_mle.core.atomic import NETCDF, PathLike, require_ending, require_writable
+from pm_mle.core.progress import staged
 from pm_mle.display.record import Saved, record_of
 from pm_mle.inference.posterior.draws import divergences, parameter_draws
 from pm_mle.inference.posterior.provenance import model_at_draws, require_same_density
@@ -16,6 +17,7 @@ from pm_mle.storage.pointwise import GROUP, is_recomputable
 from pm_mle.storage.setup import setup_of
 
 
+@staged("saving")
 def save(fit: Fit, path: PathLike, *, idata: xr.DataTree | None = None) -> None:
     """Write a fit to one NetCDF file, which `load`, xarray and ArviZ can open.
 

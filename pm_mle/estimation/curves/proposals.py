@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pm_mle.core.arrays import Array
+from pm_mle.core.progress import staged
 from pm_mle.estimation.attempt import attempt, ties
 from pm_mle.estimation.curves.curve import Curve
 from pm_mle.estimation.curves.doubts import WEAK_GAIN, are_spikes
@@ -46,6 +47,7 @@ def proposals(curve: Curve, found: Minima) -> Searched:
     return Searched(found.points[0, chosen], found.settled[0, chosen])
 
 
+@staged("searching for the best curve")
 def proposed_optima(
     target: Target, curve: Curve, known: list[Optimum], rng: np.random.Generator
 ) -> list[Optimum]:

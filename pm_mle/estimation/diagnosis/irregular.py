@@ -7,6 +7,7 @@ import numpy as np
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.findings import Kind
+from pm_mle.core.progress import staged
 from pm_mle.estimation.attempt import (
     NOISY,
     attempt,
@@ -31,6 +32,7 @@ _ALWAYS_DIAGNOSED = 30
 _MAX_ITERATION_COST = 0.5
 
 
+@staged("looking for a ridge or a runaway")
 def diagnose(
     target: Target, curve: Curve | None, optimum: Optimum, rng: np.random.Generator
 ) -> Optimum:

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.linalg
 
 from pm_mle.core.arrays import Array
+from pm_mle.core.progress import staged
 from pm_mle.estimation.diagnosis.collapse import collapsed
 from pm_mle.estimation.information import examine
 from pm_mle.estimation.optimum import Optimum
@@ -104,6 +105,7 @@ def _idle(target: Target, free: Array, point: Array) -> Array:
     return spectrum.directions[:, np.abs(spectrum.values) < _LEVEL]
 
 
+@staged("checking a scale of zero")
 def _released(target: Target, spreading: Array, edge: Array, held: Solution) -> Solution:
     """The best fit that a step off the edge leads to, once the correlations have followed it."""
     box, point = target.box, held.point

@@ -9,6 +9,7 @@ import scipy.linalg
 
 from pm_mle.core.arrays import Array, quietly, stack_columns
 from pm_mle.core.findings import Kind
+from pm_mle.core.progress import staged
 from pm_mle.estimation.information import Information, examine
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.separation.by_parts import Span, find_by_parts
@@ -151,6 +152,7 @@ def _rest(target: Target, separation: Separation, held: Array) -> Regression | S
     return replace(whole, parts=parts, subsample=few, rows=sizes[0], count=sizes[1])
 
 
+@staged("checking for separation")
 def separated_limit(
     target: Target, solve: Callable[[Target], Optimum], held: Array | None = None
 ) -> Optimum | None:

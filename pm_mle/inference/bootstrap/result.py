@@ -252,7 +252,6 @@ def bootstrap(
     clusters: Any,
     random_seed: int | None,
     executor: Executor | None,
-    progressbar: bool,
 ) -> Bootstrap:
     require_draws("draws", draws, len(estimate.values), least=2)
     require_fitted(estimate, "bootstrap")
@@ -301,7 +300,8 @@ def bootstrap(
     batches = list(zip(counts, np.random.SeedSequence(random_seed).spawn(len(counts)), strict=True))
     per_task = max(-(-len(batches) // _MAX_TASKS), batches_per_task(resampler))
     tasks = [batches[first : first + per_task] for first in range(0, len(batches), per_task)]
-    results = run_tasks(refit, resampler, tasks, executor, "Bootstrap", progressbar=progressbar)
+    sizes = [sum(count for count, _ in task) for task in tasks]
+    results = run_tasks(refit, resampler, tasks, executor, "refits", sizes)
     values = pd.DataFrame(
         np.vstack([rows for rows, _ in results]), columns=estimate.problem.parameters.labels
     )

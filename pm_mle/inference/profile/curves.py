@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pm_mle.core.arrays import Array
+from pm_mle.core.progress import Stage
 from pm_mle.core.text import printable, untypeset
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.profile.profiler import Profiler, threshold
@@ -64,10 +65,10 @@ class Profile:
 def profile(estimate: Estimate, chosen: Array, ci_prob: float) -> Profile:
     profiler = Profiler(estimate)
     intervals, better = profiler.intervals(list(chosen), ci_prob)
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), Stage("profile curves") as stage:
         points = [
             (profiler.labels[i], value, drop)
-            for i in chosen
+            for i in stage.each(chosen)
             for value, drop in profiler.curve(i, ci_prob)
         ]
     curves = pd.DataFrame(

@@ -12,6 +12,7 @@ import scipy.linalg
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, listing
 from pm_mle.core.findings import Finding, Kind, warn
+from pm_mle.core.progress import Stage
 from pm_mle.estimation.attempt import attempt
 from pm_mle.estimation.curves.curve import Curve
 from pm_mle.estimation.curves.doubts import is_weak
@@ -339,7 +340,8 @@ class Profiler:
 
     def _walked(self, index: int, ci_prob: float) -> tuple[End, End]:
         if (index, ci_prob) not in self._walks:
-            self._walks[index, ci_prob] = self._walk(index, ci_prob)
+            with Stage(self.labels[index]):
+                self._walks[index, ci_prob] = self._walk(index, ci_prob)
         return self._walks[index, ci_prob]
 
     def _walk(self, index: int, ci_prob: float) -> tuple[End, End]:
@@ -405,8 +407,8 @@ class Profiler:
         self, chosen: Sequence[int], ci_prob: float
     ) -> tuple[list[tuple[End, End]], Estimate | None]:
         require_probability(ci_prob)
-        with np.errstate(all="ignore"):
-            ends = [self.ends(index, ci_prob) for index in chosen]
+        with np.errstate(all="ignore"), Stage("profile intervals") as stage:
+            ends = [self.ends(index, ci_prob) for index in stage.each(chosen)]
             better = self._better([end for pair in ends for end in pair])
         labels = [self.labels[index] for index in chosen]
         if better is not None:

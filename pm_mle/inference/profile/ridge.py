@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pm_mle.core.arrays import Array
+from pm_mle.core.progress import staged
 from pm_mle.estimation.attempt import past_stall
 from pm_mle.estimation.curves.curve import Curve
 from pm_mle.estimation.diagnosis.bounds import settled_at_bounds
@@ -224,6 +225,7 @@ class Ridge:
             float(spring.quantity(point)[0]), loss, float(gradient @ tangent), point, tangent
         )
 
+    @staged("trying other starts")
     def other_branch(self, node: ProfilePoint) -> ProfilePoint | None:
         """The best node at the same value that other starts lead to."""
         target = self.target

@@ -10,6 +10,7 @@ import numpy as np
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
+from pm_mle.autodiff.adjoints import Adjoints
 from pm_mle.autodiff.analysis.structure import linear_inputs
 from pm_mle.autodiff.batches import batch_kernel, has_loops
 from pm_mle.autodiff.functions import Function
@@ -22,6 +23,8 @@ from pm_mle.core.arrays import Array, broadcast
 
 def is_batchable(function: Function) -> bool:
     """Whether each step has a derivative that takes a batch axis."""
+    if function.adjoints is not None:
+        return True
     program = function.program
 
     def known(step: Step) -> bool:
@@ -154,7 +157,10 @@ class Batched:
         """The output's derivatives in some coordinates, by member, coordinate and row."""
         output, adjoints = self.output(values), self.function.adjoints
         found = np.empty((len(output), len(coordinates), self.length))
-        if adjoints and (adjoints.fill(found, values, coordinates) or _are_final(found, output)):
+        if adjoints and (
+            adjoints.fill(found.swapaxes(0, 1), adjoints.padded(values), coordinates)
+            or _are_final(found, output)
+        ):
             return found
         inputs, seeds = self.function.inputs, dict[int, Tangents]()
         for slot, (span, shape) in enumerate(zip(inputs.spans, inputs.shapes, strict=True)):
@@ -169,11 +175,26 @@ class Batched:
                 break
         return found
 
+    @property
+    def _taped(self) -> Adjoints | None:
+        """The function's own passes, if this batch has all its rows."""
+        program = self.function.program
+        whole = self.constants is program.constants and program.outputs[0] in program.varying
+        return self.function.adjoints if whole else None
+
     def values(self, points: Array) -> Array:
+        if taped := self._taped:
+            return np.asarray(taped.values(points.T[:, :, None])[taped.output])
         return self.output(self.run(points))
 
     def at(self, points: Array) -> tuple[Array, Array]:
         # A bootstrap's replicates all start from one point, which can stand for them.
-        alike = not self.own and (points[-1] == points[0]).all() and (points == points[0]).all()
-        values = self.run(points[:1] if alike else points)
+        if not self.own and points[-1].tobytes() == points[0].tobytes():
+            points = points[:1] if (points == points[0]).all() else points
+        if taped := self._taped:
+            values = taped.values(points.T[:, :, None])
+            slopes = np.empty((len(points), len(self.columns), self.length))
+            if taped.fill(slopes.swapaxes(0, 1), values, self.columns):
+                return values[taped.output], slopes
+        values = self.run(points)
         return self.output(values), self.slopes(values, self.columns)

@@ -32,6 +32,12 @@ _SMALL_WORK = 50_000
 # What a call of a black box is taken to cost, in numbers: the few milliseconds of a small ODE.
 _BLACK_BOX_WORK = 1_000_000
 
+# What a function knows that holds for any data of the same shapes.
+_STRUCTURE = (
+    *("inputs", "outputs", "shapes", "_used", "columns", "work", "is_affine"),
+    *("_turn", "_unit_seeds", "analyses"),
+)
+
 # The tangents of the inputs, and the number of directions in each of their groups.
 type Seeds = tuple[dict[int, Tangents], dict[int, int]]
 
@@ -76,7 +82,16 @@ class Function:
         # What the outputs are broadcast to.
         self.shapes = shapes or [self.program.shapes[slot] for slot in self.program.outputs]
         self._differentiator = Differentiator(self.program, list(inputs.examples().values()))
-        self._run = LastCall(self._values)
+        # What others have proved from its structure, by their own keys.
+        self.analyses: dict[Any, Any] = {}
+        self._start_remembering()
+
+    def _start_remembering(self) -> None:
+        self._run, self._taped = LastCall(self._values), LastCall(self._taped_values)
+
+    def _taped_values(self, point: Array) -> list[Any]:
+        assert self.adjoints is not None
+        return self.adjoints.values(point)
 
     def _values(self, point: Array, absorbing: bool = False) -> list[Any]:
         values = [*self.inputs.split(point.copy()), *self.inputs.extras.values()]
@@ -86,10 +101,26 @@ class Function:
         """The same function with other values of some extra inputs."""
         other = object.__new__(Function)
         vars(other).update(vars(self))
-        other.inputs = replace(
-            self.inputs, extras={v: extras.get(v, old) for v, old in self.inputs.extras.items()}
+        other.inputs = (
+            replace(
+                self.inputs, extras={v: extras.get(v, old) for v, old in self.inputs.extras.items()}
+            )
+            if extras
+            else self.inputs
         )
-        other._run = LastCall(other._values)
+        other._start_remembering()
+        return other
+
+    def on(self, data: Data) -> "Function | None":
+        """The function of other data, with all that is known of its structure; see `Program.on`."""
+        if (program := self.program.on(data)) is None:
+            return None
+        other, known = object.__new__(Function), vars(self)
+        vars(other).update({name: known[name] for name in _STRUCTURE if name in known})
+        other.data, other.program = data, program
+        other.adjoints = self.adjoints and self.adjoints.on(program)
+        other._differentiator = Differentiator(program)
+        other._start_remembering()
         return other
 
     @cached_property
@@ -126,6 +157,7 @@ class Function:
     def forget(self) -> None:
         """Free the values of the last call, so that the next block reuses their memory."""
         self._run.forget()
+        self._taped.forget()
 
     def __reduce__(self) -> tuple[object, ...]:
         # Kernels hold PyTensor's thunks, which do not pickle; the graph does.
@@ -181,6 +213,8 @@ class Function:
         ]
 
     def __call__(self, point: Array) -> Array:
+        if (adjoints := self.adjoints) is not None:
+            return broadcast(np.asarray(self._taped(point)[adjoints.output], float), self.shapes[0])
         parts = self.parts(point)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
@@ -188,24 +222,24 @@ class Function:
         """Derivatives in every coordinate."""
         return widened(self.jacobian(point), self.columns, len(point))
 
+    @np.errstate(all="ignore")
     def jacobian(self, point: Array, directions: Array | None = None) -> Array:
         """Derivatives in each of ``columns``, or along each column of ``directions``."""
-        with np.errstate(all="ignore"):
-            if directions is None and self.adjoints:
-                slopes = np.empty((1, len(self.columns), *self.shapes[0]))
-                if self.adjoints.fill(slopes, self._run(point), self.columns):
-                    return np.asarray(slopes[0].T)
-                if np.isnan(slopes).any():
-                    return self._push(self._values(point, True), None, absorbing=True)
-            jacobian = self._push(self._run(point), directions, absorbing=False)
-            if np.isnan(jacobian.sum()):
-                return self._push(self._values(point, True), directions, absorbing=True)
+        if directions is None and self.adjoints:
+            slopes = np.empty((len(self.columns), *self.shapes[0]))
+            if self.adjoints.fill(slopes, self._taped(point), self.columns):
+                return slopes.T
+            if np.isnan(slopes).any():
+                return self._push(self._values(point, True), None, absorbing=True)
+        jacobian = self._push(self._run(point), directions, absorbing=False)
+        if np.isnan(jacobian.sum()):
+            return self._push(self._values(point, True), directions, absorbing=True)
         return jacobian
 
     @cached_property
     def adjoints(self) -> Adjoints | None:
         """The quick way to its slopes, if it is an elementwise function of single numbers."""
-        if self.inputs.extras or len(self.shapes[0]) != 1:
+        if self.inputs.extras or [len(shape) for shape in self.shapes] != [1]:
             return None
         return Adjoints.of(self.program, self.inputs.split(np.arange(len(self.inputs.example))))
 

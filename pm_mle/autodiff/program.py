@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -137,6 +138,13 @@ def _looked_up(table: Array, places: Array) -> tuple[int, ...]:
     return (*places.shape, *table[[places.min(), places.max()]].shape[1:])
 
 
+def _form(leaf: Variable, value: object, data: Data) -> tuple[object, ...]:
+    """The shape and type of a leaf's value, or nothing if it is written into the graph."""
+    if isinstance(leaf, Constant) and leaf not in data:
+        return ()
+    return getattr(value, "shape", None), getattr(value, "dtype", None)
+
+
 class Step(NamedTuple):
     """One operation, reading and writing numbered slots."""
 
@@ -172,6 +180,10 @@ class Program:
         self._drawn: set[int] = set()
         self.varying = set(range(len(examples)))
         self.steps: list[Step] = []
+        # How the constants came about: from leaves, from shapes alone, and by steps.
+        self._leaves: dict[int, tuple[Variable, Any]] = {}
+        self._of_shapes: dict[int, Any] = {}
+        self._folded: list[Step] = []
         with without_compiler(), np.errstate(all="ignore"):
             self.outputs = self._add_graph(outputs, {v: i for i, v in enumerate(examples)})
         self._is_random = not self._drawn.isdisjoint(self.outputs)
@@ -193,7 +205,8 @@ class Program:
 
     def _slot(self, variable: Variable, slots: dict[Variable, int]) -> int:
         if variable not in slots:
-            slots[variable] = self._store(widen(leaf_value(variable, self._data)))
+            slots[variable] = self._store(value := widen(leaf_value(variable, self._data)))
+            self._leaves[slots[variable]] = variable, _form(variable, value, self._data)
             if variable.name == _NOTHING and isinstance(variable, Constant):
                 self._wiping.add(slots[variable])
             if isinstance(variable.type, RandomType):
@@ -219,6 +232,7 @@ class Program:
             # Only the first input's shape matters, so the result does not depend on it.
             shape = np.shape(self._values[inputs[0]])
             inputs = (self._store(np.broadcast_to(0.0, shape)), inputs[1])
+            self._of_shapes[inputs[0]] = self._values[inputs[0]]
         if not self._wiping.isdisjoint(inputs) and (left := self._without_nothing(node, inputs)):
             return left
         key = (op, *inputs)
@@ -259,6 +273,10 @@ class Program:
         if not (shape_only or self._drawn.isdisjoint(inputs)):
             self._drawn.update(outputs)
         if self.varying.isdisjoint(inputs[1:] if shape_only and not elastic else inputs):
+            if self.varying.isdisjoint(inputs):
+                self._folded.append(Step(node, run, inputs, outputs))
+            else:
+                self._of_shapes[outputs[0]] = result
             return outputs
         if elastic or (not isinstance(node.op, _SHAPE_KEEPING) and self._steers(node, inputs)):
             self.elastic.update(outputs)
@@ -318,6 +336,51 @@ class Program:
             for slot, value in enumerate(self._values)
         ]
         del self._values, self._known, self._data
+
+    @cached_property
+    def _reading_data(self) -> list[int] | None:
+        """The constants that come from data; None if their values may matter to the structure."""
+        if self.elastic or self._wiping or self._drawn or self.black_boxes:
+            return None
+        reached = {slot for slot, (_, form) in self._leaves.items() if form}
+        for step in self._folded:
+            reached.update(() if reached.isdisjoint(step.inputs) else step.outputs)
+        constants = sorted(reached & self.needed)
+        for node, _, inputs, outputs in self.steps:
+            if not reached.isdisjoint(inputs):
+                if not (isinstance(node.op, Elemwise | DimShuffle | CAReduce) or is_dot(node.op)):
+                    return None
+                reached.update(outputs)
+        return constants
+
+    @np.errstate(all="ignore")
+    def on(self, data: Data) -> "Program | None":
+        """The same steps with other data, which spares reading the graph again.
+
+        It is None unless every proof about the steps still holds: the data must have the same
+        shapes and types, may meet the inputs only in arithmetic, and must give any single number,
+        such as an exponent, the same value. Only the examples of constant outputs are new.
+        """
+        if (changed := self._reading_data) is None:
+            return None
+        values = dict(self._of_shapes)
+        for slot, (leaf, form) in self._leaves.items():
+            values[slot] = widen(leaf_value(leaf, data))
+            if _form(leaf, values[slot], data) != form:
+                return None
+        for _, run, reads, writes in self._folded:
+            result = run(*[values[slot] for slot in reads])
+            values.update(zip(writes, result if len(writes) > 1 else [result], strict=True))
+        other = copy(self)
+        other.constants = self.constants.copy()
+        for slot in changed:
+            new, old = values[slot], self.constants[slot]
+            if np.shape(new) != self.shapes[slot] or (np.size(new) == 1 and new != old):
+                return None
+            other.constants[slot] = new
+        pairs = zip(self.outputs, self.example_outputs, strict=True)
+        other.example_outputs = [values.get(slot, example) for slot, example in pairs]
+        return other
 
     def require_real_function(self) -> None:
         """Refuse outputs that are random or complex."""

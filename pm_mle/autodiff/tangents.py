@@ -95,7 +95,7 @@ def symbolic_gradients(
 
 
 @cache
-def _partial_program(op: ps.ScalarOp, continuous: tuple[bool, ...], index: int) -> Program | None:
+def partial_program(op: ps.ScalarOp, continuous: tuple[bool, ...], index: int) -> Program | None:
     """A scalar operation's derivative in one input, given its inputs and its output."""
     inputs, output = [pt.dscalar() if each else pt.lscalar() for each in continuous], pt.dscalar()
     try:
@@ -124,7 +124,7 @@ def partial_factors(
     if which is ps.Pow and not absorbing and np.isrealobj(output) and (operands[0] > 0).all():
         return [output, np.log(operands[0]) if index else operands[1] / operands[0]]
     numbers = [np.asarray(operand, dtype=float) for operand in operands]
-    program = _partial_program(op, tuple(map(is_continuous, step.node.inputs)), index)
+    program = partial_program(op, tuple(map(is_continuous, step.node.inputs)), index)
     if program is None:
         return [_slope(step, operands, index)]
     return [program.run([*numbers, output], absorbing=absorbing)[program.outputs[0]]]

@@ -7,11 +7,11 @@ comes from where it first meets the data: m in x - m is a location, and w in x /
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 from itertools import combinations, islice
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pytensor.scalar as ps
@@ -101,9 +101,9 @@ class Anatomy:
         # The copies that other steps read, with their coordinates.
         self.leaves = {
             slot: own
-            for slot, copy in self.copies.items()
+            for slot, copied in self.copies.items()
             if (slot in self.readers or slot in program.outputs)
-            and (own := free & set(copy.ravel().tolist()))
+            and (own := free & set(copied.ravel().tolist()))
         }
         self.depends: dict[int, Coordinates] = dict(self.leaves)
         for step in self.steps:
@@ -187,12 +187,15 @@ class Anatomy:
             if self.depends.get(s.inputs[0]) and s.inputs[0] in self.has_data
         ]
 
-    @cached_property
+    @property
     def covariates(self) -> list[Array]:
         """The columns that are read together with some θ, and then the other columns."""
-        slots = sorted(self.data, key=lambda slot: not self._beside_nonlinear(slot))
-        columns = (self.program.constants[slot] for slot in slots)
+        columns = (self.program.constants[slot] for slot in self._data_in_order)
         return [c.ravel() for c in columns if isinstance(c, np.ndarray) and c.size == self.rows]
+
+    @cached_property
+    def _data_in_order(self) -> list[int]:
+        return sorted(self.data, key=lambda slot: not self._beside_nonlinear(slot))
 
     def _beside_nonlinear(self, slot: int) -> bool:
         return any(
@@ -319,12 +322,14 @@ class Anatomy:
         return False
 
 
-_KNOWN = WeakKeyDictionary[Function, dict[bytes, Anatomy]]()
-
-
 def anatomy_of(function: Function, movable: Array) -> Anatomy:
-    """A function's `Anatomy`, worked out once for its search, its checks and its profiles."""
-    known, key = _KNOWN.setdefault(function, {}), movable.tobytes()
-    if key not in known:
-        known[key] = Anatomy(function, movable)
-    return known[key]
+    """A function's `Anatomy`, worked out once for its search, its checks and its refits."""
+    key = Anatomy, movable.tobytes(), function.shapes[0]
+    if (known := function.analyses.get(key)) is None:
+        known = function.analyses[key] = Anatomy(function, movable)
+    elif known.program is not function.program:
+        known = copy(known)
+        known.program = function.program
+        function.analyses[key] = known
+    found: Anatomy = known
+    return found

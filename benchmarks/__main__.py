@@ -5,7 +5,8 @@ from importlib import import_module
 
 ALL = (
     "large families small curves hierarchies partitions nist checks networks inference "
-    "coverage group_coverage sampling calibration no_starts many_curves profiles black_box series"
+    "coverage group_coverage sampling calibration no_starts many_curves profiles black_box series "
+    "gallery"
 )
 
 for name in sys.argv[1:] or ALL.split():

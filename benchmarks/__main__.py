@@ -4,7 +4,7 @@ import sys
 from importlib import import_module
 
 ALL = (
-    "large families small curves hierarchies partitions nist checks networks inference "
+    "large logistic families small curves hierarchies partitions nist checks networks inference "
     "coverage group_coverage sampling calibration no_starts many_curves profiles black_box series "
     "gallery"
 )

@@ -1,5 +1,6 @@
 """The array type, and work over rows in cache-sized blocks."""
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -70,6 +71,16 @@ def map_blocks[T](
 def cores() -> int:
     """How many processors this process may use."""
     return getattr(os, "process_cpu_count", os.cpu_count)() or 1
+
+
+def is_all(mask: Array) -> bool:
+    """``mask.all()``, in half its time on the few elements of a point."""
+    return np.count_nonzero(mask) == mask.size
+
+
+def norm(vector: Array) -> float:
+    """``np.linalg.norm``, without its checks."""
+    return math.sqrt(vector.dot(vector))
 
 
 def broadcast(value: ArrayLike, shape: tuple[int, ...]) -> Array:

@@ -31,6 +31,7 @@ from pm_mle.solver import (
     full_curvature,
     minimize,
     round_corners,
+    values_at,
 )
 
 # For all that follows a failed first attempt, in the units of Target.iteration_cost.
@@ -112,7 +113,7 @@ def _with_roughness(target: Target, solution: Solution) -> Solution:
     least = 1e-9 * local.unit + 1e4 * local.noise(point)
 
     def spread(objective: Objective, expected: Array) -> float:
-        gaps = np.abs([objective.value(each) for each in points] - expected)
+        gaps = np.abs(values_at(objective, points) - expected)
         return float(gaps.max(initial=0, where=np.isfinite(gaps)))
 
     if problem.hierarchy and rows is not None:

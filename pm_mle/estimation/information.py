@@ -7,7 +7,7 @@ import numpy as np
 import scipy.linalg
 
 from pm_mle.core.arrays import EPS, Array
-from pm_mle.solver import Box, Curvature, Objective, Solution, Spectrum, is_far
+from pm_mle.solver import Box, Curvature, Objective, Solution, Spectrum, is_far, values_at
 
 # A probe moves this fraction of a standard error. The curvature of even the worst identified
 # models holds there, while one that has levelled off has an error many times its own size.
@@ -142,6 +142,7 @@ def _confirmed(
     return confirmed
 
 
+@np.errstate(all="ignore")
 def _parabolic(
     objective: Objective,
     box: Box,
@@ -158,22 +159,22 @@ def _parabolic(
     # Beyond a standard error, a black box's slope at the point may be only that of a ripple.
     rippled = local.slope_error and length**2 > local.unit
     slope = 0 * local.gradient if local.cornered or rippled else local.gradient
-    confirmed = np.ones(directions.shape[1], dtype=bool)
-    with np.errstate(all="ignore"):
-        for index, direction in enumerate(directions.T):
-            sides = [point + step for step in (length * direction, -length * direction)]
-            sides = [side for side in sides if (box.clip(side) == side).all()]
-            rises = [objective.value(side) - local.value - slope @ (side - point) for side in sides]
-            ratios = 2 * np.array(rises) / length**2
-            enough = len(sides) > (local.roughness > 0)
-            if whitening is not None and enough and (ratios >= most).all():
-                own = np.linalg.lstsq(whitening * norms[:, None], direction * norms)[0]
-                across = whitening - np.outer(direction, own)
-                floors = [_valley_floor(objective, box, side, across, length) for side in sides]
-                ratios = 2 * (np.array(floors) - local.value) / length**2
-                ratios[~((ratios > 0.5) & (ratios < 2))] = np.inf
-            confirmed[index] = enough and ((ratios > 1 / leeway) & (ratios < most)).all()
-    return confirmed
+    # By side and direction.
+    sides = point + np.multiply.outer([length, -length], np.asarray(directions).T)
+    inside, ratios = (box.clip(sides) == sides).all(axis=2), np.zeros(sides.shape[:2])
+    probes = sides[inside]
+    rises = values_at(objective, probes) - local.value - (probes - point) @ slope
+    ratios[inside] = rises * (2 / length**2)
+    enough, outside = inside.sum(axis=0) > (local.roughness > 0), ~inside
+    for index in (enough & ((ratios >= most) | outside).all(axis=0)).nonzero()[0]:
+        if whitening is not None:
+            direction, some = directions[:, index], inside[:, index]
+            own = np.linalg.lstsq(whitening * norms[:, None], direction * norms)[0]
+            across = whitening - np.outer(direction, own)
+            floors = [_valley_floor(objective, box, s, across, length) for s in sides[some, index]]
+            found = 2 * (np.array(floors) - local.value) / length**2
+            ratios[some, index] = np.where((found > 0.5) & (found < 2), found, np.inf)
+    return np.asarray(enough & (((ratios > 1 / leeway) & (ratios < most)) | outside).all(axis=0))
 
 
 def _valley_floor(

@@ -101,7 +101,7 @@ class Target:
 
     @cached_property
     def width(self) -> int:
-        return int(self.box.movable.sum())
+        return self.box.width
 
     @cached_property
     def has_corners(self) -> bool:

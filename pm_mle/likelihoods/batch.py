@@ -11,6 +11,7 @@ from pm_mle.core.arrays import EPS, Array, broadcast, quietly, span
 from pm_mle.families.base import Family
 from pm_mle.families.terms import Order, Terms
 from pm_mle.likelihoods.predictors import Many, many
+from pm_mle.likelihoods.products import summed_by_member
 from pm_mle.likelihoods.regression import Regression
 from pm_mle.solver import Expansions
 
@@ -120,7 +121,7 @@ class Regressions:
         columns = {j: p.columns for j, p in enumerate(self.predictors) if len(p.columns)}
         spans = {j: span(own) for j, own in columns.items()}
         for j, own in spans.items():
-            gradients[:, own] += _summed(
+            gradients[:, own] += summed_by_member(
                 broadcast(_times(terms.slopes[j], counts), shape), slopes[j]
             )
         for j, m in combinations_with_replacement(columns, 2):
@@ -148,9 +149,9 @@ class Regressions:
         weights = np.atleast_2d(1.0 if weights is None else weights)
         weights = np.broadcast_to(weights, (len(weights), self.terms))
         if right.shape[2] < self.terms:
-            return np.asarray(_summed(weights, left)[:, :, None] * right.mT)
+            return np.asarray(summed_by_member(weights, left)[:, :, None] * right.mT)
         if left.shape[2] < self.terms:
-            return np.asarray(left * _summed(weights, right)[:, None, :])
+            return np.asarray(left * summed_by_member(weights, right)[:, None, :])
         shared = len(left) == len(right) == 1 < self.members
         if not shared or left.size * right.shape[1] > _MAX_PAIR_CELLS:
             return np.asarray((left * weights[:, None]) @ right.mT)
@@ -171,12 +172,3 @@ class Regressions:
 
 def _times(values: Array, counts: Array | None) -> Array:
     return values if counts is None else values * counts
-
-
-def _summed(values: Array, slopes: Array) -> Array:
-    """For each member, Σ_i v_i J_i."""
-    if slopes.shape[2] < values.shape[1]:
-        return np.asarray(values.sum(axis=1)[:, None] * slopes[:, :, 0])
-    if len(slopes) == 1:
-        return np.asarray(values @ slopes[0].T)
-    return np.asarray(np.matvec(slopes, values))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pm_mle.core.arrays import Array, widened
+from pm_mle.core.linalg import triangle
 from pm_mle.families.terms import Order, Terms
 from pm_mle.likelihoods.factored import Factored
 
@@ -33,10 +34,10 @@ def sums(
         gradient[columns[j]] += summed(terms.slopes[j], jacobian, rows)
     curvature = np.zeros((size if order > Order.SLOPES and not rooted else 0, size))
     if rooted:
-        roots = (
+        roots = [
             widened(root(v, terms.weights[j], rows), columns[j], size) for j, v in jacobians.items()
-        )
-        curvature = np.vstack([curvature, *roots])
+        ]
+        curvature = roots[0] if len(roots) == 1 else np.vstack([curvature, *roots])
     elif order > Order.SLOPES:
         for j, m in combinations_with_replacement(jacobians, 2):
             if j == m or (j, m) in terms.cross:
@@ -53,6 +54,15 @@ def summed(values: Array, jacobian: Array, rows: int) -> Array:
     if len(jacobian) != rows:
         return np.asarray(values.sum() * (rows if values.size == 1 else 1) * jacobian[0])
     return np.asarray((np.full(rows, values) if values.size == 1 else values) @ jacobian)
+
+
+def summed_by_member(values: Array, slopes: Array) -> Array:
+    """The same for each member of a batch, whose slopes are by member, column and row."""
+    if slopes.shape[2] < values.shape[1]:
+        return np.asarray(values.sum(axis=1)[:, None] * slopes[:, :, 0])
+    if len(slopes) == 1:
+        return np.asarray(values @ slopes[0].T)
+    return np.asarray(np.matvec(slopes, values))
 
 
 def cross_product(left: Array, weights: Array | None, right: Array, rows: int) -> Array:
@@ -82,7 +92,3 @@ def root(jacobian: Array, weights: Array | None, rows: int) -> Array:
             np.sqrt(np.broadcast_to(1.0 if weights is None else weights, rows).sum()) * jacobian
         )
     return triangle(jacobian if weights is None else jacobian * np.sqrt(weights.clip(0))[:, None])
-
-
-def triangle(matrix: Array) -> Array:
-    return matrix if len(matrix) <= matrix.shape[1] else np.asarray(np.linalg.qr(matrix, mode="r"))

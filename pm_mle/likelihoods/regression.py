@@ -16,7 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from pm_mle.core.arrays import Array, in_threads, row_blocks
+from pm_mle.core.arrays import Array, broadcast, in_threads, row_blocks
+from pm_mle.core.linalg import triangle
 from pm_mle.families.base import Family
 from pm_mle.families.squares import Squares
 from pm_mle.families.terms import Order, Terms
@@ -24,9 +25,11 @@ from pm_mle.likelihoods import products
 from pm_mle.likelihoods.predictors import (
     Differentiable,
     Linear,
+    Many,
     Selection,
     Shared,
     is_affine,
+    many,
     slope_error,
 )
 from pm_mle.likelihoods.products import Sums
@@ -36,6 +39,8 @@ from pm_mle.solver import ERROR_CONDITION, Curvature, Quadratic, refined
 
 # Up to this many cells in the Jacobian, QR costs too little to be worth avoiding.
 _ALWAYS_QR_CELLS = 4_000
+# Up to this many cells in the Jacobians of some points, they cost less together than in turn.
+_TOGETHER_CELLS = 100_000
 # With more coordinates than this, decomposing a root costs too much for every step of a curve.
 _MAX_QR_WIDTH = 400
 # With more coordinates than this, a gradient is cheaper without the Jacobian.
@@ -60,7 +65,9 @@ class Regression:
 
     def __getstate__(self) -> dict[str, object]:
         # The blocks are views of the rows, which a pickle would write out a second time.
-        return {name: value for name, value in vars(self).items() if name != "_parts"}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("_parts", "_many")
+        }
 
     def __post_init__(self) -> None:
         self._constant_curvature: Curvature | None = None
@@ -244,6 +251,30 @@ class Regression:
             gradient[predictor.columns] += predictor.vjp(point, slope)
         return defined(terms.losses.sum()), gradient
 
+    @cached_property
+    def _many(self) -> list[Many] | None:
+        found = [many(predictor, None) for predictor in self.predictors]
+        return list(filter(None, found)) if all(found) else None
+
+    @np.errstate(all="ignore")
+    def at_points(self, points: Array, slopes: bool) -> tuple[Array, Array] | None:
+        """The values at some points (rows), and any gradients; see `solver.objective.values_at`."""
+        shape = len(points), self.rows
+        if len(points) * self.rows * (self._width if slopes else 1) > _TOGETHER_CELLS:
+            return None
+        if (predictors := self._many) is None:
+            return None
+        gradients = np.zeros((len(points), self.size * slopes))
+        if slopes:
+            values, jacobians = zip(*[each.at(points) for each in predictors], strict=True)
+            terms = self.family.terms(values, Order.SLOPES)
+            for j in self._moving:
+                own = products.summed_by_member(broadcast(terms.slopes[j], shape), jacobians[j])
+                gradients[:, predictors[j].columns] += own
+        else:
+            terms = self.family.terms([each.values(points) for each in predictors], Order.VALUE)
+        return broadcast(terms.losses, shape).sum(axis=1), gradients
+
     def quadratic(self, point: Array, *, refine: bool = True, expected: bool = False) -> Quadratic:
         approximate = self.scoring and not self.convex
         jacobians = None if self._parts else self._jacobians(point)
@@ -344,7 +375,7 @@ class Regression:
         else:
             losses, gradients, curvatures = zip(*found, strict=True)
             loss, gradient = sum(losses), sum(gradients)
-            curvature = products.triangle(np.vstack(curvatures)) if rooted else sum(curvatures)
+            curvature = triangle(np.vstack(curvatures)) if rooted else sum(curvatures)
         return Sums(defined(loss), gradient, curvature)
 
     def _block_sums(

@@ -1,5 +1,6 @@
 """A likelihood that is the sum of its parts', wherever those lie: in memory or in partitions."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -173,7 +174,7 @@ class Summed:
 
 def defined(value: float) -> float:
     """A loss, which is infinite where it has no value."""
-    return np.inf if np.isnan(value) else float(value)
+    return np.inf if math.isnan(value) else float(value)
 
 
 def score_root(part: Part, point: Array) -> Array:

@@ -16,7 +16,7 @@ from pm_mle.solver.corners import round_corners
 from pm_mle.solver.curvature import ERROR_CONDITION, Curvature, Rebased, Spectrum, refined
 from pm_mle.solver.differences import full_curvature, hessian_column, whitened_hessian
 from pm_mle.solver.noise import is_far, is_slight
-from pm_mle.solver.objective import Box, Objective, Quadratic, Solution, Status
+from pm_mle.solver.objective import Box, Objective, Quadratic, Solution, Status, values_at
 from pm_mle.solver.trust_region import minimize
 
 __all__ = [
@@ -45,6 +45,7 @@ __all__ = [
     "polish_many",
     "refined",
     "round_corners",
+    "values_at",
     "whitened_hessian",
     "whitenings",
 ]

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import scipy.linalg
 
-from pm_mle.core.arrays import Array
+from pm_mle.core.arrays import Array, is_all
+from pm_mle.core.linalg import eigh, svd
 
 # Eigenvalues below these fractions of the largest are rounding error. Those of a matrix are
 # accurate to about ε = 2.2e-16 of the largest, and 1e-13 leaves a margin. Those of a root are
@@ -77,19 +77,20 @@ class Curvature:
     def norms(self) -> Array:
         """Square roots of the diagonal's magnitudes."""
         if self.root is None:
-            return np.asarray(np.sqrt(np.abs(np.diag(self.matrix))))
-        return np.asarray(np.sqrt(np.einsum("ij,ij->j", self.root, self.root)))
+            return np.asarray(np.sqrt(np.abs(self.matrix.diagonal())))
+        return np.asarray(np.sqrt(np.vecdot(self.root.T, self.root.T)))
 
     @cached_property
     def finite(self) -> bool:
-        whole = self.root is not None or np.isfinite(self.matrix).all()
-        return bool(whole and np.isfinite(self.norms).all())
+        whole = self.root is not None or is_all(np.isfinite(self.matrix))
+        return whole and is_all(np.isfinite(self.norms))
 
     def along(self, step: Array) -> float:
         """The quadratic form ``step @ matrix @ step``."""
         if self.root is None:
             return float(step @ self.matrix @ step)
-        return float(np.square(self.root @ step).sum())
+        change = self.root.dot(step)
+        return float(change.dot(change))
 
     def between(self, directions: Array, step: Array) -> Array:
         """``directions.T @ matrix @ step``."""
@@ -120,20 +121,21 @@ class Curvature:
         return last[1]
 
     def _decompose(self, free: Array, scale: Array) -> Spectrum:
-        count, kept = int(free.sum()), scale[free]
+        places = free.nonzero()[0]
+        count, kept = len(places), scale[places]
         vectors = np.zeros((len(free), count))
         if count == 0:
             return Spectrum(np.zeros(0), vectors, scale, 0.0)
         if self.root is None:
-            scaled = self.matrix[np.ix_(free, free)] / kept / kept[:, None]
-            values, vectors[free] = np.linalg.eigh(scaled)
+            scaled = self.matrix.take(places, 0).take(places, 1) / kept / kept[:, None]
+            values, vectors[places] = eigh(scaled)
             floor = _MATRIX_FLOOR
         else:
-            scaled = self.root[:, free] / kept
-            singular, right = _svd(scaled)
+            scaled = self.root.take(places, 1) / kept
+            singular, right = svd(scaled)
             values = np.zeros(count)
             values[: len(singular)] = singular**2
-            vectors[free] = right.T
+            vectors[places] = right.T
             floor = _ROOT_FLOOR
         floor *= float(np.abs(values).max())
         return Spectrum(values, vectors, scale, floor, rooted=self.root is not None)
@@ -205,14 +207,3 @@ def refined(
     if flat or not np.isfinite(inner).all():
         return curvature
     return Rebased((inner + inner.T) / 2, (spectrum.vectors * lengths).T * spectrum.scale)
-
-
-def _svd(matrix: Array) -> tuple[Array, Array]:
-    """The singular values, and a square matrix of right singular vectors as rows."""
-    full = matrix.shape[0] < matrix.shape[1]
-    try:
-        return np.linalg.svd(matrix, full_matrices=full)[1:]
-    except np.linalg.LinAlgError:
-        # Divide and conquer fails on rare matrices that the QR iteration handles.
-        _, singular, right = scipy.linalg.svd(matrix, full_matrices=full, lapack_driver="gesvd")
-        return singular, right

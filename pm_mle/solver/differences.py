@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pm_mle.core.arrays import Array
+from pm_mle.core.arrays import Array, is_all
+from pm_mle.core.linalg import eigh
 from pm_mle.solver.curvature import Curvature
-from pm_mle.solver.objective import Box, Objective, Quadratic
+from pm_mle.solver.objective import Box, Objective, Quadratic, gradients_at
 
 # The step of a difference, as a fraction of √unit. Along a direction of unit curvature, that is
 # roughly the distance over which the value changes by one unit.
@@ -35,30 +36,23 @@ def whitened_hessian(
     leaves the box, or where the objective is far from smooth.
     """
     # A step of 1e5 blurs keeps the rounding error of a difference to about 1e-5 of its size.
-    step = max(_STEP * np.sqrt(local.unit), 1e5 * local.resolution(point))
+    step = max(_STEP * local.unit**0.5, 1e5 * local.resolution(point))
     if local.slope_error:
         # Slopes with a relative error ε leave one of about √ε over this step.
         step, central = 3 * np.sqrt(local.slope_error * local.unit), True
     if not basis.size or not 0 < step**2 <= local.unit:
         return None
-    moves = basis.any(axis=1)
-
-    def slope(shift: Array) -> Array:
-        moved = point + shift
-        if (box.clip(moved) != moved)[moves].any():
-            return np.full(basis.shape[1], np.nan)
-        value, gradient = objective.gradient(moved)
-        # 0 * value is NaN where the value is not finite, which fails the test of symmetry below.
-        return np.asarray(gradient[moves] @ basis[moves] + 0 * value)
-
-    here = local.gradient[moves] @ basis[moves]
-    changes = [(slope(s) - slope(-s)) / 2 if central else slope(s) - here for s in step * basis.T]
-    whitened = np.array(changes) / step
-    return (
-        (whitened + whitened.T) / 2
-        if np.abs(whitened - whitened.T).max() <= max(_MAX_ASYMMETRY, 3 * local.slope_error)
-        else None
-    )
+    moves, shifts = basis.any(axis=1), step * basis.T
+    points = point + (np.concatenate([shifts, -shifts]) if central else shifts)
+    if np.count_nonzero((box.clip(points) != points) & moves):
+        return None
+    values, gradients = gradients_at(objective, points)
+    up, down = (gradients[: len(shifts)], gradients[len(shifts) :])
+    # A coordinate that does not move may have no finite slope.
+    changes = np.where(moves, (up - down) / 2 if central else up - local.gradient, 0)
+    whitened = changes @ basis / step
+    symmetric = np.abs(whitened - whitened.T).max() <= max(_MAX_ASYMMETRY, 3 * local.slope_error)
+    return (whitened + whitened.T) / 2 if symmetric and is_all(np.isfinite(values)) else None
 
 
 def full_curvature(
@@ -71,15 +65,15 @@ def full_curvature(
         return None
     # With BᵀHB = V Λ Vᵀ and U the left inverse of B, H = RᵀΛR for the rows R = VᵀU. If every
     # eigenvalue is positive, √Λ R is a root of H, which keeps more digits.
-    values, vectors = np.linalg.eigh(whitened)
+    values, vectors = eigh(whitened)
     positive = spectrum.positive
-    unwhitening = (
-        spectrum.vectors[:, positive] * np.sqrt(spectrum.values[positive])
-    ).T * spectrum.scale
-    rows = vectors.T @ unwhitening
-    held = np.diag(local.curvature.norms)[~inside]
+    unwhitening = spectrum.vectors[:, positive] * np.sqrt(spectrum.values[positive])
+    rows = (unwhitening @ vectors).T * spectrum.scale
+    held = np.where(
+        (~inside).nonzero()[0][:, None] == np.arange(len(point)), local.curvature.norms, 0
+    )
     if values[0] > 0:
-        return Curvature(root=np.vstack([np.sqrt(values)[:, None] * rows, held]))
+        return Curvature(root=np.concatenate([np.sqrt(values)[:, None] * rows, held]))
     return Curvature(rows.T @ (values[:, None] * rows) + held.T @ held)
 
 

@@ -1,13 +1,15 @@
 """The interface between the solver and the function that it minimises."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
-from pm_mle.core.arrays import EPS, Array
+from pm_mle.core.arrays import EPS, Array, is_all
 from pm_mle.solver.curvature import Curvature
 
 
@@ -42,9 +44,17 @@ class Quadratic:
 
     @property
     def finite(self) -> bool:
-        return bool(
-            np.isfinite(self.value) and np.isfinite(self.gradient).all() and self.curvature.finite
+        return (
+            math.isfinite(self.value)
+            and is_all(np.isfinite(self.gradient))
+            and self.curvature.finite
         )
+
+    def with_hessian(self, hessian: Curvature) -> "Quadratic":
+        """The same expansion with an exact curvature. It is quicker than `replace`."""
+        other = object.__new__(Quadratic)
+        vars(other).update(vars(self), curvature=hessian, exact=True)
+        return other
 
     def resolution(self, point: Array) -> float:
         """The distance that floating point cannot resolve, with a step s measured as √(sᵀHs).
@@ -52,7 +62,7 @@ class Quadratic:
         Rounding moves each coordinate by up to ε|xᵢ|, which adds up to at most ε Σ √Hᵢᵢ |xᵢ|. The
         rounding error of the residuals comes on top.
         """
-        resolution = self.rounding + EPS * (self.curvature.norms @ np.abs(point))
+        resolution = self.rounding + EPS * self.curvature.norms.dot(np.abs(point))
         # 1e8 is about 1/√ε. A distance so far above the residuals' rounding means that terms cancel
         # to half their digits, which marks a bad point and must not loosen the tolerances. Without
         # residuals, the cap of 1e100 only keeps the square of the resolution finite.
@@ -65,11 +75,11 @@ class Quadratic:
         them changes the value by at most δ|r| + δ²/2. Here δ is the resolution. Storing the value
         adds ε|value|, and the factor 4 is a margin.
         """
-        resolution, size = self.resolution(point), float(np.sqrt(self.terms * self.unit))
+        resolution, size = self.resolution(point), math.sqrt(self.terms * self.unit)
         usual = 4 * (EPS * abs(self.value) + resolution * (size + resolution))
         # A black box's errors are independent of the residuals, so they add up as a random walk.
         boxed = self.slope_error**2 / EPS * (self.rounding or resolution) if self.slope_error else 0
-        return usual + self.roughness + boxed * float(np.sqrt(self.unit))
+        return usual + self.roughness + boxed * math.sqrt(self.unit)
 
 
 class Objective(Protocol):
@@ -87,6 +97,31 @@ class Objective(Protocol):
     def quadratic(self, point: Array) -> Quadratic: ...
 
 
+def values_at(objective: Objective, points: Array) -> Array:
+    """The value at each of some points (rows)."""
+    found = _together(objective, points, slopes=False)
+    return np.array([objective.value(point) for point in points]) if found is None else found[0]
+
+
+def gradients_at(objective: Objective, points: Array) -> tuple[Array, Array]:
+    """The value and the gradient (a row) at each of some points."""
+    if (found := _together(objective, points, slopes=True)) is not None:
+        return found
+    values, gradients = zip(*map(objective.gradient, points), strict=True)
+    return np.array(values), np.array(gradients)
+
+
+def _together(objective: Objective, points: Array, *, slopes: bool) -> tuple[Array, Array] | None:
+    """An objective may have ``at_points(points, slopes)``, if that is quicker than one by one.
+
+    It gives the values and any gradients, or None. Wherever something is undefined, the points are
+    taken one by one after all, so it need not handle that.
+    """
+    method = getattr(objective, "at_points", None)
+    found: tuple[Array, Array] | None = method(points, slopes) if method and len(points) else None
+    return found if found and math.isfinite(found[0].sum() + found[1].sum()) else None
+
+
 @dataclass(frozen=True)
 class Box:
     """Bounds on each coordinate. Equal bounds pin a coordinate."""
@@ -94,9 +129,14 @@ class Box:
     lower: Array
     upper: Array
 
-    @property
+    @cached_property
     def movable(self) -> Array:
         return np.asarray(self.lower < self.upper)
+
+    @cached_property
+    def width(self) -> int:
+        """How many coordinates are movable."""
+        return int(np.count_nonzero(self.movable))
 
     def clip(self, point: Array) -> Array:
         return np.asarray(np.minimum(np.maximum(point, self.lower), self.upper))

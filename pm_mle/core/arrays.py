@@ -75,7 +75,7 @@ def cores() -> int:
 
 def is_all(mask: Array) -> bool:
     """``mask.all()``, in half its time on the few elements of a point."""
-    return np.count_nonzero(mask) == mask.size
+    return int(np.count_nonzero(mask)) == mask.size
 
 
 def norm(vector: Array) -> float:

@@ -105,14 +105,19 @@ def test_an_equation_takes_at_most_twice_the_calls_of_lmfit(name, tolerance):
 
 
 def test_ripples_do_not_shrink_the_standard_errors():
-    """The expected errors are the closed form's. The ripples have a norm of about σ."""
+    """The expected errors are the closed form's. The ripples have a norm of about σ.
+
+    Rounding decides which ripple the fit ends on, and so its σ. The errors are compared in units
+    of that.
+    """
 
     def rippled(t, rate, top, first):
         return boxed(t, rate, top, first) + 0.4 * np.sin(3e3 * (1 + t) * rate + 5 * t * top)
 
     with pytest.warns(match="f is rough"):
         fit = mle.fit(model_of(rippled))
-    assert_allclose(fit.std_errors, mle.fit(model_of(closed)).std_errors, rtol=0.15)
+    rough, smooth = (f.std_errors / f.params["sigma"] for f in (fit, mle.fit(model_of(closed))))
+    assert_allclose(rough, smooth, rtol=0.15)
 
 
 def test_a_ridge_is_not_hidden_by_the_error_of_differences():

@@ -1,7 +1,7 @@
 """Runs a program at many points at once. Every value that varies gains a leading axis."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -11,32 +11,35 @@ from pytensor.scalar import Pow
 from pytensor.scalar.loop import ScalarLoop
 from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.math import All, Max, Min, Sum
-from pytensor.tensor.math import Any as AnyOf
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from pm_mle.autodiff.analysis.structure import linear_inputs, only_copies, sources
 from pm_mle.autodiff.functions import Function
-from pm_mle.autodiff.kernels import is_dot, scalar_op, shuffle
+from pm_mle.autodiff.kernels import (
+    is_dot,
+    reduced,
+    reduction,
+    scalar_op,
+    sets_part,
+    shuffler,
+    with_part,
+)
+from pm_mle.autodiff.loops import Recursion
+from pm_mle.autodiff.matrices import matrix_op
 from pm_mle.autodiff.performers import Kernel
 from pm_mle.autodiff.program import Program, Step
 from pm_mle.core.arrays import Array, in_threads
 
 # The most numbers in one intermediate value, so that a batch stays in the cache.
 _BATCH_CELLS = 60_000
-_REDUCTIONS: dict[type, Callable[..., Array]] = {
-    Sum: np.sum,
-    Max: np.max,
-    Min: np.min,
-    All: np.all,
-    AnyOf: np.any,
-}
 
 
 def has_loops(program: Program) -> bool:
     """Whether it holds a recursion or a series, which is slow without a compiler."""
     ops = (step.node.op for step in program.steps)
-    return any(isinstance(op, Scan) or isinstance(scalar_op(op), ScalarLoop) for op in ops)
+    return any(
+        isinstance(op, Scan | Recursion) or isinstance(scalar_op(op), ScalarLoop) for op in ops
+    )
 
 
 def batch_size(program: Program) -> int:
@@ -102,8 +105,10 @@ def batch_kernel(step: Step, batched: list[bool]) -> Kernel:
     # Operands have equal numbers of axes, so constants broadcast from the right.
     if scalar is not None and not isinstance(scalar, ScalarLoop):
         return step.run
+    if matrix_op(step.node) is not None:
+        return step.run
     if isinstance(op, DimShuffle):
-        return partial(shuffle, op, leading=1)
+        return shuffler(op, 1)
     return partial(_apply, step, batched)
 
 
@@ -123,13 +128,15 @@ def _apply(step: Step, batched: list[bool], *given: Any) -> Any:
         if not batched[0] and left.ndim == 2 and right.shape[-1] == 1:
             return (right[..., 0] @ left.T)[..., None]
         return left @ right
-    if type(op) in _REDUCTIONS:
+    if (function := reduction(step.node)) is not None:
         axes = range(operands[0].ndim - 1) if op.axis is None else op.axis
-        return _REDUCTIONS[type(op)](operands[0], axis=tuple(axis + 1 for axis in axes))
+        return reduced(function, tuple(axis + 1 for axis in axes), operands[0])
     wide = [v if many else np.broadcast_to(v, (count, *np.shape(v))) for v, many in pairs]
     if isinstance(op, CheckParameterValue):
         holds = np.all([each.reshape(count, -1).all(axis=1) for each in wide[1:]], axis=0)
         return np.where(holds, wide[0].T, -np.inf).T
+    if sets_part(step.node) and not any(batched[2:]):
+        return with_part(step.node, 1, *wide[:2], *operands[2:])
     if isinstance(op, AdvancedSubtensor) and batched == [True, True] and operands[0].ndim == 2:
         # Each point looks up its own values, for rows of its own.
         return np.take_along_axis(operands[0], operands[1], axis=1)

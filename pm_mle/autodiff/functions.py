@@ -16,12 +16,9 @@ from pm_mle.autodiff.adjoints import Adjoints
 from pm_mle.autodiff.analysis.rowwise import is_rowwise, row_axes, row_leaves, with_some_rows
 from pm_mle.autodiff.analysis.structure import is_affine, used_elements
 from pm_mle.autodiff.kernels import scalar_op
+from pm_mle.autodiff.loop_slopes import LoopDifferentiator, gradients
 from pm_mle.autodiff.program import Data, Program
-from pm_mle.autodiff.tangents import (
-    Differentiator,
-    Tangents,
-    symbolic_gradients,
-)
+from pm_mle.autodiff.tangents import Tangents
 from pm_mle.core.arrays import Array, broadcast, widened
 from pm_mle.core.joining import side_by_side
 from pm_mle.core.memo import LastCall
@@ -81,7 +78,7 @@ class Function:
         self.program.require_real_function()
         # What the outputs are broadcast to.
         self.shapes = shapes or [self.program.shapes[slot] for slot in self.program.outputs]
-        self._differentiator = Differentiator(self.program, list(inputs.examples().values()))
+        self._differentiator = LoopDifferentiator(self.program, list(inputs.examples().values()))
         # What others have proved from its structure, by their own keys.
         self.analyses: dict[Any, Any] = {}
         self._start_remembering()
@@ -119,7 +116,7 @@ class Function:
         vars(other).update({name: known[name] for name in _STRUCTURE if name in known})
         other.data, other.program = data, program
         other.adjoints = self.adjoints and self.adjoints.on(program)
-        other._differentiator = Differentiator(program)
+        other._differentiator = LoopDifferentiator(program)
         other._start_remembering()
         return other
 
@@ -247,7 +244,8 @@ class Function:
         columns: list[Array] = []
         turns = self._unit_seeds if directions is None else None
         for seeds, counts in turns or self._seeds(directions, self._turn):
-            outputs = self._differentiator.push(values, seeds, absorbing)
+            with self.program.blas():
+                outputs = self._differentiator.push(values, seeds, absorbing)
             for group, count in counts.items():
                 parts = [
                     broadcast(tangents.get(group, 0.0), (count, *shape)).reshape(count, -1)
@@ -305,11 +303,10 @@ class Function:
     def _reverse(self) -> Program | None:
         weights = [pt.tensor(dtype="float64", shape=shape) for shape in self.shapes]
         pairs = zip(weights, self.outputs, strict=True)
-        gradients = symbolic_gradients(
-            pt.add(*((w * output).sum() for w, output in pairs)), self.inputs.variables
-        )
+        total = pt.add(*((w * output).sum() for w, output in pairs))
+        slopes = gradients(total, self.inputs.variables, self.program)
         examples = self.inputs.examples() | {w: np.zeros(w.type.shape) for w in weights}
-        return None if gradients is None else Program(examples, gradients, self.data, sketch=True)
+        return None if slopes is None else Program(examples, slopes, self.data, sketch=True)
 
     def vjp(self, point: Array, weights: Array) -> Array:
         """``weights @ jacobian``, in one reverse pass."""

@@ -4,7 +4,10 @@ An operation that is not named here takes PyTensor's own implementation.
 """
 
 import importlib
+import math
+from collections.abc import Sequence
 from functools import cache, partial, reduce
+from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
@@ -15,14 +18,32 @@ from pytensor.graph.op import Op
 from pytensor.tensor.basic import AllocEmpty, MakeVector
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.math import Dot, Prod, Sum
+from pytensor.tensor.math import All, Dot, Max, Min, Prod, Sum
+from pytensor.tensor.math import Any as AnyOf
 from pytensor.tensor.shape import Reshape
-from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+from pytensor.tensor.subtensor import (
+    AdvancedSubtensor,
+    IncSubtensor,
+    Subtensor,
+    unflatten_index_variables,
+)
 from scipy import special
 
+from pm_mle.autodiff import matrices
 from pm_mle.autodiff.performers import Kernel, is_continuous, kind, performer, widen
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
+
+_REDUCTIONS: dict[type, np.ufunc] = {
+    Sum: np.add,
+    Prod: np.multiply,
+    Max: np.maximum,
+    Min: np.minimum,
+    All: np.logical_and,
+    AnyOf: np.logical_or,
+}
+# From eight numbers on, NumPy adds in pairs. In a small array, the calls cost more than the sums.
+_SHORT_AXES, _MANY_CELLS = 7, 500
 
 
 def scalar_op(op: Op) -> ps.ScalarOp | None:
@@ -68,7 +89,11 @@ def absorbing_kernel(op: Op) -> Kernel | None:
 
 def checked(otherwise: float, value: ArrayLike, *conditions: ArrayLike) -> ArrayLike:
     """A check that marks the points where it fails, so that the solver turns back."""
-    return value if all(np.all(c) for c in conditions) else np.full(np.shape(value), otherwise)
+    return (
+        value
+        if all(np.asarray(c).all() for c in conditions)
+        else np.full(np.shape(value), otherwise)
+    )
 
 
 # PyTensor loops over these in Python, element by element. SciPy's expit is four times as slow.
@@ -141,12 +166,33 @@ def _without_overflow(function: Kernel, *operands: Array | np.generic) -> Array 
 
 def shuffle(op: DimShuffle, value: ArrayLike | None, leading: int = 0) -> Array:
     """Apply a DimShuffle to all but the leading axes."""
-    value = np.asarray(value)
-    if not op.input_ndim:
-        return np.asarray(value.reshape(value.shape + (1,) * len(op.new_order)))
-    kept = [*range(leading), *(axis + leading for axis in (*op.shuffle, *op.drop))]
-    shape = [1 if axis == "x" else value.shape[axis + leading] for axis in op.new_order]
-    return np.asarray(value.transpose(kept).reshape((*value.shape[:leading], *shape)))
+    return np.asarray(shuffler(op, leading)(value))
+
+
+@cache
+def shuffler(op: DimShuffle, leading: int = 0) -> Kernel:
+    """The function that `shuffle` applies."""
+    key = (..., *(None if axis == "x" else slice(None) for axis in op.new_order))
+    if not op.drop and list(op.shuffle) == sorted(op.shuffle):
+        return lambda value: np.asarray(value)[key]
+    order = [*range(leading), *(axis + leading for axis in (*op.shuffle, *op.drop))]
+    dropped = tuple(range(-len(op.drop), 0))
+    return lambda value: value.transpose(order).squeeze(dropped)[key]
+
+
+def reduced(function: np.ufunc, axes: tuple[int, ...] | None, values: Array) -> Any:
+    """``function.reduce``, which is slow along a short axis that follows a long one.
+
+    Mixtures and hidden states have such axes. Their few slices are combined in the same order.
+    """
+    if axes and len(axes) == 1 and values.size > _MANY_CELLS and values.dtype == float:
+        (axis,) = axes
+        if (
+            1 < values.shape[axis] <= _SHORT_AXES
+            and math.prod(values.shape[axis:][1:]) <= _SHORT_AXES
+        ):
+            return reduce(function, np.moveaxis(values, axis, 0))
+    return function.reduce(values, axes)
 
 
 def _keeps_values(node: Apply) -> bool:
@@ -154,13 +200,47 @@ def _keeps_values(node: Apply) -> bool:
     return kind(node.out) in {"c": "c", "f": "fc"}.get(kind(node.inputs[0]), "iufc")
 
 
-def _fixed_key(node: Apply) -> tuple[int | slice, ...] | None:
-    """The index of a Subtensor that takes only whole axes and constant places, as ``a[:, 1]``."""
-    given, entries = node.inputs[1:], node.op.idx_list
-    if not all(isinstance(each, Constant) for each in given):
-        return None
-    key = tuple(each if isinstance(each, slice) else int(given[each].data) for each in entries)
-    return key if all(each == slice(None) for each in key if isinstance(each, slice)) else None
+def reduction(node: Apply) -> np.ufunc | None:
+    """The function that a node reduces by, if NumPy's own gives the same result."""
+    lossy = isinstance(node.op, Sum | Prod) and not _keeps_values(node)
+    return None if lossy else _REDUCTIONS.get(type(node.op))
+
+
+def _key(op: Subtensor | IncSubtensor, places: Sequence[Any]) -> tuple[Any, ...]:
+    return (*unflatten_index_variables(places, op.idx_list), ...)
+
+
+def _are_exact(places: Sequence[Any]) -> bool:
+    # New rows may put fractions in the place of integers, which the performer explains.
+    return all(place.dtype.kind == "i" for place in places)
+
+
+def _part(node: Apply, values: Array, *places: Any) -> Any:
+    if not _are_exact(places):
+        return performer(node)(values, *places)
+    return values[_key(node.op, [*map(int, places)])]
+
+
+def with_part(node: Apply, leading: int, whole: Array, part: Array, *places: Any) -> Any:
+    """Apply an IncSubtensor of real numbers to all but the leading axes, which both arrays have."""
+    if not _are_exact(places):
+        return performer(node)(whole, part, *places)
+    result = np.array(whole, float)
+    target = result[(slice(None),) * leading + _key(node.op, [*map(int, places)])]
+    if leading:
+        part = np.expand_dims(part, tuple(range(leading, leading + target.ndim - part.ndim)))
+    if node.op.set_instead_of_inc:
+        target[...] = part
+    else:
+        target += part
+    return result
+
+
+def sets_part(node: Apply) -> bool:
+    """Whether `with_part` runs a node."""
+    return (
+        isinstance(node.op, IncSubtensor) and kind(node.out) == "f" and kind(node.inputs[1]) != "c"
+    )
 
 
 def kernel(node: Apply) -> Kernel:
@@ -169,17 +249,24 @@ def kernel(node: Apply) -> Kernel:
     if isinstance(op, Elemwise):
         return _elementwise(node) or performer(node)
     if isinstance(op, DimShuffle):
-        return partial(shuffle, op)
-    if isinstance(op, Sum | Prod) and _keeps_values(node):
-        return partial(np.sum if isinstance(op, Sum) else np.prod, axis=op.axis)
+        return shuffler(op)
+    if (function := reduction(node)) is not None:
+        return partial(reduced, function, op.axis)
     if isinstance(op, MakeVector) and node.inputs:
         return lambda *numbers: np.array(numbers, float if kind(node.out) == "f" else None)
     if is_dot(op):
         return np.matmul
+    if (of_matrices := matrices.matrix_op(node)) is not None:
+        return partial(matrices.apply, of_matrices)
     if is_lookup(node):
         return partial(_look_up, node)
-    if isinstance(op, Subtensor) and (key := _fixed_key(node)) is not None:
-        return lambda values, *_: np.asarray(values[key])
+    if isinstance(op, Subtensor):
+        if not all(isinstance(place, Constant) for place in node.inputs[1:]):
+            return partial(_part, node)
+        key = _key(op, [int(place.data) for place in node.inputs[1:]])
+        return lambda values, *_: values[key]
+    if sets_part(node):
+        return partial(with_part, node, 0)
     if isinstance(op, Reshape):
         return lambda values, shape: np.asarray(values).reshape(shape)
     if isinstance(op, AllocEmpty):

@@ -13,10 +13,8 @@ from pytensor.tensor.variable import TensorVariable
 
 from pm_mle.autodiff.analysis.rowwise import is_rowwise, row_leaves, with_some_rows
 from pm_mle.autodiff.functions import Function, Inputs
+from pm_mle.autodiff.loop_slopes import gradients
 from pm_mle.autodiff.program import Data, without_compiler
-from pm_mle.autodiff.tangents import (
-    symbolic_gradients,
-)
 from pm_mle.core.arrays import Array
 from pm_mle.core.memo import Memo
 from pm_mle.solver import Box, hessian_column
@@ -43,12 +41,11 @@ class LogDensity:
     @cached_property
     def _slopes(self) -> Function | None:
         function = self.function
-        gradients = self._memo(
-            "slopes", lambda: symbolic_gradients(function.outputs[0], function.inputs.variables)
-        )
-        if gradients is None:
+        total, variables = function.outputs[0], function.inputs.variables
+        slopes = self._memo("slopes", lambda: gradients(total, variables, function.program))
+        if slopes is None:
             return None
-        return Function(function.inputs, [*function.outputs, *gradients], function.data)
+        return Function(function.inputs, [total, *slopes], function.data)
 
     @cached_property
     def _row_leaves(self) -> tuple[int, dict[Variable, Array]] | None:

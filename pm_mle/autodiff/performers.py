@@ -15,6 +15,8 @@ from pm_mle.core.errors import ModelError
 type Kernel = Callable[..., Any]
 type Dtypes = tuple[str | None, ...]
 
+# PyTensor's flags are global, so threads that changed them at once would restore each other's.
+FLAGS_LOCK = threading.RLock()
 _WIDE = {"f": np.float64, "c": np.complex128, "i": np.int64, "u": np.int64}
 
 

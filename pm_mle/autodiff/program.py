@@ -1,8 +1,7 @@
 """A PyTensor graph as a flat list of NumPy calls, with everything constant worked out once."""
 
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import copy
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -48,8 +47,11 @@ from pytensor.tensor.variable import TensorConstant
 
 from pm_mle.autodiff.black_box import BlackBox, is_black_box, remembering
 from pm_mle.autodiff.kernels import absorbing_kernel, checked, is_dot, is_lookup, kernel, scalar_op
-from pm_mle.autodiff.performers import Kernel, is_continuous, kind, widen
-from pm_mle.core.arrays import Array
+from pm_mle.autodiff.loops import Recursion, opened, suits
+from pm_mle.autodiff.matrices import matrix_op
+from pm_mle.autodiff.performers import FLAGS_LOCK, Kernel, is_continuous, kind, widen
+from pm_mle.autodiff.stepping import Stepper
+from pm_mle.core.arrays import Array, single_threaded_blas
 from pm_mle.core.errors import ModelError
 
 # A shared variable's storage, or any other leaf of a graph itself.
@@ -58,8 +60,9 @@ type LeafKey = Container | Variable
 type Data = Mapping[LeafKey, Any]
 
 _LONG = 5_000
+# From this order on, a matrix is worth several threads.
+_THREADED_ORDER = 1_000
 _NOTHING = "no effect"
-_FLAGS_LOCK = threading.RLock()
 TRANSPARENT = (TypeCastingOp, SpecifyShape, ScalarFromTensor, TensorFromScalar)
 # Their outputs' shapes follow from those of their inputs, whatever the values.
 _SHAPE_KEEPING = (Elemwise, CAReduce, CheckAndRaise, DimShuffle, MakeVector)
@@ -89,14 +92,14 @@ _INDEXED = (
     Blockwise,
     RandomVariable,
     BlackBox,
+    Recursion,
 )
 
 
 @contextmanager
 def without_compiler() -> Iterator[None]:
     """A context in which PyTensor folds constants and runs inner graphs in Python."""
-    # The flags are global, so threads that overlapped here would restore each other's values.
-    with _FLAGS_LOCK, pytensor.config.change_flags(cxx="", mode="FAST_COMPILE"):
+    with FLAGS_LOCK, pytensor.config.change_flags(cxx="", mode="FAST_COMPILE"):
         yield
 
 
@@ -184,6 +187,8 @@ class Program:
         self._leaves: dict[int, tuple[Variable, Any]] = {}
         self._of_shapes: dict[int, Any] = {}
         self._folded: list[Step] = []
+        # The loops that were taken apart.
+        self.opened: set[Op] = set()
         with without_compiler(), np.errstate(all="ignore"):
             self.outputs = self._add_graph(outputs, {v: i for i, v in enumerate(examples)})
         self._is_random = not self._drawn.isdisjoint(self.outputs)
@@ -221,9 +226,18 @@ class Program:
         op = node.op
         if isinstance(op, TRANSPARENT):
             return inputs[:1]
+        if (
+            isinstance(op, Blockwise)
+            and isinstance(op.core_op, OpFromGraph)
+            and not op.batch_ndim(node)
+        ):
+            op = op.core_op
         if isinstance(op, OpFromGraph):
             inner = op.fgraph.unfreeze()
             return self._add_graph(inner.outputs, dict(zip(inner.inputs, inputs, strict=True)))
+        if isinstance(op, Scan) and self._may_open(op, inputs) and (graph := opened(node)):
+            self.opened.add(op)
+            return self._add_graph(graph.outputs, dict(zip(graph.inputs, inputs, strict=True)))
         if (
             isinstance(scalar_op(op), ps.Second)
             and (inputs[0] in self.varying or inputs[0] in self._drawn)
@@ -239,6 +253,19 @@ class Program:
         if key not in self._known:
             self._known[key] = self._add_step(node, inputs)
         return self._known[key]
+
+    def _may_open(self, op: Scan, inputs: tuple[int, ...]) -> bool:
+        fixed = inputs[0] not in self.varying and self.elastic.isdisjoint(inputs)
+        return fixed and suits(op, [self._values[slot] for slot in inputs])
+
+    def _stepper(self, op: Recursion, inputs: tuple[int, ...]) -> Kernel:
+        steps, firsts, others = op.parts([self._values[slot] for slot in inputs])
+        examples = [firsts[state][-lag] for state, lag in op.taps]
+        examples += [*(each[0] for each in others[: op.sequences]), *others[op.sequences :]]
+        body = op.body.unfreeze()
+        program = Program(dict(zip(body.inputs, examples, strict=True)), body.outputs)
+        stepper = Stepper(op, program, int(steps))
+        return stepper.interpreted if self.varying.isdisjoint(inputs) else stepper
 
     def _without_nothing(self, node: Apply, inputs: tuple[int, ...]) -> list[int]:
         """The slot of a sum, a product or a lookup of `nothing`, which needs no pass over rows."""
@@ -259,7 +286,7 @@ class Program:
         return [slot]
 
     def _add_step(self, node: Apply, inputs: tuple[int, ...]) -> tuple[int, ...]:
-        run = kernel(node)
+        run = self._stepper(node.op, inputs) if isinstance(node.op, Recursion) else kernel(node)
         if not self.varying.isdisjoint(inputs) and is_black_box(node):
             run = remembering(run, [i for i, slot in enumerate(inputs) if slot in self.varying])
         result = self._example(node, run, inputs)
@@ -289,6 +316,9 @@ class Program:
 
     def _example(self, node: Apply, run: Kernel, inputs: tuple[int, ...]) -> Any:
         operands = [self._values[slot] for slot in inputs]
+        if isinstance(run, Stepper):
+            # One pass does not pay for compiling.
+            return run.interpreted(*operands)
         op, made = scalar_op(node.op), node.outputs[0].type
         shape: tuple[int, ...] = (0,)
         if self._sketch and not self.varying.isdisjoint(inputs) and len(node.outputs) == 1:
@@ -402,6 +432,12 @@ class Program:
         return [step for step in self.steps if is_black_box(step.node)]
 
     @cached_property
+    def blas(self) -> Callable[[], AbstractContextManager[None]]:
+        """Makes the context to run in. Between small factorisations, BLAS's threads only spin."""
+        sizes = [self.shapes[step.inputs[0]][-1] for step in self.steps if matrix_op(step.node)]
+        return single_threaded_blas if 0 < max(sizes, default=0) < _THREADED_ORDER else nullcontext
+
+    @cached_property
     def spent(self) -> list[list[int]]:
         """For each step, the slots that no later one reads and that are not outputs."""
         last = {slot: index for index, step in enumerate(self.steps) for slot in step.inputs}
@@ -418,7 +454,7 @@ class Program:
         With ``absorbing``, zero times anything is zero.
         """
         values = [*inputs, *self.constants[len(inputs) :]]
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self.blas():
             for index, (node, run, reads, writes) in enumerate(self.steps):
                 if absorbing:
                     run = absorbing_kernel(node.op) or run

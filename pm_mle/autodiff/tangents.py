@@ -33,9 +33,19 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Max, Min, Sum
 from pytensor.tensor.variable import TensorVariable
 
+from pm_mle.autodiff import matrices
 from pm_mle.autodiff.analysis.structure import linear_inputs, only_copies, sources
 from pm_mle.autodiff.differences import Differences, relative_noise
-from pm_mle.autodiff.kernels import absorbing_product, is_dot, scalar_op, shuffle
+from pm_mle.autodiff.kernels import (
+    absorbing_product,
+    is_dot,
+    reduced,
+    scalar_op,
+    sets_part,
+    shuffler,
+    with_part,
+)
+from pm_mle.autodiff.loops import Recursion
 from pm_mle.autodiff.performers import Kernel, is_continuous, kind
 from pm_mle.autodiff.program import Program, Step, without_compiler
 from pm_mle.core.arrays import EPS, Array, broadcast
@@ -173,7 +183,8 @@ def _fixed_rule(step: Step) -> Rule | None:
     """A step's rule, if it is the same at all values."""
     op, scalar = step.node.op, scalar_op(step.node.op)
     if isinstance(op, DimShuffle):
-        return lambda tangents: shuffle(op, tangents[0], leading=1)
+        shuffled = shuffler(op, 1)
+        return lambda tangents: shuffled(tangents[0])
     if isinstance(op, CheckAndRaise):
         return itemgetter(0)
     return _FIXED_RULES.get(type(scalar)) if isinstance(op, Elemwise) else None
@@ -379,15 +390,22 @@ class Differentiator:
             return _elementwise(step, operands, output, absorbing)
         if is_dot(op):
             return lambda tangents: _dot(tangents, *operands)
+        if (of_matrices := matrices.matrix_op(step.node)) is not None:
+            return partial(matrices.tangent, of_matrices, operands, output)
         if isinstance(op, Sum | Max | Min):
             axes = tuple(range(np.ndim(operands[0])) if op.axis is None else op.axis)
             shifted = tuple(axis + 1 for axis in axes)
             if isinstance(op, Sum):
-                return lambda tangents: _filled(tangents, operands)[0].sum(shifted)
+                return lambda tangents: reduced(np.add, shifted, _filled(tangents, operands)[0])
             winners = operands[0] == np.expand_dims(output, axes)
+            ties = reduced(np.add, axes, 1.0 * winners)
             return lambda tangents: (
-                np.where(winners, _filled(tangents, operands)[0], 0).sum(shifted)
-                / winners.sum(axes)
+                reduced(np.add, shifted, np.where(winners, _filled(tangents, operands)[0], 0))
+                / ties
+            )
+        if sets_part(step.node):
+            return lambda tangents: with_part(
+                step.node, 1, *_filled(tangents[:2], operands), *operands[2:]
             )
         if count := linear_inputs(step.node):
             program = self.program
@@ -424,7 +442,7 @@ class Differentiator:
 
 def _pushforward(node: Apply, operands: list[Any], index: int) -> Program | None:
     # The derivative of a loop takes far longer to build and run than two more passes of it.
-    if isinstance(node.op, Scan) or isinstance(scalar_op(node.op), ScalarLoop):
+    if isinstance(node.op, Scan | Recursion) or isinstance(scalar_op(node.op), ScalarLoop):
         return None
     inputs = [variable.type() for variable in node.inputs]
     direction = inputs[index].type()

@@ -24,22 +24,20 @@ from pm_mle.autodiff.kernels import (
     shuffler,
     with_part,
 )
-from pm_mle.autodiff.loops import Recursion
 from pm_mle.autodiff.matrices import matrix_op
 from pm_mle.autodiff.performers import Kernel
 from pm_mle.autodiff.program import Program, Step
-from pm_mle.core.arrays import Array, in_threads
+from pm_mle.autodiff.stepping import Stepper, step_through, unfilled
+from pm_mle.core.arrays import Array, broadcast, in_threads
 
 # The most numbers in one intermediate value, so that a batch stays in the cache.
 _BATCH_CELLS = 60_000
 
 
 def has_loops(program: Program) -> bool:
-    """Whether it holds a recursion or a series, which is slow without a compiler."""
+    """Whether it holds a series, or a loop that was not opened, which PyTensor runs in Python."""
     ops = (step.node.op for step in program.steps)
-    return any(
-        isinstance(op, Scan | Recursion) or isinstance(scalar_op(op), ScalarLoop) for op in ops
-    )
+    return any(isinstance(op, Scan) or isinstance(scalar_op(op), ScalarLoop) for op in ops)
 
 
 def batch_size(program: Program) -> int:
@@ -105,11 +103,34 @@ def batch_kernel(step: Step, batched: list[bool]) -> Kernel:
     # Operands have equal numbers of axes, so constants broadcast from the right.
     if scalar is not None and not isinstance(scalar, ScalarLoop):
         return step.run
+    if isinstance(step.run, Stepper) and not step.run.compiles:
+        return partial(_step_together, step.run, batched)
     if matrix_op(step.node) is not None:
         return step.run
     if isinstance(op, DimShuffle):
         return shuffler(op, 1)
     return partial(_apply, step, batched)
+
+
+def _step_together(stepper: Stepper, batched: list[bool], *operands: Any) -> Any:
+    """A recursion in which each step is taken for all the points at once."""
+    op, body = stepper.op, stepper.body
+    count = max(len(value) for value, many in zip(operands, batched, strict=True) if many)
+    steps, firsts, others = op.parts(
+        [
+            value if many or not place else broadcast(value, (count, *value.shape))
+            for place, (value, many) in enumerate(zip(operands, batched, strict=True))
+        ]
+    )
+    calls = [
+        (batch_kernel(step, [s in body.varying for s in step.inputs]), step.inputs, step.outputs)
+        for step in body.steps
+    ]
+    # The axis of the steps comes before that of the points.
+    histories = unfilled([first.swapaxes(0, 1) for first in firsts], int(steps))
+    given = [v.swapaxes(0, 1) if k < op.sequences else v for k, v in enumerate(others)]
+    found = [each.swapaxes(0, 1) for each in step_through(op, body, calls, histories, given)]
+    return found if len(found) > 1 else found[0]
 
 
 def _powers(general: Kernel, base: Array, power: Array) -> Any:

@@ -18,6 +18,7 @@ from pm_mle.autodiff.analysis.structure import is_affine, used_elements
 from pm_mle.autodiff.kernels import scalar_op
 from pm_mle.autodiff.loop_slopes import LoopDifferentiator, gradients
 from pm_mle.autodiff.program import Data, Program
+from pm_mle.autodiff.stepping import Stepper
 from pm_mle.autodiff.tangents import Tangents
 from pm_mle.core.arrays import Array, broadcast, widened
 from pm_mle.core.joining import side_by_side
@@ -189,6 +190,7 @@ class Function:
         """How many numbers one evaluation computes."""
         shapes = self.program.shapes
         own = sum(math.prod(shapes[step.outputs[0]]) for step in self.program.steps)
+        own += sum(step.run.work for step in self.program.steps if isinstance(step.run, Stepper))
         return own + _BLACK_BOX_WORK * len(self.program.black_boxes)
 
     @property

@@ -100,7 +100,7 @@ class _Differentiable(Recursion):
         return [[place > 0] * len(node.outputs) for place in range(len(node.inputs))]
 
 
-class _Adjoint(Op):
+class _Adjoint(Op):  # type: ignore[misc]
     """λ, from the histories, the slopes c in them, and the sequences and constants."""
 
     __props__ = ("recursion",)
@@ -191,7 +191,7 @@ class _System:
     @classmethod
     def at(cls, op: Recursion, histories: Sequence[Array], others: Sequence[Any]) -> "_System":
         """A gradient and its tangents are taken at the very same arrays, and share one system."""
-        last = _kept(cls, op)
+        last = _kept(op)
         found: _System | None = last[0] if last else None
         if found is None or found.histories[0] is not histories[0]:
             last[:] = [found := cls(op, histories, others)]

@@ -4,7 +4,7 @@ What does not read an earlier state is worked out for all steps at once, before 
 later step reads is worked out likewise, after it. Only the `Recursion` of the states is left.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -40,7 +40,7 @@ class Graph(NamedTuple):
     outputs: list[Variable]
 
 
-class Recursion(Op):
+class Recursion(Op):  # type: ignore[misc]
     """States h with h[t] = body(h[t - lag] for some lags, sequences[t], constants).
 
     Its inputs are the number of steps, each state's first values, the sequences and the constants.
@@ -125,13 +125,13 @@ def suits(op: Scan, operands: Sequence[Any]) -> bool:
     )
 
 
-def opened(node: Apply, recursion: type[Recursion] = Recursion) -> Graph | None:
+def opened(node: Apply, recursion: Callable[..., Recursion] = Recursion) -> Graph | None:
     """A loop that `suits`, as a graph without it. None unless its body is plain arithmetic."""
     return _opened(node.op, tuple(variable.type for variable in node.inputs), recursion)
 
 
 @lru_cache(KEPT_LOOPS)
-def _opened(op: Scan, types: tuple[Type, ...], recursion: type[Recursion]) -> Graph | None:
+def _opened(op: Scan, types: tuple[Type, ...], recursion: Callable[..., Recursion]) -> Graph | None:
     body, lags = _unpacked(op), tuple(tuple(-t for t in own) for own in op.info.tap_array)
     updates, extras = body.outputs[: len(lags)], body.outputs[len(lags) :]
     if (

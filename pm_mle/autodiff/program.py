@@ -434,7 +434,9 @@ class Program:
     @cached_property
     def blas(self) -> Callable[[], AbstractContextManager[None]]:
         """Makes the context to run in. Between small factorisations, BLAS's threads only spin."""
-        sizes = [self.shapes[step.inputs[0]][-1] for step in self.steps if matrix_op(step.node)]
+        sizes = [
+            max(self.shapes[step.inputs[0]][-1:]) for step in self.steps if matrix_op(step.node)
+        ]
         return single_threaded_blas if 0 < max(sizes, default=0) < _THREADED_ORDER else nullcontext
 
     @cached_property

@@ -40,6 +40,8 @@ _ARRAY_COST = 5
 _WORTH_COMPILING = 8_000
 # An operation on so many numbers spends its time in NumPy, which compiled code does not beat.
 _LARGE_ARRAY = 2_000
+# What one point's share of a call costs in a batch, or a call in compiled code, in numbers.
+_CALL_WORK = 10
 
 # A function, and the slots that it reads and writes.
 type Call = tuple[Kernel, tuple[int, ...], tuple[int, ...]]
@@ -50,7 +52,7 @@ def step_through(
 ) -> list[Array]:
     """Fill in histories that have only their first values, from the sequences and constants."""
     taps, steps = op.tapped(histories), len(histories[0]) - max(op.lags[0])
-    values = [*taps, *others, *body.constants[len(taps) + len(others) :]]
+    values: list[Any] = [*taps, *others, *body.constants[len(taps) + len(others) :]]
     # These are views of the histories, so each step sees what the earlier ones wrote.
     sources = list(enumerate(values[: len(taps) + op.sequences]))
     results = [(h[-steps:], slot) for h, slot in zip(histories, body.outputs, strict=True)]
@@ -85,8 +87,10 @@ class Stepper:
         costs = [
             _ARRAY_COST if any(body.shapes[s] for s in step.inputs) else 1 for step in body.steps
         ]
-        self.cost = steps * (sum(costs) + len(op.taps) + op.sequences)
-        self._pays = self.cost > _WORTH_COMPILING and sum(sizes) <= _LARGE_ARRAY * len(sizes)
+        cost = steps * (sum(costs) + len(op.taps) + op.sequences)
+        # As many numbers as `Function.work` would count for the same time, in a batch.
+        self.work = steps * (_ARRAY_COST * sum(sizes) + len(sizes) * _CALL_WORK)
+        self.compiles = cost > _WORTH_COMPILING and sum(sizes) <= _LARGE_ARRAY * len(sizes)
 
     def interpreted(self, *operands: Any) -> Any:
         steps, firsts, others = self.op.parts(operands)
@@ -98,7 +102,7 @@ class Stepper:
     def __call__(self, *operands: Any) -> Any:
         steps, firsts, others = self.op.parts(operands)
         declared = [v.type.dtype for v in self.op.body.inputs[len(self.op.taps) :]]
-        if not self._pays or [other.dtype for other in others] != declared:
+        if not self.compiles or [other.dtype for other in others] != declared:
             return self.interpreted(*operands)
         if (compiled := _compiled(self.op)) is None:
             return self.interpreted(*operands)

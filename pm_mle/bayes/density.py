@@ -31,6 +31,8 @@ _TILE = 256
 _CELLS = 60_000
 # What a point costs, in rows, if it cannot be batched with others.
 _ROWS_PER_CALL = 50_000
+# How many numbers the density of an ordinary row computes.
+_WORK_PER_ROW = 10
 # The most rounding error in a log density that is still taken at its word.
 _MAX_ROUNDING = 1.0
 
@@ -47,6 +49,9 @@ class Density:
         squares = linear_squares(observations)
         # How many rows one point takes a pass over.
         self.rows = observations.count if squares is None else 0
+        if isinstance(likelihood, General) or any(f.program.opened for f in self.functions):
+            # One row may be a whole series, or have a covariance matrix.
+            self.rows = max(self.rows, sum(f.work for f in self.functions) // _WORK_PER_ROW)
         if isinstance(likelihood, Marginal):
             sums = likelihood.sums
             self.rows = sums.triangles.size if sums else self.rows + _ROWS_PER_CALL

@@ -22,7 +22,7 @@ from pm_mle.likelihoods.protocol import Likelihood
 from pm_mle.model.problem import Problem
 from pm_mle.solver import Box, Curvature, Objective, Quadratic, Status, minimize
 
-# Without a compiler, a loop costs about this many times what its size suggests.
+# A loop that PyTensor runs in Python costs about this many times what its size suggests.
 _LOOP_COST = 30
 # What a point costs apart from its rows.
 _ROWS_PER_POINT = 20

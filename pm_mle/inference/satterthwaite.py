@@ -13,7 +13,7 @@ from pm_mle.core.errors import ArgumentError, ModelError, listing
 from pm_mle.core.findings import Kind
 from pm_mle.estimation.estimate import Covariance, Estimate, complete, estimate
 from pm_mle.estimation.optimum import Optimum
-from pm_mle.estimation.starts.variance_components import scored
+from pm_mle.estimation.starts.variance_components import Scoring
 from pm_mle.estimation.target import Target, with_likelihood
 from pm_mle.likelihoods.marginal import Marginal
 from pm_mle.likelihoods.marginal.restricted import Restricted, is_linear_mixed
@@ -82,7 +82,8 @@ def _by_reml(fitted: Estimate) -> Estimate:
     if fitted.optimum.regular and not information.bound.any():
         box, marginal = target.box, target.objective
         assert isinstance(marginal, Restricted)
-        start = scored(marginal, box, fitted.point, near=True)
+        scoring = Scoring.of(marginal, box, fitted.point)
+        start = scoring.from_point() if scoring else None
         found = target.solve(fitted.point if start is None else start, limit=_FEW_STEPS)
         curvature, whitening = found.local.curvature, information.whitening
         if (

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pm_mle as mle
-from pm_mle.estimation.starts.variance_components import scored
+from pm_mle.estimation.starts.variance_components import Scoring
 from pm_mle.estimation.target import make_target
 from pm_mle.inference.satterthwaite import restricted
 from pm_mle.model.reading import read_problem
@@ -44,7 +44,7 @@ def test_one_step_reaches_the_maximum_of_balanced_data(seed, degree, unit, origi
     target = make_target(read_problem(mle.gaussian(f"y ~ {terms} + ({terms} | g)", data)))
     target = restricted(target) if reml else target
     start = np.r_[own.mean(axis=1), target.start[degree + 1 :]]
-    point = scored(target.objective, target.box, start, near=False)
+    point = Scoring.of(target.objective, target.box, start).agreed()
 
     found = target.objective.expansion(point).variances
     assert found.noise[0] == pytest.approx(noise, rel=1e-8)
@@ -55,4 +55,4 @@ def test_a_step_to_a_negative_variance_gives_no_start():
     y = np.tile([-1.0, 0.0, 1.0], GROUPS)
     data = pd.DataFrame({"y": y, "g": np.repeat(np.arange(GROUPS), 3)})
     target = make_target(read_problem(mle.gaussian("y ~ 1 + (1 | g)", data)))
-    assert scored(target.objective, target.box, target.start, near=False) is None
+    assert Scoring.of(target.objective, target.box, target.start).agreed() is None

@@ -7,15 +7,17 @@ from functools import cached_property
 import numpy as np
 
 from pm_mle.core.arrays import Array, widened
+from pm_mle.core.memo import LastCall
 from pm_mle.estimation.scale import with_factor
-from pm_mle.estimation.starts.variance_components import scored
+from pm_mle.estimation.starts.variance_components import Scoring
 from pm_mle.estimation.target import Target
 from pm_mle.likelihoods.marginal import Affine, Marginal
 from pm_mle.likelihoods.marginal.conditional import AffineRows
 from pm_mle.likelihoods.marginal.slots import same_groups
 from pm_mle.likelihoods.predictors import Differentiable
+from pm_mle.likelihoods.products import cross_product
 from pm_mle.likelihoods.regression import matching
-from pm_mle.solver import Box, Solution, minimize
+from pm_mle.solver import Box, Curvature, Solution, minimize
 
 # A scale that starts at zero has no slope, so groups are taken to add this much to chance.
 _LEAST_EXCESS = 0.3
@@ -28,37 +30,56 @@ _ALIKE = 0.999
 _INSIDE = 2.5
 # Half the squared gap in the logs of sizes that is close enough for a start.
 _MATCHED = 1e-4
+# Starts are compared at this squared distance from their maxima, in standard errors.
+_ROUGH = 1e-2
+# Slopes within groups disagree with the pooled ones if they leave the groups so many times further
+# apart, in χ². Groups are uneven if one has so many times the information of another.
+_DISAGREEMENT, _UNEVEN = 2.0, 4.0
+# A combination of columns varies within groups if they leave this share of its squares.
+_VARIES = 1e-8
 
 
 def with_group_scales(target: Target, point: Array) -> Array:
     """From the fit without groups, a point whose scales suit the data.
 
-    Effects that can stand in for each other, as an intercept and an uncentred slope can, may have
-    a maximum at small scales, one at large scales, and one without each. All are tried.
+    There may be a maximum at small scales, one at large scales, and one without each effect. All
+    are tried if effects can stand in for each other, as an intercept and an uncentred slope can; if
+    the slopes within and between groups disagree; or if some groups count for far more than others.
     """
     marginal = target.problem.observations.likelihood
     assert isinstance(marginal, Marginal)
     if not isinstance(marginal.conditional, Affine):
         return point
-    if (direct := scored(marginal, target.box, point, near=False)) is not None:
-        first = minimize(target.objective, direct, target.box, 8, tolerance=1e-1)
-        if is_well_inside(target.box, first):
+    box, cheap = target.box, target.iteration_cost < _MAX_COST
+
+    def roughly(start: Array) -> Solution:
+        return minimize(target.objective, start, box, 8, tolerance=_ROUGH)
+
+    starts: list[Array] = []
+    if (scoring := Scoring.of(marginal, box, point)) is not None:
+        if (start := scoring.agreed()) is not None and is_well_inside(box, first := roughly(start)):
             return first.point
+        starts = scoring.rivals()
+        if found := min(map(roughly, starts), key=lambda each: each.value, default=None):
+            if found.converged:
+                return found.point
+            starts = [found.point]
     scales = _Scales(target, marginal, marginal.conditional)
     small = scales.from_below(scales.with_sigma(point) if marginal.sums else point)
-    if (count := len(marginal.conditional.slots.index)) == 1:
+    count, within = len(marginal.conditional.slots.index), scales.within(point)
+    doubted = bool(starts or within) or (cheap and scales.are_uneven(point))
+    if count == 1 and not doubted:
         return small
-    if not (starts := list(scales.decorrelated(small))) and scales.are_unrestricted:
-        first = minimize(target.objective, small, target.box, 8, tolerance=1e-1)
-        if is_well_inside(target.box, first):
-            return first.point
-    starts += [small, scales.from_above(point)]
-    if target.iteration_cost < _MAX_COST:
-        if count <= _MAX_LEFT_OUT:
-            starts += [scales.from_above(point, without) for without in range(count)]
-            starts += [] if scales.are_unrestricted else scales.without_each(small)
-        box = target.box
-        starts = [minimize(target.objective, s, box, 8, tolerance=1e-1).point for s in starts]
+    starts += scales.decorrelated(small)
+    plain = not (starts or doubted) and scales.are_unrestricted
+    if plain and is_well_inside(box, first := roughly(small)):
+        return first.point
+    starts += [small, *map(scales.from_above, [point, *within])]
+    if cheap and count <= _MAX_LEFT_OUT:
+        starts += [scales.from_above(point, without) for without in range(count)]
+        starts += [] if scales.are_unrestricted or count == 1 else scales.without_each(small)
+    if cheap or within:
+        starts = [roughly(start).point for start in starts]
     return min(starts, key=target.objective.value)
 
 
@@ -125,14 +146,66 @@ class _Scales:
             parts = np.nan_to_num(slopes**2 / informations), informations > 0, informations
             return parts[0].sum(axis=1), parts[1].sum(axis=1), parts[2].sum(axis=1)
         slots = self.model.slots
-        local = self.model.at(point)(np.zeros(slots.size))
-        informations = slots.scatter(np.abs(local.weights) * local.loadings**2)
+        local, informations = self._at_zero(point)
         squares = np.nan_to_num(slots.scatter(local.slopes) ** 2 / informations)
         return (
             self._by_colour(squares),
             self._by_colour(informations > 0),
             self._by_colour(informations),
         )
+
+    @cached_property
+    def _at_zero(self) -> LastCall[tuple[AffineRows, Array]]:
+        return LastCall(self._without_effects)
+
+    def _without_effects(self, point: Array) -> tuple[AffineRows, Array]:
+        """The rows at no effects, and the information that they have on each effect."""
+        local = self.model.at(point)(np.zeros(self.model.slots.size))
+        return local, self.model.slots.scatter(np.abs(local.weights) * local.loadings**2)
+
+    def _informations(self, point: Array) -> Iterator[Array]:
+        """For each colour, the information of the groups that have any."""
+        slots, informations = self.model.slots, self._at_zero(point)[1]
+        for colour in range(len(slots.index)):
+            own = informations[(slots.colours == colour) & (informations > 0)]
+            yield own if own.size else np.ones(1)
+
+    def are_uneven(self, point: Array) -> bool:
+        """Whether some group has far more information on an effect than another."""
+        uneven = (own.max() > _UNEVEN * own.min() for own in self._informations(point))
+        return self.model.slots.prior.is_standard and any(uneven)
+
+    def within(self, point: Array) -> list[Array]:
+        """The point with the slopes within each kind of group, if those disagree with its own."""
+        slots, linear = self.model.slots, self.model.linear
+        if linear is None or linear.is_sparse or len(linear.columns) < 2:
+            return []
+        if not slots.prior.is_standard:
+            return []
+        (local, informations), design = self._at_zero(point), linear.design
+        weights, norms = (
+            np.abs(local.weights),
+            np.sqrt(informations, where=informations > 0, out=np.ones(slots.size)),
+        )
+        whitening = Curvature(cross_product(design, weights, design, len(design)))
+        whitening = whitening.spectrum(self.target.box.movable[linear.columns]).whitening
+        # Each effect's part in the columns and in the residuals, in units of its own error.
+        loadings = weights * local.loadings
+        parts = np.array([slots.scatter(loadings * column) for column in design.T]).T @ whitening
+        parts, scores = parts / norms[:, None], slots.scatter(local.slopes) / norms
+        gradient, found = local.residual_slopes @ design @ whitening, []
+        for colour in range(len(slots.index)):
+            own, score = parts[slots.colours == colour], scores[slots.colours == colour]
+            shares, vectors = np.linalg.eigh(np.eye(own.shape[1]) - own.T @ own)
+            inner, outer = vectors[:, shares > _VARIES], vectors[:, shares <= _VARIES]
+            step = -inner @ ((gradient - score @ own) @ inner / shares[shares > _VARIES])
+            # What does not vary within groups is fitted between them.
+            step -= outer @ ((score + own @ step) @ own @ outer)
+            if np.square(score + own @ step).sum() > _DISAGREEMENT * np.square(score).sum():
+                moved = point.copy()
+                moved[linear.columns] += whitening @ step
+                found.append(self.target.box.clip(moved))
+        return found
 
     def from_below(self, point: Array) -> Array:
         """Each scale as if it were the only one, by the scatter of its groups' scores."""
@@ -144,7 +217,10 @@ class _Scales:
         """Scales so large that nothing is shrunk, brought down to the size of the effects."""
         squares, counts, total = self._scatter(point)
         kept = np.arange(len(total)) != without
-        variances = np.where(kept, _LARGE * np.maximum(squares, counts), counts / _LARGE) / total
+        # A few groups may hold most of the information, and the others are not to be shrunk either.
+        skews = np.array([own.mean() / np.median(own) for own in self._informations(point)])
+        large = _LARGE * np.maximum(squares, counts) * skews.clip(1)
+        variances = np.where(kept, large, counts / _LARGE) / total
         point = self._multiplied(point, variances)
         for _ in range(_SHRINKINGS):
             point = self.with_sigma(point)

@@ -32,7 +32,8 @@ def _turns(matrices: Array) -> Array:
 class Expansion:
     """With a ``basis`` of the coefficients that are integrated out, it is REML's.
 
-    With ``entries``, those take the place of the points' own variances and of their coordinates.
+    With ``entries``, those take the place of the points' own variances and of their coordinates,
+    and the coefficients are the best for them.
     """
 
     def __init__(
@@ -50,7 +51,14 @@ class Expansion:
         covariances = np.einsum("akng,bkng->abng", own, own)
         np.einsum("aang->ang", covariances)[...] += noise[:, None]
         self._turns = _turns(covariances)
-        self._excess = excess = sums.origins - points[:, sums.linear.columns]
+        self._set(points[:, sums.linear.columns])
+        if entries:
+            steps = np.linalg.solve(self.informations, self._coefficient_scores()[..., None])
+            self._set(self.coefficients + steps[..., 0])
+
+    def _set(self, coefficients: Array) -> None:
+        self.coefficients, sums = coefficients, self._sums
+        excess = sums.origins - coefficients
         # c, before and after it is turned; and within groups, Xᵀ times the residuals, and e.
         self._sums_of_residuals = sums.projections + excess @ sums.between
         self._residuals = self._turned(self._sums_of_residuals)
@@ -134,14 +142,22 @@ class Expansion:
         """Σ_g (the turned X)ᵀ times some columns, by point."""
         return np.asarray((self._turned_back(columns) @ self._sums.between.mT).sum(axis=-3))
 
+    def _coefficient_scores(self) -> Array:
+        return np.asarray(
+            self._with_design(self._residuals) + self._products / self._noise[:, None]
+        )
+
+    @cached_property
+    def _in_coordinates(self) -> Array:
+        """The slopes in the variances' coordinates, by point."""
+        (in_spread, in_noise), (of_spread, of_noise) = self._in_variances, self.variances.slopes
+        return np.asarray((np.einsum("jnab,nab->jn", of_spread, in_spread) + of_noise * in_noise).T)
+
     @cached_property
     def gradients(self) -> Array:
         sums, found = self._sums, np.zeros(self._points.shape)
-        (in_spread, in_noise), (of_spread, of_noise) = self._in_variances, self.variances.slopes
-        own = self._with_design(self._residuals) + self._products / self._noise[:, None]
-        found[:, sums.linear.columns] = -own
-        chained = np.einsum("jnab,nab->jn", of_spread, in_spread) + of_noise * in_noise
-        found[:, sums.variances.columns] += chained.T
+        found[:, sums.linear.columns] = -self._coefficient_scores()
+        found[:, sums.variances.columns] += self._in_coordinates
         return found
 
     @cached_property
@@ -178,15 +194,11 @@ class Expansion:
         return np.asarray(own)
 
     def scoring_steps(self) -> Array:
-        """Fisher's steps, which take the expected information for the Hessian."""
-        sums = self._sums
+        """Fisher's steps in the variances, which take the expected information for the Hessian."""
         # With C and c for REML's parts of D and e, the information is Σ tr((I/2 - C) dV dV) plus
         # REML's term, and so is minus the Hessian's form at D = C and e = c.
-        expected = -self._second_order(*self._restricted_parts)
-        first, second, steps = sums.linear.columns, sums.variances.columns, -self.gradients
-        steps[:, first] = np.linalg.solve(self.informations, steps[:, first, None])[..., 0]
-        steps[:, second] = np.linalg.solve(expected, steps[:, second, None])[..., 0]
-        return steps
+        negated = self._second_order(*self._restricted_parts)
+        return np.asarray(np.linalg.solve(negated, self._in_coordinates[..., None])[..., 0])
 
     @cached_property
     def hessians(self) -> Array:

@@ -1,7 +1,7 @@
 """A linear mixed model's variances, ψ = (Ψ, s), as a function of some points (rows)."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -139,26 +139,28 @@ class VariancesAt:
 
 
 class Entries:
-    """One ψ as `VariancesAt` gives it, in coordinates in which it is linear.
+    """Some ψ as `VariancesAt` gives them, in coordinates in which they are linear.
 
-    They are the lower triangle of the symmetric E in Ψ + ΛEΛᵀ, and then any e in s (1 + e). So they
-    do not depend on the units or the origin of Z's columns.
+    Those are the lower triangle of the symmetric E in Ψ + ΛEΛᵀ, and then any e in s (1 + e). So
+    they do not depend on the units or the origin of Z's columns.
     """
 
-    def __init__(self, root: Array, noise: float, *, has_sigma: bool) -> None:
-        self.root, self.noise = root[None], np.array([noise])
-        rows, columns = np.tril_indices(len(root))
-        half = root.T[rows, :, None] * root.T[columns, None]
-        of_spread = np.concatenate([half + half.mT, np.zeros((int(has_sigma), *half.shape[1:]))])
-        of_noise = noise * (np.arange(len(of_spread)) >= len(half))
-        self.slopes = of_spread[:, None], of_noise[:, None]
+    def __init__(self, root: Array, noise: Array, *, has_sigma: bool) -> None:
+        self.root, self.noise = root, noise
+        rows, columns = lower_triangle(root.shape[1])
+        by_column = root.transpose(2, 0, 1)
+        half = np.zeros((len(rows) + has_sigma, *root.shape))
+        half[: len(rows)] = by_column[rows, :, :, None] * by_column[columns, :, None]
+        self.slopes = half + half.mT, noise * (np.arange(len(half)) >= len(rows))[:, None]
 
     def bends(self, box: Box, on_spread: Array, on_noise: Array) -> Array:
         return np.zeros(1)
 
-    def after(self, step: Array) -> tuple[Array, float]:
-        """Ψ and s at the end of a step."""
-        (root,), (of_spread, of_noise) = self.root, self.slopes
-        return root @ root.T + of_spread[:, 0].T @ step, float(
-            self.noise[0] + step @ of_noise[:, 0]
-        )
+    def after(self, steps: Array) -> tuple[Array, Array]:
+        """Ψ and s at the end of some steps (rows)."""
+        of_spread, of_noise = self.slopes
+        spread = self.root @ self.root.mT + np.einsum("jnab,nj->nab", of_spread, steps)
+        return spread, self.noise + np.vecdot(steps, of_noise.T)
+
+
+lower_triangle = cache(np.tril_indices)

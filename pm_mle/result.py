@@ -6,6 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, cast
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
@@ -242,7 +243,7 @@ class Fit(PlugIn):
             other = with_covariance(self._estimate, cov_type, clusters)
             warn(*single_cluster(other))
             root = covariance_root(other)
-        return pd.DataFrame(root @ root.T, self._labels, self._labels)
+        return pd.DataFrame(np.asarray(root @ root.T), self._labels, self._labels)
 
     def summary(
         self,

@@ -5,10 +5,13 @@ from itertools import accumulate
 
 from pm_mle.core.errors import ArgumentError, DataError, FormulaError, require_count
 
+# Not counting the levels of the largest factor, which are eliminated.
 MAX_COEFFICIENTS = 10_000
 # Of a response. Each row has a curvature for each pair of them.
 MAX_LEVELS = 50
 MAX_DESIGN_CELLS = 2_000_000_000
+# Of a matrix that a factor with many levels would otherwise keep in a smaller form.
+MAX_DENSE_CELLS = 250_000_000
 MAX_FORMULA_LENGTH = 100_000
 MAX_NESTING = 50
 MAX_CHAINED_OPERATIONS = 500
@@ -18,6 +21,16 @@ MAX_DRAWN_VALUES = 1_000_000_000
 
 def _gigabytes(numbers: int) -> str:
     return f"{8 * numbers / 1e9:,.0f} GB"
+
+
+def require_dense(rows: int, columns: int) -> None:
+    """Raise if a matrix is too large to be written out in full."""
+    if rows * columns > MAX_DENSE_CELLS:
+        raise DataError(
+            f"This needs a full matrix of {rows:,} by {columns:,} numbers, and the limit for a "
+            f"factor with many levels is {MAX_DENSE_CELLS:,}. Estimates, standard errors of any "
+            "kind, predictions and influence need no number for each pair of its levels."
+        )
 
 
 def require_draws(name: str, count: int, values_each: int = 1, *, least: int = 1) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from pm_mle.core.arrays import Array
 from pm_mle.core.executors import pickled_fields
 from pm_mle.core.findings import Kind
+from pm_mle.core.structured import axes, beside, row_norms
 from pm_mle.estimation.diagnosis.unusable import refuse_edge_values, unusable_start
 from pm_mle.estimation.information import Information
 from pm_mle.estimation.integration import with_enough_points
@@ -127,7 +128,9 @@ class Estimate:
     @cached_property
     def gradients(self) -> Array:
         """The derivatives of the natural values (rows) in the solver's coordinates."""
-        return self.problem.coordinates.carry(self.point, np.eye(len(self.point)))
+        size, few = len(self.point), self.target.regression or self.problem.observations.regression
+        identity = axes(np.arange(size), size) if few and few.is_sparse else np.eye(size)
+        return self.problem.coordinates.carry(self.point, identity)
 
     def determines(self, gradients: Array, tolerance: float = 0.0) -> Array:
         """Which functions, given as rows of gradients, are the same at every maximum."""
@@ -184,7 +187,7 @@ class Estimate:
         own[scale.coordinate] = 1 / (
             np.sqrt(2 * scale.squares.count) * LogFactor(scale).jacobian(self.point)[0, 0]
         )
-        return np.hstack([spread, own])
+        return beside([spread, own])
 
     @cached_property
     def has_error(self) -> Array:
@@ -192,9 +195,9 @@ class Estimate:
         if self.information is None:
             return np.zeros_like(self.determined)
         coordinates, whitening = self.problem.coordinates, self.information.whitening
-        errors = np.linalg.norm(coordinates.carry(self.point, whitening), axis=1)
+        errors = row_norms(coordinates.carry(self.point, whitening))
         # What each error would be if no coordinate were held.
-        unheld = np.linalg.norm(self.gradients / self.information.scale, axis=1)
+        unheld = row_norms(self.gradients / self.information.scale)
         moves = errors > (1e-7 * unheld if self.optimum.edge_rows else 0)
         if (
             self.target.one_scale is not None
@@ -212,11 +215,11 @@ class Estimate:
 
 def _rank(target: Target, optimum: Optimum) -> int:
     if optimum.separation is not None:
-        return target.width - len(optimum.separation.flat.T)
+        return target.width - optimum.separation.flat.shape[1]
     running = optimum.trouble in (Kind.NO_FINITE_MLE, Kind.SEPARATION)
     if optimum.information is None or running or optimum.singular:
         return target.width
-    return target.width - len(optimum.information.flat.T)
+    return target.width - optimum.information.flat.shape[1]
 
 
 def estimate(

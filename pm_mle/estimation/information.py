@@ -7,6 +7,7 @@ import numpy as np
 import scipy.linalg
 
 from pm_mle.core.arrays import EPS, Array
+from pm_mle.core.structured import axes, beside, row_norms
 from pm_mle.solver import Box, Curvature, Objective, Solution, Spectrum, is_far, values_at
 
 # A probe moves this fraction of a standard error. The curvature of even the worst identified
@@ -43,8 +44,8 @@ class Information:
         if self.regular:
             return np.ones(len(gradients), dtype=bool)
         scaled = gradients / self.scale
-        drift = np.linalg.norm(scaled @ self.flat, axis=1)
-        allowed = max(self.tolerance, tolerance) * np.linalg.norm(scaled, axis=1)
+        drift = row_norms(scaled @ self.flat)
+        allowed = max(self.tolerance, tolerance) * row_norms(scaled)
         return np.asarray((drift <= allowed) & np.isfinite(drift))
 
     def holding(self, constraints: Array) -> "Information":
@@ -77,29 +78,29 @@ def examine(
     # On a ridge, the solver may have come to rest on a bound only by chance.
     if (slack := _slack_bounds(box, solution) & (curvature.norms > 0)).any():
         spectrum = curvature.spectrum(free | slack)
-        free = free | (
-            slack & (np.linalg.norm(spectrum.vectors[:, ~spectrum.positive], axis=1) > 1e-6)
-        )
+        free = free | (slack & (row_norms(spectrum.vectors[:, ~spectrum.positive]) > 1e-6))
     bound = box.movable & ~free
     spectrum = curvature.spectrum(free)
     positive, idle = spectrum.positive, np.zeros_like(free)
     probes = spectrum.whitening
     if sound is not None and not objective.convex:
         # For each other coordinate, the direction in which its own profile sets out.
-        rows = np.delete(probes, sound, axis=0)
+        rows = np.asarray(probes[~np.isin(np.arange(len(probes)), sound)])
         rows = rows[rows.any(axis=1)]
         probes = probes @ (rows / np.linalg.norm(rows, axis=1, keepdims=True)).T
     confirmed = partial(_confirmed, objective, box, solution)
     if not objective.convex and not confirmed(probes, spectrum.whitening).all():
         # A coordinate whose influence has faded spoils every direction that it has a part in.
         active = free & (curvature.norms > 0)
-        alone = np.eye(len(free))[:, active] / curvature.norms[active]
-        idle[active] = ~confirmed(alone)
+        alone = axes(np.flatnonzero(active), len(free)) / curvature.norms[active]
+        idle[active] = ~confirmed(np.asarray(alone))
         spectrum = curvature.spectrum(free & ~idle)
         positive = spectrum.positive
         positive[positive] = confirmed(spectrum.whitening, spectrum.whitening)
     whitening = spectrum.directions[:, positive] / np.sqrt(spectrum.values[positive])
-    flat = np.hstack([spectrum.vectors[:, ~positive], np.eye(len(free))[:, idle]])
+    flat = spectrum.vectors[:, ~positive]
+    if idle.any():
+        flat = beside([flat, np.asarray(axes(np.flatnonzero(idle), len(free)))])
     # Differenced slopes tilt them by their own error, times a condition number.
     tolerance = max(_tilt(spectrum, positive), min(1e3 * solution.local.slope_error, 0.1))
     return Information(whitening, flat, spectrum.scale, tolerance, bound)

@@ -6,6 +6,7 @@ import numpy as np
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.parameters import Parameters
+from pm_mle.core.structured import masked, row_squares
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.estimation.information import Information
 from pm_mle.inference.sigma import SigmaInterval, modelled_sigma
@@ -90,7 +91,7 @@ def replicated(fitted: Fitted, gradients: Array) -> Array:
     if fitted.unreplicated is None:
         return np.ones(len(gradients), dtype=bool)
     unseen, seen, whole = (
-        np.square(gradients @ root).sum(axis=1)
+        row_squares(gradients @ root)
         for root in (fitted.unreplicated, fitted.spread, fitted.model_spread)
     )
     return np.asarray((unseen <= UNSEEN_SHARE * whole) & (seen >= _NONE_SEEN * whole))
@@ -107,4 +108,5 @@ def covariance_root(fitted: Fitted) -> Array:
     known = fitted.has_error
     if fitted.unreplicated is not None:
         known = known & replicated(fitted, fitted.gradients)
-    return np.where(known[:, None], root, np.nan)
+    found: Array = masked(root, known)
+    return found

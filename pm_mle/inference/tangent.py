@@ -16,6 +16,7 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError
 from pm_mle.core.findings import Kind
 from pm_mle.core.parameters import Parameters
+from pm_mle.core.structured import Matrix, Structured, as_sparse, axes, structured
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.approximation import Approximation
 from pm_mle.inference.hypotheses.tests import joint_test
@@ -66,10 +67,17 @@ class Tangent:
                     np.pad(fitted.support.lower, more, constant_values=-np.inf),
                     np.pad(fitted.support.upper, more, constant_values=np.inf),
                 )
-                spread, zeros = self.gradients @ fitted.model_spread, np.zeros((1, len(values)))
+                spread, zeros = (
+                    _times(self.gradients, fitted.model_spread),
+                    np.zeros((1, len(values))),
+                )
                 possible = can_take(function, slopes, self.values, spread, box, zeros)[0]
                 values = np.where(possible, values, np.nan)
         return joint_test(fitted, hypothesis, values, gradients)
+
+
+def _times(gradients: Any, spread: Matrix) -> Matrix:
+    return (structured(gradients) if isinstance(spread, Structured) else gradients) @ spread
 
 
 def tangent(estimate: Estimate) -> Tangent:
@@ -78,7 +86,10 @@ def tangent(estimate: Estimate) -> Tangent:
     shapes: dict[str, tuple[int, ...] | None] = {}
     with np.errstate(all="ignore"):
         values = [coordinates.natural(point)]
-        gradients = [coordinates.carry(point, np.eye(len(point)))]
+        size, by_level = len(point), isinstance(estimate.gradients, Structured)
+        gradients = [
+            coordinates.carry(point, axes(np.arange(size), size) if by_level else np.eye(size))
+        ]
         for name in (each.name for each in problem.roles.model.deterministics):
             shapes[name] = None
             # What cannot be evaluated or differentiated could not be tested with the model either.
@@ -91,7 +102,7 @@ def tangent(estimate: Estimate) -> Tangent:
     return Tangent(
         np.concatenate(values),
         scipy.sparse.vstack(
-            [scipy.sparse.coo_array(g * estimate.unbiased_stretch) for g in gradients], format="coo"
+            [as_sparse(g * estimate.unbiased_stretch).tocoo() for g in gradients], format="coo"
         ),
         shapes,
         estimate.optimum.trouble,

@@ -8,6 +8,7 @@ from scipy import special
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError
+from pm_mle.core.structured import row_norms
 from pm_mle.inference.approximation import Approximation, Fitted, approximate, replicated
 from pm_mle.inference.approximation import covariance_root as covariance_root
 from pm_mle.inference.sigma import sigma_points as sigma_points
@@ -22,7 +23,7 @@ def require_probability(ci_prob: float) -> None:
 
 
 def standard_errors(estimate: Fitted) -> Array:
-    return np.asarray(np.linalg.norm(covariance_root(estimate), axis=1))
+    return row_norms(covariance_root(estimate))
 
 
 def degrees(fitted: Fitted, roots: Array) -> Array:
@@ -84,7 +85,7 @@ def delta_errors(estimate: Fitted, gradients: Array, tolerance: float = 0.0) -> 
     if estimate.spread is None:
         return np.full(len(gradients), np.nan)
     with np.errstate(all="ignore"):
-        errors = np.linalg.norm(gradients @ estimate.spread, axis=1)
+        errors = row_norms(gradients @ estimate.spread)
         determined = estimate.determines(gradients, tolerance) & replicated(estimate, gradients)
     # A function of nothing but values on their bounds has no error, rather than one of zero.
     held = (errors == 0) & gradients.any(axis=1) & (estimate.dispersion > 0)

@@ -1,81 +1,232 @@
 """A design matrix that is mostly zeros, as that of a factor with many levels is."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from pm_mle.core.arrays import Array
-from pm_mle.core.errors import DataError
+from pm_mle.core.arrays import Array, sum_by
+from pm_mle.core.limits import require_dense
+from pm_mle.core.structured import Matrix, Structured, structured
 
-MAX_DENSE_CELLS = 250_000_000
+_LEAST_BLOCK = 10_000
 
 
-def require_dense(rows: int, columns: int) -> None:
-    if rows * columns > MAX_DENSE_CELLS:
-        raise DataError(
-            f"This needs a number for each of {rows:,} rows and {columns:,} coefficients, and the "
-            f"limit for a factor with many levels is {MAX_DENSE_CELLS:,} numbers. Estimates, their "
-            "usual standard errors, tests and profiles do not need that."
-        )
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """The part of a design in which each row is a multiple of one row of a table."""
+
+    levels: Array
+    # None for ones.
+    values: Array | None
+    # In CSR format, with a row for each level and a column for each of the design's.
+    table: Any
+
+    @property
+    def count(self) -> int:
+        return int(self.table.shape[0])
+
+    def __getitem__(self, rows: Array | slice) -> "Lookup":
+        values = None if self.values is None else self.values[rows]
+        return Lookup(self.levels[rows], values, self.table)
+
+    def times(self, weights: Array | None) -> Array | None:
+        """The values times some weights, where None stands for ones."""
+        if self.values is None or weights is None:
+            return weights if self.values is None else self.values
+        return np.asarray(self.values * weights)
+
+    def indicators(self, weights: Array | None = None) -> Any:
+        """A sparse matrix by row and level, which holds the values times some weights."""
+        rows, values = len(self.levels), self.times(weights)
+        entries = np.ones(rows) if values is None else values, self.levels, np.arange(rows + 1)
+        return sparse.csr_array(entries, (rows, self.count))
+
+    def with_dense(self, weights: Array | None, dense: Array) -> Array:
+        """By level, the weighted sums of some columns."""
+        summing = self.indicators(weights).T
+        # Column by column, since SciPy would copy a matrix into row-major order.
+        return np.reshape([summing @ column for column in dense.T], (dense.shape[1], self.count)).T
+
+    def with_lookup(self, weights: Array | None, other: "Lookup") -> Any:
+        """By pair of levels, the weighted sums of the products of two lookups' values.
+
+        It is an array if that is no larger than the rows, and is otherwise sparse.
+        """
+        weights, shape = self.times(other.times(weights)), (self.count, other.count)
+        weights = np.ones(len(self.levels)) if weights is None else weights
+        if self.levels is not other.levels and self.count * other.count <= 4 * len(self.levels):
+            pairs = self.levels * other.count + other.levels
+            return sum_by(pairs, weights, self.count * other.count).reshape(shape)
+        if (outer := self.within(other.levels)) is None:
+            return sparse.csr_array((weights, (self.levels, other.levels)), shape)
+        sums = sum_by(self.levels, weights, self.count)
+        return sparse.csr_array((sums, outer, np.arange(self.count + 1)), shape)
+
+    def within(self, groups: Array) -> Array | None:
+        """Each level's group; None if the rows of some level are in several."""
+        outer = np.zeros(self.count, dtype=groups.dtype)
+        outer[self.levels] = groups
+        return outer if np.array_equal(outer[self.levels], groups) else None
 
 
 @dataclass(frozen=True, eq=False)
 class Factored:
-    """Some dense columns plus a sparse matrix. NumPy's functions see it as the dense sum."""
+    """Some dense columns plus some lookups. NumPy's functions see it as the dense sum."""
 
     dense: Array
     # Where the dense columns go.
     places: Array
-    # In CSR format.
-    sparse: Any
+    lookups: tuple[Lookup, ...]
+    width: int
     # So that ``weights @ self`` comes here.
     __array_priority__ = 100
 
+    @classmethod
+    def of(cls, design: "Array | Factored") -> "Factored":
+        if isinstance(design, Factored):
+            return design
+        return cls(design, np.arange(design.shape[1]), (), design.shape[1])
+
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.dense), self.sparse.shape[1]
+        return len(self.dense), self.width
 
     @property
     def size(self) -> int:
-        return self.shape[0] * self.shape[1]
+        return len(self.dense) * self.width
 
     def __len__(self) -> int:
         return len(self.dense)
 
     def __getitem__(self, rows: Array | slice) -> "Factored":
-        dense = self.dense[rows]
-        dense = dense if isinstance(rows, slice) else np.asfortranarray(dense)
-        return Factored(dense, self.places, self.sparse[rows])
+        dense = self.dense[rows] if isinstance(rows, slice) else self.dense.T[:, rows].T
+        return replace(self, dense=dense, lookups=tuple(each[rows] for each in self.lookups))
+
+    def over(self, chosen: Array) -> "Factored":
+        """The design of the columns that a mask marks."""
+        own, lookups = chosen[self.places], list[Lookup]()
+        for each in self.lookups:
+            if (table := each.table[:, chosen]).nnz:
+                lookups.append(replace(each, table=table))
+        dense = self.dense if own.all() else self.dense[:, own]
+        places = (np.cumsum(chosen) - 1)[self.places[own]]
+        return Factored(dense, places, tuple(lookups), int(chosen.sum()))
+
+    def widened(self, columns: Array, size: int) -> "Factored":
+        """The design over all of ``size`` coordinates, given those that its columns are."""
+
+        def spread(table: Any) -> Any:
+            entries = table.data, columns[table.indices], table.indptr
+            return sparse.csr_array(entries, (table.shape[0], size))
+
+        lookups = tuple(replace(each, table=spread(each.table)) for each in self.lookups)
+        return Factored(self.dense, columns[self.places], lookups, size)
+
+    def diagonal_columns(self, allowed: Array) -> Array:
+        """Among some columns, as many of one lookup's as can be of which no row has two."""
+        entries = [np.bincount(e.table.indices, minlength=self.width) for e in self.lookups]
+        parts = np.count_nonzero([np.bincount(self.places, minlength=self.width), *entries], axis=0)
+        best = np.zeros(self.width, dtype=bool)
+        for each, levels in zip(self.lookups, entries, strict=True):
+            own = allowed & (parts == 1) & (levels > 0)
+            # A column that many levels share, as m is in (m + a)[level], stays in the border.
+            for chosen in (own, own & (levels == 1)):
+                apart = np.diff(each.table[:, chosen].indptr).max() <= 1
+                best = chosen if apart and chosen.sum() > best.sum() else best
+        return best
+
+    @cached_property
+    def _dense_table(self) -> Any:
+        count = len(self.places)
+        entries = np.ones(count), self.places, np.arange(count + 1)
+        return sparse.csr_array(entries, (count, self.width))
+
+    def as_structured(self) -> Matrix:
+        rows, count = self.dense.shape
+        entries = self.dense.ravel(), np.tile(self.places, rows), np.arange(rows + 1) * count
+        whole = sparse.csr_array(entries, self.shape)
+        return structured(sum((e.indicators() @ e.table for e in self.lookups), whole))
+
+    def along(self, directions: Matrix) -> Matrix:
+        """The product with some directions, which keeps their structure if they have one."""
+        return (self.as_structured() if isinstance(directions, Structured) else self) @ directions
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         require_dense(*self.shape)
-        whole = self.sparse.toarray(order="F")
-        whole[:, self.places] += self.dense
-        return np.asarray(whole, dtype)
+        return np.asarray(self.as_structured().entries.toarray(order="F"), dtype)
 
-    def __matmul__(self, right: Array) -> Array:
+    def __matmul__(self, right: Matrix) -> Array:
+        right = np.asarray(right)
         require_dense(len(self), right[0].size)
-        return np.asarray(self.dense @ right[self.places] + self.sparse @ right)
+        total = self.dense @ right[self.places]
+        for each in self.lookups:
+            own = (each.table @ right).take(each.levels, axis=0)
+            total += own if each.values is None else (own.T * each.values).T
+        return np.asarray(total)
 
     def __rmatmul__(self, left: Array) -> Array:
-        product = left @ self.sparse
-        product[..., self.places] += left @ self.dense
-        return np.asarray(product)
+        if left.ndim > 1:
+            return self.cross(None, Factored.of(left.T)).T
+        product = np.zeros(self.width)
+        product[self.places] = left @ self.dense
+        for each in self.lookups:
+            values = left if each.values is None else left * each.values
+            product += sum_by(each.levels, values, each.count) @ each.table
+        return product
 
-    def gram(self, weights: Array | None) -> Array:
-        """The columns' weighted cross-products."""
-        weights = np.ones(len(self)) if weights is None else weights
-        weighted, entries = self.sparse.copy(), np.diff(self.sparse.indptr)
-        weighted.data *= np.repeat(weights, entries)
-        if entries.max(initial=0) > 1:
-            matrix = (weighted.T @ self.sparse).toarray()
-        else:
-            squares = np.bincount(weighted.indices, weighted.data * self.sparse.data, self.shape[1])
-            matrix = np.diag(squares.astype(float))
-        # Column by column, since SciPy would copy a matrix into row-major order.
-        across = np.reshape([column @ weighted for column in self.dense.T], (-1, len(matrix))).T
-        matrix[:, self.places] += across
-        matrix[self.places] += across.T
-        matrix[np.ix_(self.places, self.places)] += (self.dense.T * weights) @ self.dense
-        return np.asarray(matrix)
+    def squares(self, weights: Array | None) -> Array:
+        """The diagonal of `cross` with itself, if no two of its parts share a column."""
+        total = np.zeros(self.width)
+        for each in self.lookups:
+            own = each.times(each.times(weights))
+            sums = sum_by(each.levels, np.ones(len(self)) if own is None else own, each.count)
+            total += sums @ each.table.power(2)
+        return total
+
+    def by_group(self, weights: Array | None, groups: Array, count: int) -> Any:
+        """A sparse matrix of each group's weighted sum of rows."""
+        grouping = Lookup(groups, None, sparse.csr_array((count, 0)))
+        total = sparse.csr_array(grouping.with_dense(weights, self.dense)) @ self._dense_table
+        for each in self.lookups:
+            total += sparse.csr_array(each.with_lookup(weights, grouping).T) @ each.table
+        return total
+
+    def cross(self, weights: Array | None, other: "Factored") -> Array:
+        """Σ_i w_i L_iᵀ R_i, for the rows L_i of this design and R_i of another."""
+        require_dense(self.width, other.width)
+        total, same = np.zeros((self.width, other.width)), self is other
+        weighted = self.dense.T if weights is None else self.dense.T * weights
+        total[np.ix_(self.places, other.places)] = weighted @ other.dense
+        for place, each in enumerate(self.lookups):
+            block = each.table.T @ each.with_dense(weights, other.dense)
+            total[:, other.places] += block
+            if same:
+                total[self.places] += block.T
+            for second in other.lookups[place * same :]:
+                block = each.table.T @ (each.with_lookup(weights, second) @ second.table)
+                block = block.toarray() if sparse.issparse(block) else block
+                total += block + block.T if same and second is not each else block
+        for second in () if same or not len(self.places) else other.lookups:
+            total[self.places] += second.with_dense(weights, self.dense).T @ second.table
+        return total
+
+
+def by_rows(jacobian: Array | Factored, rows: int) -> Factored:
+    """A Jacobian in this form, even if it has one row that stands for all."""
+    whole = len(jacobian) == rows
+    return Factored.of(jacobian if whole else np.broadcast_to(jacobian, (rows, jacobian.shape[1])))
+
+
+def combined_rows(parts: Sequence[tuple[Factored, Array]]) -> Matrix:
+    """The sum of some designs, each with its rows multiplied by some factors."""
+    scaled = [(each.as_structured() * np.reshape(by, (-1, 1))).entries for each, by in parts]
+    return structured(sum(scaled[1:], scaled[0]))
+
+
+def block_length(size: int) -> int:
+    """The rows to take at once along directions in so many coordinates, which each block reads."""
+    return max(_LEAST_BLOCK, size)

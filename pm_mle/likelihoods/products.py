@@ -1,7 +1,7 @@
 """Weighted products of Jacobians, which may be dense, sparse, or one row that stands for all."""
 
 from itertools import combinations_with_replacement
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,8 @@ class Sums(NamedTuple):
 
     loss: float
     gradient: Array
-    # The curvature, or the rows of a root of it.
-    curvature: Array
+    # The curvature, the rows of a root of it, or its Blocks.
+    curvature: Any
 
 
 def sums(
@@ -67,8 +67,8 @@ def summed_by_member(values: Array, slopes: Array) -> Array:
 
 def cross_product(left: Array, weights: Array | None, right: Array, rows: int) -> Array:
     """Σ_i w_i L_iᵀ R_i, where None stands for weights of one."""
-    if isinstance(left, Factored) and left is right:
-        return left.gram(None if weights is None else np.broadcast_to(weights, rows))
+    if len(left) == len(right) == rows and Factored in (type(left), type(right)):
+        return Factored.of(left).cross(by_row(weights, rows), Factored.of(right))
     weights = np.ones(1) if weights is None else weights
     if left is right and len(left) == rows and (weights.size == 1 or weights.strides == (0,)):
         return np.asarray(weights.flat[0] * (left.T @ left))
@@ -76,13 +76,15 @@ def cross_product(left: Array, weights: Array | None, right: Array, rows: int) -
         return np.outer(summed(weights, left, rows), right[0])
     if len(left) != rows:
         return np.outer(left[0], summed(weights, right, rows))
-    if isinstance(left, Factored):
-        return np.asarray((np.asarray(right).T * weights) @ left).T
     if left is right and not (weights < 0).any():
         # BLAS takes half the time over a matrix times its own transpose.
         weighted = left * np.sqrt(weights)[:, None]
         return np.asarray(weighted.T @ weighted)
     return np.asarray((left.T * weights) @ right)
+
+
+def by_row(weights: Array | None, rows: int) -> Array | None:
+    return weights if weights is None or weights.size == rows else np.full(rows, weights)
 
 
 def root(jacobian: Array, weights: Array | None, rows: int) -> Array:

@@ -18,10 +18,14 @@ import numpy as np
 
 from pm_mle.core.arrays import Array, broadcast, in_threads, row_blocks
 from pm_mle.core.linalg import triangle
+from pm_mle.core.limits import require_dense
+from pm_mle.core.structured import Matrix, Structured, axes, row_dots
 from pm_mle.families.base import Family
 from pm_mle.families.squares import Squares
 from pm_mle.families.terms import Order, Terms
 from pm_mle.likelihoods import products
+from pm_mle.likelihoods.elimination import Elimination
+from pm_mle.likelihoods.factored import Factored, block_length, by_rows, combined_rows
 from pm_mle.likelihoods.predictors import (
     Differentiable,
     Linear,
@@ -35,7 +39,7 @@ from pm_mle.likelihoods.predictors import (
 from pm_mle.likelihoods.products import Sums
 from pm_mle.likelihoods.protocol import Combine
 from pm_mle.likelihoods.rows import InMemory, added, defined, score_root, squares_unit
-from pm_mle.solver import ERROR_CONDITION, Curvature, Quadratic, refined
+from pm_mle.solver import ERROR_CONDITION, Blocks, Bordered, Curvature, Quadratic, refined
 
 # Up to this many cells in the Jacobian, QR costs too little to be worth avoiding.
 _ALWAYS_QR_CELLS = 4_000
@@ -45,8 +49,10 @@ _TOGETHER_CELLS = 100_000
 _MAX_QR_WIDTH = 400
 # With more coordinates than this, a gradient is cheaper without the Jacobian.
 _MAX_FORWARD_WIDTH = 60
-# Each part of a sparse design makes its own square matrix, so there are few.
-_SPARSE_PARTS = 4
+# Each part of a sparse design makes a curvature of its own, so it has at least as many rows as that
+# has numbers, and no fewer than this.
+_SPARSE_ROWS = 125_000
+_VIEWS = ("_parts", "_many", "elimination")
 
 
 class _Indivisible(Exception):
@@ -65,9 +71,7 @@ class Regression:
 
     def __getstate__(self) -> dict[str, object]:
         # The blocks are views of the rows, which a pickle would write out a second time.
-        return {
-            name: value for name, value in vars(self).items() if name not in ("_parts", "_many")
-        }
+        return {name: value for name, value in vars(self).items() if name not in _VIEWS}
 
     def __post_init__(self) -> None:
         self._constant_curvature: Curvature | None = None
@@ -119,6 +123,11 @@ class Regression:
     @property
     def is_sparse(self) -> bool:
         return self._sparse
+
+    @cached_property
+    def elimination(self) -> Elimination | None:
+        """The levels of a factor that its curvature holds apart, if it has many."""
+        return Elimination.of(self.predictors, self.size) if self._sparse else None
 
     @property
     def has_linear_f(self) -> bool:
@@ -221,19 +230,26 @@ class Regression:
     def _parts(self) -> InMemory | None:
         """Blocks of rows with their own predictors, which fit the cache and share the cores."""
         if self._sparse:
-            size = -(-self.rows // _SPARSE_PARTS)
+            cells = self.elimination.cells if self.elimination else self.size**2
+            count = max(self.rows // max(_SPARSE_ROWS, cells // 2), 1)
+            size = -(-self.rows // count)
             blocks = [slice(first, first + size) for first in range(0, self.rows, size or 1)]
         else:
             blocks = row_blocks(self.rows, self._width)
         if len(blocks) < (2 if self.affine else 3) or (first := self.on_rows(blocks[0])) is None:
             return None
-        return InMemory([first, *filter(None, map(self.on_rows, blocks[1:]))])
+        parts = [first, *filter(None, map(self.on_rows, blocks[1:]))]
+        for part, rows in zip(parts, blocks, strict=True) if self._sparse else ():
+            part.elimination = self.elimination and self.elimination.on_rows(rows)
+        return InMemory(parts)
 
     @cached_property
     def _blocks(self) -> list[tuple[slice, Family]]:
         """For predictors that cannot be split, the blocks in which the rest of the work is."""
         blocks = row_blocks(self.rows, self._width)
-        return [(rows, self.family.take(rows)) for rows in blocks] if len(blocks) > 1 else []
+        if len(blocks) < 2 or self._sparse:
+            return []
+        return [(rows, self.family.take(rows)) for rows in blocks]
 
     def forget(self) -> None:
         for predictor in self.predictors:
@@ -329,7 +345,11 @@ class Regression:
     ) -> tuple[Sums, Curvature]:
         if not (self._use_qr and refine):
             sums = self._sweep(point, order, jacobians)
-            curvature = Curvature(sums.curvature)
+            curvature = (
+                Bordered.of(self.elimination.inner, sums.curvature)
+                if self.elimination
+                else Curvature(sums.curvature)
+            )
             if not (refine and curvature.finite):
                 return sums, curvature
             if self._sparse or not self.is_rooted:
@@ -375,7 +395,7 @@ class Regression:
         else:
             losses, gradients, curvatures = zip(*found, strict=True)
             loss, gradient = sum(losses), sum(gradients)
-            curvature = triangle(np.vstack(curvatures)) if rooted else sum(curvatures)
+            curvature = triangle(np.vstack(curvatures)) if rooted else added(curvatures)
         return Sums(defined(loss), gradient, curvature)
 
     def _block_sums(
@@ -386,11 +406,20 @@ class Regression:
         jacobians = (jacobians or self._jacobians(point)) if order else {}
         sums = self._sums(terms, jacobians, order, rooted)
         if order > Order.SLOPES and not (self.scoring or self.affine) and np.isfinite(sums.loss):
+            if self.elimination:
+                # The levels are in a linear predictor alone, so they have no part in this.
+                border = np.flatnonzero(~self.elimination.inner)
+                own = self._of_predictors(point, terms, np.asarray(axes(border, self.size)))[border]
+                blocks: Blocks = sums.curvature
+                corner = blocks.corner + (own + own.T) / 2
+                return sums._replace(curvature=replace(blocks, corner=corner))
             own = self._of_predictors(point, terms, None)
             return sums._replace(curvature=sums.curvature + (own + own.T) / 2)
         return sums
 
     def _sums(self, terms: Terms, jacobians: dict[int, Array], order: Order, rooted: bool) -> Sums:
+        if order > Order.SLOPES and self.elimination:
+            return self.elimination.sums(terms, jacobians, order)
         columns = [predictor.columns for predictor in self.predictors]
         return products.sums(terms, jacobians, columns, self.size, order, rooted)
 
@@ -407,6 +436,8 @@ class Regression:
 
     def product(self, point: Array, directions: Array, order: Order = Order.OBSERVED) -> Array:
         """The curvature times some directions, as Jᵀ(W(JV)), one direction at a time."""
+        if self._sparse and self._parts:
+            return np.asarray(self.fold(lambda part: part.product(point, directions, order)))
         terms, jacobians = self.terms(point, order), self._jacobians(point)
         exact = not (self.scoring or self.affine)
         found = (
@@ -449,25 +480,56 @@ class Regression:
 
     def changes(self, point: Array, directions: Array) -> dict[int, Array]:
         """How each predictor that moves changes in each row along each direction."""
+        if isinstance(directions, Structured):
+            return {j: design.along(directions) for j, design in self.designs(point).items()}
         jacobians = self._jacobians(point).items()
         return {j: v @ directions[self.predictors[j].columns] for j, v in jacobians}
 
+    def designs(self, point: Array) -> dict[int, Factored]:
+        """For each predictor that moves, each row's gradient in all the coordinates."""
+        return {
+            j: by_rows(v, self.rows).widened(self.predictors[j].columns, self.size)
+            for j, v in self._jacobians(point).items()
+        }
+
+    def in_blocks[T](self, work: Callable[["Regression", slice], T], length: int) -> list[T]:
+        """Apply ``work`` to blocks of about so many rows, each with its place among them all."""
+        length = -(-self.rows // max(self.rows // length, 1))
+        blocks = [slice(first, first + length) for first in range(0, self.rows, length)]
+        return in_threads(lambda rows: work(self.on_rows(rows) or self.take(rows), rows), blocks)
+
+    def by_row(self, work: Callable[["Regression"], Array]) -> Array:
+        """Each row's result of some work that takes a number for each column of a border."""
+        return np.concatenate(self.in_blocks(lambda part, _: work(part), block_length(self.size)))
+
+    def gradients(self, point: Array, factors: Sequence[Array]) -> Matrix:
+        """Σ_j a_j J_j, for a factor a_j of each predictor in each row, as a sparse matrix."""
+        designs = self.designs(point).items()
+        return combined_rows([(design, factors[j]) for j, design in designs])
+
     def scores(self, point: Array, directions: Array) -> Array:
-        slopes, scores = (
-            self.terms(point, Order.SLOPES).slopes,
-            np.zeros((self.rows, directions.shape[1])),
-        )
+        slopes = self.terms(point, Order.SLOPES).slopes
+        if isinstance(directions, Structured):
+            require_dense(self.rows, directions.left.shape[1])
+            found: Array = self.gradients(point, [-each for each in slopes]) @ directions
+            return found
+        scores = np.zeros((self.rows, directions.shape[1]))
         for j, change in self.changes(point, directions).items():
             scores -= slopes[j][:, None] * change
         return scores
 
     def information_shares(self, point: Array, directions: Array) -> Array:
         """Under scoring, of the expected information about f alone, as in a hat matrix."""
+        if isinstance(directions, Structured):
+            return self.by_row(lambda part: part._shares(point, directions))
+        return self._shares(point, directions)
+
+    def _shares(self, point: Array, directions: Matrix) -> Array:
         terms = self.terms(point, Order.EXPECTED if self.scoring else Order.OBSERVED)
         changes, shares = self.changes(point, directions), np.zeros(self.rows)
         moving = [j for j in changes if j == 0 or not self.scoring]
         for j, m in combinations_with_replacement(moving, 2):
-            shares += (2 - (j == m)) * terms.curvature(j, m) * (changes[j] * changes[m]).sum(axis=1)
+            shares += (2 - (j == m)) * terms.curvature(j, m) * row_dots(changes[j], changes[m])
         for j in () if self.scoring else moving:
             if not is_affine(predictor := self.predictors[j]):
                 shares += terms.slopes[j] * _second_derivatives(predictor, point, directions)
@@ -477,7 +539,7 @@ class Regression:
 def _second_derivatives(predictor: Differentiable, point: Array, directions: Array) -> Array:
     """Each row's second derivative, summed over some directions of unit curvature."""
     step, total = max(1e-4, slope_error(predictor) ** (1 / 3)), np.zeros(1)
-    for direction in directions.T:
+    for direction in np.asarray(directions[:, directions[predictor.columns].any(axis=0)]).T:
         up, down = (predictor.jacobian(point + s * direction) for s in (step, -step))
         total = total + (up - down) @ direction[predictor.columns] / (2 * step)
     return total

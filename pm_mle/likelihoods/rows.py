@@ -11,7 +11,7 @@ import numpy as np
 
 from pm_mle.core.arrays import Array, in_threads
 from pm_mle.likelihoods.protocol import Combine, Part
-from pm_mle.solver import ERROR_CONDITION, Curvature, Quadratic, refined
+from pm_mle.solver import ERROR_CONDITION, Bordered, Curvature, Quadratic, refined
 
 
 def added(results: Sequence[Any]) -> Any:
@@ -30,13 +30,8 @@ def _added_curvatures(parts: Sequence[Curvature]) -> Curvature:
         return Curvature(added([part.matrix for part in parts]))
     roots = [part.root for part in parts if part.root is not None]
     if matrices := [part.matrix for part in parts if part.root is None]:
-        roots.append(_root_of(Curvature(added(matrices))))
+        roots.append(Curvature(added(matrices)).factor())
     return Curvature(root=np.linalg.qr(np.vstack(roots), mode="r"))
-
-
-def _root_of(curvature: Curvature) -> Array:
-    spectrum = curvature.spectrum(curvature.norms > 0)
-    return np.asarray((spectrum.vectors * np.sqrt(spectrum.values.clip(0))).T * spectrum.scale)
 
 
 class Parts(Protocol):
@@ -200,8 +195,8 @@ def _expansion(
 ) -> tuple[float, Array, Curvature, float]:
     local = part.quadratic(point, **options)
     root = local.curvature.root
-    if root is None and local.curvature.precise:
-        root = _root_of(local.curvature)
+    if root is None and local.curvature.precise and not isinstance(local.curvature, Bordered):
+        root = local.curvature.factor()
     # A new one leaves behind the decompositions that the old one has cached.
     curvature = Curvature(local.curvature.matrix if root is None else None, root=root)
     return local.value, local.gradient, curvature, local.slope_error

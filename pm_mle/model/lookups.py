@@ -1,22 +1,26 @@
 """Keeps the design of an affine predictor sparse where it looks coefficients up by level."""
 
+import math
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.gradient import pushforward
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.shape import SpecifyShape
-from pytensor.tensor.subtensor import AdvancedSubtensor
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from scipy import sparse
 
 from pm_mle.autodiff.expressions import reached, substitute
 from pm_mle.autodiff.functions import Function
 from pm_mle.autodiff.program import evaluate, nothing, without_compiler
+from pm_mle.autodiff.sparse_jacobian import sparse_jacobian
 from pm_mle.autodiff.tangents import has_true_gradient
-from pm_mle.likelihoods.factored import Factored
+from pm_mle.core.arrays import Array
+from pm_mle.core.structured import axes
+from pm_mle.likelihoods.factored import Factored, Lookup
 from pm_mle.likelihoods.predictors import Linear
 
 # A smaller design is as fast dense, and can then be factorised by QR, which keeps more digits.
@@ -32,17 +36,17 @@ def dense_predictor(function: Function) -> Linear:
 def sparse_predictor(function: Function) -> Linear | None:
     """The predictor with a sparse design; None if it is small, curved, or has no lookups."""
     (output,), (shape,), columns = function.outputs, function.shapes, function.columns
-    if len(shape) != 1 or len(columns) < _LEAST_COLUMNS or len(columns) * shape[0] < _LEAST_CELLS:
+    if len(shape) != 1 or len(columns) < _LEAST_COLUMNS or _cells(function) < _LEAST_CELLS:
         return None
     inputs, data = function.inputs, function.data
     plain = function.is_affine and has_true_gradient([output], inputs.variables)
     if not (plain and (lookups := _lookups(function))):
         return None
     rest = substitute([output], {lookup: nothing(shape) for lookup in lookups})
-    linear = dense_predictor(Function(inputs, rest, data, [shape]))
+    linear = _narrow_predictor(Function(inputs, rest, data, [shape]))
     origin, offset = np.zeros_like(inputs.example), linear.offset
     at_origin = dict(zip(inputs.variables, inputs.split(origin), strict=True))
-    matrix = sparse.csr_array((shape[0], len(columns)))
+    found = []
     for lookup in lookups:
         source, *indices = lookup.owner.inputs
         table = Function(inputs, [source], data)
@@ -50,14 +54,72 @@ def sparse_predictor(function: Function) -> Linear | None:
         with without_compiler():
             slope = pushforward(output, lookup, pt.ones_like(lookup))
         picks, weights = evaluate([lookup.owner.op(numbered, *indices), slope], data, at_origin)
-        entries = sparse.csr_array(table.full_jacobian(origin)[:, columns])[picks]
-        entries.data *= np.repeat(weights, np.diff(entries.indptr))
-        matrix = entries + matrix if matrix.nnz else entries
         # This is NaN in any row whose weight is not finite, as it is for a dense design.
-        if (shift := table(origin)[picks] * weights).any():
+        if (constants := table(origin)).any() or not np.isfinite(weights.sum()):
+            shift = constants[picks] * weights
             offset = shift if offset is None else offset + shift
-    design = Factored(linear.design, np.searchsorted(columns, linear.columns), matrix)
-    return Linear(design, columns, offset)
+        found.append(_lookup(picks, weights, sparse_jacobian(table)[:, columns]))
+    places = np.searchsorted(columns, linear.columns)
+    return Linear(Factored(linear.design, places, tuple(found), len(columns)), columns, offset)
+
+
+def _narrow_predictor(function: Function) -> Linear:
+    """As `dense_predictor`, without the coordinates that it only seems to use.
+
+    A few elements that are picked from a rearranged vector seem to use the whole of it.
+    """
+    if len(function.columns) < _LEAST_COLUMNS:
+        return dense_predictor(function)
+    inputs, origin = function.inputs, np.zeros_like(function.inputs.example)
+    picks = [
+        node.outputs[0]
+        for node in toposort(function.outputs)
+        if isinstance(node.op, Subtensor | AdvancedSubtensor)
+        and reached(node.inputs[:1], inputs.variables)
+    ]
+    tables = (Function(inputs, [each], function.data) for each in picks)
+    few = [each for each in tables if math.prod(each.shapes[0]) < len(function.columns) / 2]
+    stops = [each.outputs[0] for each in few]
+    met = set(ancestors(function.outputs, blockers=stops))
+    used = [sparse_jacobian(each).indices for each in few if each.outputs[0] in met]
+    for variable, span in zip(inputs.variables, inputs.spans, strict=True):
+        used.append(np.arange(span.start, span.stop if variable in met else span.start))
+    columns = np.intersect1d(np.concatenate(used), function.columns)
+    if not 0 < len(columns) < len(function.columns):
+        return dense_predictor(function)
+    design = function.jacobian(origin, np.asarray(axes(columns, len(origin))))
+    offset = function(origin)
+    return Linear(np.asfortranarray(design), columns, offset if offset.any() else None)
+
+
+def _cells(function: Function) -> int:
+    """The numbers in a dense Jacobian, or in the unit vectors that it is made from if more."""
+    return len(function.columns) * max(function.shapes[0][0], len(function.columns))
+
+
+def design_of(function: Function, point: Array) -> Factored:
+    """Each row's gradient in all the coordinates, kept sparse where it can be."""
+    linear = sparse_predictor(function) if isinstance(function, Function) else None
+    design = function.jacobian(point) if linear is None else linear.design
+    return Factored.of(design).widened(function.columns, len(point))
+
+
+def _lookup(picks: Array, weights: Array, table: Any) -> Lookup:
+    """A lookup with no more of a table than its rows use, and no values if they are 0 or 1."""
+    low, high = int(picks.min()), int(picks.max())
+    levels, table = (
+        (picks - low if low else picks).astype(np.intp, copy=False),
+        table[low : high + 1],
+    )
+    others = np.flatnonzero(weights != 1)
+    if weights[others].any():
+        return Lookup(levels, weights, table)
+    if len(others):
+        # The rows of a reference level get a level of their own, whose row of the table is zero.
+        levels = levels if low else levels.copy()
+        levels[others] = table.shape[0]
+        table = sparse.vstack([table, sparse.csr_array((1, table.shape[1]))], format="csr")
+    return Lookup(levels, None, table)
 
 
 def _lookups(function: Function) -> list[Any]:

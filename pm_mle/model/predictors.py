@@ -14,7 +14,7 @@ from pm_mle.autodiff.log_density import LogDensity
 from pm_mle.core.arrays import Array
 from pm_mle.core.joining import equal_matrices
 from pm_mle.core.memo import Memo
-from pm_mle.likelihoods.factored import Factored
+from pm_mle.likelihoods.factored import Factored, Lookup
 from pm_mle.likelihoods.predictors import Differentiable, Linear, Shared
 from pm_mle.model.lookups import dense_predictor, sparse_predictor
 
@@ -125,8 +125,20 @@ def _equal(first: Array | Factored, second: Array | Factored) -> bool:
     if first.shape != second.shape or type(first) is not type(second):
         return False
     if isinstance(first, Factored) and isinstance(second, Factored):
-        same = (
-            np.array_equal(first.places, second.places) and not (first.sparse != second.sparse).nnz
+        pairs = zip(first.lookups, second.lookups, strict=False)
+        return (
+            len(first.lookups) == len(second.lookups)
+            and all(_same_lookup(*pair) for pair in pairs)
+            and np.array_equal(first.places, second.places)
+            and _equal(first.dense, second.dense)
         )
-        return same and _equal(first.dense, second.dense)
     return equal_matrices(np.asarray(first), np.asarray(second))
+
+
+def _same_lookup(first: Lookup, second: Lookup) -> bool:
+    return (
+        first.table.shape == second.table.shape
+        and not (first.table != second.table).nnz
+        and np.array_equal(first.levels, second.levels)
+        and np.array_equal(np.asarray(first.values), np.asarray(second.values))
+    )

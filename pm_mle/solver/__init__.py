@@ -12,6 +12,7 @@ from pm_mle.solver.batch import (
     polish_many,
     whitenings,
 )
+from pm_mle.solver.bordered import Blocks, Bordered
 from pm_mle.solver.corners import round_corners
 from pm_mle.solver.curvature import ERROR_CONDITION, Curvature, Rebased, Spectrum, refined
 from pm_mle.solver.differences import full_curvature, hessian_column, whitened_hessian
@@ -22,6 +23,8 @@ from pm_mle.solver.trust_region import minimize
 __all__ = [
     "ERROR_CONDITION",
     "Batch",
+    "Blocks",
+    "Bordered",
     "Box",
     "Curvature",
     "Differenced",

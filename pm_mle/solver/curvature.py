@@ -33,6 +33,7 @@ class Spectrum:
 
     values: Array
     # One column for each eigenvalue, with a row for every coordinate; zero where it is not free.
+    # That of a `Bordered` is a `Structured`, and so is whatever is made from it.
     vectors: Array
     scale: Array
     floor: float
@@ -47,12 +48,14 @@ class Spectrum:
     @property
     def directions(self) -> Array:
         """The eigenvectors in the original units."""
-        return np.asarray(self.vectors / self.scale[:, None])
+        directions: Array = self.vectors / self.scale[:, None]
+        return directions
 
     @property
     def whitening(self) -> Array:
         """W = D⁻¹V / √Λ for the positive Λ, so that WᵀHW = I and WWᵀ is a generalised inverse."""
-        return np.asarray(self.directions[:, self.positive] / np.sqrt(self.values[self.positive]))
+        whitening: Array = self.directions[:, self.positive] / np.sqrt(self.values[self.positive])
+        return whitening
 
     def components(self, gradient: Array) -> Array:
         """The slope along each of ``directions``: VᵀD⁻¹g for the gradient g."""
@@ -129,16 +132,64 @@ class Curvature:
         if self.root is None:
             scaled = self.matrix.take(places, 0).take(places, 1) / kept / kept[:, None]
             values, vectors[places] = eigh(scaled)
-            floor = _MATRIX_FLOOR
         else:
             scaled = self.root.take(places, 1) / kept
             singular, right = svd(scaled)
             values = np.zeros(count)
             values[: len(singular)] = singular**2
             vectors[places] = right.T
-            floor = _ROOT_FLOOR
-        floor *= float(np.abs(values).max())
-        return Spectrum(values, vectors, scale, floor, rooted=self.root is not None)
+        rooted = self.root is not None
+        return Spectrum(values, vectors, scale, floor_of(values, rooted), rooted)
+
+    def factor(self, scale: Array | None = None) -> Array:
+        """A root R, with RᵀR for a matrix that has no negative eigenvalue."""
+        spectrum = self.spectrum((self.norms if scale is None else scale) > 0, scale)
+        return np.asarray((spectrum.vectors * np.sqrt(spectrum.values.clip(0))).T * spectrum.scale)
+
+    def refined(
+        self, product: Callable[[Array], Array], condition: float, scale: Array | None = None
+    ) -> "Curvature":
+        """See `refined`. A ``scale`` is that of a larger matrix, whose rounding error this has."""
+        if self.precise or not self.finite:
+            return self
+        used = (self.norms if scale is None else scale) > 0
+        spectrum = self.spectrum(used, scale)
+        # 1e-300 avoids dividing by zero if all the eigenvalues are zero.
+        largest = np.abs(spectrum.values).max(initial=1e-300 if scale is None else 1)
+        sizes = np.abs(spectrum.values) / largest
+        if sizes.min(initial=1) > 1 / condition or self.matrix[~used].any():
+            return self
+        weak = sizes < 1 / ERROR_CONDITION
+        # In the basis B of eigenvectors divided by √|λ|, BᵀHB should be diagonal with entries ±1.
+        # The rows and columns of the weak eigenvalues are replaced by what ``product`` gives.
+        lengths = np.sqrt(np.maximum(np.abs(spectrum.values), _MATRIX_FLOOR * largest))
+        basis, signs = spectrum.directions / lengths, np.sign(spectrum.values)
+        if sizes[weak].max() < _MATRIX_FLOOR and _are_flat(basis, signs, weak, product):
+            return self
+        inner, columns = np.diag(signs), basis.T @ product(basis[:, weak])
+        inner[:, weak], inner[weak] = columns, columns.T
+        if not np.isfinite(inner).all():
+            return self
+        return Rebased((inner + inner.T) / 2, (spectrum.vectors * lengths).T * spectrum.scale)
+
+
+def floor_of(values: Array, rooted: bool) -> float:
+    """The size up to which some eigenvalues cannot be told from zero."""
+    return (_ROOT_FLOOR if rooted else _MATRIX_FLOOR) * float(np.abs(values).max(initial=0))
+
+
+def _are_flat(basis: Array, signs: Array, weak: Array, product: Callable[[Array], Array]) -> bool:
+    """Whether some columns of a basis have no curvature to recover. One mixture tries them all."""
+    mixture = basis[:, weak] @ np.random.default_rng(0).uniform(1, 2, (weak.sum(), 1))
+    for _ in range(2):
+        slopes = basis.T @ product(mixture)
+        # The basis has magnified eigenvalues at the matrix's floor to 1, so an entry below this
+        # ratio is below the root's floor too.
+        if np.abs(slopes[weak]).max() < _ROOT_FLOOR / _MATRIX_FLOOR:
+            return True
+        # Rounding error has tilted the mixture towards the other columns.
+        mixture = mixture - basis[:, ~weak] @ (signs[:, None] * slopes)[~weak]
+    return False
 
 
 class Rebased(Curvature):
@@ -186,24 +237,4 @@ def refined(
     eigenvector v, the error of vᵀ(Hv) is then relative to the root of the eigenvalue, and so
     eigenvalues down to 1e-24 can be told from zero, and not only those down to 1e-13.
     """
-    if curvature.precise or not curvature.finite:
-        return curvature
-    used = curvature.norms > 0
-    spectrum = curvature.spectrum(used)
-    # 1e-300 avoids dividing by zero if all the eigenvalues are zero.
-    sizes = np.abs(spectrum.values) / np.abs(spectrum.values).max(initial=1e-300)
-    if sizes.min(initial=1) > 1 / condition or curvature.matrix[~used].any():
-        return curvature
-    weak = sizes < 1 / ERROR_CONDITION
-    # In the basis B of eigenvectors divided by √|λ|, BᵀHB should be diagonal with entries ±1. The
-    # rows and columns of the weak eigenvalues are replaced by what ``product`` gives.
-    lengths = np.sqrt(np.maximum(np.abs(spectrum.values), spectrum.floor))
-    basis = spectrum.directions / lengths
-    inner, columns = np.diag(np.sign(spectrum.values)), basis.T @ product(basis[:, weak])
-    inner[:, weak], inner[weak] = columns, columns.T
-    # The basis has magnified eigenvalues at the matrix's floor to 1, so an entry below this ratio
-    # is below the root's floor too. Those directions have no curvature to recover.
-    flat = np.abs(columns[weak]).max() < _ROOT_FLOOR / _MATRIX_FLOOR
-    if flat or not np.isfinite(inner).all():
-        return curvature
-    return Rebased((inner + inner.T) / 2, (spectrum.vectors * lengths).T * spectrum.scale)
+    return curvature.refined(product, condition)

@@ -12,7 +12,8 @@ import pandas as pd
 import scipy.sparse
 
 from pm_mle.core.arrays import Array
-from pm_mle.solver import Curvature
+from pm_mle.core.structured import Structured
+from pm_mle.solver import Bordered, Curvature
 
 type _Times = pd.Timestamp | pd.DatetimeIndex
 
@@ -148,6 +149,12 @@ FORMS = {
         lambda matrix: [matrix.data, *matrix.coords, matrix.shape],
         lambda data, rows, columns, shape: scipy.sparse.coo_array((data, (rows, columns)), shape),
     ),
+    "structured": Form(
+        Structured,
+        lambda matrix: [matrix.entries.tocoo(), matrix.left, matrix.right],
+        lambda entries, left, right: Structured(entries.tocsr(), left, right),
+    ),
+    "bordered": Form(Bordered, lambda c: [c.inner, c.diagonal, c.ratios, c.complement], Bordered),
     "curvature": Form(
         Curvature, lambda c: [c.matrix if c.root is None else None, c.root], _join_curvature
     ),
@@ -166,7 +173,9 @@ def _time_index(index: pd.DatetimeIndex, freq: str | None) -> pd.DatetimeIndex:
 def form_of(value: object) -> tuple[str, list[object]]:
     """The name of a value's form, and its parts."""
     # These are the package's own, which no label is: writing them as text would lose them.
-    if type(value).__module__.startswith("pm_mle") and not isinstance(value, Curvature):
+    if type(value).__module__.startswith("pm_mle") and not isinstance(
+        value, Curvature | Structured
+    ):
         raise TypeError(f"A {type(value).__name__} cannot be stored. Add it to codec.CLASSES.")
     tag, form = next(pair for pair in FORMS.items() if isinstance(value, pair[1].kind))
     return tag, form.split(value)

@@ -1,22 +1,33 @@
 """The right-hand side of a linear formula, as a design matrix."""
 
+import ast
 import threading
 import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
+from itertools import accumulate, islice, pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
-from formulaic import ModelMatrix, ModelSpec, SimpleFormula
+from formulaic import FactorValues, ModelMatrix, ModelSpec, SimpleFormula
 from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.parser import types
 from numpy.typing import ArrayLike
 from pytensor.tensor.variable import TensorVariable
 
 from pm_mle.builders.formula.expansion import term_widths
-from pm_mle.builders.formula.packing import MANY_LEVELS, Moments, Packing, moments
+from pm_mle.builders.formula.levels import as_categorical
+from pm_mle.builders.formula.packing import (
+    MANY_LEVELS,
+    PACKED_COLUMNS,
+    Moments,
+    Packing,
+    dummies,
+    entries,
+    moments,
+)
 from pm_mle.builders.formula.terms import Terms, label_of, require_margins
 from pm_mle.builders.formula.values import ModelFrame
 from pm_mle.builders.formula.variables import Variable
@@ -58,6 +69,11 @@ class Design:
         self._floats: list[str] = []
         self._rowwise = False
         self._packing: Packing | None = None
+        # Each term's coefficients, once formulaic has coded them.
+        self._spans: list[slice] = []
+        # By label, the factors whose codes are packed as they are. formulaic would make a sparse
+        # matrix for each level, so it sees only two levels, to decide if the first has a column.
+        self._looked_up: dict[str, Variable] = {}
         self.notes: list[str] = []
 
     @property
@@ -65,7 +81,7 @@ class Design:
         """The terms other than the intercept."""
         terms, first = self._formula.terms, int(self._formula.intercept)
         places = (
-            list(self._spec.term_indices.values())
+            [list(range(span.start, span.stop)) for span in self._spans]
             if self._spec
             else [[place] for place in range(first + len(terms))]
         )
@@ -99,8 +115,7 @@ class Design:
         """The graph of a matrix that this gave times its coefficients, which skip some columns."""
         if self._packing is None:
             return replayed(pt.dot, matrix[:, skipped:] if skipped else matrix, beta)
-        whole = pt.concatenate([np.zeros(skipped), beta]) if skipped else beta
-        return self._packing.product(matrix, whole)
+        return self._packing.product(matrix, beta, skipped)
 
     def moments(self, matrix: Array) -> Moments:
         return self._packing.moments(matrix) if self._packing else moments(matrix)
@@ -180,7 +195,7 @@ class Design:
         if (spec := self._spec) is None:
             self._require_size({}, len(table))
             values = self._frame.read(table)
-            spec = self._first_spec(len(table))
+            spec = self._first_spec(values, len(table))
         else:
             width = len(self._packing.dense) if self._packing else len(self.terms)
             require_design(len(table), width, "Pass the rows in parts.")
@@ -188,23 +203,56 @@ class Design:
         # A full column is slow to go through a sparse matrix, so zeros hold its place.
         apart = self._lone_floats(values) if spec.output == "sparse" else {}
         known = {variable.label: value for variable, value in values.items()}
-        known |= dict.fromkeys(apart, np.zeros(len(table), dtype=np.int8))
+        rows = 1 if known.keys() <= {*apart, *self._looked_up} and self._looked_up else len(table)
+        zeros = np.zeros(rows, dtype=np.int8)
+        known |= dict.fromkeys(apart, zeros)
+        known |= dict.fromkeys(self._looked_up, pd.Series(pd.Categorical.from_codes(zeros, [0, 1])))
         try:
             with _FILTERING, warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("error", DataMismatchWarning)
-                matrix = spec.get_model_matrix(pd.DataFrame(index=range(len(table))), context=known)
+                matrix = spec.get_model_matrix(pd.DataFrame(index=range(rows)), context=known)
         except (FormulaicError, DataMismatchWarning, ValueError, TypeError, IndexError) as error:
             raise self._frame.failure("the formula", self.columns, table, error) from error
         if self._spec is None:
             self._keep(matrix, len(table))
         if self._packing is not None:
-            return self._packing.pack(matrix, {self.terms.index(n): c for n, c in apart.items()})
+            return stack_columns(self._packed(matrix, values, apart, len(table)), len(table))
         return stack_columns([matrix[term].to_numpy() for term in self.terms], len(table))
 
-    def _first_spec(self, rows: int) -> ModelSpec:
+    def _packed(
+        self, matrix: Any, values: Mapping[Variable, Any], apart: dict[str, Array], rows: int
+    ) -> list[Array]:
+        """The columns of a packed matrix, from formulaic's and from those that it has not seen."""
+        assert self._packing is not None
+        dense, pairs = list[Array](), list[Array]()
+        for (term, own), span in zip(self._spec.term_slices.items(), self._spans, strict=True):
+            if span not in self._packing.packed:
+                coded = [apart[n]] if (n := _label(term)) in apart else matrix[:, own].toarray().T
+                dense += [np.broadcast_to(column, rows) for column in coded]
+                continue
+            if variable := self._looked_up.get(_label(term)):
+                column, count = as_categorical(values[variable]), span.stop - span.start
+                places, sizes = dummies(column, self._frame.levels[variable], count)
+            elif found := entries(matrix, own):
+                places, sizes = found
+            else:
+                raise FormulaError(
+                    "A term with many levels has several of them in one of these rows."
+                )
+            pairs += [np.add(places, span.start, out=places), sizes]
+        return dense + pairs
+
+    def _first_spec(self, values: Mapping[Variable, Any], rows: int) -> ModelSpec:
         """What formulaic has to code: the terms, whose variables it only looks up."""
         counts = {variable: len(levels) for variable, levels in self._frame.levels.items()}
         counts |= dict.fromkeys(self._frame.logical, 2)
+        if _is_sparse(counts.values()):
+            self._looked_up = {
+                variable.label: variable
+                for variable in self._lone
+                if counts.get(variable, 0) > PACKED_COLUMNS
+                and _is_treatment_coded(variable, values[variable])
+            }
         self._require_size(counts, rows)
         if self._origin.as_r:
             require_margins(self._formula, counts)
@@ -217,7 +265,10 @@ class Design:
         )
 
     def _keep(self, matrix: ModelMatrix, rows: int) -> None:
-        self._spec, self.terms = matrix.model_spec, list(matrix.model_spec.column_names)
+        self._spec = matrix.model_spec
+        names = [self._names(term, own) for term, own in self._spec.term_slices.items()]
+        self.terms = [name for own in names for name in own]
+        self._spans = [slice(*ends) for ends in pairwise(accumulate(map(len, names), initial=0))]
         if repeated := [label for label, count in Counter(self.terms).items() if count > 1]:
             raise FormulaError(
                 _INTERCEPT_TWICE
@@ -227,35 +278,59 @@ class Design:
         states = self._spec.encoder_state
         self._frame.keep(
             {
-                variable: states[variable.label][1]["categories"]
-                for variable in self._frame.levels
+                variable: levels
+                if variable.label in self._looked_up
+                else states[variable.label][1]["categories"]
+                for variable, levels in self._frame.levels.items()
                 if variable.label in states
             }
         )
         self._describe_levels()
         if self._spec.output == "sparse":
-            self._packing = Packing.of(matrix, list(self._spec.term_slices.values()))
+            terms = zip(self._spec.term_slices.items(), self._spans, strict=True)
+            packed = [
+                span
+                for (term, own), span in terms
+                if _label(term) in self._looked_up
+                or (own.stop - own.start >= PACKED_COLUMNS and entries(matrix, own))
+            ]
+            self._packing = Packing.of(packed, len(self.terms))
             require_design(rows, len(self._packing.dense), "Only treatment coding is sparse.")
 
-    def _lone_floats(self, values: Mapping[Variable, ArrayLike]) -> dict[str, Array]:
-        """The float columns that are a term of their own, and part of no other."""
+    def _names(self, term: types.Term, columns: slice) -> list[str]:
+        """The names of a term's coefficients, given its columns in formulaic's matrix."""
+        names, label = list(self._spec.column_names[columns]), _label(term)
+        if label not in self._looked_up:
+            return names
+        levels = self._frame.levels[self._looked_up[label]]
+        if len(names) == 1:
+            return [f"{label}[T.{level}]" for level in levels[1:]]
+        return [f"{label}[{level}]" for level in levels]
+
+    @property
+    def _lone(self) -> list[Variable]:
+        """The variables that are a term of their own, and part of no other."""
         crossed = {variable for term in self._formula.terms if len(term) > 1 for variable in term}
-        return {
-            variable.label: np.asarray(value)
-            for variable, value in values.items()
-            if variable.label in self._floats and variable not in crossed
-        }
+        return [first for first, *_ in self._formula.terms if first not in crossed]
+
+    def _lone_floats(self, values: Mapping[Variable, ArrayLike]) -> dict[str, Array]:
+        return {v.label: np.asarray(values[v]) for v in self._lone if v.label in self._floats}
 
     def _require_size(self, levels: Mapping[Variable, int], rows: int) -> None:
         terms, intercept = self._formula.terms, self._formula.intercept
         widths = term_widths(terms, intercept, levels)
+        # The levels of the largest factor are eliminated, so they count as one coefficient.
+        own = [k for k, term in enumerate(terms) if term[0].label in self._looked_up]
+        if own:
+            widths[max(own, key=widths.__getitem__)] = 1
         widest = int(np.argmax(widths))
         cause = f"The term {label_of(terms[widest])!r} has {widths[widest]:,}."
         require_design(1 if _is_sparse(levels.values()) else rows, intercept + sum(widths), cause)
-        require_design(rows, intercept + sum(w if w < MANY_LEVELS else 2 for w in widths), cause)
+        stored = (2 if k in own or w >= MANY_LEVELS else w for k, w in enumerate(widths))
+        require_design(rows, intercept + sum(stored), cause)
 
     def _describe_levels(self) -> None:
-        joined = "\n".join(self.terms)
+        joined, names = "\n".join(self.terms), set(self.terms)
         for variable, levels in self._frame.levels.items():
             label = variable.label
             if f"{label}[" not in joined:
@@ -263,9 +338,24 @@ class Design:
                     f"{label!r} has the one level {listing(levels)}, so it can have no effect. "
                     "Take it out of the formula."
                 )
-            left_out = [level for level in levels if f"{label}[T.{level}]" not in joined]
-            if len(left_out) == 1:
+            # A name may be a part of an interaction's. Two that are missing settle the matter.
+            coded = ((level, f"{label}[T.{level}]") for level in levels)
+            missing = (level for level, name in coded if name not in names and name not in joined)
+            if len(left_out := list(islice(missing, 2))) == 1:
                 self.notes.append(f"{REFERENCE}{label}: {left_out[0]}")
+
+
+def _label(term: types.Term) -> str:
+    return ":".join(factor.expr for factor in term.factors)
+
+
+def _is_treatment_coded(variable: Variable, value: object) -> bool:
+    """Whether a factor has the default contrasts, as a column of text and C(column) have."""
+    if not isinstance(value, FactorValues):
+        return True
+    call = variable.tree
+    plain = isinstance(call, ast.Call) and len(call.args) == 1 and not call.keywords
+    return plain and variable.function == "C" and len(variable.calls) == 1
 
 
 def _is_sparse(level_counts: Collection[int]) -> bool:

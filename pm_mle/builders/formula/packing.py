@@ -1,17 +1,20 @@
 """Holds a term with many levels as two columns: each row's level, and its value."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pytensor.tensor as pt
 from pytensor.tensor.variable import TensorVariable
 from scipy import sparse
 
-from pm_mle.core.arrays import Array, stack_columns
-from pm_mle.core.errors import FormulaError
+from pm_mle.core.arrays import Array
 
-MANY_LEVELS = 64
+# A design is packed if some factor has more levels than the first. Its terms are then packed from
+# the second number of columns, at which a pair takes less room than they do.
+MANY_LEVELS, PACKED_COLUMNS = 64, 3
 
 
 class Moments(NamedTuple):
@@ -35,39 +38,22 @@ class Packing:
     packed: list[slice]
 
     @classmethod
-    def of(cls, matrix: sparse.csc_matrix, terms: list[slice]) -> "Packing":
-        """The packing of a sparse matrix, given each term's columns."""
-        packed = [
-            span
-            for span in terms
-            if span.stop - span.start >= MANY_LEVELS and _entries(matrix, span) is not None
-        ]
-        dense = np.ones(matrix.shape[1], dtype=bool)
+    def of(cls, packed: list[slice], size: int) -> "Packing":
+        dense = np.ones(size, dtype=bool)
         for span in packed:
             dense[span] = False
         return cls(np.flatnonzero(dense), packed)
-
-    def pack(self, matrix: sparse.csc_matrix, given: dict[int, Array]) -> Array:
-        """The packed matrix, with some of its dense columns given apart."""
-        columns = [
-            given[place] if place in given else matrix[:, [place]].toarray()[:, 0]
-            for place in self.dense.tolist()
-        ]
-        pairs = [_entries(matrix, span) for span in self.packed]
-        if any(pair is None for pair in pairs):
-            raise FormulaError("A term with many levels has several of them in one of these rows.")
-        values = columns + [part for p in pairs if p for part in p]
-        return stack_columns(values, matrix.shape[0])
 
     def _pairs[D: (Array, TensorVariable)](self, design: D) -> list[tuple[D, D]]:
         firsts = len(self.dense) + 2 * np.arange(len(self.packed))
         return [(design[:, k].astype("int64"), design[:, k + 1]) for k in firsts.tolist()]
 
-    def product(self, design: TensorVariable, beta: TensorVariable) -> TensorVariable:
-        """The graph of the whole design times its coefficients."""
-        parts = [beta[places] * values for places, values in self._pairs(design)]
-        if len(self.dense):
-            parts.insert(0, pt.dot(design[:, : len(self.dense)], beta[self.dense]))
+    def product(self, design: TensorVariable, beta: TensorVariable, skipped: int) -> TensorVariable:
+        """The graph of the whole design times its coefficients, which skip the first columns."""
+        whole = pt.concatenate([np.zeros(skipped), beta]) if skipped else beta
+        parts = [whole[places] * values for places, values in self._pairs(design)]
+        if len(own := self.dense[skipped:] - skipped):
+            parts.insert(0, pt.dot(design[:, skipped : len(self.dense)], beta[own]))
         return sum(parts[1:], parts[0])
 
     def moments(self, design: Array) -> Moments:
@@ -88,14 +74,22 @@ class Packing:
         return int(packed_row[column - (column - len(self.dense)) % 2])
 
 
-def _entries(matrix: sparse.csc_matrix, span: slice) -> tuple[Array, Array] | None:
-    """Each row's one column and value among some columns; None if a row has several."""
+def entries(matrix: sparse.csc_matrix, span: slice) -> tuple[Array, Array] | None:
+    """Each row's one place and value among some columns; None if a row has several."""
     starts = matrix.indptr[span.start : span.stop + 1]
     rows, stored = matrix.indices[starts[0] : starts[-1]], matrix.data[starts[0] : starts[-1]]
-    places, values = np.full(matrix.shape[0], float(span.start)), np.zeros(matrix.shape[0])
+    places, values = np.zeros(matrix.shape[0], dtype=np.int32), np.zeros(matrix.shape[0])
     real = stored != 0
     if np.bincount(rows := rows[real]).max(initial=0) > 1:
         return None
-    places[rows] = np.repeat(np.arange(span.start, span.stop), np.diff(starts))[real]
+    places[rows] = np.repeat(np.arange(span.stop - span.start), np.diff(starts))[real]
     values[rows] = stored[real]
     return places, values
+
+
+def dummies(column: pd.Categorical, levels: list[Hashable], count: int) -> tuple[Array, Array]:
+    """The same for a factor, of which the last ``count`` levels have a column."""
+    places = pd.Index(levels, tupleize_cols=False).get_indexer(column.categories)
+    places = (places - (len(levels) - count)).astype(np.int32).take(column.codes)
+    present = places >= 0
+    return places.clip(0, out=places), present

@@ -11,6 +11,7 @@ from pm_mle.autodiff.expressions import distribution_name
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import listing
 from pm_mle.core.findings import Finding, Kind
+from pm_mle.core.structured import Matrix, Structured, placed, row_norms
 from pm_mle.estimation.diagnosis.approximation import poor_approximation, rough_curve
 from pm_mle.estimation.diagnosis.pattern import pattern
 from pm_mle.estimation.diagnosis.scatter import overdispersion
@@ -18,7 +19,7 @@ from pm_mle.estimation.estimate import Estimate, complete
 from pm_mle.estimation.target import takes_firth
 from pm_mle.model.latent.detection import latent_advice
 
-_SHOWN = 5
+_SHOWN, _DESCRIBED = 5, 3
 
 
 def find(estimate: Estimate) -> tuple[Finding, ...]:
@@ -132,17 +133,16 @@ def _no_optimum(estimate: Estimate) -> Iterator[Finding]:
     yield Finding(kind, parameters.named(concerned), message)
 
 
-def _flat_directions(estimate: Estimate) -> Array:
+def _flat_directions(estimate: Estimate) -> Matrix:
     """Columns of coordinates along which nothing changes at all."""
     optimum, information = estimate.optimum, estimate.information
     if optimum.separation is not None:
-        flat = np.zeros((len(estimate.point), optimum.separation.flat.shape[1]))
-        flat[optimum.separation.columns] = optimum.separation.basis @ optimum.separation.flat
-        return flat
+        found = optimum.separation
+        return placed(found.basis @ found.flat, found.columns, len(estimate.point))
     running = optimum.trouble in (Kind.NO_FINITE_MLE, Kind.SEPARATION)
     if information is None or running or optimum.singular:
         return np.zeros((len(estimate.point), 0))
-    return np.asarray(information.flat / information.scale[:, None])
+    return information.flat / information.scale[:, None]
 
 
 def _unidentified(estimate: Estimate) -> Array:
@@ -152,10 +152,9 @@ def _unidentified(estimate: Estimate) -> Array:
     if estimate.optimum.separation is None:
         return ~estimate.determined & np.isnan(estimate.values)
     scale = estimate.information.scale
-    gradients, basis = estimate.gradients / scale, np.linalg.qr(flat * scale[:, None])[0]
-    return np.asarray(
-        np.linalg.norm(gradients @ basis, axis=1) > 1e-6 * np.linalg.norm(gradients, axis=1)
-    )
+    gradients, basis = estimate.gradients / scale, flat * scale[:, None]
+    basis = basis if estimate.optimum.separation.levels else np.linalg.qr(basis)[0]
+    return np.asarray(row_norms(gradients @ basis) > 1e-6 * row_norms(gradients))
 
 
 def _not_identified(estimate: Estimate) -> Iterator[Finding]:
@@ -166,8 +165,11 @@ def _not_identified(estimate: Estimate) -> Iterator[Finding]:
     flat = _flat_directions(estimate)
     count = flat.shape[1]
     assert estimate.information is not None
-    sizes = np.linalg.norm(estimate.gradients[concerned] / estimate.information.scale, axis=1)
-    combinations = _combinations(estimate.gradients[concerned] @ flat, sizes, names)
+    if isinstance(flat, Structured) and flat.entries.nnz >= _DESCRIBED:
+        # Each level that has no rows is a direction of its own, and there may be thousands.
+        flat = flat[:, np.sort(flat.entries.indices)[:_DESCRIBED]]
+    sizes = row_norms(estimate.gradients[concerned] / estimate.information.scale)
+    combinations = _combinations(np.asarray(estimate.gradients[concerned] @ flat), sizes, names)
     more = f", and {count - len(combinations)} more" * (count > len(combinations))
     yield Finding(
         Kind.NOT_IDENTIFIED,
@@ -183,7 +185,7 @@ def _combinations(changes: Array, sizes: Array, names: tuple[str, ...]) -> list[
     scaled = (changes / sizes[:, None]).T
     pivots = scipy.linalg.qr(scaled, pivoting=True, mode="r")[1][: min(scaled.shape)]
     described = []
-    for direction in np.linalg.lstsq(scaled[:, np.sort(pivots)], scaled)[0][:3]:
+    for direction in np.linalg.lstsq(scaled[:, np.sort(pivots)], scaled)[0][:_DESCRIBED]:
         involved = np.flatnonzero(np.abs(direction) > 1e-6 * np.abs(direction).max())
         steps = (direction * sizes)[involved]
         parts = [

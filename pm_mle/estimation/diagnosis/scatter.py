@@ -59,7 +59,7 @@ def overdispersion(estimate: Estimate) -> Iterator[Finding]:
         variance = 2 * mean
     else:
         statistic, mean, variance = whole.fold(partial(_scatter, estimate.point))
-    rank = len(found.whitening.T) if rest and (found := estimate.information) else estimate.rank
+    rank = found.whitening.shape[1] if rest and (found := estimate.information) else estimate.rank
     if (p_value := _p_values(statistic, mean, variance, 1 - rank / whole.count)) < _LACK_OF_FIT:
         mean *= 1 - rank / whole.count
         cause, remedy = few.family.overdispersion

@@ -3,10 +3,13 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from pm_mle.core.arrays import EPS, Array, map_blocks
+from pm_mle.core.structured import Matrix, axes, beside, row_norms, structured
 from pm_mle.estimation.separation.cone import Cone, cancelling, strict_direction, violations
-from pm_mle.estimation.separation.forms import constraints, gram
+from pm_mle.estimation.separation.forms import Constraints, constraints, gram
+from pm_mle.estimation.separation.levels import PureLevels, Runaways
 from pm_mle.likelihoods.regression import Regression
 from pm_mle.solver import Box, Curvature
 
@@ -34,27 +37,57 @@ class Separation:
     # The part of the span that no row responds to at all.
     flat: Array
 
-    def _projected(self, functions: Array) -> tuple[Array, Array]:
-        return _project(functions, self.basis, self.span, self.cone.tolerance)
+    # For a sparse design, levels that run away on their own. They have no part in the span, and the
+    # cone is that of the other rows. ``basis`` is then diagonal, and ``flat`` orthonormal.
+    levels: Runaways | None = None
 
-    def moves(self, functions: Array) -> Array:
+    def moves(self, functions: Matrix) -> Array:
         """Which linear functions of the coefficients (rows) the other rows leave undetermined."""
-        return self._projected(functions)[1]
+        moving = _project(functions, self.basis, self.span, self.cone.tolerance)[1]
+        return moving if self.levels is None else moving | (self.levels.parts(functions)[1] != 0)
 
-    def limits(self, functions: Array) -> Array:
+    def limits(self, functions: Matrix) -> Array:
         """What each function tends to: ±inf, NaN if that depends on the path, or 0 if finite."""
-        units, moving = self._projected(functions)
-        limits = np.zeros(len(functions))
+        if self.levels is None:
+            signs = self._signs(*_project(functions, self.basis, self.span, self.cone.tolerance))
+        else:
+            signs = self._signs_with(self.levels, functions)
+        return np.where(signs == 0, 0, np.copysign(np.inf, signs)) + 0 * signs
+
+    def _signs(self, units: Array, moving: Array) -> Array:
+        signs = np.zeros(len(moving))
         if moving.any():
-            distinct, inverse = np.unique(units, axis=0, return_inverse=True)
-            limits[moving] = np.inf * self.cone.signs(distinct)[inverse]
-        return limits
+            # Many levels' functions differ only by rounding error.
+            rounded = np.round(units * (100 / self.cone.tolerance))
+            _, firsts, inverse = np.unique(rounded, True, True, axis=0)
+            signs[moving] = self.cone.signs(units[firsts])[inverse]
+        return signs
+
+    def _signs_with(self, levels: Runaways, functions: Matrix) -> Array:
+        """A function is some pure rows, which run away, plus a rest that must not oppose them."""
+        (own, ways), whitened = levels.parts(functions), functions @ self.basis
+        along, least = whitened @ self.span, self.cone.tolerance * row_norms(whitened)
+        signs = np.full(len(ways), np.nan)
+        open_rows = np.flatnonzero(~np.isnan(ways))
+        for pattern in levels.patterns:
+            rest, way = along[open_rows] - own[open_rows] @ pattern, ways[open_rows]
+            lengths = np.linalg.norm(rest, axis=1)
+            moving = lengths > least[open_rows]
+            found = self._signs(rest[moving] / lengths[moving, None], moving)
+            settled = (way == 0) | (found == 0) | (found == way)
+            signs[open_rows[settled]] = np.where(way == 0, found, way)[settled]
+            open_rows = open_rows[~settled]
+        return signs
 
 
-def _project(rows: Array, basis: Array, span: Array, tolerance: float) -> tuple[Array, Array]:
+def _project(rows: Matrix, basis: Matrix, span: Array, tolerance: float) -> tuple[Array, Array]:
     """The unit projections on the span of those rows that have one, and which those are."""
     whitened = rows @ basis
-    lengths = sizes = np.sqrt(np.einsum("ij,ij->i", whitened, whitened))
+    lengths = sizes = (
+        np.sqrt(np.einsum("ij,ij->i", whitened, whitened))
+        if isinstance(whitened, np.ndarray)
+        else row_norms(whitened)
+    )
     if span.shape[1] < span.shape[0] or (span != np.eye(len(span))).any():
         whitened = whitened @ span
         lengths = np.sqrt(np.einsum("ij,ij->i", whitened, whitened))
@@ -91,10 +124,10 @@ def _without(span: Array, rows: Array, tolerance: float) -> Array:
 
 def walls_of(box: Box, columns: Array) -> Array:
     """Vectors (rows) that no direction in some coordinates may go against, for their bounds."""
-    identity = np.eye(len(columns))
-    return np.vstack(
-        [identity[np.isfinite(box.lower[columns])], -identity[np.isfinite(box.upper[columns])]]
-    )
+    below, above = (np.flatnonzero(np.isfinite(end[columns])) for end in (box.lower, box.upper))
+    walls = np.zeros((len(below) + len(above), len(columns)))
+    walls[np.arange(len(walls)), np.r_[below, above]] = np.repeat([1, -1], [len(below), len(above)])
+    return walls
 
 
 def find_separation(
@@ -170,37 +203,93 @@ def separate(design: Array, signs: Array, walls: Array) -> Separation | None:
 
 def _among_the_rest(regression: Regression, box: Box, held: Array) -> Separation | None:
     """For a sparse design, solve the problem in the few directions that leave ``held`` alone."""
-    columns, relevant = regression.location_columns, ~np.isnan(regression.family.sides())
+    columns, sides = regression.location_columns, regression.family.sides()
+    pure, relevant = PureLevels.of(regression, box), ~np.isnan(sides)
     norms = gram(regression, relevant).norms
     norms = np.where(norms > 0, norms, 1)
-    free = box.movable & np.isin(np.arange(len(norms)), columns)
-    spectrum = gram(regression, held & relevant).spectrum(free, norms)
-    span, norms = spectrum.vectors[:, ~spectrum.positive][columns], norms[columns]
-    if not span.size:
-        return None
-    directions = span / norms[:, None]
-    # What is this small beside a typical row is the rounding error of those directions.
-    least = 1e-7 / np.sqrt(regression.rows)
-    mixtures = directions @ np.random.default_rng(0).normal(size=(span.shape[1], 3))
-    probe = constraints(regression, columns, mixtures)
-    moved = np.zeros_like(relevant)
-    moved[relevant] = np.abs(probe.vectors).max(axis=1) > least
-    if not len(loose := np.flatnonzero(moved.any(axis=0))):
-        return None
-    found = constraints(regression.take(loose), columns, directions)
-    vectors = np.where(np.abs(found.vectors).max(axis=1, keepdims=True) > least, found.vectors, 0)
-    rounded = np.column_stack([np.round(vectors / least / 1e-3), found.sides])
-    _, firsts, copies = np.unique(rounded, True, True, axis=0)
-    walls = walls_of(box, columns) @ span
+    free = box.movable & np.isin(np.arange(len(norms)), np.delete(columns, pure.places))
+    spectrum = gram(regression, held & relevant & ~pure.gone).spectrum(free, norms)
+    span, norms = np.asarray(spectrum.vectors[:, ~spectrum.positive])[columns], norms[columns]
+    walls = np.vstack(
+        [span[np.isfinite(box.lower[columns])], -span[np.isfinite(box.upper[columns])]]
+    )
     walls = walls[np.abs(walls).max(axis=1, initial=0) > 1e-7]
-    if (inner := separate(vectors[firsts], found.sides[firsts], walls)) is None:
+    found = _in_span(regression, relevant & ~pure.gone, span / norms[:, None], walls)
+    if found is None and not pure.gone.any():
         return None
-    sides = np.zeros(relevant.shape)
-    sides[:, loose] = found.by_row(inner.sides[copies] != 0)
-    frame = span @ inner.basis / np.linalg.norm(inner.basis, 2)
-    cone = replace(inner.cone, tolerance=max(inner.cone.tolerance, 1e-7))
-    whole = replace(inner, basis=np.diag(1 / norms), span=frame @ inner.span, cone=cone)
-    return _located(replace(whole, flat=frame @ inner.flat), columns, sides)
+    sides = np.where(pure.gone, sides, 0)
+    if found is None:
+        # The other rows have no separation, so they are indifferent to whatever leaves them alone.
+        span = span @ _unmoved(regression, relevant & ~pure.gone, span / norms[:, None])
+        idle, width = np.eye(span.shape[1]), span.shape[1]
+        cone = Cone(np.zeros((0, width)), np.zeros(width), np.zeros((0, width)), 1e-7)
+    else:
+        inner, sides = found[0], sides + found[1]
+        span = span @ inner.basis / np.linalg.norm(inner.basis, 2) @ inner.span
+        idle, cone = inner.span.T @ inner.flat, inner.cone
+        cone = replace(cone, tolerance=max(cone.tolerance, 1e-7))
+    offsets = pure.offsets(regression, span / norms[:, None])
+    least = 1e-7 / np.sqrt(regression.rows)
+    patterns = pure.patterns(offsets, least)
+    # An idle direction is flat if each pure level can cancel it in all its rows at once.
+    idle = idle @ _null((offsets - patterns[0, pure.owners]) @ idle, least)
+    flat = span @ idle
+    flat[pure.places] = -patterns[0] @ idle * norms[pure.places, None]
+    empty = axes(pure.places[pure.signs == 0], len(columns))
+    whole = Separation(
+        columns,
+        sides,
+        0,
+        structured(sparse.diags_array(1 / norms)),
+        span,
+        cone,
+        beside([empty, np.linalg.qr(flat)[0]]),
+        Runaways(pure.places, pure.signs, patterns),
+    )
+    return _located(whole, columns, sides)
+
+
+def _loose(regression: Regression, chosen: Array, directions: Array) -> tuple[Array, Constraints]:
+    """The rows in which some directions move a chosen constraint, and those rows' constraints."""
+    # What is this small beside a typical row is the rounding error of those directions.
+    columns, least = regression.location_columns, 1e-7 / np.sqrt(regression.rows)
+    moved = np.zeros_like(chosen)
+    if directions.size:
+        mixtures = directions @ np.random.default_rng(0).normal(size=(directions.shape[1], 2))
+        probe = constraints(regression, columns, mixtures)
+        moved[probe.relevant] = np.abs(probe.vectors).max(axis=1) > least
+    rows = np.flatnonzero((moved & chosen).any(axis=0))
+    found = constraints(regression.take(rows), columns, directions)
+    kept = (np.abs(found.vectors).max(axis=1, initial=0) > least) & chosen[:, rows][found.relevant]
+    return rows, found._replace(vectors=np.where(kept[:, None], found.vectors, 0))
+
+
+def _in_span(
+    regression: Regression, chosen: Array, directions: Array, walls: Array
+) -> tuple[Separation, Array] | None:
+    """The separation of some constraints in the amounts of some directions, and its sides."""
+    rows, found = _loose(regression, chosen, directions)
+    if not len(rows):
+        return None
+    rounded = np.round(found.vectors * np.sqrt(regression.rows) / 1e-10)
+    _, firsts, copies = np.unique(np.column_stack([rounded, found.sides]), True, True, axis=0)
+    if (inner := separate(found.vectors[firsts], found.sides[firsts], walls)) is None:
+        return None
+    sides = np.zeros(chosen.shape)
+    sides[:, rows] = found.by_row(inner.sides[copies] != 0)
+    return inner, sides
+
+
+def _unmoved(regression: Regression, chosen: Array, directions: Array) -> Array:
+    """The amounts of some directions that move none of the chosen constraints."""
+    vectors = _loose(regression, chosen, directions)[1].vectors
+    return _null(vectors, 1e-7 / np.sqrt(regression.rows))
+
+
+def _null(rows: Array, least: float) -> Array:
+    """Orthonormal directions in which some rows have nothing but errors of a given size."""
+    identity = np.eye(rows.shape[1])
+    return _without(identity, rows, least) if rows.size else identity
 
 
 def _signed_rows(

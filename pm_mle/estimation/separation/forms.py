@@ -5,16 +5,13 @@ vector a and a side s. A direction d separates if s·aᵀd ≥ 0 for all of them
 is 0, and if some s·aᵀd > 0.
 """
 
-from dataclasses import dataclass, replace
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
 from pm_mle.core.arrays import Array
-from pm_mle.families.base import Family, Predictors
-from pm_mle.families.terms import Order, Terms
-from pm_mle.likelihoods.factored import require_dense
+from pm_mle.core.limits import require_dense
+from pm_mle.likelihoods.gram import reweighted
 from pm_mle.likelihoods.regression import Regression
 from pm_mle.solver import Curvature
 
@@ -61,28 +58,12 @@ def constraints(
     return Constraints(vectors, sides[relevant], relevant)
 
 
-@dataclass(frozen=True, eq=False)
-class _SquaredForms(Family):
-    """Half the sum of the squares of some forms in each row. It has only its curvature."""
-
-    combinations: Array | None = None
-    chosen: Array | None = None
-
-    def take(self, rows: Array | slice) -> "_SquaredForms":
-        assert self.chosen is not None
-        return replace(self, response=self.response[rows], chosen=self.chosen[:, rows])
-
-    def density(self, predictors: Predictors, order: Order) -> Terms:
-        forms, chosen, places = self.combinations, self.chosen, range(len(predictors))
-        assert forms is not None
-        weights = [forms[:, j] ** 2 @ chosen for j in places]
-        cross = {(j, m): (forms[:, j] * forms[:, m]) @ chosen for j, m in combinations(places, 2)}
-        return Terms(np.zeros(len(self.response)), [np.zeros(1)] * len(places), weights, cross)
-
-
 def gram(regression: Regression, chosen: Array) -> Curvature:
     """Σ aaᵀ over some constraints, chosen by form and row, without forming their vectors."""
-    family = regression.family
-    squares = _SquaredForms(family.response, family.forms, 1.0 * chosen)
-    summed = Regression(squares, regression.predictors[: family.locations], regression.size)
-    return summed.quadratic(np.zeros(regression.size)).curvature
+    family, origin = regression.family, np.zeros(regression.size)
+    forms = family.forms
+
+    def weights(j: int, m: int) -> Array:
+        return np.asarray((forms[:, j] * forms[:, m]) @ chosen)
+
+    return reweighted(regression, origin, weights, family.locations).quadratic(origin).curvature

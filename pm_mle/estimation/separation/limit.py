@@ -10,17 +10,19 @@ import scipy.linalg
 from pm_mle.core.arrays import Array, quietly, stack_columns
 from pm_mle.core.findings import Kind
 from pm_mle.core.progress import staged
+from pm_mle.core.structured import axes, beside, row_norms
 from pm_mle.estimation.information import Information, examine
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.separation.by_parts import Span, find_by_parts
 from pm_mle.estimation.separation.directions import FULL_RANK, Separation, find_separation
+from pm_mle.estimation.separation.levels import suspects
 from pm_mle.estimation.target import Target
 from pm_mle.families.terms import Order
 from pm_mle.likelihoods.batch import Regressions, member_blocks
 from pm_mle.likelihoods.predictors import Linear
 from pm_mle.likelihoods.regression import Regression
 from pm_mle.likelihoods.rows import Mapped, Summed
-from pm_mle.solver import Box, Curvature, Quadratic, Solution, Status
+from pm_mle.solver import Blocks, Bordered, Box, Curvature, Quadratic, Solution, Status
 
 
 def least_slope(distance: Array | float) -> Array:
@@ -122,8 +124,11 @@ def _remainder(sides: Array, held: Array, regression: Regression) -> Regression 
     assert limit.weights is not None
     if not len(rest := np.flatnonzero(limit.weights)):
         return None
+    if limit.is_sparse:
+        # Their weights of zero leave the others out, with no copy of the design.
+        return limit
     limit = replace(limit, family=replace(limit.family, weights=regression.weights)).take(rest)
-    if limit.is_sparse or limit.family.locations > 1:
+    if limit.family.locations > 1:
         return limit
     linear, *others = limit.predictors
     assert isinstance(linear, Linear)
@@ -173,13 +178,20 @@ def separated_limit(
         separation.basis @ separation.span,
         np.ones(size),
     )
-    scale[columns] = 1 / np.linalg.norm(separation.basis, axis=1)
+    scale[columns] = 1 / row_norms(separation.basis)
     flat = np.zeros((size, directions.shape[1]))
     flat[columns], _ = np.linalg.qr(directions * scale[columns, None])
     # Hold as many coordinates as there are such directions, choosing those that move most.
     pivots = scipy.linalg.qr(flat.T, pivoting=True, mode="r")[1][: flat.shape[1]]
+    identity = np.eye(len(columns)) if separation.levels is None else None
+    if separation.levels is not None:
+        identity, pure = (
+            axes(np.arange(len(columns)), len(columns)),
+            columns[separation.levels.places],
+        )
+        flat, pivots = beside([axes(pure, size), flat]), np.r_[pure, pivots]
     pinned = np.isin(np.arange(size), pivots)
-    moving = np.isin(np.arange(size), columns[separation.moves(np.eye(len(columns)))])
+    moving = np.isin(np.arange(size), columns[separation.moves(identity)])
     box = Box(
         np.where(moving, -np.inf, target.box.lower), np.where(moving, np.inf, target.box.upper)
     )
@@ -194,9 +206,9 @@ def separated_limit(
     if (found := optimum.information) is None:
         return optimum
     # Another parameter may run away as well, or be left with no rows to determine it.
-    others = found.flat / found.scale[:, None] * scale[:, None]
+    others = np.asarray(found.flat) / found.scale[:, None] * scale[:, None]
     flat = (
-        np.hstack([flat, scipy.linalg.orth(others - flat @ (flat.T @ others), 1e-6)])
+        beside([flat, scipy.linalg.orth(others - flat @ (flat.T @ others), 1e-6)])
         if others.size
         else flat
     )
@@ -211,9 +223,32 @@ def separated_limit(
     )
 
 
+def limit_of_levels(target: Target, solve: Callable[[Target], Optimum]) -> Optimum | None:
+    """The limit of a sparse regression, if its levels show all of its separation without a fit."""
+    regression, further = target.regression, list[Optimum]()
+    assert regression is not None
+    if not (doubtful := suspects(regression)).any():
+        return None
+
+    def solve_rest(rest: Target) -> Optimum:
+        further.append(solve(rest))
+        return further[0]
+
+    limit = separated_limit(target, solve_rest, ~doubtful)
+    return None if further and further[0].separation else limit
+
+
 def _of_no_rows(target: Target, columns: Array) -> Optimum:
     size = len(target.start)
     point = target.box.clip(np.where(np.isin(np.arange(size), columns), 0, target.start))
-    nothing = Quadratic(0.0, np.zeros(size), Curvature(np.zeros((size, size))), 0)
+    few = target.structure
+    if few is not None and few.elimination is not None:
+        inner = few.elimination.inner
+        count, border = int(inner.sum()), int((~inner).sum())
+        blocks = Blocks(np.zeros(count), np.zeros((count, border)), np.zeros((border, border)))
+        curvature: Curvature = Bordered.of(inner, blocks)
+    else:
+        curvature = Curvature(np.zeros((size, size)))
+    nothing = Quadratic(0.0, np.zeros(size), curvature, 0)
     solution = Solution(point, nothing, Status.CONVERGED, 0)
     return Optimum(solution, examine(target.objective, target.box, solution, nothing.curvature))

@@ -139,7 +139,7 @@ class Bootstrap:
         resampler, estimate = self._resampler, self._resampler.estimate
         spread = estimate.model_spread
         assert spread is not None
-        reach, repeats = (estimate.gradients @ spread).T, np.ones((1, 1))
+        reach, repeats = np.asarray(estimate.gradients @ spread).T, np.ones((1, 1))
         if resampler.kind == "parametric":
             rng, point = np.random.default_rng(0), estimate.unbiased_point
             likelihoods = (
@@ -152,9 +152,9 @@ class Bootstrap:
         elif resampler.clusters is None:
             scorer, rows = Scorer.of(estimate), scored_rows(estimate)
             repeats = scorer.repeats(rows)[:, None]
-            scores = scorer.scores(rows) / repeats
+            scores = np.asarray(scorer.scores(rows)) / repeats
         else:
-            scores = cluster_scores(estimate, resampler.clusters)
+            scores = np.asarray(cluster_scores(estimate, resampler.clusters))
         influence = (
             scores - (scores * repeats).sum(axis=0) / (repeats + 0 * scores).sum(axis=0)
         ) @ reach

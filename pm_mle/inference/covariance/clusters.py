@@ -47,20 +47,25 @@ def _read(problem: Problem, name: str, clusters: Any) -> Array:
         clusters = _named_column(problem, clusters)
     if np.ndim(clusters) != 1:
         raise ArgumentError("clusters must be the name of one column, or one label for each row.")
-    codes = pd.factorize(pd.Series(np.asarray(clusters, dtype=object)))[0]
+    # Only a list is read as objects, so that 1 and "1" stay apart.
+    typed = isinstance(clusters, pd.Series | pd.Index | pd.Categorical | np.ndarray)
+    codes = pd.factorize(clusters if typed else np.asarray(clusters, dtype=object))[0]
     if (kept := kept_rows(problem)) is not None and len(codes) == len(kept):
         codes = codes[kept]
     require_labelled(name, int((codes < 0).sum()))
     shapes, count = term_shapes(problem), term_count(problem)
-    if all(shape[:1] == codes.shape for shape in shapes):
+    if len(codes) != count and all(shape[:1] == codes.shape for shape in shapes):
         codes = np.concatenate(
             [np.repeat(codes, np.prod(shape[1:], dtype=int)) for shape in shapes]
         )
     if len(codes) != count:
         raise ArgumentError(f"{name!r} has {len(codes):,} labels, but the fit has {count:,} rows.")
-    labels, codes = np.unique(codes, return_inverse=True)
+    if not (used := np.bincount(codes) > 0).all():
+        codes = (np.cumsum(used) - 1)[codes]
     weights = term_weights(problem)
-    require_several(name, len(labels if weights is None else np.unique(codes[weights > 0])))
+    require_several(
+        name, np.count_nonzero(used if weights is None else np.bincount(codes, weights))
+    )
     return np.asarray(codes)
 
 

@@ -19,10 +19,10 @@ from pm_mle.inference.units import Units
 from pm_mle.likelihoods.protocol import Part
 
 # Scores that are zero but for the solver's tolerance, beside the largest; and a whole share.
-_ZERO, _WHOLE = 1e-6, 1 - 1e-6
+_ZERO, WHOLE = 1e-6, 1 - 1e-6
 # A cluster with more than the first share of a coefficient's rows has all but determined it. One
 # that has cannot then have less than about the second share of the sandwich.
-_MOST, _LEADING = 0.8, 0.2
+MOST, _LEADING = 0.8, 0.2
 
 
 def unreplicated(estimate: Estimate, units: Array, clusters: Any) -> Array | None:
@@ -35,10 +35,10 @@ def unreplicated(estimate: Estimate, units: Array, clusters: Any) -> Array | Non
     if spread is None or not (estimate.dispersion > 0 and units.size and np.isfinite(units).all()):
         return None
     # A penalty has a slope of its own, so that the scores do not sum to zero.
-    doubtful = estimate.target.penalty is not None or (clusters is not None and _is_led(units))
+    doubtful = estimate.target.penalty is not None or (clusters is not None and is_led(units))
     # A one σ has a direction of its own, which every row informs.
     size = len(estimate.information.whitening.T) if estimate.information else 0
-    suspects = np.eye(spread.shape[1], size) if doubtful else _split(triangle(units))[1]
+    suspects = np.eye(spread.shape[1], size) if doubtful else split(triangle(units))[1]
     if not suspects.size:
         return None
 
@@ -50,11 +50,11 @@ def unreplicated(estimate: Estimate, units: Array, clusters: Any) -> Array | Non
     informed = Scorer.of(estimate).informed
     scores = cache(lambda: informed(scored_rows(estimate)))
     # With fewer clusters than parameters, most suspects are directions that several inform.
-    whitening, idle = _split(fold(partial(_root, suspects), _stacked))
+    whitening, idle = split(fold(partial(_root, suspects), _stacked))
     basis, found, shared = suspects @ whitening, [suspects @ idle], []
     if clusters is None:
         found.append(basis @ fold(partial(_lone_rows, basis), np.vstack).T)
-    elif len(candidates := fold(partial(_shares, basis), _summed).loc[lambda s: s > _MOST].index):
+    elif len(candidates := fold(partial(_shares, basis), _summed).loc[lambda s: s > MOST].index):
         for root in fold(partial(_roots, basis, candidates), _joined).values():
             _, singular, right = np.linalg.svd(root, full_matrices=False)
             shared.append((singular**2, basis @ right.T))
@@ -67,9 +67,9 @@ def unreplicated_in_groups(units: Units) -> Array | None:
     if spread is None or not (scores.size and np.isfinite(scores).all()):
         return None
     penalised = units.estimate.target.penalty is not None
-    if not (penalised or _split(triangle(scores))[1].size or _is_led(scores)):
+    if not (penalised or split(triangle(scores))[1].size or is_led(scores)):
         return None
-    shared = [pair for pair in zip(*units.shares, strict=True) if (pair[0] > _MOST).any()]
+    shared = [pair for pair in zip(*units.shares, strict=True) if (pair[0] > MOST).any()]
     return _unseen(spread, [np.zeros((spread.shape[1], 0))], shared)
 
 
@@ -77,11 +77,18 @@ def _unseen(spread: Array, found: list[Array], shared: list[tuple[Array, Array]]
     """From directions that are wholly unseen, and some clusters' shares of other directions."""
     mostly = []
     for shares, directions in shared:
-        found = [*found, directions[:, shares > _WHOLE]]
-        # With a share of λ, the sandwich misses λ² of the variance in that direction.
-        weights = shares * np.sqrt(UNSEEN_SHARE) / _MOST / np.linalg.norm(directions, axis=0)
-        mostly.append((directions * weights)[:, (shares > _MOST) & (shares <= _WHOLE)])
+        found = [*found, directions[:, shares > WHOLE]]
+        weights = missed(shares) / np.linalg.norm(directions, axis=0)
+        mostly.append((directions * weights)[:, (shares > MOST) & (shares <= WHOLE)])
     return np.asarray(spread @ np.hstack([np.linalg.qr(np.hstack(found))[0], *mostly]))
+
+
+def missed(shares: Array) -> Array:
+    """What counts as unseen of a unit of spread, in directions of which a cluster has some shares.
+
+    With a share of λ, the sandwich misses λ² of the variance in that direction.
+    """
+    return np.where(shares > WHOLE, 1, shares * np.sqrt(UNSEEN_SHARE) / MOST)
 
 
 def _informed[T](
@@ -90,12 +97,12 @@ def _informed[T](
     return work(informed(part), clusters)
 
 
-def _is_led(sums: Array) -> bool:
+def is_led(sums: Array) -> bool:
     """Whether one cluster has a large part in the variance of some direction."""
-    return bool(np.square(sums @ _split(triangle(sums))[0]).sum(axis=1).max() > _LEADING)
+    return bool(np.square(sums @ split(triangle(sums))[0]).sum(axis=1).max() > _LEADING)
 
 
-def _split(root: Array) -> tuple[Array, Array]:
+def split(root: Array) -> tuple[Array, Array]:
     """Directions of unit length under a root, and orthonormal ones in which it has none."""
     _, singular, right = np.linalg.svd(root)
     rank = int((singular > _ZERO * max(singular.max(initial=0), 1)).sum())
@@ -112,7 +119,7 @@ def _stacked(roots: Sequence[Array]) -> Array:
 
 def _lone_rows(basis: Array, scores: Array, clusters: None) -> Array:
     rows = scores @ basis
-    return np.asarray(rows[np.square(rows).sum(axis=1) > _WHOLE])
+    return np.asarray(rows[np.square(rows).sum(axis=1) > WHOLE])
 
 
 def _shares(basis: Array, scores: Array, clusters: Any) -> pd.Series:

@@ -10,13 +10,17 @@ import pandas as pd
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ModelError, listing
 from pm_mle.core.findings import Finding, Kind
+from pm_mle.core.structured import Structured
 from pm_mle.estimation.estimate import Covariance, Estimate
 from pm_mle.inference.approximation import replicated
 from pm_mle.inference.covariance.clusters import require_labelled, require_several
+from pm_mle.inference.covariance.levels import cluster_sums, eliminated_rows, row_root
+from pm_mle.inference.covariance.owned import unreplicated_levels
 from pm_mle.inference.covariance.replication import unreplicated, unreplicated_in_groups
 from pm_mle.inference.covariance.scores import Scorer, fold_scores, triangle
 from pm_mle.inference.units import Units, top_groups
 from pm_mle.likelihoods.protocol import Part
+from pm_mle.likelihoods.regression import Regression
 
 # The default for sampling weights: that of a sample drawn with replacement, as in R's survey.
 SURVEY = "survey"
@@ -43,8 +47,11 @@ def sandwich(estimate: Estimate, kind: str, clusters: Any) -> Covariance:
         scores = scores * np.sqrt(rows / spare)
     elif kind == SURVEY:
         scores, df = scores * np.sqrt(np.divide(rows, rows - 1)), spare
-    meat = triangle(scores)
-    unseen = unreplicated(estimate, meat if clusters is None else scores, clusters)
+    if (eliminated := eliminated_rows(estimate)) is not None:
+        meat, unseen = scores, unreplicated_levels(estimate, eliminated, scores, clusters)
+    else:
+        meat = triangle(scores)
+        unseen = unreplicated(estimate, meat if clusters is None else scores, clusters)
     codes = None if problem.partitioning else clusters
     return Covariance(kind, estimate.model_spread @ meat.T, df, True, codes, unseen)
 
@@ -90,12 +97,14 @@ def _count(estimate: Estimate) -> float:
 
 def _root(scorer: Scorer, kind: str, part: Part, clusters: None) -> tuple[Array, float, int]:
     # A term of w observations has w times the score of one, whose square counts w times.
-    scores = scorer.scores(part) / np.sqrt(scorer.repeats(part))[:, None]
-    if kind not in ("hc2", "hc3"):
-        return triangle(scores), 0.0, 0
-    leverage = scorer.information_shares(part)
-    scores /= (1 - leverage.clip(0))[:, None] ** (0.5 if kind == "hc2" else 1)
-    return triangle(scores), float(leverage.max()), int(leverage.argmax())
+    factors, highest, row = 1 / np.sqrt(scorer.repeats(part)), 0.0, 0
+    if kind in ("hc2", "hc3"):
+        leverage = scorer.information_shares(part)
+        factors = factors / (1 - leverage.clip(0)) ** (0.5 if kind == "hc2" else 1)
+        highest, row = float(leverage.max()), int(leverage.argmax())
+    if isinstance(scorer.whitening, Structured) and isinstance(part, Regression):
+        return row_root(scorer, part, np.nan_to_num(factors, posinf=0)), highest, row
+    return triangle(scorer.scores(part) * factors[:, None]), highest, row
 
 
 def _stacked(found: Sequence[tuple[Array, float, int]]) -> tuple[Array, float, int]:
@@ -107,10 +116,11 @@ def cluster_scores(estimate: Estimate, clusters: Any) -> Array:
     """Each cluster's score."""
     if estimate.problem.hierarchy is not None:
         return Units(estimate, clusters).scores
-    work = partial(
-        _by_cluster, Scorer.of(estimate), estimate.problem.observations.weights is not None
-    )
-    sums, missing = fold_scores(estimate, work, _merged, clusters)
+    scorer, weighted = Scorer.of(estimate), estimate.problem.observations.weights is not None
+    if (rows := eliminated_rows(estimate)) is not None:
+        found: Array = cluster_sums(scorer, rows, clusters, weighted)
+        return found
+    sums, missing = fold_scores(estimate, partial(_by_cluster, scorer, weighted), _merged, clusters)
     require_labelled(clusters, missing)
     require_several(clusters, len(sums))
     return np.asarray(sums)

@@ -11,10 +11,11 @@ import pandas as pd
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, ModelError
+from pm_mle.core.structured import beside
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.estimation.separation.by_parts import Span
 from pm_mle.estimation.separation.limit import at_limit
-from pm_mle.families.terms import Order
+from pm_mle.families.terms import Order, Terms
 from pm_mle.likelihoods.protocol import Part
 from pm_mle.likelihoods.regression import Regression
 from pm_mle.model.problem import Problem
@@ -82,12 +83,21 @@ class Scorer:
         """Each term's gradient (a row), with its weight, times the estimate's ``model_spread``."""
         scores = part.scores(self.point, self.whitening) / np.sqrt(self.dispersion or 1)
         if self.squares is None:
-            return np.asarray(scores)
-        assert isinstance(part, Regression)
+            found: Array = scores
+        else:
+            assert isinstance(part, Regression)
+            (own,) = self.of_log_sigma(part, part.terms(self.point, Order.VALUE))
+            found = beside([scores, own[:, None]])
+        return found
+
+    def of_log_sigma(self, part: Part, terms: Terms) -> list[Array]:
+        """The last column of the scores, if it is that of a one σ."""
+        if self.squares is None:
+            return []
         # The score of log σ is z² - 1, and its information is 2n.
-        (count, lowest), losses = self.squares, part.terms(self.point, Order.VALUE).losses
-        of_log_sigma = losses * (count / lowest) - (1 if part.weights is None else part.weights)
-        return np.column_stack([scores, of_log_sigma / np.sqrt(2 * count)])
+        count, lowest = self.squares
+        own = terms.losses * (count / lowest) - (1 if part.weights is None else part.weights)
+        return [own / np.sqrt(2 * count)]
 
     def repeats(self, part: Part) -> Array:
         """How many independent observations each term stands for, but at least one."""

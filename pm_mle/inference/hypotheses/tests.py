@@ -9,6 +9,7 @@ from scipy import special
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, require_choice
 from pm_mle.core.findings import Kind
+from pm_mle.core.structured import Matrix, Structured, axes
 from pm_mle.estimation.estimate import Estimate, estimate
 from pm_mle.inference.approximation import Fitted
 from pm_mle.inference.profile.profiler import refuse_sandwich
@@ -45,7 +46,12 @@ def _wald_statistic(fitted: Fitted, values: Array, gradients: Array) -> tuple[fl
     if spread is None or plain is None or not (errors > 0).all() or not np.isfinite(values).all():
         return np.nan, len(values)
     scores = values / errors
-    left, singular, _ = np.linalg.svd(gradients @ spread / errors[:, None], full_matrices=False)
+    if isinstance(roots := gradients @ spread / errors[:, None], Structured):
+        if roots.shape[1] < len(values):
+            return np.nan, len(values)
+        if (statistic := _of_levels(roots, scores)) is not None:
+            return statistic, len(values)
+    left, singular, _ = np.linalg.svd(roots, full_matrices=False)
     rank = int((singular > 1e-9).sum())
     # With few clusters, a sandwich has too low a rank to test many things at once.
     wanted = int(np.linalg.matrix_rank(gradients @ plain / errors[:, None], rtol=1e-9))
@@ -55,6 +61,17 @@ def _wald_statistic(fitted: Fitted, values: Array, gradients: Array) -> tuple[fl
     return float(
         np.square(components / singular[:rank]).sum()
     ) if rank == wanted else np.nan, wanted
+
+
+def _of_levels(roots: Matrix, scores: Array) -> float | None:
+    """The statistic by Woodbury's identity, if the covariance is diagonal plus low rank."""
+    covariance = roots @ roots.T
+    diagonal, left, right = covariance.entries.diagonal(), covariance.left, covariance.right
+    if covariance.entries.nnz > len(scores) or not (diagonal > 1e-12).all():
+        return None
+    scaled = scores / diagonal
+    inner = np.eye(left.shape[1]) + right.T @ (left / diagonal[:, None])
+    return float(scores @ scaled - scaled @ left @ np.linalg.solve(inner, scaled @ right))
 
 
 def _denominator(fitted: Fitted, gradients: Array) -> float:
@@ -146,7 +163,7 @@ def term_tests(fitted: Estimate, method: str | None) -> pd.DataFrame:
 
     def wald(held: Array) -> tuple[float, int]:
         return (
-            _wald_statistic(fitted, fitted.point[held], np.eye(len(held))[held])
+            _wald_statistic(fitted, fitted.point[held], _axes(fitted, held))
             if held.any()
             else (0.0, 0)
         )
@@ -174,9 +191,15 @@ def term_tests(fitted: Estimate, method: str | None) -> pd.DataFrame:
     return tests_table(outcomes)
 
 
-def _after(fitted: Estimate, both: Array, above: Array) -> Array:
+def _axes(fitted: Estimate, chosen: Array) -> Matrix:
+    """The gradients of some coordinates."""
+    found = axes(np.flatnonzero(chosen), len(chosen)).T
+    return found if isinstance(fitted.spread, Structured) else np.asarray(found)
+
+
+def _after(fitted: Estimate, both: Array, above: Array) -> Matrix:
     """The gradients of a term's coefficients, less what those of the terms above it predict."""
-    own, others = np.eye(len(both))[both & ~above], np.eye(len(both))[above]
+    own, others = _axes(fitted, both & ~above), _axes(fitted, above)
     if fitted.changes is None or (spread := fitted.spread) is None:
         return own
     return np.asarray(own - np.linalg.lstsq(spread[above].T, (own @ spread).T)[0].T @ others)

@@ -6,11 +6,15 @@ import numpy as np
 import pandas as pd
 import scipy.linalg
 
-from pm_mle.core.arrays import Array
+from pm_mle.core.arrays import EPS, Array
 from pm_mle.core.errors import ModelError
+from pm_mle.core.limits import require_dense
+from pm_mle.core.structured import Structured, row_squares
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.families.expectation import censoring_limits
+from pm_mle.inference.covariance.levels import eliminated_rows
 from pm_mle.inference.covariance.scores import Scorer, scored_rows, term_shapes, term_weights
+from pm_mle.inference.influence.levels import by_level
 from pm_mle.inference.moments import (
     Outcomes,
     expectation,
@@ -26,6 +30,7 @@ from pm_mle.inference.prediction.linked import (
     unlinked,
 )
 from pm_mle.inference.units import Units, counted, group_labels, holding, top_groups
+from pm_mle.likelihoods.protocol import Part
 from pm_mle.model.prediction import Expressions, fitted_index
 from pm_mle.solver import Curvature
 
@@ -50,9 +55,21 @@ def influence(estimate: Estimate) -> pd.DataFrame:
     )
     weights, repeats = np.ones(1) if weights is None else weights, scorer.repeats(rows)
     with np.errstate(all="ignore"):
-        steps = np.square(scorer.scores(rows)[:, :count]).sum(axis=1) / count / repeats**2
+        eliminated = eliminated_rows(estimate)
+
+        def lengths(part: Part) -> Array:
+            return row_squares(part.scores(scorer.point, scorer.whitening)) / (
+                scorer.dispersion or 1
+            )
+
+        steps = (eliminated.by_row(lengths) if eliminated else lengths(rows)) / count / repeats**2
         if rows.scoring:
             leverage = scorer.information_shares(rows)
+        elif eliminated and (fitted := fitted_family(estimate)):
+            leverage, pearson = by_level(estimate, eliminated, *fitted)
+            leverage = leverage / repeats
+            if pearson is not None:
+                steps = np.where(leverage > 0, pearson / repeats * leverage, 0)
         elif (mean := _mean(estimate, len(index))) is None:
             leverage = _expected_shares(estimate, weights) / repeats
         else:
@@ -65,7 +82,7 @@ def influence(estimate: Estimate) -> pd.DataFrame:
                 # As for R's glm: in the mean's parameters, with any dispersion taken as known.
                 (observed,) = estimate.problem.observations.responses.values()
                 squares = (observed.ravel() - means) ** 2 / spreads / repeats
-                steps = np.where(leverage > 0, squares * leverage / rank, 0)
+                steps = np.where(leverage > EPS, squares * leverage / rank, 0)
         distance = steps / (1 - leverage) ** 2
     known = (leverage < 1 - 1e-8) & (estimate.dispersion > 0)
     return pd.DataFrame(
@@ -112,9 +129,9 @@ def _mean(estimate: Estimate, terms: int) -> tuple[Array, Array, Array] | None:
     gone = ~np.isfinite(values[0]) & (estimate.optimum.separation is not None)
     if others or unknown or len(means) != terms or not np.isfinite(means[~gone]).all():
         return None
-    (jacobian,) = gradients_of(
-        functions, slopes_of(family, family.linked_means, values), estimate.point
-    )
+    blocks = gradients_of(estimate, functions, slopes_of(family, family.linked_means, values))
+    require_dense(terms, len(estimate.point) * isinstance(estimate.gradients, Structured))
+    jacobian = np.vstack([block for _, _, block in blocks])
     if family.link is not None:
         slopes = family.link.slope(linked)[:, None]
         jacobian = np.where(slopes == 0, 0, slopes * jacobian)

@@ -13,14 +13,17 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from pm_mle.autodiff.functions import Function
 from pm_mle.core.arrays import Array
 from pm_mle.core.findings import Kind
+from pm_mle.core.structured import Structured, as_sparse
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.parts import Place, fold_estimates
 from pm_mle.inference.prediction.columns import Column, Columns, Covariate
 from pm_mle.inference.prediction.population import Population, at_zero
 from pm_mle.likelihoods.rows import added
 from pm_mle.model.binding import containers
+from pm_mle.model.lookups import design_of
 
 # The most rows that are predicted at once, and the most numbers in their design or Jacobian.
 _ROWS, _CELLS = 200_000, 5_000_000
@@ -162,7 +165,8 @@ class _Rows:
         self.weights = np.bincount(self._strata, self._shares.sum(axis=1), size)
         self._astray = _astray(self._estimate)
         width = sum(v.size for v in containers(problem.roles, problem.data, self._graphs).values())
-        width = max(width // count, len(self._astray), len(self._graphs) ** 2)
+        dense = not isinstance(self._estimate.gradients, Structured)
+        width = max(width // count, len(self._astray) * dense, len(self._graphs) ** 2)
         recipe = problem.roles.recipe
         # Rows that are independent may be merged, stacked and split. Others have to stay whole.
         self._rowwise = self._shares.shape[1] == 1 and (
@@ -234,6 +238,7 @@ def _by_cell(places: Array, factors: Array) -> sparse.csr_array:
 def _at_estimate(population: Population, weights: sparse.csr_array) -> tuple[Array, Array]:
     """By cell and output, the weighted sum and its gradient."""
     point = population.estimate.point
+    by_level = isinstance(population.estimate.gradients, Structured)
     values = gradients = np.zeros(0)
     for means, pieces in population.at_estimate():
         if not values.size:
@@ -242,24 +247,27 @@ def _at_estimate(population: Population, weights: sparse.csr_array) -> tuple[Arr
         values += weights @ means.T
         for function, slopes in pieces:
             if len(function.columns) and slopes.any():
-                for output, own in enumerate(_chained(function, point, weights, slopes)):
+                for output, own in enumerate(_chained(function, point, weights, slopes, by_level)):
                     gradients[:, output, function.columns] += own
     return values, gradients
 
 
 def _chained(
-    function: Any, point: Array, weights: sparse.csr_array, slopes: Array
+    function: Any, point: Array, weights: sparse.csr_array, slopes: Array, by_level: bool
 ) -> Iterator[Array]:
     """For each output, W diag(slopes) J: by the Jacobian, or by a reverse pass for each cell."""
     (cells, rows), width = weights.shape, len(function.columns)
     forward = rows * width < _SMALL or (width <= cells * len(slopes) and rows * width < _CELLS)
-    jacobian = function.jacobian(point) if forward else None
+    if by_level and isinstance(function, Function):
+        jacobian = as_sparse(design_of(function, point).as_structured())[:, function.columns]
+    else:
+        jacobian = function.jacobian(point) if forward else None
     for own in slopes:
         matrix = weights.copy()
         matrix.data *= own[matrix.indices]
         matrix.eliminate_zeros()
         if jacobian is not None:
-            yield matrix @ jacobian
+            yield product.toarray() if sparse.issparse(product := matrix @ jacobian) else product
         else:
             yield np.array([function.vjp(point, matrix[[k]].toarray()[0]) for k in range(cells)])
 
@@ -292,8 +300,8 @@ def _drifts(population: Population, marks: sparse.csr_array, astray: Array) -> A
         return np.zeros((marks.shape[0], 2))
     assert estimate.information is not None
     locations = at_zero(estimate, population.functions[: family.locations])
-    jacobians = [function.full_jacobian(estimate.point) for function in locations]
-    noise = _NO_DRIFT * max(np.max(np.abs(j) @ (1 / estimate.information.scale)) for j in jacobians)
+    jacobians = [as_sparse(design_of(each, estimate.point).as_structured()) for each in locations]
+    noise = _NO_DRIFT * max(np.max(abs(j) @ (1 / estimate.information.scale)) for j in jacobians)
     mixture = np.random.default_rng(0).uniform(1, 2, len(family.forms)) @ family.forms
     drifts = mixture @ np.array([jacobian @ astray for jacobian in jacobians])
     moving = np.abs(drifts) > noise

@@ -7,12 +7,15 @@ import pytensor.tensor as pt
 
 from pm_mle.autodiff.functions import Function
 from pm_mle.core.arrays import Array
+from pm_mle.core.structured import Matrix, Structured
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.families.base import Family, Predictors
 from pm_mle.families.terms import shifted
 from pm_mle.inference.latent import at_modes, given_modes, predicted
 from pm_mle.inference.wald import delta_errors
+from pm_mle.likelihoods.factored import block_length, combined_rows
 from pm_mle.model.latent.new_groups import Unseen
+from pm_mle.model.lookups import design_of
 from pm_mle.model.prediction import Expressions
 
 # From the predictors to one value for each row, or to one for each level.
@@ -35,11 +38,10 @@ def predictor_values(
     if fitted and family.weights is None:
         limits = np.where(separation.sides == 0, 0, np.copysign(np.inf, separation.sides))
     else:
-        own = [f.full_jacobian(point)[:, separation.columns] for f in functions[: family.locations]]
-        forms = (
-            sum(a * each for a, each in zip(form, own, strict=True) if a) for form in family.forms
-        )
-        limits = np.array([separation.limits(np.asarray(gradients)) for gradients in forms])
+        limits = np.zeros((len(family.forms), len(values[0])))
+        forms = [[np.full(1, a) for a in form] for form in family.forms]
+        for place, rows, gradients in gradients_of(estimate, functions[: family.locations], forms):
+            limits[place, rows] = separation.limits(gradients[:, separation.columns])
     return shifted(values, dict(enumerate(family.limit_offsets(limits))))
 
 
@@ -62,18 +64,28 @@ def slopes_of(family: Family, outputs: Outputs, values: Predictors) -> list[list
 
 
 def gradients_of(
-    functions: Sequence[Function], slopes: list[list[Array]] | None, point: Array
-) -> Iterator[Array]:
-    """For each output, each row's gradient in the point."""
-    if slopes is None:
-        yield functions[0].full_jacobian(point)
-        return
-    jacobians = [function.jacobian(point) for function in functions]
-    for own in slopes:
-        total = np.zeros((len(own[0]), len(point)))
-        for function, slope, jacobian in zip(functions, own, jacobians, strict=True):
-            total[:, function.columns] += slope[:, None] * jacobian
-        yield total
+    estimate: Estimate, functions: Sequence[Function], slopes: list[list[Array]] | None
+) -> Iterator[tuple[int, slice, Matrix]]:
+    """Each output's place, some of its rows, and their gradients in the point."""
+    point, everything = estimate.point, slice(None)
+    if isinstance(estimate.gradients, Structured):
+        designs = [design_of(each, point) for each in functions[: 1 if slopes is None else None]]
+        count, length = len(designs[0]), block_length(len(point))
+        for place, own in enumerate(slopes or [[np.ones(1)]]):
+            pairs = [
+                (d, np.broadcast_to(slope, count)) for d, slope in zip(designs, own, strict=True)
+            ]
+            for rows in (slice(first, first + length) for first in range(0, count, length)):
+                yield place, rows, combined_rows([(d[rows], slope[rows]) for d, slope in pairs])
+    elif slopes is None:
+        yield 0, everything, functions[0].full_jacobian(point)
+    else:
+        jacobians = [function.jacobian(point) for function in functions]
+        for place, own in enumerate(slopes):
+            total = np.zeros((len(jacobians[0]), len(point)))
+            for function, slope, jacobian in zip(functions, own, jacobians, strict=True):
+                total[:, function.columns] += slope[:, None] * jacobian
+            yield place, everything, total
 
 
 def linked(
@@ -98,10 +110,10 @@ def linked(
     slopes = slopes_of(family, outputs, values)
     tolerance = 0.0 if slopes is None else DIFFERENCE_ERROR
     known = np.ones(found.shape, dtype=bool)
-    for place, gradients in enumerate(gradients_of(functions, slopes, estimate.point)):
-        spread[place] = delta_errors(estimate, gradients, tolerance)
+    for place, rows, gradients in gradients_of(estimate, functions, slopes):
+        spread[place, rows] = delta_errors(estimate, gradients, tolerance)
         if not settled and optimum.separation is None:
-            known[place] = estimate.determines(gradients, tolerance)
+            known[place, rows] = estimate.determines(gradients, tolerance)
     if optimum.approach:
         earlier = np.array(outputs([function(optimum.approach[-1]) for function in functions]))
         known = _has_limit(estimate, family, earlier, found) | np.isinf(found) | ~np.isnan(spread)

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 from pytensor.graph.basic import Variable
+from scipy import sparse
 
 from pm_mle.autodiff.batches import at_points
 from pm_mle.autodiff.expressions import distribution_name, like, placeholder, substitute
@@ -16,6 +18,7 @@ from pm_mle.autodiff.program import Data, evaluate
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, ModelError, listing
 from pm_mle.core.parameters import Parameters
+from pm_mle.core.structured import Matrix, Structured, axes, placed, structured
 from pm_mle.model.parameters.charts import Chart, choose_chart
 from pm_mle.model.roles import Roles
 from pm_mle.solver import Box
@@ -71,13 +74,22 @@ class Coordinates:
         values[:, self.positions] = points
         return values
 
-    def carry(self, point: Array, directions: Array) -> Array:
+    def carry(self, point: Array, directions: Matrix) -> Matrix:
         """How the natural values change along each column of ``directions``."""
-        if not self.direct and directions.size:
-            return self.function.jacobian(point, directions)
-        changes = np.zeros((len(self.fixed), directions.shape[1]))
-        changes[self.positions] = directions
-        return changes
+        if self.direct or not directions.size:
+            return placed(directions, self.positions, len(self.fixed))
+        if isinstance(directions, Structured):
+            return structured(self._sparse_slopes(point)) @ directions
+        return self.function.jacobian(point, directions)
+
+    def _sparse_slopes(self, point: Array) -> Any:
+        """The Jacobian of the natural values, in which only those of other charts take a pass."""
+        plain, others = np.flatnonzero(self.positions >= 0), np.flatnonzero(self.positions < 0)
+        shape = len(self.fixed), len(point)
+        own = sparse.csr_array((np.ones(len(plain)), (self.positions[plain], plain)), shape)
+        picked = axes(others, len(point))
+        charted = sparse.csr_array(self.function.jacobian(point, np.asarray(picked)))
+        return own + charted @ picked.entries.T
 
     def log_volumes(self) -> list[Variable]:
         """What a log density of the natural values gains as one of the point: its Jacobian."""

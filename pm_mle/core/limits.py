@@ -33,6 +33,15 @@ def require_dense(rows: int, columns: int) -> None:
         )
 
 
+def require_few_levels(coefficients: int, fit: str) -> None:
+    """Raise if a formula is too wide for some kind of fit, which cannot eliminate a factor."""
+    if coefficients > MAX_COEFFICIENTS:
+        raise DataError(
+            f"The formula needs more than {MAX_COEFFICIENTS:,} coefficients, which is the limit "
+            f"for a fit {fit}. Only other fits can eliminate a factor's levels."
+        )
+
+
 def require_draws(name: str, count: int, values_each: int = 1, *, least: int = 1) -> None:
     """Raise unless ``count`` is a whole number of draws that fit, at ``values_each`` apiece."""
     require_count(name, count, least)

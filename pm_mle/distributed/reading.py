@@ -9,6 +9,7 @@ import numpy as np
 from pm_mle.autodiff.program import leaf_value
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, DataError, ModelError, listing
+from pm_mle.core.limits import require_few_levels
 from pm_mle.core.partitions import needs_all_rows, with_row_labels
 from pm_mle.core.tally import Tally
 from pm_mle.distributed.independence import require_sum_over_rows
@@ -75,6 +76,8 @@ def read_partitioned(model: Any, frame: Any, **arguments: Any) -> Problem:
             "differ between the partitions of a Dask frame. Give it as a plain number."
         )
     require_sum_over_rows(sample)
+    if roles.recipe is not None:
+        require_few_levels(len(sample.coordinates.start), "to a Dask frame")
     source = packed(template, _own_rows(template))
     size, scale = len(sample.coordinates.start), sample.observations.one_scale
     shards = Shards(

@@ -9,7 +9,7 @@ import numpy as np
 from pm_mle.core.arrays import Array
 from pm_mle.core.executors import pickled_fields
 from pm_mle.core.findings import Kind
-from pm_mle.core.structured import axes, beside, row_norms
+from pm_mle.core.structured import Matrix, axes, beside, row_norms
 from pm_mle.estimation.diagnosis.unusable import refuse_edge_values, unusable_start
 from pm_mle.estimation.information import Information
 from pm_mle.estimation.integration import with_enough_points
@@ -126,7 +126,7 @@ class Estimate:
         return stretch
 
     @cached_property
-    def gradients(self) -> Array:
+    def gradients(self) -> Matrix:
         """The derivatives of the natural values (rows) in the solver's coordinates."""
         size, few = len(self.point), self.target.regression or self.problem.observations.regression
         identity = axes(np.arange(size), size) if few and few.is_sparse else np.eye(size)
@@ -174,7 +174,7 @@ class Estimate:
         return self.model_spread if self.covariance is None else self.covariance.root
 
     @cached_property
-    def model_spread(self) -> Array | None:
+    def model_spread(self) -> Matrix | None:
         """The spread from the default information. A one σ has the last column to itself."""
         if self.information is None:
             return None
@@ -215,11 +215,11 @@ class Estimate:
 
 def _rank(target: Target, optimum: Optimum) -> int:
     if optimum.separation is not None:
-        return target.width - optimum.separation.flat.shape[1]
+        return target.width - int(optimum.separation.flat.shape[1])
     running = optimum.trouble in (Kind.NO_FINITE_MLE, Kind.SEPARATION)
     if optimum.information is None or running or optimum.singular:
         return target.width
-    return target.width - optimum.information.flat.shape[1]
+    return target.width - int(optimum.information.flat.shape[1])
 
 
 def estimate(

@@ -9,6 +9,7 @@ import numpy as np
 from pm_mle.autodiff.log_density import LogDensity
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, ModelError, listing, suggestion
+from pm_mle.core.limits import require_few_levels
 from pm_mle.likelihoods.general import General
 from pm_mle.likelihoods.marginal import Marginal
 from pm_mle.likelihoods.penalties import Jeffreys, Penalised
@@ -166,6 +167,9 @@ class Target:
 def make_target(problem: Problem, penalty: Penalty = None, max_iter: int | None = None) -> Target:
     """The objective for a problem and the ``penalty`` argument of ``fit``."""
     observations, coordinates = problem.observations, problem.coordinates
+    if problem.roles.recipe is not None and (penalty is not None or problem.hierarchy):
+        kind = "with a penalty" if penalty is not None else "with random effects"
+        require_few_levels(len(coordinates.start), kind)
     term: Likelihood | None
     if penalty is None:
         term, label = None, None

@@ -97,7 +97,7 @@ class Units:
     @property
     def _spread(self) -> Array:
         assert self.estimate.model_spread is not None
-        return self.estimate.model_spread
+        return np.asarray(self.estimate.model_spread)
 
     def _scores_at(self, point: Array) -> Array:
         problem = self.estimate.problem

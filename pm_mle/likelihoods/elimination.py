@@ -54,7 +54,7 @@ class Elimination:
     @property
     def cells(self) -> int:
         """How many numbers its curvature has."""
-        return len(self.inner) * (len(self.inner) - self.levels.width)
+        return len(self.inner) * int((~self.inner).sum())
 
     def sums(self, terms: Terms, jacobians: dict[int, Any], order: Order) -> Sums:
         """As `products.sums`, with the curvature in blocks."""

@@ -67,7 +67,7 @@ def summed_by_member(values: Array, slopes: Array) -> Array:
 
 def cross_product(left: Array, weights: Array | None, right: Array, rows: int) -> Array:
     """Σ_i w_i L_iᵀ R_i, where None stands for weights of one."""
-    if len(left) == len(right) == rows and Factored in (type(left), type(right)):
+    if (isinstance(left, Factored) or isinstance(right, Factored)) and len(left) == len(right):
         return Factored.of(left).cross(by_row(weights, rows), Factored.of(right))
     weights = np.ones(1) if weights is None else weights
     if left is right and len(left) == rows and (weights.size == 1 or weights.strides == (0,)):

@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 
 from pm_mle.core.arrays import Array, broadcast, in_threads, row_blocks
-from pm_mle.core.linalg import triangle
 from pm_mle.core.limits import require_dense
+from pm_mle.core.linalg import triangle
 from pm_mle.core.structured import Matrix, Structured, axes, row_dots
 from pm_mle.families.base import Family
 from pm_mle.families.squares import Squares

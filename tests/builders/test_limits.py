@@ -26,7 +26,7 @@ def data(rng):
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
-        ("y ~ C(wide)", r"15,000 coefficients.*limit is 10,000.*'C\(wide\)'"),
+        ("y ~ C(wide, Sum)", r"15,000 coefficients.*limit is 10,000.*'C\(wide, Sum\)'"),
         ("y ~ C(a) * C(b)", r"39,800 coefficients"),
         ("y ~ C(np.round(x0, 6))", "limit is 10,000"),
         ("y ~ poly(x0, 1000000)", "limit is 10,000"),

@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 from pytensor.tensor.variable import TensorVariable
 
 from pm_mle.builders.formula.expansion import term_widths
-from pm_mle.builders.formula.levels import as_categorical
+from pm_mle.builders.formula.factors import is_crowded
 from pm_mle.builders.formula.packing import (
     MANY_LEVELS,
     PACKED_COLUMNS,
@@ -231,7 +231,7 @@ class Design:
                 dense += [np.broadcast_to(column, rows) for column in coded]
                 continue
             if variable := self._looked_up.get(_label(term)):
-                column, count = as_categorical(values[variable]), span.stop - span.start
+                column, count = values[variable].array, span.stop - span.start
                 places, sizes = dummies(column, self._frame.levels[variable], count)
             elif found := entries(matrix, own):
                 places, sizes = found
@@ -321,8 +321,8 @@ class Design:
         widths = term_widths(terms, intercept, levels)
         # The levels of the largest factor are eliminated, so they count as one coefficient.
         own = [k for k, term in enumerate(terms) if term[0].label in self._looked_up]
-        if own:
-            widths[max(own, key=widths.__getitem__)] = 1
+        if own and not is_crowded(widths[largest := max(own, key=widths.__getitem__)], rows):
+            widths[largest] = 1
         widest = int(np.argmax(widths))
         cause = f"The term {label_of(terms[widest])!r} has {widths[widest]:,}."
         require_design(1 if _is_sparse(levels.values()) else rows, intercept + sum(widths), cause)
@@ -355,7 +355,7 @@ def _is_treatment_coded(variable: Variable, value: object) -> bool:
         return True
     call = variable.tree
     plain = isinstance(call, ast.Call) and len(call.args) == 1 and not call.keywords
-    return plain and variable.function == "C" and len(variable.calls) == 1
+    return plain and variable.function == "C"
 
 
 def _is_sparse(level_counts: Collection[int]) -> bool:

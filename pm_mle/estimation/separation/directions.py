@@ -31,11 +31,11 @@ class Separation:
     rows: int
     # ``design @ basis`` is well conditioned, and ``span`` holds, in its coordinates, the directions
     # that leave the rows with side 0 alone. The cone lies in that span.
-    basis: Array
+    basis: Matrix
     span: Array
     cone: Cone
     # The part of the span that no row responds to at all.
-    flat: Array
+    flat: Matrix
 
     # For a sparse design, levels that run away on their own. They have no part in the span, and the
     # cone is that of the other rows. ``basis`` is then diagonal, and ``flat`` orthonormal.
@@ -52,7 +52,7 @@ class Separation:
             signs = self._signs(*_project(functions, self.basis, self.span, self.cone.tolerance))
         else:
             signs = self._signs_with(self.levels, functions)
-        return np.where(signs == 0, 0, np.copysign(np.inf, signs)) + 0 * signs
+        return np.select([signs > 0, signs < 0], [np.inf, -np.inf], signs)
 
     def _signs(self, units: Array, moving: Array) -> Array:
         signs = np.zeros(len(moving))

@@ -63,9 +63,7 @@ def _read(problem: Problem, name: str, clusters: Any) -> Array:
     if not (used := np.bincount(codes) > 0).all():
         codes = (np.cumsum(used) - 1)[codes]
     weights = term_weights(problem)
-    require_several(
-        name, np.count_nonzero(used if weights is None else np.bincount(codes, weights))
-    )
+    require_several(name, int((used if weights is None else np.bincount(codes, weights) > 0).sum()))
     return np.asarray(codes)
 
 

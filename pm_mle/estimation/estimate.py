@@ -17,6 +17,7 @@ from pm_mle.estimation.linear import solve_linear
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.scale import collapsed_limit, with_factor
 from pm_mle.estimation.search import first_point, search
+from pm_mle.estimation.separation.groups import limit_with_groups
 from pm_mle.estimation.separation.limit import separated_limit
 from pm_mle.estimation.target import Target
 from pm_mle.model.problem import Problem
@@ -240,7 +241,8 @@ def estimate(
             limit = separated_limit(target, find) if few and few.has_linear_f else None
             rows = getattr(target.problem.observations.likelihood, "conditional", None)
             if rows is not None and not rows.exact and target.warm is None:
-                target, limit = with_enough_points(target, partial(first_point, rng=rng), find)
+                solve = partial(with_enough_points, first=partial(first_point, rng=rng), find=find)
+                target, limit = limit_with_groups(target, solve) or solve(target)
             optimum = limit or find(target)
         if optimum.solution.status is Status.INVALID_START:
             raise unusable_start(target)

@@ -89,7 +89,9 @@ def examine(
         rows = rows[rows.any(axis=1)]
         probes = probes @ (rows / np.linalg.norm(rows, axis=1, keepdims=True)).T
     confirmed = partial(_confirmed, objective, box, solution)
-    if not objective.convex and not confirmed(probes, spectrum.whitening).all():
+    if not objective.convex and (
+        _outreach(box, solution, probes) or not confirmed(probes, spectrum.whitening).all()
+    ):
         # A coordinate whose influence has faded spoils every direction that it has a part in.
         active = free & (curvature.norms > 0)
         alone = axes(np.flatnonzero(active), len(free)) / curvature.norms[active]
@@ -104,6 +106,16 @@ def examine(
     # Differenced slopes tilt them by their own error, times a condition number.
     tolerance = max(_tilt(spectrum, positive), min(1e3 * solution.local.slope_error, 0.1))
     return Information(whitening, flat, spectrum.scale, tolerance, bound)
+
+
+def _outreach(box: Box, solution: Solution, probes: Array) -> bool:
+    """Whether even a probe is longer than a coordinate's room, as it is far out on a plateau.
+
+    It may then rise only because it moves other coordinates too.
+    """
+    room = np.minimum(solution.point - box.lower, box.upper - solution.point)
+    lengths = _PROBE * np.sqrt(solution.local.unit) * row_norms(probes)
+    return bool(((lengths > room) & (room > 0)).any())
 
 
 def _tilt(spectrum: Spectrum, positive: Array) -> float:
@@ -165,6 +177,9 @@ def _parabolic(
     inside, ratios = (box.clip(sides) == sides).all(axis=2), np.zeros(sides.shape[:2])
     probes = sides[inside]
     rises = values_at(objective, probes) - local.value - (probes - point) @ slope
+    # With no other side to cancel it, a slope of rounding error could pass for a rise.
+    lone = np.broadcast_to(~inside.all(axis=0), inside.shape)[inside]
+    rises += lone * np.minimum((probes - point) @ slope, 0)
     ratios[inside] = rises * (2 / length**2)
     enough, outside = inside.sum(axis=0) > (local.roughness > 0), ~inside
     for index in (enough & ((ratios >= most) | outside).all(axis=0)).nonzero()[0]:

@@ -38,8 +38,15 @@ class Optimum:
     noise: float = 0.0
     # Whether it is the limit in which each group's effect alone decides its responses.
     thresholds: bool = False
+    # Whether its only flat directions were proved: those of redundant parameters or of separation.
+    explained: bool = False
 
     @property
     def regular(self) -> bool:
         found = self.information
         return self.trouble is None and found is not None and (found.regular or self.singular)
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether it is as good as regular in all that the data can determine."""
+        return self.regular or self.explained

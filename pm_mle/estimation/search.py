@@ -23,6 +23,7 @@ from pm_mle.estimation.curves.doubts import doubtful
 from pm_mle.estimation.curves.intercepts import at_intercepts
 from pm_mle.estimation.curves.proposals import proposed_optima
 from pm_mle.estimation.diagnosis.irregular import diagnose
+from pm_mle.estimation.diagnosis.redundancy import with_redundancy
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.separation.directions import find_separation
 from pm_mle.estimation.starts.points import Restarts, first_start, from_pooled, without_groups
@@ -30,15 +31,18 @@ from pm_mle.estimation.target import WIDE, Target
 from pm_mle.likelihoods.penalties import Penalised
 from pm_mle.likelihoods.protocol import Likelihood
 from pm_mle.likelihoods.regression import Regression
-from pm_mle.solver import Status
+from pm_mle.solver import Status, minimize
 
 _MIN_RESTARTS, _MAX_RESTARTS = 6, 24
 # Most restarts that will succeed do so quickly, so only the best of the others go on.
 _TRIAL_ITERATIONS, _CONTINUED, _CONTINUED_ITERATIONS = 30, 3, 200
-_SCREENED = 240
+# The points that are screened, at most; and for each coordinate that can make other maxima.
+_SCREENED, _SCREENED_EACH = 240, 12
 # A curve's own start that needs more iterations than this is slower than the search.
 _FIRST_ITERATIONS = 60
 _MAX_RESTARTED = 12
+# The tolerance of a restart's first part, which shows where it is going.
+_ROUGH = 1e-3
 # A step along a flat direction, in the standard errors that each coordinate would have alone.
 _ASIDE = 8.0
 # A rival that recovery comes across is worth a finding only if it is this close.
@@ -55,6 +59,7 @@ def search(
     """The best optimum from the model's start, and from others if it is needed or asked for."""
     curve = Curve.of(target) if target.warm is None else None
     found, searched = _first_optima(target, curve, rng, thorough=starts is not None and starts > 1)
+    found = [with_redundancy(target, optimum) for optimum in found[:1]] + found[1:]
     cut_short = target.max_iter is not None and found[0].solution.status is Status.ITERATION_LIMIT
     if starts is not None and starts > 1:
         points = [
@@ -90,9 +95,10 @@ def search(
         if any(o.regular and target.gap(value, o.solution.value) > _CLOSE_RIVAL for o in others):
             found += others
     best = best_of(target, found)
-    if best.trouble is None and not best.regular and not cut_short and not is_exact(best):
+    best = best if best is found[0] else with_redundancy(target, best)
+    if best.trouble is None and not best.is_ordinary and not cut_short and not is_exact(best):
         best = best_of(target, [best, *_past_inflections(target, best, rng)])
-    if best.trouble in (None, Kind.NOT_CONVERGED) and not best.regular and not cut_short:
+    if best.trouble in (None, Kind.NOT_CONVERGED) and not best.is_ordinary and not cut_short:
         best = diagnose(target, curve or Curve.of(target), best, rng)
     rivals = _rivals(target, best, found, np.inf if starts else _CLOSE_RIVAL)
     own = best.solution
@@ -214,11 +220,20 @@ def _recover(target: Target, first: Optimum, rng: np.random.Generator) -> list[O
     if target.width > WIDE and not invalid:
         return []
     screened = int(np.clip(RECOVERY_BUDGET / 4 / target.iteration_cost, 12, _SCREENED))
+    # Where the start led as far as the model allows, only the curved coordinates can have misled.
+    narrow = target.is_partly_convex and np.isfinite(first.solution.value)
+    curved, least = int(target.curved.sum()), _MIN_RESTARTS
+    if first.explained and (target.problem.hierarchy or (narrow and curved <= 1)):
+        return []
+    if first.explained or narrow:
+        screened = min(screened, _SCREENED_EACH * (2 if first.explained else curved))
+        least = 2 if first.explained else min(least, curved + 1)
     # A start of ones that ends on a plateau says nothing of where to look.
     far = (
         np.isin(target.start, (0, 1)).all() and first.information is not None and not first.regular
     )
-    restarts = Restarts(target.on_subsample, rng, far=bool(far))
+    near = first.solution.point if narrow and first.solution.converged else None
+    restarts = Restarts(target.on_subsample, rng, far=bool(far), near=near)
     points = sorted(restarts.points(screened), key=lambda pair: pair[0])
     # The best few may all lie in one basin, so every other try comes from further down the list.
     half = min(_MAX_RESTARTS, len(points)) // 2
@@ -228,6 +243,18 @@ def _recover(target: Target, first: Optimum, rng: np.random.Generator) -> list[O
 
     def restart(start: Array, limit: int) -> None:
         nonlocal spent
+        known = best_of(target, found)
+        if known.solution.converged and not known.regular and not target.is_wide:
+            # Most of a runaway's steps gain next to nothing. One that is going the same way as an
+            # earlier one need not be followed to its end.
+            rough = minimize(target.objective, start, target.box, limit, tolerance=_ROUGH)
+            spent += rough.iterations * target.iteration_cost
+            gap = (rough.value - known.solution.value) / rough.local.unit
+            if rough.converged and 0 <= gap + _ROUGH / 100 < NOISY:
+                found.append(known)
+                return
+            start = rough.point if np.isfinite(rough.value) else start
+            limit = max(limit - rough.iterations, 0)
         found.append(attempt(target, start, rng, limit))
         spent += (found[-1].solution.iterations + 3) * target.iteration_cost
 
@@ -237,7 +264,7 @@ def _recover(target: Target, first: Optimum, rng: np.random.Generator) -> list[O
         agreeing = sum(
             other.solution.value <= best.value + NOISY * best.local.unit for other in found
         )
-        unanimous = len(found) > _MIN_RESTARTS and agreeing > 0.8 * len(found)
+        unanimous = len(found) > least and agreeing > 0.8 * len(found)
         if unanimous or (spent > RECOVERY_BUDGET / 2 and len(found) > 2) or target.width > WIDE:
             break
     unfinished = [o.solution for o in found[1:] if o.solution.status is Status.ITERATION_LIMIT]

@@ -105,6 +105,27 @@ class Target:
         return self.box.width
 
     @cached_property
+    def curved(self) -> Array:
+        """The movable coordinates that may make other maxima. With them held, it is convex.
+
+        The others are those of a linear f in a log-concave family. Integrating out normal effects
+        keeps a likelihood log-concave (Prékopa, 1973).
+        """
+        rows, curved = self.structure, self.box.movable.copy()
+        columns = None if rows is None else rows.location_columns
+        if isinstance(self.objective, Marginal) and (linear := self.objective.conditional.linear):
+            affine = self.objective.conditional.affine
+            assert affine is not None
+            rows, columns = affine.pooled, linear.columns
+        if rows is not None and rows.has_linear_f and rows.family.log_concave:
+            curved[columns] = False
+        return curved
+
+    @property
+    def is_partly_convex(self) -> bool:
+        return int(self.curved.sum()) < self.width
+
+    @cached_property
     def has_corners(self) -> bool:
         """Whether the objective may have corners; a penalty may hide some."""
         return (

@@ -185,7 +185,13 @@ class Family:
         for j, scale in enumerate(self.scales(predictors)):
             step = _THIRD_STEP * scale
             up, down = (self.terms(shifted(predictors, {j: s})) for s in (step, -step))
-            slopes.append((up.curvature(0, 0) - down.curvature(0, 0)) / (2 * step))
+            higher, lower = up.curvature(0, 0), down.curvature(0, 0)
+            if not np.isfinite(slope := (higher - lower) / (2 * step)).all():
+                # At the edge of a predictor's range, as at ψ = 1, only one side is defined.
+                here = terms.curvature(0, 0)
+                one_sided = np.where(np.isfinite(higher), higher - here, here - lower) / step
+                slope = np.where(np.isfinite(slope), slope, one_sided)
+            slopes.append(slope)
         return slopes
 
     def scales(self, predictors: Predictors) -> list[Array]:

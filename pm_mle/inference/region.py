@@ -100,9 +100,7 @@ class WaldRegion:
         error = float(np.linalg.norm(along))
         tangent = self._spread @ along / error**2 * self._target.box.movable
         base = ProfilePoint(float(element(self._point)[0]), 0.0, 0.0, self._point, tangent)
-        return Ridge(
-            self._target, element, 0.0, 1.0, error, base, (-np.inf, np.inf), False, 0.0, ()
-        )
+        return Ridge(self._target, element, 0.0, 1.0, error, base, (-np.inf, np.inf), False, 0.0)
 
     def extremes(self, index: int, radius: float) -> list[float]:
         """The least and the greatest value of one element within a distance."""

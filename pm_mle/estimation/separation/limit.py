@@ -1,7 +1,7 @@
 """Proves that a fit is not separated, or finds the fit that a separated one tends to."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -157,6 +157,52 @@ def _rest(target: Target, separation: Separation, held: Array) -> Regression | S
     return replace(whole, parts=parts, subsample=few, rows=sizes[0], count=sizes[1])
 
 
+@dataclass(frozen=True)
+class Gauge:
+    """The directions that a separation leaves undetermined, and a box that holds them still."""
+
+    # As in `Information`.
+    flat: Array
+    scale: Array
+    tolerance: float
+    # The coordinates that those directions move, and those of them that are held at zero.
+    moving: Array
+    pinned: Array
+    box: Box
+
+    @classmethod
+    def of(cls, separation: Separation, box: Box) -> "Gauge":
+        size, columns = len(box.lower), separation.columns
+        directions, scale = separation.basis @ separation.span, np.ones(size)
+        scale[columns] = 1 / row_norms(separation.basis)
+        flat = np.zeros((size, directions.shape[1]))
+        flat[columns], _ = np.linalg.qr(directions * scale[columns, None])
+        # Hold as many coordinates as there are such directions, choosing those that move most.
+        pivots = scipy.linalg.qr(flat.T, pivoting=True, mode="r")[1][: flat.shape[1]]
+        identity = np.eye(len(columns)) if separation.levels is None else None
+        if separation.levels is not None:
+            identity = axes(np.arange(len(columns)), len(columns))
+            pure = columns[separation.levels.places]
+            flat, pivots = beside([axes(pure, size), flat]), np.r_[pure, pivots]
+        pinned = np.isin(np.arange(size), pivots)
+        moving = np.isin(np.arange(size), columns[separation.moves(identity)])
+        box = Box(np.where(moving, -np.inf, box.lower), np.where(moving, np.inf, box.upper))
+        tolerance = 100 * separation.cone.tolerance
+        return cls(flat, scale, tolerance, moving, pinned, box.pin(pinned, np.zeros(size)))
+
+    def widened(self, found: Information) -> Information:
+        """The information of a fit within the box, with these directions flat too."""
+        # Another parameter may run away as well, or be left with no rows to determine it.
+        flat, others = (
+            self.flat,
+            np.asarray(found.flat) / found.scale[:, None] * self.scale[:, None],
+        )
+        if others.size:
+            flat = beside([flat, scipy.linalg.orth(others - flat @ (flat.T @ others), 1e-6)])
+        tolerance = max(self.tolerance, found.tolerance * bool(others.size))
+        return Information(found.whitening, flat, self.scale, tolerance, found.bound)
+
+
 @staged("checking for separation")
 def separated_limit(
     target: Target, solve: Callable[[Target], Optimum], held: Array | None = None
@@ -165,7 +211,7 @@ def separated_limit(
 
     That is the fit of the other rows, which ``solve`` finds, in what they determine.
     """
-    whole, size = target.objective, len(target.start)
+    whole = target.objective
     if isinstance(whole, Summed):
         separation = find_by_parts(whole, target.box)
     else:
@@ -173,30 +219,9 @@ def separated_limit(
         separation = find_separation(whole, target.box, held)
     if separation is None:
         return None
-    columns, directions, scale = (
-        separation.columns,
-        separation.basis @ separation.span,
-        np.ones(size),
-    )
-    scale[columns] = 1 / row_norms(separation.basis)
-    flat = np.zeros((size, directions.shape[1]))
-    flat[columns], _ = np.linalg.qr(directions * scale[columns, None])
-    # Hold as many coordinates as there are such directions, choosing those that move most.
-    pivots = scipy.linalg.qr(flat.T, pivoting=True, mode="r")[1][: flat.shape[1]]
-    identity = np.eye(len(columns)) if separation.levels is None else None
-    if separation.levels is not None:
-        identity, pure = (
-            axes(np.arange(len(columns)), len(columns)),
-            columns[separation.levels.places],
-        )
-        flat, pivots = beside([axes(pure, size), flat]), np.r_[pure, pivots]
-    pinned = np.isin(np.arange(size), pivots)
-    moving = np.isin(np.arange(size), columns[separation.moves(identity)])
-    box = Box(
-        np.where(moving, -np.inf, target.box.lower), np.where(moving, np.inf, target.box.upper)
-    )
-    box = box.pin(pinned, np.zeros(size))
-    if (rest := _rest(target, separation, pinned)) is not None:
+    gauge = Gauge.of(separation, target.box)
+    box, columns = gauge.box, separation.columns
+    if (rest := _rest(target, separation, gauge.pinned)) is not None:
         inner = replace(target, objective=rest, box=box)
         optimum = solve(inner)
     else:
@@ -205,18 +230,10 @@ def separated_limit(
         optimum = _of_no_rows(inner, columns)
     if (found := optimum.information) is None:
         return optimum
-    # Another parameter may run away as well, or be left with no rows to determine it.
-    others = np.asarray(found.flat) / found.scale[:, None] * scale[:, None]
-    flat = (
-        beside([flat, scipy.linalg.orth(others - flat @ (flat.T @ others), 1e-6)])
-        if others.size
-        else flat
-    )
-    tolerance = max(100 * separation.cone.tolerance, found.tolerance * bool(others.size))
-    information = Information(found.whitening, flat, scale, tolerance, found.bound)
     return replace(
         optimum,
-        information=information,
+        information=gauge.widened(found),
+        explained=optimum.is_ordinary,
         trouble=Kind.SEPARATION,
         separation=separation,
         remainder=inner,

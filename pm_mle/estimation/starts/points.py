@@ -118,9 +118,19 @@ def from_pooled(target: Target, plain: Target, found: Solution) -> Array:
 class Restarts:
     """Draws other starting points: around the model's own, from its priors, and from its data."""
 
-    def __init__(self, target: Target, rng: np.random.Generator, *, far: bool = False) -> None:
-        """A black box is tried only near its start, where it should be quick, unless ``far``."""
-        self._target, self._rng = target, rng
+    def __init__(
+        self,
+        target: Target,
+        rng: np.random.Generator,
+        *,
+        far: bool = False,
+        near: Array | None = None,
+    ) -> None:
+        """A black box is tried only near its start, where it should be quick, unless ``far``.
+
+        The coordinates in which the objective is convex keep their values in ``near``.
+        """
+        self._target, self._rng, self._near = target, rng, near
         self._start = target.box.clip(target.problem.coordinates.start)
         observations = target.problem.observations
         self._boxed = observations.has_black_box and not far
@@ -151,11 +161,19 @@ class Restarts:
                     point = self._from_priors(point)
                 elif index % 3 == 2 and self._columns:
                     point = self._from_data(point)
+                if self._near is not None:
+                    point = np.where(self._target.curved, point, self._near)
                 if self._boxed and is_far(self._start, point - self._start, same_signs=True):
                     continue
                 value, point = self._with_linear_solved(self._target.box.clip(point))
             if np.isfinite(value):
                 yield value, point
+
+    def around(self, count: int) -> list[Array]:
+        """Points around the start, near and far, with no look at the objective."""
+        with np.errstate(all="ignore"):
+            points = [self._perturbed(_SPREADS[index % len(_SPREADS)]) for index in range(count)]
+        return [self._target.box.clip(point) for point in points]
 
     def _perturbed(self, spread: float) -> Array:
         rng, start, box = self._rng, self._start, self._target.box

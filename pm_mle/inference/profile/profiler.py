@@ -18,10 +18,12 @@ from pm_mle.estimation.curves.curve import Curve
 from pm_mle.estimation.curves.doubts import is_weak
 from pm_mle.estimation.curves.region import between, beyond, is_mirrored
 from pm_mle.estimation.estimate import Estimate, complete
-from pm_mle.estimation.target import Target
-from pm_mle.inference.profile.ridge import MAX_SEARCHED_COST, ProfilePoint, Ridge
+from pm_mle.estimation.starts.points import Restarts
+from pm_mle.estimation.target import WIDE, Target
+from pm_mle.inference.profile.direct import direct_node
+from pm_mle.inference.profile.ridge import LEVEL, MAX_SEARCHED_COST, ProfilePoint, Ridge
 from pm_mle.inference.profile.together import ends_together
-from pm_mle.inference.profile.walk import End, Side, Walk, unless_overflow
+from pm_mle.inference.profile.walk import End, Search, Side, Walk, unless_overflow
 from pm_mle.inference.quantities import Quantity
 from pm_mle.inference.wald import quantile, require_probability, sigma_points
 from pm_mle.likelihoods.predictors import Differentiable, Selection
@@ -38,6 +40,9 @@ _CURVE_POINTS = 15
 _MAX_CROSS_CHECKED, _MAX_SCALES = 12, 4
 # With more rows than this, a corner at one of them is too slight to hide another branch.
 _MAX_CORNERED_ROWS = 5_000
+# How many starting points are proposed in a search for another branch. The best two are used.
+_SCREENED = 24
+_OPEN = (Side.BOUND, Side.INFINITE)
 _NOTHING, _FAILED = End(np.nan, Side.NONE), End(np.nan, Side.FAILED)
 
 
@@ -184,11 +189,6 @@ class Profiler:
         concentrated = target.one_scale is not None and estimate.residual is not None
         base = ProfilePoint(value, 0.0, 0.0, point, tangent)
         optimum = estimate.optimum
-        alternatives = (
-            *optimum.approach[:1],
-            coordinates.start,
-            *(rival.solution.point for rival in optimum.rivals[:3]),
-        )
         return Ridge(
             target,
             quantity,
@@ -199,11 +199,12 @@ class Profiler:
             limits,
             concentrated,
             noise,
-            alternatives,
             self._undetermined & (bool(optimum.approach) and bool(self.determined[index])),
             self._curve if self.own and target.objective is estimate.target.objective else None,
             self._is_mirrored,
-            self._without_scales if self.own and self._is_correlation(quantity) else (),
+            (lambda: self._without_scales)
+            if self.own and self._is_correlation(quantity)
+            else tuple,
         )
 
     def _is_correlation(self, quantity: int | Differentiable) -> bool:
@@ -213,16 +214,24 @@ class Profiler:
         return bool(hierarchy.spreading[quantity] and np.isfinite(box.upper[quantity]))
 
     @cached_property
+    def _scales(self) -> Array:
+        """Which coordinates are scales of the random effects."""
+        hierarchy, box = self.estimate.problem.hierarchy, self.estimate.target.box
+        assert hierarchy is not None
+        return np.asarray(
+            hierarchy.spreading & box.movable & (box.lower == 0) & np.isinf(box.upper)
+        )
+
+    def _may_lose_a_scale(self, ci_prob: float) -> bool:
+        """Whether a scale may be zero within the threshold, which frees its correlations."""
+        places = self.estimate.problem.coordinates.positions[self._scales].tolist()
+        return any(k < 0 or self._walked(k, ci_prob)[0].side is not Side.SOLVED for k in places)
+
+    @cached_property
     def _without_scales(self) -> tuple[Array, ...]:
         """The best points with each scale of the random effects at zero in turn."""
-        target, point, hierarchy = (
-            self.estimate.target,
-            self.estimate.point,
-            self.estimate.problem.hierarchy,
-        )
-        assert hierarchy is not None
+        target, point, scales = self.estimate.target, self.estimate.point, self._scales
         box, found = target.box, []
-        scales = hierarchy.spreading & box.movable & (box.lower == 0) & np.isinf(box.upper)
         for own in np.eye(len(point), dtype=bool)[scales] if scales.sum() <= _MAX_SCALES else ():
             held = box.pin(own, box.lower)
             found.append(minimize(target.objective, point, held, 30, tolerance=1e-8).point)
@@ -246,8 +255,12 @@ class Profiler:
         information, target = self.estimate.information, ridge.target
         if information is None or not np.any(ridge.runaways):
             return ridge
-        pivots = scipy.linalg.qr(information.flat.T, pivoting=True, mode="r")[1]
-        held = np.isin(np.arange(len(ridge.base.point)), pivots[: information.flat.shape[1]])
+        flat = np.asarray(information.flat)
+        if (pinned := flat[~target.box.movable]).any():
+            # What is left of a separation already holds its own directions.
+            flat = flat @ scipy.linalg.null_space(pinned, 1e-6)
+        pivots = scipy.linalg.qr(flat.T, pivoting=True, mode="r")[1]
+        held = np.isin(np.arange(len(ridge.base.point)), pivots[: flat.shape[1]])
         return replace(ridge, target=replace(target, box=target.box.pin(held, ridge.base.point)))
 
     def ends(self, index: int, ci_prob: float) -> tuple[End, End]:
@@ -267,24 +280,98 @@ class Profiler:
             self._parameter_ends(ci_prob),
         )
         known = [end.node.point for end in others if end.node and end.side is not Side.BETTER]
-        plain = all(end.plain for end in (low, high, *others) if end.node)
-        search = (
-            not plain or not self.estimate.optimum.regular or bool(self.estimate.optimum.rivals)
-        )
+        plain = all(end.plain for end in (low, high, *others) if self._tells(end))
+        search = not plain or not self._is_ordinary or bool(self.estimate.optimum.rivals)
         if (far := self._of_parameters._far_points(ci_prob, search=search)) is not None:
             # That search has tried other branches at each parameter's ends too.
             known, search = (
                 [*known, *far],
                 search and not (self.own and self.estimate.optimum.regular),
             )
+        starts = self._other_starts(ridge, others) if search else None
         low, high = (
-            unless_overflow(
-                Walk(ridge, side, drop).beyond(end, known, search=search, opposite=other), ridge
-            )
+            unless_overflow(Walk(ridge, side, drop).beyond(end, known, starts, other), ridge)
             for side, end, other in ((-1, low, high), (1, high, low))
         )
         centre = ridge.base.value if self.determined[index] else low.value
         return (_FAILED, _FAILED) if low.value > centre or high.value < centre else (low, high)
+
+    @cached_property
+    def _is_ordinary(self) -> bool:
+        """Whether all that is irregular has been proved, and can be left out of a profile."""
+        optimum = self.estimate.optimum
+        left_out = optimum.trouble is None or (optimum.remainder is not None and self.own)
+        return optimum.is_ordinary and left_out
+
+    def _tells(self, end: End) -> bool:
+        """Whether an end's shape says anything of other branches. A proved ridge's does not."""
+        level = end.side in _OPEN and end.node is not None and end.node.drop < LEVEL
+        return end.node is not None and not (level and self.estimate.optimum.explained)
+
+    def _other_starts(self, ridge: Ridge, others: list[End]) -> Search:
+        """Where to look for other branches at one value's ends, given the parameters' ends."""
+        estimate, target, own = self.estimate, ridge.target, ridge.quantity
+        optimum, curved = estimate.optimum, target.curved
+        rivals = [rival.solution.point for rival in optimum.rivals[:3]]
+        if isinstance(own, int) and target.is_partly_convex and others:
+            if not np.delete(curved, own).any():
+                return None
+            if not curved[own]:
+                # Another branch differs in the curved coordinates, whose own ends span them.
+                places = estimate.problem.coordinates.positions[curved]
+                ends = (
+                    others
+                    if min(places) < 0
+                    else [others[2 * k + j] for k in places for j in (0, 1)]
+                )
+                irregular = not (self._is_ordinary and self._is_inside)
+                points = [
+                    end.node.point for end in ends if end.node and (irregular or not end.plain)
+                ]
+                return lambda _, node: [*rivals, *(np.where(curved, p, node.point) for p in points)]
+        fixed = [*optimum.approach[:1], estimate.problem.coordinates.start, *rivals]
+
+        def screened(held: Target, node: ProfilePoint) -> list[Array]:
+            near = node.point if isinstance(own, int) and held.is_partly_convex else None
+            count = _SCREENED if near is None else min(_SCREENED, 6 * int(held.curved.sum()))
+            points = Restarts(held.on_subsample, np.random.default_rng(0), near=near).points(count)
+            return [*fixed, *(point for _, point in sorted(points, key=lambda pair: pair[0])[:2])]
+
+        return screened
+
+    @cached_property
+    def _is_inside(self) -> bool:
+        information = self.estimate.information
+        return information is not None and not information.bound.any()
+
+    def _end(self, ridge: Ridge, direction: int, ci_prob: float) -> End:
+        """One end, by the direct way if the fit's curvature can lead there, or else by a walk."""
+        estimate, target, drop = self.estimate, ridge.target, threshold(self.estimate, ci_prob)
+        walk = Walk(ridge, direction, drop)
+        information, local = estimate.information, estimate.optimum.solution.local
+        assert information is not None
+        if self.own and estimate.optimum.trouble is None and not ridge.base.tangent.any():
+            ends = (end for pair in self._walks.values() for end in pair)
+            level = [e.node for e in ends if e.side in _OPEN and e.node and e.node.drop < LEVEL]
+            return walk.shown_by(level) or walk.run()
+        if (
+            not (self.own and ridge.base.tangent.any())
+            or (target.one_scale is None) != (estimate.target.one_scale is None)
+            or ridge.curve is not None
+            or local.slope_error
+            or local.cornered
+            or target.width > WIDE
+            or estimate.optimum.edge_rows
+        ):
+            return walk.run()
+        information = replace(information, whitening=np.asarray(information.whitening))
+        held = ~target.box.movable & information.whitening.any(axis=1)
+        information = information.holding(np.eye(len(held))[held]) if held.any() else information
+        whitening = information.whitening * ~held[:, None]
+        node = direct_node(ridge, whitening, direction, drop) if whitening.size else None
+        if node and self._is_correlation(ridge.quantity) and self._may_lose_a_scale(ci_prob):
+            node = None
+        return walk.from_proposal(node, sure=self._is_ordinary and self._is_inside)
 
     def _parameter_ends(self, ci_prob: float) -> list[End]:
         """The ends of every parameter's interval, if they are cheap to find.
@@ -381,7 +468,7 @@ class Profiler:
         low, high = (
             End(direction * np.inf, Side.INFINITE, ridge.base)
             if self.values[index] == direction * np.inf
-            else known.get((ridge.quantity, direction)) or Walk(ridge, direction, drop).run()
+            else known.get((ridge.quantity, direction)) or self._end(ridge, direction, ci_prob)
             for direction in (-1, 1)
         )
         return low, high

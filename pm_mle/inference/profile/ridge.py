@@ -20,7 +20,6 @@ from pm_mle.estimation.attempt import past_stall
 from pm_mle.estimation.curves.curve import Curve
 from pm_mle.estimation.diagnosis.bounds import settled_at_bounds
 from pm_mle.estimation.linear import solve_linear
-from pm_mle.estimation.starts.points import Restarts
 from pm_mle.estimation.target import Target
 from pm_mle.likelihoods.penalties import Penalised, Spring
 from pm_mle.likelihoods.predictors import Differentiable
@@ -33,11 +32,11 @@ FEW_ITERATIONS, INNER_ITERATIONS = 8, 150
 _BETTER = 1e-4
 # An inner value has settled if fifty more iterations gain less log-likelihood than this.
 _SETTLED = 3e-3
+# A profile that has not fallen by this much may be on a ridge.
+LEVEL = 1e-2
 # How many springs, each with a tenth of the last one's give, are tried before the quantity is taken
 # to be unable to reach a value.
 _STIFFENINGS = 5
-# How many starting points are proposed in a search for another branch. The best two are used.
-_SCREENED = 24
 # No other branches are sought if an iteration costs more than this. The unit is that of
 # Target.iteration_cost, about a second.
 MAX_SEARCHED_COST = 0.02
@@ -65,6 +64,10 @@ class ProfilePoint:
         return float(np.sqrt(2 * max(self.drop, 0)))
 
 
+# Given a target that holds the quantity at a node's value, other points to solve it from.
+type Starts = Callable[[Target, ProfilePoint], list[Array]]
+
+
 @dataclass(frozen=True)
 class Ridge:
     """The profile of a coordinate (by its index) or of a function with one value."""
@@ -82,8 +85,6 @@ class Ridge:
     concentrated: bool
     # The rounding error of a drop.
     noise: float
-    # Other starts that may lead to a higher branch.
-    alternatives: tuple[Array, ...]
     # The coordinates that run away. A tangent does not move them, since it would throw them far.
     runaways: Array | bool = False
     # Set if the objective is a curve's sum of squares, whose linear coordinates can be solved for.
@@ -91,7 +92,7 @@ class Ridge:
     # Whether a point is only another way to write a curve, which does not count as a branch.
     is_mirrored: Callable[[Array], bool] = lambda _: False
     # Points whose likelihood is the same at any value, as a correlation's is with a scale at zero.
-    plateaus: tuple[Array, ...] = ()
+    plateaus: Callable[[], tuple[Array, ...]] = tuple
 
     def _drop(self, value: float) -> float:
         """The drop in log-likelihood at a value of the objective.
@@ -120,6 +121,11 @@ class Ridge:
         starts = [near.point + near.tangent * (value - near.value), near.point]
         if isinstance(self.quantity, int):
             held = np.arange(len(near.point)) == self.quantity
+            on_level = near.drop < LEVEL and near.tangent.any() and not self.base.tangent.any()
+            if on_level and (forecast := self._along_level(value, near)) is not None:
+                if abs(forecast.drop) < _BETTER:
+                    return forecast, True
+                starts[0] = forecast.point
             starts = [np.where(held, value, start) for start in starts]
             target = replace(self.target, box=self.target.box.pin(held, starts[0]))
             if self.curve is not None:
@@ -129,13 +135,37 @@ class Ridge:
                 )
                 starts = [found.points[found.values.argmin()], near.point * ~held + value * held]
             solution = _solve(target, starts, tolerance, limit)
-            for level in (np.where(held, value, point) for point in self.plateaus):
+            for level in (np.where(held, value, point) for point in self.plateaus()):
                 if solution is not None and target.objective.value(level) < solution.value:
                     solution = _solve(target, [level], tolerance, limit)
             return (
                 None if solution is None else (self._pinned(target, solution), solution.converged)
             )
         return self._by_spring(self.quantity, value, near, starts, tolerance, limit)
+
+    def _along_level(self, value: float, near: ProfilePoint) -> ProfilePoint | None:
+        """The best forecast along a level ridge, of some that are straight in logs or without.
+
+        A product or a ratio of redundant parameters bends too sharply for a tangent to follow. A
+        forecast that loses nothing is a node as it stands.
+        """
+        point, tangent, box = near.point, near.tangent, self.target.box
+        held, ratio = np.arange(len(point)) == self.quantity, np.divide(near.value, value)
+        forecasts = []
+        # Each step is in the value or in its log, and comes with its derivative in the value.
+        for step, rate in ((value - near.value, 1.0), (-near.value * np.log(ratio), ratio)):
+            for logs in (held & False, box.lower == 0, held | True):
+                factors = np.exp(
+                    tangent * step / point, np.ones(len(point)), where=logs & (point != 0)
+                )
+                moved = np.where(factors == 1, point + tangent * step, point * factors)
+                moved = np.where(held, value, box.clip(moved))
+                if np.isfinite(moved).all() and np.isfinite(drop := self.drop_at(moved)):
+                    slopes = np.where(held, 1, tangent * factors * rate)
+                    forecasts.append(ProfilePoint(value, drop, 0.0, moved, slopes))
+                    if abs(drop) < _BETTER:
+                        return forecasts[-1]
+        return min(forecasts, key=lambda node: node.drop, default=None)
 
     def _by_spring(
         self,
@@ -176,7 +206,7 @@ class Ridge:
             give, starts = give / 10, [solution.point]
         return replace(node, blocked=True), True
 
-    def _node(
+    def node(
         self, value: float, loss: float, slope: float, point: Array, tangent: Array
     ) -> ProfilePoint:
         # With σ re-estimated, the drop (n / 2) log(loss / lowest) has the derivative n / (2 loss).
@@ -207,7 +237,7 @@ class Ridge:
         )
         value = self.value_at(point)
         loss = max(local.value - undone, 0) if self.concentrated else local.value - undone
-        node = self._node(value, loss, float(local.gradient @ tangent), point, tangent)
+        node = self.node(value, loss, float(local.gradient @ tangent), point, tangent)
         return replace(node, error=min(local.roughness / local.unit, _SETTLED))
 
     def _sprung(self, target: Target, spring: Spring, solution: Solution) -> ProfilePoint:
@@ -221,12 +251,12 @@ class Ridge:
         normal = spring.normal(point) @ whitening
         tangent = whitening @ normal / (normal @ normal)
         loss, gradient = self.target.objective.gradient(point)
-        return self._node(
+        return self.node(
             float(spring.quantity(point)[0]), loss, float(gradient @ tangent), point, tangent
         )
 
     @staged("trying other starts")
-    def other_branch(self, node: ProfilePoint) -> ProfilePoint | None:
+    def other_branch(self, node: ProfilePoint, starts: Starts) -> ProfilePoint | None:
         """The best node at the same value that other starts lead to."""
         target = self.target
         if isinstance(self.quantity, int):
@@ -243,12 +273,8 @@ class Ridge:
             target = replace(target, objective=Penalised(target.objective, spring))
         if not target.width or target.iteration_cost > MAX_SEARCHED_COST:
             return None
-        screened = sorted(
-            Restarts(target.on_subsample, np.random.default_rng(0)).points(_SCREENED),
-            key=lambda pair: pair[0],
-        )
         found = []
-        for start in (*self.alternatives, *(point for _, point in screened[:2])):
+        for start in starts(target, node):
             # A short, loose solve screens each start. Only one that beats the node by 1e-3,
             # which is well above what that tolerance leaves undone, is solved in full.
             rough = minimize(target.objective, start, target.box, 20, tolerance=1e-4)

@@ -15,7 +15,14 @@ from enum import StrEnum
 import numpy as np
 
 from pm_mle.core.arrays import Array
-from pm_mle.inference.profile.ridge import FEW_ITERATIONS, INNER_ITERATIONS, ProfilePoint, Ridge
+from pm_mle.inference.profile.ridge import (
+    FEW_ITERATIONS,
+    INNER_ITERATIONS,
+    LEVEL,
+    ProfilePoint,
+    Ridge,
+    Starts,
+)
 
 # How near r must come to its goal. A last Newton step about squares the error that is left.
 CLOSE = 3e-4
@@ -38,6 +45,16 @@ _SAME_LIMIT = 0.02
 # The power of ten at which a square overflows. A profile that is still inside the threshold there,
 # after so many scales, is taken never to fall.
 _OVERFLOWING, _LONG_LEVEL = 150, 10
+# A coordinate that has moved by so many powers of ten, and goes on, is on its way there.
+_DECADES = 3
+# A ridge that is level to within this share of the way to its limit is taken to reach it.
+_AT_LIMIT = 1e-6
+# The distance, in scales, at which a walk along a ridge takes it to be endless.
+_FAR = 1e3
+
+
+# Where to look for another branch; None for nowhere.
+type Search = Starts | None
 
 
 class Side(StrEnum):
@@ -108,7 +125,7 @@ class Walk:
         # be due to overflow and not to a real fall in the likelihood.
         self.plateau = False
 
-    def beyond(self, end: End, known: Iterable[Array], *, search: bool, opposite: End) -> End:
+    def beyond(self, end: End, known: Iterable[Array], search: Search, opposite: End) -> End:
         """An end, moved outwards if the walk to it followed a branch that is not the highest.
 
         A point known to be within the threshold may show that, or else a search from other starts.
@@ -124,7 +141,7 @@ class Walk:
             )
         return moved
 
-    def _beyond(self, end: End, known: Iterable[Array], search: bool) -> End:
+    def _beyond(self, end: End, known: Iterable[Array], search: Search) -> End:
         ridge = self.ridge
         point = max(known, key=lambda each: self.direction * ridge.value_at(each), default=None)
         if point is not None and end.side is Side.SOLVED:
@@ -136,8 +153,10 @@ class Walk:
             ):
                 found = ridge.at(value, replace(ridge.base, point=point, tangent=0 * point), 1e-8)
                 end = End(np.nan, Side.FAILED) if found is None else self._resume(found[0])
-        for _ in range(_MAX_BRANCHES if search else 0):
-            rival = ridge.other_branch(end.node) if end.side is Side.SOLVED and end.node else None
+        for _ in range(_MAX_BRANCHES):
+            if search is None or end.side is not Side.SOLVED or end.node is None:
+                break
+            rival = ridge.other_branch(end.node, search)
             # Another branch matters only if it is inside the threshold by ten times the accuracy to
             # which the end was solved.
             if rival is None or rival.root > self.goal - 10 * (CLOSE + ridge.noise):
@@ -148,6 +167,30 @@ class Walk:
     def _resume(self, node: ProfilePoint) -> End:
         self.outer, self.near, self.stride, self.setbacks = None, node, np.inf, 0
         return self._advance(node, converged=True) or self.run()
+
+    def shown_by(self, nodes: Iterable[ProfilePoint]) -> End | None:
+        """The limit, if a node on another value's ridge is as near to it as a walk would go."""
+        ridge, base = self.ridge, self.ridge.base.value
+        for node in nodes:
+            node = replace(node, value=ridge.value_at(node.point), tangent=0 * node.tangent)
+            if np.isinf(self.limit) and self.direction * (node.value - base) > _FAR * ridge.scale:
+                return End(self.limit, Side.INFINITE, node)
+            if abs(node.value - self.limit) < _AT_LIMIT * abs(base - self.limit):
+                return End(self.limit, Side.BOUND, node)
+        return None
+
+    def from_proposal(self, node: ProfilePoint | None, *, sure: bool) -> End:
+        """The end, given a node that may be at it. Unless ``sure``, that is first solved again."""
+        if node is None:
+            return self.run()
+        end = solved_end(node, self._distance(node), self.threshold)
+        if abs(node.slope) * self._distance(node) > 2 * self.threshold * _PARABOLIC[1]:
+            # So steep a fall may be that of a worse branch.
+            return self.run()
+        if sure:
+            return end
+        self.guess, self.near, self.tolerance = end.value, node, 1e-7
+        return self.run()
 
     def run(self) -> End:
         for _ in range(_MAX_NODES):
@@ -165,6 +208,8 @@ class Walk:
                 self.guess, self.near, self.tolerance, FEW_ITERATIONS if hasty else INNER_ITERATIONS
             )
             if found is None or not self._credible(*found):
+                if self.guess == self.limit and (end := self._up_to_limit()) is not None:
+                    return end
                 self.stride, self.setbacks = (
                     abs(self.guess - self.near.value) / 2,
                     self.setbacks + 1,
@@ -179,6 +224,22 @@ class Walk:
             elif (end := self._advance(*found)) is not None:
                 return end
         return self._stuck()
+
+    def _up_to_limit(self) -> End | None:
+        """The limit, if a ridge stays level all the way but cannot reach it, as a·b = 1 does."""
+        node = self.near
+        while node.drop < LEVEL and node is not self.ridge.base:
+            if abs(node.value - self.limit) < _AT_LIMIT * abs(self.ridge.base.value - self.limit):
+                return End(self.limit, Side.BOUND, node)
+            value = self.limit + (node.value - self.limit) / 100
+            found = self.ridge.at(value, node, self.tolerance, FEW_ITERATIONS)
+            if (
+                found is None
+                or not abs(found[0].value - self.limit) < abs(node.value - self.limit) / 2
+            ):
+                break
+            node = found[0]
+        return None
 
     def _distance(self, node: ProfilePoint) -> float:
         return abs(node.value - self.ridge.base.value)
@@ -258,12 +319,16 @@ class Walk:
             abs(node.slope) * distance < 1e-3 * remaining
             and abs(node.drop - self.near.drop) < 1e-2 * remaining
         )
+        # On a ridge the slope is only what the solver left undone, however far it is multiplied.
+        if max(node.drop, self.near.drop) < 5e-4 * remaining:
+            flat, step = True, np.inf
         # The profile has to stay level while the distance triples, in one step or in several.
         if not flat or distance > 3 * self.level_from:
             self.level, self.level_from = (self.level + 1) * flat, distance
         # A drop of more than 0.01 counts as having fallen.
         self.plateau = flat and node.drop > 1e-2
         levelled = self.level >= _LEVEL_STEPS + (0 if node.drop > 1e-2 else 2)
+        levelled |= (flat or node.drop < LEVEL) and self._outruns_floats(node)
         # At 1e15 times the scale, a change of one scale is about the last digit of the value.
         if np.isinf(self.limit) and (levelled or distance > 1e15 * self.ridge.scale):
             return End(self.limit, Side.INFINITE, node)
@@ -273,6 +338,17 @@ class Walk:
             node,
         )
         return None
+
+    def _outruns_floats(self, node: ProfilePoint) -> bool:
+        """Whether another coordinate keeps up only by ever more powers of ten, as b in b exp(a).
+
+        It would overflow before the profile had been seen to stay level for long.
+        """
+        points = np.abs([self.ridge.base.point, self.near.point, node.point])
+        usable = (points > 0).all(axis=0) & self.ridge.target.box.inside(node.point)
+        first, second = np.diff(np.log10(points[:, usable]), axis=0)
+        steady = (abs(first) > _DECADES) & (second * np.sign(first) > 1)
+        return bool(steady.any() and self._distance(node) > 1.1 * self._distance(self.near))
 
     def _stuck(self) -> End:
         """The end for a walk that has run out of nodes, or whose shortest steps still fail.

@@ -345,7 +345,7 @@ class Marginal:
 
         def lowest(chosen: Array, *, central: bool) -> float:
             """Fill in some columns by differences, and return the least scaled eigenvalue."""
-            if not chosen.size:
+            if not (chosen := chosen[self.box.movable[chosen]]).size:
                 return 1.0
             columns = np.array([self._column(point, gradient, i, central) for i in chosen.tolist()])
             matrix[chosen], matrix[:, chosen] = columns, columns.T

@@ -115,12 +115,12 @@ class Fit(PlugIn):
     @property
     def params(self) -> pd.Series:
         """The estimates by label, on the natural scale; ±inf or NaN where a finding says so."""
-        return pd.Series(self._fitted.values, self._labels, name="estimate", copy=True)
+        return self._parameters.series(self._fitted.values, "estimate")
 
     @property
     def std_errors(self) -> pd.Series:
         """The standard errors by label; NaN for a parameter that is fixed or has none."""
-        return pd.Series(wald.standard_errors(self._fitted), self._labels, name="std_error")
+        return self._parameters.series(wald.standard_errors(self._fitted), "std_error")
 
     @property
     def point(self) -> dict[str, Array]:

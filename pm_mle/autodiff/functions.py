@@ -33,7 +33,7 @@ _BLACK_BOX_WORK = 1_000_000
 # What a function knows that holds for any data of the same shapes.
 _STRUCTURE = (
     *("inputs", "outputs", "shapes", "_used", "columns", "work", "is_affine"),
-    *("_turn", "_unit_seeds", "analyses"),
+    *("slope_error", "_turn", "_unit_seeds", "analyses"),
 )
 
 # The tangents of the inputs, and the number of directions in each of their groups.
@@ -198,10 +198,10 @@ class Function:
         """Whether an operation has no derivative, so that each slope costs a call of it."""
         return bool(self.program.black_boxes)
 
-    @property
+    @cached_property
     def slope_error(self) -> float:
         """The relative error of differenced slopes, the root of the values' noise; else zero."""
-        return float(np.sqrt(max(self._differentiator.noises.values(), default=0.0)))
+        return math.sqrt(max(self._differentiator.noises.values(), default=0.0))
 
     def parts(self, point: Array, *, absorbing: bool = False) -> list[Array]:
         """Each output, flattened."""
@@ -344,6 +344,14 @@ class Function:
 
     def affine_parts(self) -> tuple[Array, Array | None]:
         """For an affine function, its design matrix, and its offset unless that is zero."""
+        if self.program.reads_data or self.inputs.extras or math.prod(self.shapes[0]) > 1:
+            return self._affine_parts()
+        # One number, such as σ, is the same function in every refit.
+        if (found := self.analyses.get("affine parts")) is None:
+            found = self.analyses["affine parts"] = self._affine_parts()
+        return found[0], found[1]
+
+    def _affine_parts(self) -> tuple[Array, Array | None]:
         values = self._values(np.zeros_like(self.inputs.example))
         offset = np.broadcast_to(values[self.program.outputs[0]], self.shapes[0]).reshape(-1)
         with np.errstate(all="ignore"):

@@ -383,6 +383,11 @@ class Program:
                 reached.update(outputs)
         return constants
 
+    @property
+    def reads_data(self) -> bool:
+        """Whether other data might change its outputs."""
+        return self._reading_data != []
+
     @np.errstate(all="ignore")
     def on(self, data: Data) -> "Program | None":
         """The same steps with other data, which spares reading the graph again.
@@ -393,6 +398,8 @@ class Program:
         """
         if (changed := self._reading_data) is None:
             return None
+        if not changed and not any(form for _, form in self._leaves.values()):
+            return self
         values = dict(self._of_shapes)
         for slot, (leaf, form) in self._leaves.items():
             values[slot] = widen(leaf_value(leaf, data))
@@ -481,6 +488,8 @@ def evaluate(
     given: Mapping[Variable, Any] | None = None,
 ) -> list[Array]:
     """The values of some expressions, computed once."""
+    if not given and all(isinstance(output, SharedVariable | Constant) for output in outputs):
+        return [np.asarray(widen(leaf_value(output, data or {}))) for output in outputs]
     return [np.asarray(value) for value in Program(given or {}, outputs, data).example_outputs]
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from pm_mle.core.arrays import Array
@@ -36,6 +37,15 @@ class Parameters:
     @cached_property
     def labels(self) -> list[str]:
         return [label for variable in self.variables for label in variable.labels]
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(self.labels)
+
+    def series(self, values: Array, name: str) -> pd.Series:
+        """A copy of some values, by label."""
+        # Making an index of text takes longer than the series. A view has a name of its own.
+        return pd.Series(values.copy(), self._index.view(), name=name, copy=False)
 
     @cached_property
     def spans(self) -> dict[str, slice]:

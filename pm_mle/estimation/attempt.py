@@ -198,6 +198,8 @@ def best_of(target: Target, found: list[Optimum]) -> Optimum:
 
     A spike of infinite likelihood counts only if the first attempt ran up it and none is regular.
     """
+    if len(found) == 1:
+        return found[0]
     bounded = [
         o for o in found if o.trouble is not Kind.UNBOUNDED and np.isfinite(o.solution.value)
     ]

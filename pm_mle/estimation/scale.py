@@ -13,12 +13,13 @@ from pm_mle.solver import Box, minimize
 def with_factor(scale: OneScale, box: Box, point: Array, factor: float) -> Array:
     """The point with σ's coordinate set to give a factor, or as near as its support allows."""
     own = np.arange(len(point)) == scale.coordinate
-    guesses = [
-        box.clip(np.where(own, value, point)) for value in (factor, point, 1.0, -1.0, 0.5, 2.0)
-    ]
-    guesses = [np.where(own, guess, point) for guess in guesses]
-    if scale.factor(guesses[0]) == factor:
-        return guesses[0]
+
+    def guess(value: float | Array) -> Array:
+        return np.where(own, box.clip(np.where(own, value, point)), point)
+
+    if scale.factor(direct := guess(factor)) == factor:
+        return direct
+    guesses = [direct, *map(guess, (point, 1.0, -1.0, 0.5, 2.0))]
     match = matching(np.log([factor]), LogFactor(scale), len(point))
     with np.errstate(all="ignore"):
         start = min(guesses, key=lambda g: (not box.inside(g)[own].all(), match.value(g)))

@@ -105,7 +105,7 @@ def search(
     equals = (
         o.solution
         for o in found
-        if best.regular and o.regular and ties(target, o.solution, own.value)
+        if o is not best and best.regular and o.regular and ties(target, o.solution, own.value)
     )
     mirrored = any(
         own.local.curvature.along(other.point - own.point) > own.local.unit for other in equals
@@ -284,7 +284,7 @@ def _rivals(
     target: Target, best: Optimum, found: list[Optimum], within: float
 ) -> tuple[Optimum, ...]:
     """The other maxima, best first, each once."""
-    if best.trouble is not None:
+    if best.trouble is not None or (len(found) == 1 and found[0] is best):
         return ()
     distinct = [best]
     for optimum in sorted(found, key=lambda o: o.solution.value):

@@ -169,7 +169,7 @@ class Target:
         if self.max_iter is not None:
             return self.max_iter
         least = 200 if self.width <= _NARROW or self.objective.convex else 30
-        return int(np.clip(_ATTEMPT_BUDGET / self.iteration_cost, least, MAX_ITERATIONS))
+        return int(min(max(_ATTEMPT_BUDGET / self.iteration_cost, least), MAX_ITERATIONS))
 
     def solve(
         self, start: Array, box: Box | None = None, limit: int = MAX_ITERATIONS**2

@@ -50,13 +50,13 @@ def restricted(target: Target) -> Target:
 
 def with_satterthwaite(fitted: Estimate) -> Estimate:
     """The fit with this covariance, if it is a linear mixed model with a maximum."""
-    marginal, spread = fitted.target.objective, fitted.model_spread
+    marginal = fitted.target.objective
     if not (isinstance(marginal, Marginal) and is_linear_mixed(marginal)):
         return fitted
     if isinstance(marginal, Restricted) and fitted.optimum.trouble is Kind.NOT_CONVERGED:
         _refuse_absorbed(fitted, marginal)
     # A series has no groups to count, and its mean may have under one degree of freedom.
-    if spread is None or not marginal.conditional.slots.prior.is_standard:
+    if (spread := fitted.model_spread) is None or not marginal.conditional.slots.prior.is_standard:
         return fitted
     assert fitted.information is not None
     columns = fitted.problem.row_model.predictors[0].columns

@@ -134,8 +134,9 @@ class Regression:
         """Whether f is linear in coordinates that nothing else depends on."""
         count = self.family.locations
         own, others = self.predictors[:count], self.predictors[count:]
-        apart = not any(np.isin(p.columns, self.location_columns).any() for p in others)
-        return bool(count) and all(map(is_affine, own)) and apart
+        if not (count and all(map(is_affine, own))):
+            return False
+        return not any(np.isin(p.columns, self.location_columns).any() for p in others)
 
     @cached_property
     def location_columns(self) -> Array:

@@ -1,5 +1,6 @@
 """Turns the graphs of a family's predictors into designs wherever they are linear."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -102,11 +103,12 @@ def as_predictors(
     found: list[Differentiable] = []
     for place, function in enumerate(functions):
         own = function.program.shapes[function.program.outputs[0]]
-        if shared := np.prod(own) == 1 and (place > 0 or not first_by_row):
+        affine = function.is_affine
+        if shared := math.prod(own) == 1 and (place > 0 or not first_by_row):
             function = function.given({})
             function.shapes = [own]
         predictor: Differentiable
-        if function.is_affine:
+        if affine:
             predictor = _sharing(sparse_predictor(function) or dense_predictor(function), found)
         else:
             predictor = Nonlinear(function, memo(f"predictor {place}", Memo))

@@ -117,11 +117,14 @@ class Curve:
 
     @cached_property
     def linear(self) -> Array:
-        return np.isin(np.arange(len(self.start)), list(self.anatomy.linear))
+        return self._mask(self.anatomy.linear)
 
     @cached_property
     def nonlinear(self) -> Array:
-        return np.isin(np.arange(len(self.start)), list(self.anatomy.nonlinear))
+        return self._mask(self.anatomy.nonlinear)
+
+    def _mask(self, coordinates: frozenset[int]) -> Array:
+        return np.array([k in coordinates for k in range(len(self.start))])
 
     @cached_property
     def whole(self) -> Batched | None:
@@ -147,7 +150,7 @@ class Curve:
     @property
     def is_unstarted(self) -> bool:
         """Whether the start is all zeros and ones, as a default is, and so says nothing."""
-        return bool(np.isin(self.start[self.nonlinear | self.linear], (0, 1)).all())
+        return all(self.start[k] in (0, 1) for k in self.anatomy.nonlinear | self.anatomy.linear)
 
     def batched(self, sets: Array) -> Batched:
         """The function for a batch whose members belong to these data sets."""
@@ -191,16 +194,19 @@ class Curve:
         """Whether it can be searched, and its sum of squares is that of the whole fit."""
         return self.is_objective and self.is_searchable and self.rows is None
 
+    @cached_property
+    def _least_squares(self) -> Array:
+        """By data set, a sum of squares that is only rounding error."""
+        weighted = self.wanted if self.roots is None else self.wanted * self.roots
+        return np.asarray(1e-26 * np.vecdot(weighted, weighted) + 1e-300)
+
     def gains(self, worse: Array, better: Array) -> Array:
         """The gain in log-likelihood from one sum of squares to another, if σ is unknown.
 
         Their first axis is that of the data sets.
         """
         shape = (-1, *[1] * (np.ndim(worse - better) - 1))
-        floor = 1e-26 * np.square(self.wanted * (1 if self.roots is None else self.roots)).sum(
-            axis=1
-        )
-        floor = floor.reshape(shape) + 1e-300
+        floor = self._least_squares.reshape(shape)
         return np.asarray(
             self.counts.reshape(shape) / 2 * np.log((worse + floor) / (better + floor))
         )

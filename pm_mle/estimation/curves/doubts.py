@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pm_mle.autodiff.analysis.curves import Role
-from pm_mle.core.arrays import Array
+from pm_mle.core.arrays import Array, broadcast
 from pm_mle.estimation.curves.curve import Curve
 
 # A term that fits only noise gains up to about this much log-likelihood, given its free parameters.
@@ -35,15 +35,14 @@ def doubtful(curve: Curve, points: Array) -> Array:
 
 def is_poor(curve: Curve, points: Array) -> Array:
     residuals = weighted_residuals(curve, points)
-    scores, left = (
-        _scores(curve, serial_correlations(curve, residuals)),
-        _unexplained(curve, residuals),
-    )
+    left = _unexplained(curve, residuals)
     # One term that traces nearly all of the data is seldom in the wrong place, and one parameter
     # that does is not.
-    close = (left < _CLOSE) & (len(curve.anatomy.terms) == 1)
-    patterned = ~(scores < np.where(close, _BEYOND_CHANCE, _PATTERN))
-    patterned &= ~((left < _NEARLY_ALL) & (len(curve.anatomy.nonlinear) == 1))
+    patterned = ~((left < _NEARLY_ALL) & (len(curve.anatomy.nonlinear) == 1))
+    if patterned.any():
+        close = (left < _CLOSE) & (len(curve.anatomy.terms) == 1)
+        scores = _scores(curve, serial_correlations(curve, residuals))
+        patterned &= ~(scores < np.where(close, _BEYOND_CHANCE, _PATTERN))
     return np.asarray(patterned | ~(_least_gains(curve, points, residuals) > WEAK_GAIN))
 
 
@@ -67,44 +66,54 @@ def strong_patterns(curve: Curve, residuals: Array) -> Array:
 def _scores(curve: Curve, correlations: Array) -> Array:
     """Correlations in standard errors. Fitting p smooth parameters takes about p/n off them."""
     share = len(curve.anatomy.linear | curve.anatomy.nonlinear) / curve.counts
-    adjusted = np.where(correlations > -1, correlations + share * (1 - correlations.clip(0)), -1)
-    return np.asarray(np.arctanh(adjusted.clip(-1, 1)) * np.sqrt(curve.counts))
+    adjusted = np.where(
+        correlations > -1, correlations + share * (1 - np.maximum(correlations, 0)), -1
+    )
+    return np.asarray(np.arctanh(np.minimum(adjusted, 1)) * np.sqrt(curve.counts))
 
 
 def _unexplained(curve: Curve, residuals: Array) -> Array:
     """1 - R²."""
-    roots = np.ones_like(residuals) if curve.roots is None else curve.roots
-    means = np.vecdot(roots**2, curve.wanted) / np.vecdot(roots, roots)
-    excess = (curve.wanted - means[:, None]) * roots
+    if (roots := curve.roots) is None:
+        excess = curve.wanted - curve.wanted.sum(axis=1, keepdims=True) / curve.length
+    else:
+        means = np.vecdot(roots**2, curve.wanted) / np.vecdot(roots, roots)
+        excess = (curve.wanted - means[:, None]) * roots
     return np.asarray(np.vecdot(residuals, residuals) / np.vecdot(excess, excess))
 
 
+def _is_one_table(curve: Curve, points: Array) -> bool:
+    """Whether the function itself serves, which may still have its values at the point."""
+    return (len(points) == 1 and curve.rows is None) or curve.whole is None
+
+
 def weighted_residuals(curve: Curve, points: Array) -> Array:
-    if (len(points) == 1 and curve.rows is None) or curve.whole is None:
+    if _is_one_table(curve, points):
         fitted = curve.function(points[0])[None]
     else:
         fitted = curve.for_each.output(curve.for_each.run(points))
-    return np.asarray((curve.wanted - fitted) * (1 if curve.roots is None else curve.roots))
+    residuals: Array = curve.wanted - fitted
+    return residuals if curve.roots is None else residuals * curve.roots
 
 
 def _linear_slopes(curve: Curve, points: Array, chosen: list[int]) -> Array:
     """The weighted slopes in some coordinates, by coordinate, data set and row."""
     if not chosen:
         return np.zeros((0, *curve.wanted.shape))
-    if curve.whole is None:
-        slopes = curve.function.full_jacobian(points[0]).T[None, chosen]
+    if _is_one_table(curve, points):
+        slopes = curve.function.full_jacobian(points[0]).T.take(chosen, axis=0)[None]
     else:
         slopes = curve.for_each.slopes(curve.for_each.run(points), np.array(chosen))
-    return np.asarray(np.moveaxis(slopes, 1, 0) * (1 if curve.roots is None else curve.roots))
+    return np.asarray(slopes.swapaxes(0, 1) * (1 if curve.roots is None else curve.roots))
 
 
 def serial_correlations(curve: Curve, residuals: Array) -> Array:
     """By data set, the largest correlation of neighbouring residuals along any covariate."""
-    found = np.full(curve.sets, -np.inf)
+    found, each = np.full(curve.sets, -np.inf), np.arange(len(residuals))[:, None]
     for order in _orders(curve):
-        ordered = np.take_along_axis(residuals, order, axis=1)
+        ordered = residuals[each, order]
         # One less half of von Neumann's ratio, which counts the first and last rows fully.
-        steps = np.diff(ordered, axis=1)
+        steps = ordered[:, 1:] - ordered[:, :-1]
         if curve.roots is not None:
             steps *= np.arange(1, curve.length) < curve.counts[:, None]
         found = np.fmax(found, 1 - np.vecdot(steps, steps) / (2 * np.vecdot(ordered, ordered)))
@@ -119,7 +128,7 @@ def _orders(curve: Curve) -> Iterator[Array]:
     idle = [] if curve.roots is None else [curve.roots == 0]
     numbers = [column for column in columns if column.dtype.kind == "f"][:_MAX_ORDERS]
     # Replicates are taken in no order, since that of the table may have a pattern of its own.
-    shuffled = np.broadcast_to(np.arange(curve.length) * 0.618034 % 1, curve.wanted.shape)
+    shuffled = broadcast(np.arange(curve.length)[None] * 0.618034 % 1, curve.wanted.shape)
     for place, column in enumerate(numbers):
         yield np.lexsort(
             [shuffled, *numbers[:place], *numbers[place + 1 :], column, *levels, *idle]
@@ -128,27 +137,33 @@ def _orders(curve: Curve) -> Iterator[Array]:
 
 def _least_gains(curve: Curve, points: Array, residuals: Array) -> Array:
     """The least that any one term adds to the log-likelihood of the others and a constant."""
-    anatomy, own = curve.anatomy, np.vecdot(residuals, residuals)
-    roots = np.ones_like(residuals) if curve.roots is None else curve.roots
-    wanted, least = curve.wanted * roots, np.full(curve.sets, np.inf)
+    anatomy, roots = curve.anatomy, np.ones(residuals.shape) if curve.roots is None else curve.roots
     beside = [
         {k for linear, shaping in anatomy.bases.items() if not shaping & term for k in linear}
         for term in anatomy.terms
     ]
     needed = sorted(set[int]().union(*beside))
-    slopes = dict(zip(needed, _linear_slopes(curve, points, needed), strict=True))
+    # Gram-Schmidt, in which a column that the earlier ones explain is left out. The rows of
+    # ``whole`` are the constant, the slopes and the values, and the constant goes first.
+    slopes = _linear_slopes(curve, points, needed)
+    whole = np.concatenate([roots[None], slopes, (curve.wanted * roots)[None]])
+    floors = 1e-20 * np.vecdot(whole, whole)
+    centred, least = _without_first(whole, floors[0]), np.full(curve.sets, np.inf)
     for others in beside:
-        left, done = wanted, list[Array]()
-        # Gram-Schmidt, in which a column that the earlier ones explain is left out.
-        for column in (roots, *map(slopes.__getitem__, sorted(others))):
-            size = np.vecdot(column, column)
-            for unit in done:
-                column = column - unit * np.vecdot(unit, column)[:, None]
-            rest = np.vecdot(column, column)
-            done.append(unit := column * np.where(rest > 1e-20 * size, rest**-0.5, 0)[:, None])
-            left = left - unit * np.vecdot(unit, left)[:, None]
-        least = np.minimum(least, curve.gains(np.vecdot(left, left), own))
-    return least
+        places = [place for place, k in enumerate(needed) if k in others]
+        left = centred.take([*places, -1], axis=0)
+        for place in places:
+            left = _without_first(left, floors[place + 1])
+        least = np.minimum(least, np.vecdot(left[0], left[0]))
+    return curve.gains(least, np.vecdot(residuals, residuals))
+
+
+def _without_first(columns: Array, floor: Array) -> Array:
+    """What the first of some columns leaves of the others, unless its square is below a floor."""
+    first, others = columns[0], columns[1:]
+    products = np.vecdot(columns, first)
+    shares = products[1:] / np.where(products[0] > floor, products[0], np.inf)
+    return np.asarray(others - shares[..., None] * first)
 
 
 def are_spikes(curve: Curve, points: Array) -> Array:

@@ -5,16 +5,20 @@ import time
 from statistics import median
 
 
-def race(contenders, rounds=7, *, warm_up=True):
-    """Each contender's median time in seconds, and its last result. A first round warms up."""
+def race(contenders, rounds=7, *, warm_up=True, rest=True):
+    """Each contender's median time in seconds, and its last result. A first round warms up.
+
+    Work that is too small to start threads or to leave much garbage needs no ``rest``.
+    """
     times = {name: [] for name in contenders}
     results = {}
     for _ in range(rounds + warm_up):
         for name, run in contenders.items():
             results.pop(name, None)
-            gc.collect()
-            # BLAS threads spin for a moment after their last task, at the next contender's cost.
-            time.sleep(0.2)
+            if rest:
+                gc.collect()
+                # BLAS threads spin for a moment after their last task, at the next one's cost.
+                time.sleep(0.2)
             started = time.perf_counter()
             results[name] = run()
             times[name].append(time.perf_counter() - started)

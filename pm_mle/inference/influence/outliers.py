@@ -131,9 +131,9 @@ def far_residuals(residuals: Array, basis: Array, rounding: Array | float) -> Ar
         gone[row] = True
         residuals[gone] = free[gone] = 0
         df, squares = rows - rank - count, np.square(residuals)
-        chance = special.fdtrc(1, df, least / (squares.sum(axis=1) / df)) * special.comb(
-            rows, count
-        )
-        apart = (least >= _RESIDUAL_GAP**2 * squares.max(axis=1)) & (chance < _RESIDUAL_CHANCE)
-        found = np.where((apart & (least > rounding**2))[:, None], gone, found)
+        apart = (least >= _RESIDUAL_GAP**2 * squares.max(axis=1)) & (least > rounding**2)
+        if apart.any():
+            tail = special.fdtrc(1, df, least / (squares.sum(axis=1) / df))
+            apart &= tail * special.comb(rows, count) < _RESIDUAL_CHANCE
+            found = np.where(apart[:, None], gone, found)
     return np.asarray(found)

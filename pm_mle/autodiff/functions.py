@@ -30,11 +30,8 @@ _SMALL_WORK = 50_000
 # What a call of a black box is taken to cost, in numbers: the few milliseconds of a small ODE.
 _BLACK_BOX_WORK = 1_000_000
 
-# What a function knows that holds for any data of the same shapes.
-_STRUCTURE = (
-    *("inputs", "outputs", "shapes", "_used", "columns", "work", "is_affine"),
-    *("slope_error", "_turn", "_unit_seeds", "analyses"),
-)
+# What a function knows that holds for whatever data `Program.on` takes.
+_STRUCTURE = ("inputs", "outputs", "_used", "columns", "is_affine", "slope_error", "analyses")
 
 # The tangents of the inputs, and the number of directions in each of their groups.
 type Seeds = tuple[dict[int, Tangents], dict[int, int]]
@@ -110,12 +107,13 @@ class Function:
         return other
 
     def on(self, data: Data) -> "Function | None":
-        """The function of other data, with all that is known of its structure; see `Program.on`."""
+        """The function of other data, not yet broadcast, with what is known of its structure."""
         if (program := self.program.on(data)) is None:
             return None
         other, known = object.__new__(Function), vars(self)
         vars(other).update({name: known[name] for name in _STRUCTURE if name in known})
         other.data, other.program = data, program
+        other.shapes = [program.shapes[slot] for slot in program.outputs]
         other.adjoints = self.adjoints and self.adjoints.on(program)
         other._differentiator = LoopDifferentiator(program)
         other._start_remembering()

@@ -1,5 +1,6 @@
 """A PyTensor graph as a flat list of NumPy calls, with everything constant worked out once."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import copy
@@ -370,7 +371,7 @@ class Program:
     @cached_property
     def _reading_data(self) -> list[int] | None:
         """The constants that come from data; None if their values may matter to the structure."""
-        if self.elastic or self._wiping or self._drawn or self.black_boxes:
+        if self.elastic or self._wiping or self._drawn or self.opened or self.black_boxes:
             return None
         reached = {slot for slot, (_, form) in self._leaves.items() if form}
         for step in self._folded:
@@ -392,32 +393,60 @@ class Program:
     def on(self, data: Data) -> "Program | None":
         """The same steps with other data, which spares reading the graph again.
 
-        It is None unless every proof about the steps still holds: the data must have the same
-        shapes and types, may meet the inputs only in arithmetic, and must give any single number,
-        such as an exponent, the same value. Only the examples of constant outputs are new.
+        It is None unless every proof about the steps still holds. The data must have the same
+        types, may meet the inputs only in arithmetic, and must give any single number, such as an
+        exponent, the same value. Only the examples of constant outputs are new.
         """
         if (changed := self._reading_data) is None:
             return None
-        if not changed and not any(form for _, form in self._leaves.values()):
+        if not any(form for _, form in self._leaves.values()):
             return self
-        values = dict(self._of_shapes)
+        values, reshaped = dict(self._of_shapes), False
         for slot, (leaf, form) in self._leaves.items():
             values[slot] = widen(leaf_value(leaf, data))
-            if _form(leaf, values[slot], data) != form:
+            if (found := _form(leaf, values[slot], data))[1:] != form[1:]:
                 return None
+            reshaped |= found != form
+        if reshaped and self._of_shapes:
+            return None
         for _, run, reads, writes in self._folded:
             result = run(*[values[slot] for slot in reads])
             values.update(zip(writes, result if len(writes) > 1 else [result], strict=True))
-        other = copy(self)
+        other, resized = copy(self), dict[int, tuple[int, ...]]()
         other.constants = self.constants.copy()
         for slot in changed:
-            new, old = values[slot], self.constants[slot]
-            if np.shape(new) != self.shapes[slot] or (np.size(new) == 1 and new != old):
+            new = other.constants[slot] = values[slot]
+            if np.shape(new) != self.shapes[slot]:
+                resized[slot] = np.shape(new)
+            elif np.size(new) == 1 and new != self.constants[slot]:
                 return None
-            other.constants[slot] = new
-        pairs = zip(self.outputs, self.example_outputs, strict=True)
-        other.example_outputs = [values.get(slot, example) for slot, example in pairs]
+        if resized and not self._spread(resized):
+            return None
+        other.shapes = [resized.get(slot, shape) for slot, shape in enumerate(self.shapes)]
+        other.example_outputs = [
+            values.get(slot, np.zeros_like(old, shape=resized[slot]) if slot in resized else old)
+            for slot, old in zip(self.outputs, self.example_outputs, strict=True)
+        ]
         return other
+
+    def _spread(self, resized: dict[int, tuple[int, ...]]) -> bool:
+        """To some constants' new shapes, add those that follow.
+
+        False unless they are columns of one length that meet only each other and single numbers,
+        and nothing else is so long that it might be taken for a column.
+        """
+        changes = {(self.shapes[slot], new) for slot, new in resized.items()}
+        old, new = changes.pop()
+        if changes or len(old) != 1 or len(new) != 1:
+            return False
+        for node, _, inputs, outputs in self.steps:
+            if not resized.keys().isdisjoint(inputs):
+                fits = all(slot in resized or self.shapes[slot] in ((), (1,)) for slot in inputs)
+                if not (fits and isinstance(node.op, Elemwise)):
+                    return False
+                resized.update(dict.fromkeys(outputs, new))
+        others = (math.prod(self.shapes[slot]) for slot in self.needed - resized.keys())
+        return max(others, default=1) < min(*old, *new)
 
     def require_real_function(self) -> None:
         """Refuse outputs that are random or complex."""

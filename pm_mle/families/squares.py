@@ -53,7 +53,7 @@ class Squares(Family):
     def saturated_predictor(self) -> Array:
         return self.response
 
-    @cached_property
+    @property
     def sizes(self) -> Array:
         shape = self.response.shape
         return np.broadcast_to(1.0, shape) if self.precision is None else self.precision

@@ -49,7 +49,7 @@ from pm_mle.model.weights import Weights
 
 # Each predictor that is not linear is evaluated and differentiated by itself.
 _MAX_CURVED = 2
-# A function of so little data is kept with its model, for a refit to rows of the same shape. With
+# A function of so little data is kept with its model, for a refit to other rows. With
 # more, reading the graph is no part of the time, and keeping the rows alive would waste memory.
 _KEPT_CELLS = 100_000
 
@@ -250,18 +250,18 @@ class _Reader:
 
     def _function(self, rv: TensorVariable, values: Array, graph: TensorVariable) -> Function:
         """A graph as a function with a value for each of a variable's elements."""
-        data, last = self.coordinates.data, self.memo("functions", dict[TensorVariable, Function])
-        if (old := last.get(graph)) and old.shapes == [values.shape] and (made := old.on(data)):
-            last[graph] = made
-            return made
-        made = Function(self.coordinates.inputs, [pt.atleast_Nd(graph, n=values.ndim)], data)
+        data, last = self.coordinates.data, self.memo("functions", dict[Any, Function])
+        old = last.get(key := (graph, values.ndim))
+        made = (old and old.on(data)) or Function(
+            self.coordinates.inputs, [pt.atleast_Nd(graph, n=values.ndim)], data
+        )
         (shape,) = made.shapes
         pairs = zip(shape[::-1], values.shape[::-1], strict=False)
         if len(shape) > values.ndim or any(length not in (1, wanted) for length, wanted in pairs):
             raise shape_mismatch(rv.name, values.shape, shape)
         made.shapes = [values.shape]
         if sum(getattr(value, "size", 0) for value in data.values()) <= _KEPT_CELLS:
-            last[graph] = made
+            last[key] = made
         return made
 
     def _derive(

@@ -14,6 +14,8 @@ MEANS = {
     "a mean": lambda m, a, k, x, g: a[0] * m.exp(-k * (x - x.mean())) + a[1],
     "an exponent": lambda m, a, k, x, g: a[0] * (k + x) ** m.floor(x.max()) + a[1],
     "a base": lambda m, a, k, x, g: a[0] * x.max() ** (-k * x) + a[1],
+    "a sum": lambda m, a, k, x, g: a[0] * m.exp(-k * x) / m.exp(-k * x).mean() + a[1] * x,
+    "a length": lambda m, a, k, x, g: a[0] * m.exp(-k * x) + a[1] * (k * x).shape[0] / 30,
     "an index": lambda m, a, k, x, g: a[g] * m.exp(-k * x),
 }
 

@@ -324,12 +324,14 @@ class Anatomy:
 
 def anatomy_of(function: Function, movable: Array) -> Anatomy:
     """A function's `Anatomy`, worked out once for its search, its checks and its refits."""
-    key = Anatomy, movable.tobytes(), function.shapes[0]
+    program, shape = function.program, function.shapes[0]
+    # Unless the function is broadcast, its rows follow those of its program.
+    key = Anatomy, movable.tobytes(), shape == program.shapes[program.outputs[0]] or shape
     if (known := function.analyses.get(key)) is None:
         known = function.analyses[key] = Anatomy(function, movable)
-    elif known.program is not function.program:
+    elif known.program is not program:
         known = copy(known)
-        known.program = function.program
+        known.program, known.rows = program, math.prod(shape)
         function.analyses[key] = known
     found: Anatomy = known
     return found

@@ -6,6 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, cast
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
@@ -114,12 +115,12 @@ class Fit(PlugIn):
     @property
     def params(self) -> pd.Series:
         """The estimates by label, on the natural scale; ±inf or NaN where a finding says so."""
-        return pd.Series(self._fitted.values, self._labels, name="estimate", copy=True)
+        return self._parameters.series(self._fitted.values, "estimate")
 
     @property
     def std_errors(self) -> pd.Series:
         """The standard errors by label; NaN for a parameter that is fixed or has none."""
-        return pd.Series(wald.standard_errors(self._fitted), self._labels, name="std_error")
+        return self._parameters.series(wald.standard_errors(self._fitted), "std_error")
 
     @property
     def point(self) -> dict[str, Array]:
@@ -242,7 +243,7 @@ class Fit(PlugIn):
             other = with_covariance(self._estimate, cov_type, clusters)
             warn(*single_cluster(other))
             root = covariance_root(other)
-        return pd.DataFrame(root @ root.T, self._labels, self._labels)
+        return pd.DataFrame(np.asarray(root @ root.T), self._labels, self._labels)
 
     def summary(
         self,

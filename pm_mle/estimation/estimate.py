@@ -9,6 +9,7 @@ import numpy as np
 from pm_mle.core.arrays import Array
 from pm_mle.core.executors import pickled_fields
 from pm_mle.core.findings import Kind
+from pm_mle.core.structured import Matrix, axes, beside, row_norms
 from pm_mle.estimation.diagnosis.unusable import refuse_edge_values, unusable_start
 from pm_mle.estimation.information import Information
 from pm_mle.estimation.integration import with_enough_points
@@ -16,6 +17,7 @@ from pm_mle.estimation.linear import solve_linear
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.scale import collapsed_limit, with_factor
 from pm_mle.estimation.search import first_point, search
+from pm_mle.estimation.separation.groups import limit_with_groups
 from pm_mle.estimation.separation.limit import separated_limit
 from pm_mle.estimation.target import Target
 from pm_mle.model.problem import Problem
@@ -125,9 +127,11 @@ class Estimate:
         return stretch
 
     @cached_property
-    def gradients(self) -> Array:
+    def gradients(self) -> Matrix:
         """The derivatives of the natural values (rows) in the solver's coordinates."""
-        return self.problem.coordinates.carry(self.point, np.eye(len(self.point)))
+        size, few = len(self.point), self.target.regression or self.problem.observations.regression
+        identity = axes(np.arange(size), size) if few and few.is_sparse else np.eye(size)
+        return self.problem.coordinates.carry(self.point, identity)
 
     def determines(self, gradients: Array, tolerance: float = 0.0) -> Array:
         """Which functions, given as rows of gradients, are the same at every maximum."""
@@ -171,7 +175,7 @@ class Estimate:
         return self.model_spread if self.covariance is None else self.covariance.root
 
     @cached_property
-    def model_spread(self) -> Array | None:
+    def model_spread(self) -> Matrix | None:
         """The spread from the default information. A one σ has the last column to itself."""
         if self.information is None:
             return None
@@ -184,7 +188,7 @@ class Estimate:
         own[scale.coordinate] = 1 / (
             np.sqrt(2 * scale.squares.count) * LogFactor(scale).jacobian(self.point)[0, 0]
         )
-        return np.hstack([spread, own])
+        return beside([spread, own])
 
     @cached_property
     def has_error(self) -> Array:
@@ -192,9 +196,9 @@ class Estimate:
         if self.information is None:
             return np.zeros_like(self.determined)
         coordinates, whitening = self.problem.coordinates, self.information.whitening
-        errors = np.linalg.norm(coordinates.carry(self.point, whitening), axis=1)
+        errors = row_norms(coordinates.carry(self.point, whitening))
         # What each error would be if no coordinate were held.
-        unheld = np.linalg.norm(self.gradients / self.information.scale, axis=1)
+        unheld = row_norms(self.gradients / self.information.scale)
         moves = errors > (1e-7 * unheld if self.optimum.edge_rows else 0)
         if (
             self.target.one_scale is not None
@@ -212,11 +216,11 @@ class Estimate:
 
 def _rank(target: Target, optimum: Optimum) -> int:
     if optimum.separation is not None:
-        return target.width - len(optimum.separation.flat.T)
+        return target.width - int(optimum.separation.flat.shape[1])
     running = optimum.trouble in (Kind.NO_FINITE_MLE, Kind.SEPARATION)
     if optimum.information is None or running or optimum.singular:
         return target.width
-    return target.width - len(optimum.information.flat.T)
+    return target.width - int(optimum.information.flat.shape[1])
 
 
 def estimate(
@@ -237,7 +241,8 @@ def estimate(
             limit = separated_limit(target, find) if few and few.has_linear_f else None
             rows = getattr(target.problem.observations.likelihood, "conditional", None)
             if rows is not None and not rows.exact and target.warm is None:
-                target, limit = with_enough_points(target, partial(first_point, rng=rng), find)
+                solve = partial(with_enough_points, first=partial(first_point, rng=rng), find=find)
+                target, limit = limit_with_groups(target, solve) or solve(target)
             optimum = limit or find(target)
         if optimum.solution.status is Status.INVALID_START:
             raise unusable_start(target)

@@ -9,6 +9,7 @@ import numpy as np
 from pm_mle.autodiff.log_density import LogDensity
 from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, ModelError, listing, suggestion
+from pm_mle.core.limits import require_few_levels
 from pm_mle.likelihoods.general import General
 from pm_mle.likelihoods.marginal import Marginal
 from pm_mle.likelihoods.penalties import Jeffreys, Penalised
@@ -104,6 +105,27 @@ class Target:
         return self.box.width
 
     @cached_property
+    def curved(self) -> Array:
+        """The movable coordinates that may make other maxima. With them held, it is convex.
+
+        The others are those of a linear f in a log-concave family. Integrating out normal effects
+        keeps a likelihood log-concave (Prékopa, 1973).
+        """
+        rows, curved = self.structure, self.box.movable.copy()
+        columns = None if rows is None else rows.location_columns
+        if isinstance(self.objective, Marginal) and (linear := self.objective.conditional.linear):
+            affine = self.objective.conditional.affine
+            assert affine is not None
+            rows, columns = affine.pooled, linear.columns
+        if rows is not None and rows.has_linear_f and rows.family.log_concave:
+            curved[columns] = False
+        return curved
+
+    @property
+    def is_partly_convex(self) -> bool:
+        return int(self.curved.sum()) < self.width
+
+    @cached_property
     def has_corners(self) -> bool:
         """Whether the objective may have corners; a penalty may hide some."""
         return (
@@ -147,7 +169,7 @@ class Target:
         if self.max_iter is not None:
             return self.max_iter
         least = 200 if self.width <= _NARROW or self.objective.convex else 30
-        return int(np.clip(_ATTEMPT_BUDGET / self.iteration_cost, least, MAX_ITERATIONS))
+        return int(min(max(_ATTEMPT_BUDGET / self.iteration_cost, least), MAX_ITERATIONS))
 
     def solve(
         self, start: Array, box: Box | None = None, limit: int = MAX_ITERATIONS**2
@@ -166,6 +188,9 @@ class Target:
 def make_target(problem: Problem, penalty: Penalty = None, max_iter: int | None = None) -> Target:
     """The objective for a problem and the ``penalty`` argument of ``fit``."""
     observations, coordinates = problem.observations, problem.coordinates
+    if problem.roles.recipe is not None and (penalty is not None or problem.hierarchy):
+        kind = "with a penalty" if penalty is not None else "with random effects"
+        require_few_levels(len(coordinates.start), kind)
     term: Likelihood | None
     if penalty is None:
         term, label = None, None

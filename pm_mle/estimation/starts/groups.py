@@ -187,8 +187,8 @@ class _Scales:
             np.abs(local.weights),
             np.sqrt(informations, where=informations > 0, out=np.ones(slots.size)),
         )
-        whitening = Curvature(cross_product(design, weights, design, len(design)))
-        whitening = whitening.spectrum(self.target.box.movable[linear.columns]).whitening
+        total = Curvature(cross_product(design, weights, design, len(design)))
+        whitening = total.spectrum(self.target.box.movable[linear.columns]).whitening
         # Each effect's part in the columns and in the residuals, in units of its own error.
         loadings = weights * local.loadings
         parts = np.array([slots.scatter(loadings * column) for column in design.T]).T @ whitening

@@ -136,9 +136,9 @@ class Scoring:
         size, groups = self.sums.triangles.shape[1:]
         count = int(np.clip(_MEMBER_CELLS // groups, 3, _MEMBERS))
         rungs, rng = count if size == 1 else max(count // 3, 3), np.random.default_rng(0)
-        ends = np.log([_NOTHING * self._least, _HUGE]) / 2
-        logs = rng.uniform(*ends, (count, 1, size))
-        logs[:rungs] = np.linspace(*ends, rungs)[:, None, None]
+        low, high = np.log([_NOTHING * self._least, _HUGE]) / 2
+        logs = rng.uniform(low, high, (count, 1, size))
+        logs[:rungs] = np.linspace(low, high, rungs)[:, None, None]
         turns = np.linalg.qr(rng.standard_normal((count, size, size)))[0]
         return np.asarray(self._unit @ turns * np.exp(logs) * np.sqrt(self._noise))
 
@@ -193,8 +193,8 @@ def _with_variances(
         of_spread, of_noise = (each[:, 0] for each in here.slopes)
         of_logs = np.einsum("jaa->ja", of_spread) / spread.diagonal()
         shares = reached[: len(rows)] * (of_logs[:, rows] + of_logs[:, columns]) / 2
-        slopes = [of_spread[:, rows, columns] / norms - shares, of_logs]
-        slopes = np.column_stack([*slopes, of_noise / here.noise])[:, : len(own)]
+        of_correlations = of_spread[:, rows, columns] / norms - shares
+        slopes = np.column_stack([of_correlations, of_logs, of_noise / here.noise])[:, : len(own)]
         sizes = np.where(scales, point[own] - lower, 1)
         step = np.linalg.solve(slopes.T * sizes, gaps[: len(own)])
         point[own] += np.where(scales, sizes * np.expm1(step), step)

@@ -12,10 +12,9 @@ from pm_mle.estimation.edges import within_edges
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.separation.limit import certifies, overlapping, separated_limit
 from pm_mle.estimation.starts.points import from_least_squares
+from pm_mle.estimation.starts.quasi_newton import from_afar
 from pm_mle.estimation.starts.subsample import (
     RUN,
-    BorrowedCurvature,
-    by_gradients,
     near_whole,
     subsample_target,
 )
@@ -27,7 +26,6 @@ from pm_mle.solver import Solution, Status, minimize
 _REGULAR_ITERATIONS = 15
 # A subsample's fit need only be near enough to its optimum for `certifies`.
 _SUBSAMPLE_TOLERANCE = 1e-11
-_ROUGH_ITERATIONS = 6
 
 
 def solve_linear(target: Target) -> Optimum:
@@ -70,19 +68,10 @@ def _with_edges(target: Target, few: Regression) -> Optimum:
 
 
 def _solve_sparse(target: Target, regression: Regression) -> Optimum:
-    """With many levels, a part of the rows would miss some, and each curvature costs much."""
-    box, loose = target.box, regression.size / 10
-    solution = _from_start(target, tolerance=np.inf)
-    if solution.converged:
-        # Far from the optimum, a few cheap passes gain as much as a new curvature would.
-        borrowed = BorrowedCurvature(regression, solution.local.curvature)
-        limit = min(target.iterations, _ROUGH_ITERATIONS)
-        near = minimize(borrowed, solution.point, box, limit, tolerance=loose / 10).point
-        solution = minimize(regression, near, box, target.iterations, tolerance=loose)
-    if solution.converged:
-        solution = target.solve(by_gradients(target, solution.local.curvature, solution.point))
+    """With many levels, a part of the rows would miss some, and a curvature costs little."""
+    solution = _from_start(target)
     if solution.converged and not certifies(target, solution, whole=True):
-        held = overlapping(regression, solution, box)
+        held = overlapping(regression, solution, target.box)
         return separated_limit(target, solve_linear, held) or _examined(target, solution)
     return _examined(target, solution)
 
@@ -90,7 +79,8 @@ def _solve_sparse(target: Target, regression: Regression) -> Optimum:
 def _from_start(target: Target, limit: int | None = None, tolerance: float = 0.0) -> Solution:
     """In a convex problem the start changes only the time that it takes."""
     assert target.structure is not None
-    return _first_valid(target, [from_least_squares(target, target.structure)], limit, tolerance)
+    start = from_afar(target, from_least_squares(target, target.structure))
+    return _first_valid(target, [start], limit, tolerance)
 
 
 def _first_valid(

@@ -7,6 +7,7 @@ import numpy as np
 from pm_mle.core.arrays import Array
 from pm_mle.estimation.information import examine
 from pm_mle.estimation.optimum import Optimum
+from pm_mle.estimation.starts.quasi_newton import by_gradients
 from pm_mle.estimation.target import Target
 from pm_mle.likelihoods.general import General
 from pm_mle.likelihoods.protocol import Likelihood
@@ -21,9 +22,7 @@ _SHARE, _LARGEST_SHARE = 16, 4
 _LEAST_ROWS, _LEAST_ROWS_PER_COLUMN = 4_000, 80
 # How far the whole table's curvature may be from the subsample's, as a factor in any direction.
 _AGREEMENT = 1.5
-_FEW_ITERATIONS, _BORROWED_ITERATIONS = 8, 20
-# Beyond this, decomposing an updated curvature costs more than the passes that it saves.
-_MAX_UPDATED_WIDTH = 300
+_FEW_ITERATIONS = 8
 
 
 def subsample_target(target: Target) -> Target | None:
@@ -40,58 +39,13 @@ def subsample_target(target: Target) -> Target | None:
     return None if part is None else replace(target, objective=part)
 
 
-@dataclass
-class BorrowedCurvature:
-    """A regression's gradient with a curvature from elsewhere, so that each pass is cheap."""
-
-    regression: Regression
-    curvature: Curvature
-    last: tuple[Array, Array] | None = None
-    convex = True
-
-    def value(self, point: Array) -> float:
-        return self.regression.value(point)
-
-    def gradient(self, point: Array) -> tuple[float, Array]:
-        return self.regression.gradient(point)
-
-    def quadratic(self, point: Array) -> Quadratic:
-        value, gradient = self.gradient(point)
-        if self.last is not None and len(point) <= _MAX_UPDATED_WIDTH:
-            step, change = point - self.last[0], gradient - self.last[1]
-            expected = self.curvature.matrix @ step
-            if 0.2 * (step @ expected) < step @ change < 5 * (step @ expected):
-                # The BFGS update: H + yyᵀ/sᵀy - HssᵀH/sᵀHs, for a step s and a change y.
-                gained = np.outer(change, change / (step @ change))
-                lost = np.outer(expected, expected / (step @ expected))
-                self.curvature = Curvature(self.curvature.matrix + gained - lost)
-        self.last = point, gradient
-        return Quadratic(value, gradient, self.curvature, self.regression.rows)
-
-
-def by_gradients(target: Target, curvature: Curvature, start: Array) -> Array:
-    """A point so near a regression's optimum that one exact curvature will confirm it."""
-    box, limit, regression = (
-        target.box,
-        min(target.iterations, _BORROWED_ITERATIONS),
-        target.regression,
-    )
-    assert regression is not None
-    borrowed = BorrowedCurvature(regression, curvature)
-    near = minimize(borrowed, start, box, limit, tolerance=2e-17 * regression.rows)
-    if not near.converged:
-        return near.point
-    whitening = near.local.curvature.spectrum(box.inside(near.point)).whitening
-    return box.clip(near.point - whitening @ (near.local.gradient @ whitening))
-
-
 def near_whole(target: Target, first: Solution) -> Array:
     """From a subsample's optimum, a point from which the whole table's is found in few passes."""
     whole = target.regression
     if whole is None or not whole.affine:
         return first.point
     curvature = Curvature(first.local.curvature.matrix * whole.rows / first.local.terms)
-    return by_gradients(target, curvature, first.point)
+    return by_gradients(target, curvature, first.point)[0]
 
 
 @dataclass(frozen=True)

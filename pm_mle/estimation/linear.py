@@ -17,6 +17,7 @@ from pm_mle.estimation.separation.limit import (
     separated_limit,
 )
 from pm_mle.estimation.starts.points import from_least_squares
+from pm_mle.estimation.starts.quasi_newton import from_afar
 from pm_mle.estimation.starts.subsample import (
     RUN,
     near_whole,
@@ -85,7 +86,8 @@ def _solve_sparse(target: Target, regression: Regression) -> Optimum:
 def _from_start(target: Target, limit: int | None = None, tolerance: float = 0.0) -> Solution:
     """In a convex problem the start changes only the time that it takes."""
     assert target.structure is not None
-    return _first_valid(target, [from_least_squares(target, target.structure)], limit, tolerance)
+    start = from_afar(target, from_least_squares(target, target.structure))
+    return _first_valid(target, [start], limit, tolerance)
 
 
 def _first_valid(

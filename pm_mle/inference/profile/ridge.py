@@ -123,7 +123,7 @@ class Ridge:
             held = np.arange(len(near.point)) == self.quantity
             on_level = near.drop < LEVEL and near.tangent.any() and not self.base.tangent.any()
             if on_level and (forecast := self._along_level(value, near)) is not None:
-                if abs(forecast.drop) < _BETTER:
+                if abs(forecast.drop) < tolerance / 10:
                     return forecast, True
                 starts[0] = forecast.point
             starts = [np.where(held, value, start) for start in starts]

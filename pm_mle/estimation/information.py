@@ -114,6 +114,8 @@ def _outreach(box: Box, solution: Solution, probes: Array) -> bool:
     It may then rise only because it moves other coordinates too.
     """
     room = np.minimum(solution.point - box.lower, box.upper - solution.point)
+    # One with no bound, such as the log of a shape, has its own size for its room.
+    room = np.where(np.isinf(room), np.maximum(np.abs(solution.point), 1), room)
     lengths = _PROBE * np.sqrt(solution.local.unit) * row_norms(probes)
     return bool(((lengths > room) & (room > 0)).any())
 

@@ -366,3 +366,17 @@ def test_a_skew_normal_does_not_stop_where_it_has_no_skew():
         pm.SkewNormal("y", mu=location, sigma=scale, alpha=pm.Normal("skew", 0, 10), observed=y)
         fit = mle.fit()
     assert fit.loglik == pytest.approx(stats.skewnorm.logpdf(y, *stats.skewnorm.fit(y)).sum())
+
+
+def test_a_runaway_among_uncorrelated_parameters_is_no_regular_maximum():
+    """With light tails ν is infinite, and each group's mean and SD are those of a normal."""
+    y = 100 + 3 * np.arange(2)[:, None] + 2 * np.random.default_rng(20).uniform(-2, 2, (2, 45))
+    with pm.Model():
+        mu, sd = pm.Normal("mu", y.mean(), 10, shape=2), pm.Uniform("sd", 0.1, 10, shape=2)
+        nu = pm.math.exp(pm.Normal("log_nu", 3))
+        for group in range(2):
+            pm.StudentT(f"y{group}", nu=nu, mu=mu[group], lam=sd[group] ** -2, observed=y[group])
+        fit = quiet_fit()
+    assert kinds(fit) == ["no_finite_mle"]
+    np.testing.assert_allclose(fit.params, [*y.mean(axis=1), *y.std(axis=1), np.inf], rtol=1e-6)
+    np.testing.assert_allclose(fit.predict()["estimate"], np.repeat(y.mean(axis=1), 45), rtol=1e-6)

@@ -185,3 +185,11 @@ def test_a_column_is_far_only_as_the_model_uses_it(rng):
     size = np.r_[np.exp(rng.uniform(-3, 6, 25)), 9000, 12_000, 80_000]
     y = np.log(size) - 4 * (size > 1000) + rng.normal(0, 0.7, 28)
     assert mle.fit(mle.gaussian("y ~ log(size)", {"size": size, "y": y})).findings == ()
+
+
+def test_a_column_that_fades_to_zero_has_no_far_rows():
+    """A B-spline's first values above zero are tiny, and set no scale for the others."""
+    column = np.r_[np.linspace(1, 0.05, 20), 1e-7, np.zeros(100)]
+    assert count_far(column, len(column)) == 0
+    coded = np.r_[np.full(8, 999), np.ones(3), np.zeros(100)]
+    assert count_far(coded, len(coded)) == 8

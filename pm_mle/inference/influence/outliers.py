@@ -53,7 +53,11 @@ def count_far(distances: Array, rows: int) -> int:
         # In a series such as 1, 10, 100, 1000, each gap is as wide as the one before.
         regular = len(nearer) and gap < 2 * edge / nearer[0]
         few = count <= rows * _LARGEST_SHARE and (count <= _FEW or gap >= _WIDE_GAP)
-        coded = distances[0] == distances[count - 1] and len(np.unique(nearer)) >= _DISTINCT
+        repeated = distances[0] == distances[count - 1]
+        # Values at the middle show no scale. In a column that is mostly zero, as a spline's is, a
+        # stray one just above zero does not make all the others far.
+        few &= repeated or 2 * count <= rows - np.count_nonzero(distances == 0)
+        coded = repeated and len(np.unique(nearer)) >= _DISTINCT
         if not regular and (few or coded):
             return int(count)
     return 0

@@ -26,11 +26,13 @@ from pm_mle.estimation.diagnosis.irregular import diagnose
 from pm_mle.estimation.diagnosis.redundancy import with_redundancy
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.separation.directions import find_separation
+from pm_mle.estimation.starts.mixtures import best_allocation
 from pm_mle.estimation.starts.points import Restarts, first_start, from_pooled, without_groups
 from pm_mle.estimation.target import WIDE, Target
 from pm_mle.likelihoods.penalties import Penalised
 from pm_mle.likelihoods.protocol import Likelihood
 from pm_mle.likelihoods.regression import Regression
+from pm_mle.model.mixtures import is_mixture
 from pm_mle.solver import Status, minimize
 
 _MIN_RESTARTS, _MAX_RESTARTS = 6, 24
@@ -181,7 +183,11 @@ def first_point(target: Target, rng: np.random.Generator) -> Array:
             pooled = search(plain, None, rng)
             if pooled.regular:
                 return from_pooled(target, plain, pooled.solution)
-        return target.start if target.is_wide else first_start(target)
+        if target.is_wide:
+            return target.start
+        if plain is None and target.max_iter is None and is_mixture(target.problem.roles):
+            return best_allocation(target, first_start(target), rng)
+        return first_start(target)
     few = (
         target.on_subsample
         if target.structure is None

@@ -1,0 +1,68 @@
+"""Likelihoods that sum over hidden alternatives. The maxima are SciPy's, from the true values."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import special, stats
+
+import pm_mle as mle
+from pm_mle.estimation import search
+from pm_mle.model.mixtures import is_mixture
+from pm_mle.model.roles import read_roles
+from tests.references import table
+from tests.support import assert_matches, scipy_mle
+
+SUMS = {
+    "logsumexp": pm.math.logsumexp,
+    "written out": lambda terms: pt.log(pt.exp(terms).sum()),
+}
+
+
+@pytest.mark.parametrize("name", SUMS)
+def test_a_change_point_passes_the_maximum_that_is_nearest_its_start(name):
+    """From rates of one, the way up leads to a change in the 1940s, which is lower by 20."""
+    y = table("coal_mines")["disasters"].to_numpy()
+    before = np.tri(len(y), dtype=bool)
+    with pm.Model():
+        rates = pt.switch(before, pm.Exponential("early", 1), pm.Exponential("late", 1))
+        pm.Potential("y", SUMS[name](pm.logp(pm.Poisson.dist(rates), y).sum(axis=1)))
+        fit = mle.fit(potentials="likelihood")
+
+    def loglik(early, late):
+        return special.logsumexp(stats.poisson.logpmf(y, np.where(before, early, late)).sum(axis=1))
+
+    assert_matches(fit, loglik, [3, 1])
+
+
+def test_components_that_start_alike_are_parted_without_restarts(rng, monkeypatch):
+    y = rng.normal(rng.choice([46, 50, 55], 300), 1)
+    monkeypatch.delattr(search, "_recover")
+    with pm.Model():
+        pm.NormalMixture("y", np.ones(3) / 3, pm.Normal("mu", 50, 9, shape=3), 1, observed=y)
+        fit = mle.fit()
+    means, _, maximum = scipy_mle(
+        lambda *mu: np.log(stats.norm.pdf(y[:, None], mu).mean(axis=1)).sum(), [46, 50, 55]
+    )
+    np.testing.assert_allclose(np.sort(fit.params), means, rtol=1e-6)
+    np.testing.assert_allclose(fit.loglik, maximum, rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("logp", "expected"),
+    [
+        (lambda y, a: pt.logaddexp(-((y - a) ** 2), -(y**2)), True),
+        (lambda y, a: pt.log(0.3 * pt.exp(-((y - a) ** 2)) + 0.7 * pt.exp(-(y**2))), True),
+        (lambda y, a: y * a - pt.log(1 + pt.exp(a)), False),
+    ],
+)
+def test_a_density_of_ones_own_may_be_a_mixture(logp, expected):
+    with pm.Model() as model:
+        pm.CustomDist("y", pm.Normal("a"), logp=logp, observed=[0.0, 1.0])
+    assert is_mixture(read_roles(model, None)) is expected
+
+
+def test_zero_inflation_needs_no_other_starts():
+    with pm.Model() as model:
+        pm.ZeroInflatedPoisson("y", pm.Beta("psi", 1, 1), pm.HalfNormal("mu"), observed=[0, 3])
+    assert not is_mixture(read_roles(model, None))

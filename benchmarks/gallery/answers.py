@@ -33,10 +33,11 @@ class Answer:
 
     An argument that has the name of a variable of the model is compared with its estimate. The
     `tolerance` is for the log-likelihood, and is larger where either side approximates an integral.
+    Standard errors are compared unless `errors` says that the observed information is not theirs.
     """
 
-    def __init__(self, loglik, *, tolerance=1e-4, **starts):
-        self.function, self.tolerance = loglik, tolerance
+    def __init__(self, loglik, *, tolerance=1e-4, errors=True, **starts):
+        self.function, self.tolerance, self.errors = loglik, tolerance, errors
         self.starts = {
             name: start if isinstance(start, Start) else Start(np.asarray(start, dtype=float))
             for name, start in starts.items()

@@ -24,7 +24,7 @@ def faults_of_fit(entry, fit, answer):
         if not abs(fit.params[label] - estimate) <= np.sqrt(answer.tolerance) * error:
             yield f"{label} is {fit.params[label]:.6g}, not {estimate:.6g}"
         # The expected information, n − p for n and REML all differ from the observed information.
-        elif not 0.8 < fit.std_errors[label] / error < 1.25:
+        elif answer.errors and not 0.8 < fit.std_errors[label] / error < 1.25:
             yield f"the standard error of {label} is {fit.std_errors[label]:.4g}, not {error:.4g}"
 
 

@@ -29,3 +29,5 @@ PROBABILITIES = {"bernoulli": 0, "binomial": 1, "geometric": 0, "negative_binomi
 OPEN_ENDS = {"beta": [0, 1], "kumaraswamy": [0, 1], "gamma": [0], "weibull": [0]}
 # Counts with no upper limit, whose mean has its interval on the log scale.
 COUNTS = {"geometric"}
+# Counts that start at zero.
+FROM_ZERO = {"poisson", "negative_binomial", "binomial", "beta_binomial"}

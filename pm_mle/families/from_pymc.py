@@ -27,6 +27,7 @@ from pytensor.tensor.special import LogSumExp
 from pytensor.tensor.subtensor import Subtensor
 
 from pm_mle.autodiff.analysis.structure import curved_variables
+from pm_mle.autodiff.expressions import literal, substitute
 from pm_mle.autodiff.kernels import is_vectorised, scalar_op
 from pm_mle.autodiff.log_density import MAX_LOG_GAMMA
 from pm_mle.autodiff.program import TRANSPARENT, Program, without_compiler
@@ -247,6 +248,10 @@ class _Cut:
             linear = graph not in self._observed and graph not in self._curved
             if len(node.outputs) > 1 or (linear and several and not all(graph.type.broadcastable)):
                 return None
+            if isinstance(op.scalar_op, ps.BetaInc) and _filling(node.inputs[1]) == 1:
+                # I_x(a, 1) = xᵃ is a negative binomial's chance of zero, which a hurdle leaves out.
+                # PyTensor's slope in a would be a loop for each row.
+                return pt.exp(self.row(first, part) * pt.log(self.row(node.inputs[2], part)))
             return op(*(self.row(source, part) for source in node.inputs))
         if isinstance(op, DimShuffle):
             order = op.new_order
@@ -301,6 +306,12 @@ class _Cut:
         if own[-1] > _MAX_PREDICTORS:
             raise _Unsuitable
         return reduce(pt.and_, (self.row(condition, part) for part in range(own[-1])))
+
+
+def _filling(graph: TensorVariable) -> float | None:
+    """The one number in an array that is made from constants, whatever gives it its shape."""
+    fills = (node for node in toposort([graph]) if isinstance(scalar_op(node.op), ps.Second))
+    return literal(substitute([graph], {node.out: node.inputs[1] for node in fills})[0])
 
 
 def _is_check(node: Apply | None) -> bool:

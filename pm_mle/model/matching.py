@@ -94,6 +94,17 @@ def read_observations(
     )
 
 
+def read_variable(
+    roles: Roles,
+    coordinates: Coordinates,
+    starts: Mapping[TensorVariable, Array],
+    rv: TensorVariable,
+    values: Array,
+) -> Observations:
+    """The family and the predictors of one among several observed variables, if it has a family."""
+    return _Reader(roles, coordinates, starts, None, Memo()).variable(rv, values, may_derive=False)
+
+
 def _joined_names(roles: Roles) -> str:
     names = [
         *map(display_name, roles.observed),

@@ -10,7 +10,6 @@ import pandas as pd
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.distributions.moments.means import mean
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.exceptions import UndefinedMomentException
 from pytensor.graph.traversal import toposort
@@ -25,12 +24,13 @@ from pm_mle.core.errors import DataError, ModelError, listing
 from pm_mle.core.recipe import Rows
 from pm_mle.families.base import Family
 from pm_mle.families.catalogue import COUNTS
-from pm_mle.families.expectation import Expectation, uncensored
+from pm_mle.families.expectation import Expectation, mean_of, uncensored
 from pm_mle.families.links import LINKS, Link
 from pm_mle.families.registry import display_name
 from pm_mle.model.binding import kept_rows_of, reader, with_rows
 from pm_mle.model.distributions import Sampler
 from pm_mle.model.latent.new_groups import Unseen, unseen_groups, without_groups
+from pm_mle.model.matching import read_variable
 from pm_mle.model.observations import drawn
 from pm_mle.model.parameters.transforms import default_steps
 from pm_mle.model.problem import Problem
@@ -51,26 +51,36 @@ class OnRows:
 
 
 class Expressions:
-    """The parts of a model's one observed variable, in the solver's coordinates."""
+    """The parts of a model's observed variable, in the solver's coordinates."""
 
     def __init__(
-        self, problem: Problem, *, with_effects: bool = False, with_groups: bool = True
+        self,
+        problem: Problem,
+        *,
+        with_effects: bool = False,
+        with_groups: bool = True,
+        name: str | None = None,
     ) -> None:
         """``with_effects`` takes latent variables, whose effects then follow the point.
 
         Without ``with_groups`` a table's groups are not read, and all its rows count as new.
+        ``name`` picks one of several observed variables.
         """
         self._hierarchy, self._with_groups = problem.hierarchy, with_groups
         problem = problem.joint if with_effects and problem.hierarchy else problem
         problem.require_independent_rows()
-        if len(problem.roles.observed) != 1:
+        if name is None and len(problem.roles.observed) != 1:
             raise ModelError(
                 "This needs a model with one observed variable, and this one has "
                 f"{listing(problem.observations.responses) or 'none'}."
             )
-        self._problem = problem
-        (self._rv,) = problem.roles.observed
-        self._shape = problem.observations.responses[self._rv.name].shape
+        self._problem, self._own = problem, problem.observations
+        self._rv = problem.roles.observed[0] if name is None else problem.roles.model[name]
+        values = problem.observations.responses[self._rv.name]
+        if name is not None:
+            reading = problem.roles, problem.coordinates, problem.starts
+            self._own = read_variable(*reading, self._rv, values)
+        self._shape, self.match = values.shape, self._own.match
         self._count = pytensor.shared(np.int64(self._shape[0] if self._shape else 1))
 
     @cached_property
@@ -86,12 +96,16 @@ class Expressions:
     @cached_property
     def family(self) -> Family:
         """The variable's family, or one that knows only its mean."""
-        if (family := self._problem.observations.family) is not None:
+        if (family := self._own.family) is not None:
             return family
         rv = uncensored(self._rv)
         links = (_MEAN_LINKS.get(step.name) for step in default_steps(rv))
         link = LINKS["log"] if distribution(rv)[0].name in COUNTS else next(links, None)
         return Expectation(np.zeros(0), link)
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.family.discrete or "float" not in uncensored(self._rv).dtype
 
     @property
     def link(self) -> Link | None:
@@ -101,10 +115,10 @@ class Expressions:
     @cached_property
     def predictors(self) -> list[TensorVariable]:
         """The graphs of all the family's predictors."""
-        if functions := self._problem.observations.predictors:
+        if functions := self._own.predictors:
             return [function.outputs[0] for function in functions]
         try:
-            return [mean(self._variable)]
+            return [mean_of(self._variable)]
         except (NotImplementedError, UndefinedMomentException):
             raise ModelError(
                 f"PyMC has no formula for the mean of {self._rv.name!r} "
@@ -141,7 +155,7 @@ class Expressions:
     @property
     def trials(self) -> list[TensorVariable]:
         """The graph of the number of trials, if there is one."""
-        match = self._problem.observations.match
+        match = self.match
         return [match.known["trials"]] if match and "trials" in match.known else []
 
     def quantile(self, level: float) -> TensorVariable:
@@ -158,13 +172,13 @@ class Expressions:
         """Expressions on a table's rows, or on those that were fitted."""
         problem = self._problem
         if table is None:
-            known = {function.outputs[0]: function for function in problem.observations.predictors}
+            known = {function.outputs[0]: function for function in self._own.predictors}
             functions = [
                 known.get(e) or self._function(e, problem.data, self._shape) for e in expressions
             ]
             return OnRows(
                 functions,
-                fitted_index(problem),
+                _index_of(problem, self._rv.name, self._shape),
                 np.ones(np.prod(self._shape, dtype=int), dtype=bool),
                 self._placed(expressions, problem.data)[1] if not self._with_groups else [],
             )
@@ -253,22 +267,25 @@ def kept_rows(problem: Problem) -> Array | None:
 
 def fitted_index(problem: Problem, shapes: list[tuple[int, ...]] | None = None) -> Any:
     """Labels for the fitted observations, or for terms of other shapes."""
-    responses, kept, model = problem.observations.responses, kept_rows(problem), problem.roles.model
-    indexes = []
-    for name, shape in zip(responses, shapes or [v.shape for v in responses.values()], strict=True):
-        length = len(kept) if kept is not None else shape[0] if shape else 1
-        dims = model.named_vars_to_dims.get(
-            name.removesuffix("_observed") if kept is not None else name
-        ) or [None]
-        labels = problem.rows.index if problem.rows else pd.Index(model.coords.get(dims[0]) or ())
-        labels = labels if len(labels) == length else pd.RangeIndex(length)
-        indexes.append(_by_element(labels if kept is None or kept.all() else labels[kept], shape))
+    responses = problem.observations.responses
+    each = zip(responses, shapes or [v.shape for v in responses.values()], strict=True)
+    indexes = [_index_of(problem, name, shape) for name, shape in each]
     if len(indexes) == 1:
         return indexes[0]
     pairs = [
         (name, label) for name, index in zip(responses, indexes, strict=True) for label in index
     ]
     return pd.MultiIndex.from_tuples(pairs)
+
+
+def _index_of(problem: Problem, name: str, shape: tuple[int, ...]) -> Any:
+    kept, model = kept_rows(problem), problem.roles.model
+    length = len(kept) if kept is not None else shape[0] if shape else 1
+    whole = name.removesuffix("_observed") if kept is not None else name
+    dims = model.named_vars_to_dims.get(whole) or [None]
+    labels = problem.rows.index if problem.rows else pd.Index(model.coords.get(dims[0]) or ())
+    labels = labels if len(labels) == length else pd.RangeIndex(length)
+    return _by_element(labels if kept is None or kept.all() else labels[kept], shape)
 
 
 def _by_element(rows: Any, shape: tuple[int, ...]) -> Any:

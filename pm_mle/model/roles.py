@@ -16,6 +16,7 @@ from pytensor.graph.traversal import applys_between
 from pm_mle.autodiff.expressions import reached
 from pm_mle.core.errors import ArgumentError, ModelError, listing, require_choice, suggestion
 from pm_mle.core.recipe import RECIPE_TAG, Recipe
+from pm_mle.model.latent.gaussians import is_gaussian
 from pm_mle.model.parameters.transforms import narrows_support
 
 type PotentialRoles = str | Mapping[str, str] | None
@@ -100,14 +101,16 @@ def read_roles(model: BaseModel | None, potentials: PotentialRoles) -> Roles:
             "Pass `observed=` to the distribution of the data."
         )
     _refuse_random_likelihoods(model, [*model.observed_RVs, *in_likelihood])
-    imputed = [rv for rv in model.free_RVs if _is_imputed(model, rv)]
-    return with_latent(Roles(model, [], imputed, in_likelihood, in_prior), [])
+    return with_latent(Roles(model, [], [], in_likelihood, in_prior), [])
 
 
 def with_latent(roles: Roles, latent: Collection[Variable]) -> Roles:
     """The roles when some variables are integrated out, and what they depend on is estimated."""
     model = roles.model
     used = set(parents(model, roles.likelihood_potentials))
+    # A missing value that other observations depend on is no parameter, whatever else is.
+    missing = [rv for rv in model.free_RVs if _is_imputed(model, rv)]
+    latent = [*latent, *filter(is_gaussian, missing)]
     for rv in (*roles.observed, *reversed(model.free_RVs)):
         if rv in roles.observed or (rv in used and rv in latent):
             used.update(roles.parents(rv))
@@ -117,7 +120,8 @@ def with_latent(roles: Roles, latent: Collection[Variable]) -> Roles:
         order = {name: place for place, name in enumerate(roles.recipe.parameters)}
         parameters.sort(key=lambda rv: order.get(rv.name, len(order)))
     reaching = tuple(rv for rv in model.free_RVs if rv in used and rv in latent)
-    roles = replace(roles, parameters=parameters, latent=reaching)
+    imputed = [rv for rv in missing if rv not in reaching]
+    roles = replace(roles, parameters=parameters, imputed=imputed, latent=reaching)
     _refuse_imputation(roles)
     return roles
 
@@ -170,11 +174,12 @@ def _refuse_imputation(roles: Roles) -> None:
     for rv in roles.imputed:
         name = rv.name.removesuffix("_unobserved")
         jointly = isinstance(rv.owner.op, PartialObservedRV) and rv.owner.op.ndim_supp > 0
-        if rv in (*roles.parameters, *roles.latent) or jointly:
+        if rv in roles.parameters or jointly:
             raise ModelError(
                 f"{name!r} has missing values that PyMC imputes as {rv.name!r}, and other "
                 "observations depend on them. They are latent: optimising them would bias the fit, "
-                "and pm_mle cannot integrate them out. Leave out the incomplete rows."
+                "and only those of a Normal or a LogNormal can be integrated out. Leave out the "
+                "incomplete rows."
             )
     for rv in roles.model.free_RVs:
         informative = rv not in (*roles.parameters, *roles.latent) and set(roles.parents(rv)) & set(

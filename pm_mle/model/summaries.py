@@ -5,6 +5,7 @@ from enum import Enum, auto
 from functools import cached_property
 
 import numpy as np
+from pymc.distributions.truncated import TruncatedRV
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.rewriting import inline_ofg_node
@@ -236,6 +237,10 @@ def _values(node: Apply) -> range | list[int]:
         return range(len(node.inputs))
     if isinstance(node.op, RNGConsumerOp):
         parameters = distribution(node.default_output())[1]
+        if isinstance(node.op, TruncatedRV):
+            # It has no signature to tell its size from its parameters.
+            base = node.op.base_rv_op.make_node(*node.inputs[:-2]).default_output()
+            parameters = [*distribution(base)[1], *node.inputs[-2:]]
         return [place for place, source in enumerate(node.inputs) if source in parameters]
     continuous = [place for place, source in enumerate(node.inputs) if is_continuous(source)]
     return [*range(linear_inputs(node)), *continuous]

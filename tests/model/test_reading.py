@@ -213,9 +213,9 @@ def test_censoring_by_imputation_is_refused(keyword):
             mle.fit()
 
 
-def test_an_imputed_covariate_is_refused():
+def test_an_imputed_covariate_that_is_not_gaussian_is_refused():
     with pm.Model():
-        x = pm.Normal("x", 0, 1, observed=np.array([1, np.nan, 3, 4]))
+        x = pm.Gamma("x", 2, 1, observed=np.array([1, np.nan, 3, 4]))
         pm.Normal("y", pm.Flat("b") * x, 1, observed=[1, 2, 3, 4])
         with pytest.raises(mle.ModelError, match="'x' has missing values"):
             mle.fit(latent=[])
@@ -366,3 +366,12 @@ def test_bad_models(declare, message):
 def test_no_model(model):
     with pytest.raises(mle.ModelError, match=r"pm\.Model"):
         mle.fit(model)
+
+
+def test_a_number_whose_bound_is_another_parameter_needs_no_latent():
+    """The shares of three outcomes are their frequencies."""
+    with pm.Model():
+        first = pm.Uniform("first", 0, 1)
+        second = pm.Uniform("second", 0, 1 - first)
+        pm.Multinomial("y", 10, [first, second, 1 - first - second], observed=[2, 5, 3])
+        np.testing.assert_allclose(mle.fit().params, [0.2, 0.5])

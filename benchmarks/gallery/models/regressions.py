@@ -201,6 +201,7 @@ def splines():
         pm.Normal("accel", mu, sigma, observed=y)
     return model, Answer(
         lambda w, v: stats.norm.logpdf(y, fine @ w, np.exp(rough @ v)),
+        errors=False,
         w=np.zeros(12),
         v=np.zeros(5),
     )
@@ -221,7 +222,7 @@ def broken_stick():
     def loglik(a, b, sigma, knot):
         return stats.norm.logpdf(y, a + b[0] * x + b[1] * np.maximum(x - knot, 0), sigma)
 
-    return model, Answer(loglik, a=1, b=[0.2, 1.1], sigma=positive(0.4), knot=6)
+    return model, Answer(loglik, errors=False, a=1, b=[0.2, 1.1], sigma=positive(0.4), knot=6)
 
 
 @entry()

@@ -130,7 +130,7 @@ def _has_limit(estimate: Estimate, family: Family, earlier: Array, last: Array) 
     """Which rows' means have stopped changing on the way to a runaway's limit."""
     if family.link is not None:
         earlier, last = family.link.probability(earlier), family.link.probability(last)
-    (observed,) = estimate.problem.observations.responses.values()
+    observed = np.concatenate([*map(np.ravel, estimate.problem.observations.responses.values())])
     size = 1 if family.predicts_probabilities else observed.std() + np.abs(last)
     return np.asarray(np.abs(earlier - last) <= 1e-4 * size)
 

@@ -13,7 +13,6 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, require_choice
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.families.base import Family, Predictors
-from pm_mle.families.expectation import uncensored
 from pm_mle.inference.posterior.points import POSTERIOR, summarised
 from pm_mle.inference.posterior.predictors import Drawn, Posterior
 from pm_mle.inference.prediction.linked import (
@@ -41,11 +40,16 @@ def predict(
     replicates: float = 1,
     random_effects: bool = True,
     idata: xr.DataTree | None = None,
+    name: str | None = None,
 ) -> pd.DataFrame:
     """Each row's mean, predictor or quantile; NaN where the fit does not determine it.
 
-    A prediction interval is for the mean of ``replicates`` new observations.
+    A prediction interval is for the mean of ``replicates`` new observations. Several observed
+    variables follow one another, unless ``name`` picks one.
     """
+    if name is None and len(names := list(estimate.problem.observations.responses)) > 1:
+        options = scale, interval, ci_prob, quantile, replicates, random_effects, idata
+        return _end_to_end({each: predict(estimate, data, *options, each) for each in names})
     require_choice("scale", scale, ["response", "link"])
     require_probability(ci_prob)
     if not isinstance(random_effects, bool | np.bool_):
@@ -58,11 +62,11 @@ def predict(
     if posterior and interval is None:
         interval = "confidence"
     estimate = estimate.on_sample
-    parts = Expressions(estimate.problem, with_effects=True, with_groups=random_effects)
+    parts = Expressions(estimate.problem, with_effects=True, with_groups=random_effects, name=name)
     family, outputs, graphs = parts.family, parts.family.linked_means, parts.of_means
     if quantile is not None:
         _require_quantile(family, quantile, scale, interval)
-        own = estimate.problem.row_model.family is not None
+        own = parts.match is not None
         graphs = parts.predictors if own else [parts.quantile(quantile)]
         outputs = partial(_linked_quantiles, family, quantile) if own else outputs
     elif scale == "link":
@@ -85,7 +89,7 @@ def predict(
                 held = at_zero(estimate, rows.functions[: len(graphs)])
                 values, errors = linked(estimate, family, held, outputs, fitted=False)
             # The quantile of a count moves in steps, so its slope says nothing.
-            stepped = quantile is not None and _is_discrete(estimate, family)
+            stepped = quantile is not None and parts.is_discrete
             errors = np.where(stepped | ~np.isfinite(values), np.nan, errors)
             on_link = scale == "link" and not parts.f_is_the_mean
             critical = quantiles(estimate, ci_prob, _degrees(estimate, rows))
@@ -112,9 +116,7 @@ def predict(
                         )
             if posterior is not None and interval == "prediction":
                 for drawn in posterior.for_rows(size, rows.unseen, at_zero=False):
-                    found[6:, 0, drawn.rows] = predictive_ends(
-                        estimate, parts, drawn, data, ci_prob
-                    )
+                    found[6:, 0, drawn.rows] = predictive_ends(parts, drawn, data, ci_prob)
         table[:, :, rows.kept] = found[: len(table)]
     if count > 1 and interval is None:
         return pd.DataFrame(table[0].T, rows.index, levels)
@@ -170,9 +172,11 @@ def confidence_rows(
     return np.where(np.isnan(means), np.nan, [means, errors * link.slope(values), *ends])
 
 
-def _is_discrete(estimate: Estimate, family: Family) -> bool:
-    (observed,) = estimate.problem.roles.observed
-    return family.discrete or "float" not in uncensored(observed).dtype
+def _end_to_end(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """One table, indexed by variable and row as the residuals are."""
+    whole = pd.concat([table.reset_index(drop=True) for table in tables.values()])
+    labels = [(name, label) for name, table in tables.items() for label in table.index]
+    return whole.set_axis(pd.MultiIndex.from_tuples(labels))
 
 
 def _require_quantile(family: Family, level: object, scale: str, interval: str | None) -> None:

@@ -44,15 +44,15 @@ def new_observations(
     replicates: float,
 ) -> list[Array]:
     """The ends of an interval for a new observation in each row, before any censoring."""
-    model, levels = estimate.problem.row_model, np.array([1 - ci_prob, 1 + ci_prob]) / 2
-    if model.match is None:
+    levels = np.array([1 - ci_prob, 1 + ci_prob]) / 2
+    if parts.match is None:
         return _simulated_ends(estimate, *parts.sampler(data), len(errors), levels)
     functions = rows.functions[: len(parts.predictors)]
     if estimate.problem.hierarchy is None:
         values = predictor_values(estimate, parts.family, rows.functions, fitted=data is None)
     else:
         values = [at_modes(estimate, function, rows.unseen) for function in rows.functions]
-    family = _family(estimate, len(errors), values.pop() if parts.trials else None)
+    family = _family(parts, len(errors), values.pop() if parts.trials else None)
     if replicates != 1 and not family.least_squares:
         raise ArgumentError(
             "Only Gaussian replicates have a mean of their own family. Pass replicates=1 for "
@@ -88,25 +88,25 @@ def new_observations(
     return family.prediction_interval(of_replicates(values), errors, levels, df)
 
 
-def _family(estimate: Estimate, rows: int, trials: Array | None) -> Family:
-    match = estimate.problem.row_model.match
+def _family(parts: Expressions, rows: int, trials: Array | None) -> Family:
+    match = parts.match
     assert match is not None
     return match.family(np.zeros(rows), **({} if trials is None else {"trials": trials}))
 
 
 def predictive_ends(
-    estimate: Estimate, parts: Expressions, drawn: Drawn, data: TableLike | None, ci_prob: float
+    parts: Expressions, drawn: Drawn, data: TableLike | None, ci_prob: float
 ) -> Array:
     """The same ends under a posterior, for the rows that some of its draws are for."""
     levels = np.array([1 - ci_prob, 1 + ci_prob]) / 2
-    if estimate.problem.row_model.match is None:
+    if parts.match is None:
         sampler, rng = parts.sampler(data, drawn.changed)[0], np.random.default_rng(0)
         draws = [sampler(point, rng)[0][drawn.rows] for point in drawn.points]
         return np.asarray(np.quantile(draws, levels, axis=0, method="inverted_cdf"))
     functions = parts.on_rows(drawn.changed([*parts.predictors, *parts.trials]), data).functions
     ends = []
     for some, values in drawn.blocks(functions):
-        family = _family(estimate, len(some), values.pop()[0] if parts.trials else None)
+        family = _family(parts, len(some), values.pop()[0] if parts.trials else None)
         ends.append(_averaged_ends(family, values, levels))
     return np.hstack(ends)
 

@@ -132,8 +132,8 @@ class Affine:
         return found
 
     def given(self, responses: Mapping[str, Array]) -> Self:
-        (response,) = responses.values()
-        return replace(self, pooled=self.pooled.given(response.ravel()))
+        response = np.concatenate([values.ravel() for values in responses.values()])
+        return replace(self, pooled=self.pooled.given(response))
 
     def repeated(self, rows: Array) -> "Affine":
         """The same with some rows, which may repeat, in the place of any weights."""

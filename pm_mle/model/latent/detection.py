@@ -242,7 +242,13 @@ class _Likelihood:
             if self.starts[rv].size > 1 and _is_centred(self.roles, rv, self.data)
         ]
         nested = {rv: above for rv in self.eligible if (above := self.roles.parents(rv))}
+        nested = {rv: above for rv, above in nested.items() if not self._is_tied(rv, above)}
         return (self.scaled(centred) if centred else {}) | nested
+
+    def _is_tied(self, rv: Variable, above: list[Variable]) -> bool:
+        """Whether it is one number whose prior follows other parameters, as Uniform(0, 1 - α)."""
+        single = self.starts[rv].size == 1 and set(above) <= set(self.roles.parameters)
+        return single and obstacle(self.roles, rv) is not None
 
     @cached_property
     def vectors(self) -> list[Variable]:

@@ -23,10 +23,12 @@ from pm_mle.likelihoods.marginal import Affine, Curved, Marginal, Slots
 from pm_mle.likelihoods.marginal.family_rows import FamilyRows
 from pm_mle.likelihoods.marginal.ladder import require_quadrature
 from pm_mle.likelihoods.marginal.nugget import with_nugget
+from pm_mle.likelihoods.regression import Regression
 from pm_mle.model.densities import log_densities
 from pm_mle.model.distributions import response_values
 from pm_mle.model.latent.one_predictor import through_one_predictor
 from pm_mle.model.latent.sparsity import read_slots
+from pm_mle.model.latent.stacked import stacked
 from pm_mle.model.latent.standardised import Standardised
 from pm_mle.model.latent.terms import read_loadings
 from pm_mle.model.matching import context_of, read_observations, weighted_terms
@@ -84,8 +86,15 @@ def read_marginal(
         raise ModelError("The number of trials may not depend on a latent variable.")
     else:
         pooled = replace(pooled, match=None, family=None, predictors=[])
+    several = stacked(roles, standardised, pooled)
+    own: tuple[Affine | Curved, list[Function]] | None
+    own = _affine(standardised, *several) if several else None
+    if several and own:
+        pooled = replace(pooled, likelihood=several[0], functions=several[1])
     hierarchy = Hierarchy(standardised, pooled, predictors)
-    own = (_affine(hierarchy) or _by_family(hierarchy)) if found and found.direct else None
+    if found and found.direct:
+        parts = pooled.regression, pooled.functions, predictors
+        own = _affine(standardised, *parts) or _by_family(hierarchy)
     conditional, functions = own or _curved(roles, hierarchy, starts)
     if isinstance(conditional, Curved) and not standardised.prior.is_standard:
         conditional = replace(conditional, affine=_derived(roles, hierarchy, conditional.slots))
@@ -121,11 +130,16 @@ def _slopes(rows: Any, standardised: Standardised, slots: Slots) -> list[Any]:
     ]
 
 
-def _affine(hierarchy: Hierarchy) -> tuple[Affine, list[Function]] | None:
-    standardised, regression = hierarchy.standardised, hierarchy.pooled.regression
+def _affine(
+    standardised: Standardised,
+    regression: Regression | None,
+    pooled: list[Function],
+    predictors: list[Function],
+) -> tuple[Affine, list[Function]] | None:
+    """Given a regression, and its predictors as functions without the effects and with them."""
     if regression is None:
         return None
-    (mean, *others), coordinates = hierarchy.predictors, standardised.coordinates
+    (mean, *others), coordinates = predictors, standardised.coordinates
     first, effects = len(coordinates.inputs.variables), standardised.effects
     if (
         np.isfinite(regression.family.domain).any()
@@ -136,11 +150,11 @@ def _affine(hierarchy: Hierarchy) -> tuple[Affine, list[Function]] | None:
     if (found := read_loadings(mean, coordinates.inputs)) is not None:
         usual, slots = found[0], replace(found[1], prior=standardised.prior)
         assert isinstance(usual.numbers, Nonlinear)
-        functions = [*hierarchy.pooled.functions, usual.numbers.function]
+        functions = [*pooled, usual.numbers.function]
         return with_nugget(Affine(regression, usual, slots)), functions
     slots = _slots(mean, standardised)
     loadings = _loadings(mean, standardised, slots)
-    return with_nugget(Affine(regression, loadings, slots)), [*hierarchy.pooled.functions, loadings]
+    return with_nugget(Affine(regression, loadings, slots)), [*pooled, loadings]
 
 
 def _loadings(mean: Function, standardised: Standardised, slots: Slots) -> Function:

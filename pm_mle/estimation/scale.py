@@ -19,7 +19,7 @@ def with_factor(scale: OneScale, box: Box, point: Array, factor: float) -> Array
 
     if scale.factor(direct := guess(factor)) == factor:
         return direct
-    guesses = [direct, *map(guess, (point, 1.0, -1.0, 0.5, 2.0))]
+    guesses = [direct, guess(point), *map(guess, (1.0, -1.0, 0.5, 2.0))]
     match = matching(np.log([factor]), LogFactor(scale), len(point))
     with np.errstate(all="ignore"):
         start = min(guesses, key=lambda g: (not box.inside(g)[own].all(), match.value(g)))

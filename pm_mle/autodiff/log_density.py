@@ -6,21 +6,59 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pymc.logprob.utils import CheckParameterValue
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import applys_between
+from pytensor.tensor.basic import Alloc, MakeVector
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.math import All, Sum
+from pytensor.tensor.subtensor import Subtensor
 from pytensor.tensor.variable import TensorVariable
 
 from pm_mle.autodiff.analysis.rowwise import is_rowwise, row_leaves, with_some_rows
 from pm_mle.autodiff.functions import Function, Inputs
+from pm_mle.autodiff.kernels import scalar_op
 from pm_mle.autodiff.loop_slopes import gradients
-from pm_mle.autodiff.program import Data, without_compiler
+from pm_mle.autodiff.program import TRANSPARENT, Data, without_compiler
 from pm_mle.core.arrays import Array
 from pm_mle.core.memo import Memo
 from pm_mle.solver import Box, hessian_column
 
 # Beyond this, each row's log density has a rounding error of more than 1e-4.
 MAX_LOG_GAMMA = 5e11
+
+_ARITHMETIC = (
+    *(ps.Add, ps.Sub, ps.Mul, ps.TrueDiv, ps.Neg, ps.Sqr, ps.Sqrt, ps.Pow, ps.Abs, ps.Log1p),
+    *(ps.Switch, ps.Second, ps.Cast, ps.LogicalComparison, ps.AND, ps.OR, ps.GammaLn),
+)
+_STRUCTURAL = (
+    *TRANSPARENT,
+    Alloc,
+    DimShuffle,
+    Subtensor,
+    MakeVector,
+    Sum,
+    All,
+    CheckParameterValue,
+)
+
+
+def _is_plain(total: TensorVariable) -> bool:
+    """Whether rewriting, which takes longer than a small fit, has nothing to make more accurate.
+
+    So it is with the usual priors: they take no exponential, nor the log of a sum.
+    """
+    for node in applys_between([], [total]):
+        op, source = scalar_op(node.op), node.inputs[0].owner if node.inputs else None
+        if isinstance(op, ps.Log):
+            if source is not None and not isinstance(scalar_op(source.op), ps.Sqrt | ps.Cast):
+                return False
+        elif not (isinstance(op, _ARITHMETIC) or isinstance(node.op, _STRUCTURAL)):
+            return False
+    return True
 
 
 class LogDensity:
@@ -34,9 +72,12 @@ class LogDensity:
         self._size = len(inputs.example)
 
     def _total(self) -> TensorVariable:
+        total = pt.add(0.0, *(term.sum() for term in self._terms))
+        if _is_plain(total):
+            return total
         with without_compiler():
             # Without PyMC's rewrites, log(sigmoid(x)) and the like underflow.
-            return rewrite_pregrad(pt.add(0.0, *(term.sum() for term in self._terms)))
+            return rewrite_pregrad(total)
 
     @cached_property
     def _slopes(self) -> Function | None:

@@ -12,6 +12,7 @@ import numpy as np
 from arviz_stats.base import array_stats
 from scipy import special
 
+from pm_mle.bayes.effects_chain import EffectsChain
 from pm_mle.bayes.mixture import Mixture
 from pm_mle.bayes.proposal import Proposal
 from pm_mle.bayes.regions import MAX_PEAKS, Regions
@@ -163,6 +164,7 @@ def _walk(
     return np.array(states)
 
 
+@single_threaded_blas()
 def from_mixture(
     regions: Regions, draws: int, chains: int, rng: np.random.Generator, progressbar: bool
 ) -> Chains:
@@ -181,6 +183,7 @@ def from_mixture(
         pilot = _weigh(target, mixture, len(pilot.standard), rng)
 
 
+@single_threaded_blas()
 def from_peak(
     regions: Regions, draws: int, chains: int, rng: np.random.Generator, progressbar: bool
 ) -> Chains:
@@ -223,13 +226,13 @@ def _run(
         pareto_k <= MAX_PARETO_K or (mixed and special.softmax(run.log_weights).max() < _MAX_SHARE)
     ):
         raise Unsuitable(f"the proposals' weights have a Pareto k of {pareto_k:.2f}")
-    carried = [
-        target.effects_chain(proposal.place(pilot.standard[start]), own, thinning, rng)
-        for start, own in zip(starts, np.split(proposal.place(run.standard), count), strict=True)
-    ]
+    carried: list[EffectsChain | None] = [None] * count
+    if not target.exact:
+        firsts, proposed = proposal.place(pilot.standard[starts]), proposal.place(run.standard)
+        pairs = zip(firsts, np.split(proposed, count), strict=True)
+        carried = [target.effects_chain(first, own, thinning, rng) for first, own in pairs]
     walks = zip(pilot.log_weights[starts], run.log_weights.reshape(count, -1), carried, strict=True)
-    with single_threaded_blas():
-        states = np.array([_walk(first, weights, rng, own) for first, weights, own in walks])
+    states = np.array([_walk(first, weights, rng, own) for first, weights, own in walks])
     acceptance = float((states == np.arange(length)).mean())
     states = states[:, _WARM_UP * thinning :: thinning]
     if acceptance * (thinning if mixed else 1) < MIN_ACCEPTANCE or (states < 0).any():

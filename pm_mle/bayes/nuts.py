@@ -9,6 +9,7 @@ import pymc as pm
 import xarray as xr
 from nutpie.compiled_pyfunc import from_pyfunc
 
+from pm_mle.autodiff.program import without_compiler
 from pm_mle.bayes.regions import Regions
 from pm_mle.bayes.unbounded import Peak, Unbounded
 from pm_mle.core.arrays import Array, cores, single_threaded_blas
@@ -27,6 +28,12 @@ _STATS = ("depth", "diverging", "energy", "maxdepth_reached", "n_steps", "step_s
 _PYMC_TARGET_ACCEPT, _TARGET_ACCEPTS = 0.8, (0.95, 0.99, 0.999)
 # If a larger share of the draws diverges, the cause is an edge or a cliff that no step resolves.
 _CURABLE = 0.02
+# Up to this size, a mass matrix of low rank is quick to learn. A wider one is learnt only at every
+# so many steps, and only if some direction has under this share of the width that the axes have.
+_NARROW, _SELDOM, _CORRELATED = 64, 100, 0.1
+# A tiny model spends nine tenths of its time on setting up. More steps for each draw then cost
+# little, and make up for the slow mixing of a curved posterior.
+_THINNING, _TINY, _WORK_PER_VALUE = 4, 500, 10
 
 
 def gains_by_whitening(regions: Regions) -> bool:
@@ -94,13 +101,14 @@ def compiled_nuts(
     """Compile the model and sample it, again with shorter steps if a few draws diverge."""
     options: dict[str, Any] = {}
     tuning: dict[str, Any] = {}
-    targets = (_PYMC_TARGET_ACCEPT, *_TARGET_ACCEPTS[1:])
+    targets, thinning = (_PYMC_TARGET_ACCEPT, *_TARGET_ACCEPTS[1:]), 1
     if mode is not None and _may_be_level(mode):
         # nutpie crashes if a chain is on a level stretch when it re-tunes its step size.
         options["nuts_sampler"] = "pymc"
     elif not model.discrete_value_vars:
-        # A diagonal mass matrix mixes badly on correlated coefficients, as of uncentred columns.
-        options["nuts_sampler"], tuning["adaptation"] = "nutpie", "low_rank"
+        size = _size(model)
+        options["nuts_sampler"], tuning = "nutpie", _adaptation(mode, size)
+        thinning = _THINNING if mode is not None and _is_tiny(mode, size) else 1
         targets = _TARGET_ACCEPTS
         # PyMC's default is half the cores.
         options["cores"] = min(chains, cores())
@@ -114,7 +122,7 @@ def compiled_nuts(
             if watched:
                 print("Compiling the model for NUTS.", file=sys.stderr, flush=True)
             idata: xr.DataTree = pm.sample(
-                draws,
+                draws * thinning,
                 chains=chains,
                 model=model,
                 random_seed=seed,
@@ -123,9 +131,51 @@ def compiled_nuts(
                 nuts=tuning | {"target_accept": target_accept},
                 **options,
             )
-        if not 0 < divergences(idata) <= max(_CURABLE * chains * draws, 1):
+        if not 0 < divergences(idata) <= max(_CURABLE * chains * draws * thinning, 1):
             break
-    idata["posterior"].attrs["target_accept"] = target_accept
+    idata["posterior"].attrs |= {"target_accept": target_accept, "thinning": thinning}
+    return idata if thinning == 1 else _thinned(idata, thinning)
+
+
+def _size(model: pm.Model) -> int:
+    """How many numbers NUTS moves."""
+    with without_compiler():
+        return sum(np.size(start) for start in model.initial_point(0).values())
+
+
+def _adaptation(mode: Estimate | None, size: int) -> dict[str, Any]:
+    """How nutpie learns its mass matrix.
+
+    A diagonal one mixes badly on correlated coefficients, as of uncentred columns. But learning
+    one of low rank costs the cube of the size, which soon comes to far more than the sampling.
+    """
+    if size <= _NARROW:
+        return {"adaptation": "low_rank"}
+    if mode is None or mode.spread is None or not np.isfinite(mode.spread).all():
+        return {}
+    errors = np.linalg.norm(mode.spread, axis=1, keepdims=True)
+    widths = np.linalg.svd(mode.spread / np.where(errors > 0, errors, 1), compute_uv=False)
+    if widths.min(initial=1.0) > _CORRELATED:
+        return {}
+    return {"adaptation": "low_rank", "mass_matrix_update_freq": _SELDOM}
+
+
+def _is_tiny(mode: Estimate, size: int) -> bool:
+    """Whether all the gradients of a run cost a small part of what setting it up does."""
+    observations = mode.problem.observations
+    work = sum(function.work for function in observations.functions)
+    return work + _WORK_PER_VALUE * (observations.count + size) <= _TINY
+
+
+def _thinned(idata: xr.DataTree, thinning: int) -> xr.DataTree:
+    """The last of every few draws, marked as divergent if any of those was."""
+    for name in ("posterior", "sample_stats"):
+        whole = idata[name].to_dataset()
+        kept = whole.isel(draw=slice(thinning - 1, None, thinning))
+        if name == "sample_stats":
+            marks = whole["diverging"].to_numpy().reshape(whole.sizes["chain"], -1, thinning)
+            kept["diverging"] = ("chain", "draw"), marks.any(axis=2)
+        idata[name] = kept.assign_coords(draw=np.arange(kept.sizes["draw"]))
     return idata
 
 

@@ -50,7 +50,7 @@ class Proposal:
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Values of z, and the log densities of the points that they give."""
         standard = self.standard(count, rng)
-        return standard, self._log_density(np.square(standard).sum(axis=1)) - self._log_volume
+        return standard, self._log_density(np.vecdot(standard, standard)) - self._log_volume
 
     @cached_property
     def _log_volume(self) -> float:

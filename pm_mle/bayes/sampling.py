@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from pm_mle.bayes.regions import Regions
 from pm_mle.bayes.tree import add_log_likelihood, as_tree, data_groups, values_per_draw
 from pm_mle.bayes.unbounded import LATENT, Unsuitable
 from pm_mle.builders.bambi import from_bambi
+from pm_mle.core.arrays import THREADED_CELLS, single_threaded_blas
 from pm_mle.core.errors import ArgumentError, ModelError, checked_seed, require_choice
 from pm_mle.core.findings import Finding, Kind, warn
 from pm_mle.core.limits import require_draws
@@ -119,9 +120,12 @@ def _sample(
     if problem is not None:
         require_draws("draws", draws, chains * values_per_draw(problem))
     regions = None
-    if problem is not None and (modes := searched_modes(problem, fitted)) is not None:
-        refuse_improper(modes.best)
-        regions = Regions(modes)
+    # A search makes many small products, and BLAS's threads would only spin between them.
+    small = problem is not None and (problem.hierarchy or _cells(problem) < THREADED_CELLS)
+    with single_threaded_blas() if small else nullcontext():
+        if problem is not None and (modes := searched_modes(problem, fitted)) is not None:
+            refuse_improper(modes.best)
+            regions = Regions(modes)
     request = request._replace(weights=weights)
     if method == "auto":
         idata = _by_best_method(sampled, regions, request)
@@ -138,6 +142,10 @@ def _sample(
     record_weights(idata, weights)
     add_log_likelihood(idata, sampled, weights)
     return idata
+
+
+def _cells(problem: Problem) -> float:
+    return problem.observations.count * len(problem.coordinates.start)
 
 
 def _posed(

@@ -9,6 +9,8 @@ from pymc.logprob.abstract import _logprob_helper
 from pymc.logprob.basic import conditional_logp
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
 
 from pm_mle.autodiff.expressions import substitute
 from pm_mle.autodiff.program import without_compiler
@@ -34,7 +36,11 @@ def log_densities(
     symbols = {rv: rv.type(name=rv.name) for rv in model.basic_RVs if rv.owner in needed}
     try:
         with without_compiler():
-            densities = conditional_logp(symbols, warn_rvs=False)
+            # PyMC's rewrites have nothing to derive for priors with fixed parameters.
+            if all(term in symbols and _stands_alone(term) for term in terms):
+                densities = {symbols[rv]: _logprob_helper(rv, symbols[rv]) for rv in terms}
+            else:
+                densities = conditional_logp(symbols, warn_rvs=False)
     except (NotImplementedError, RuntimeError) as error:
         raise ModelError(f"PyMC cannot derive this model's log density: {error}") from error
     except TypeError as error:
@@ -50,6 +56,14 @@ def log_densities(
     values |= coordinates.naturals | dict(responses or roles.observations)
     graphs = [densities[symbols[term]] if term in symbols else term for term in terms]
     return substitute(graphs, values | {symbol: values[rv] for rv, symbol in symbols.items()})
+
+
+def _stands_alone(rv: TensorVariable) -> bool:
+    """Whether it has one of the basic distributions, and nothing in its parameters is random."""
+    if not isinstance(op := rv.owner.op, RandomVariable):
+        return False
+    sources = ancestors([op.size_param(rv.owner), *op.dist_params(rv.owner)])
+    return not any(isinstance(source.type, RandomType) for source in sources)
 
 
 def own_log_density(variable: TensorVariable, value: TensorVariable) -> TensorVariable | None:

@@ -15,8 +15,9 @@ from pytensor.tensor.variable import TensorVariable
 from pm_mle.autodiff.adjoints import Adjoints
 from pm_mle.autodiff.analysis.rowwise import is_rowwise, row_axes, row_leaves, with_some_rows
 from pm_mle.autodiff.analysis.structure import is_affine, used_elements
+from pm_mle.autodiff.gradients import gradients
 from pm_mle.autodiff.kernels import scalar_op
-from pm_mle.autodiff.loop_slopes import LoopDifferentiator, gradients
+from pm_mle.autodiff.loop_slopes import LoopDifferentiator
 from pm_mle.autodiff.program import Data, Program
 from pm_mle.autodiff.stepping import Stepper
 from pm_mle.autodiff.tangents import Tangents
@@ -304,9 +305,9 @@ class Function:
         weights = [pt.tensor(dtype="float64", shape=shape) for shape in self.shapes]
         pairs = zip(weights, self.outputs, strict=True)
         total = pt.add(*((w * output).sum() for w, output in pairs))
-        slopes = gradients(total, self.inputs.variables, self.program)
+        found = gradients(total, self.inputs.variables, self.program)
         examples = self.inputs.examples() | {w: np.zeros(w.type.shape) for w in weights}
-        return None if slopes is None else Program(examples, slopes, self.data, sketch=True)
+        return None if found is None else Program(examples, found.slopes, self.data, sketch=True)
 
     def vjp(self, point: Array, weights: Array) -> Array:
         """``weights @ jacobian``, in one reverse pass."""

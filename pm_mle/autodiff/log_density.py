@@ -20,8 +20,8 @@ from pytensor.tensor.variable import TensorVariable
 
 from pm_mle.autodiff.analysis.rowwise import is_rowwise, row_leaves, with_some_rows
 from pm_mle.autodiff.functions import Function, Inputs
+from pm_mle.autodiff.gradients import gradients
 from pm_mle.autodiff.kernels import scalar_op
-from pm_mle.autodiff.loop_slopes import gradients
 from pm_mle.autodiff.program import TRANSPARENT, Data, without_compiler
 from pm_mle.core.arrays import Array
 from pm_mle.core.memo import Memo
@@ -83,10 +83,11 @@ class LogDensity:
     def _slopes(self) -> Function | None:
         function = self.function
         total, variables = function.outputs[0], function.inputs.variables
-        slopes = self._memo("slopes", lambda: gradients(total, variables, function.program))
-        if slopes is None:
+        found = self._memo("slopes", lambda: gradients(total, variables, function.program))
+        if found is None:
             return None
-        return Function(function.inputs, [total, *slopes], function.data)
+        with function.program.blas():
+            return Function(function.inputs, [found.total, *found.slopes], function.data)
 
     @cached_property
     def _row_leaves(self) -> tuple[int, dict[Variable, Array]] | None:

@@ -20,7 +20,6 @@ from pytensor.gradient import DisconnectedType, grad
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.replace import clone_replace
-from pytensor.graph.traversal import toposort
 from scipy.linalg import lapack
 
 from pm_mle.autodiff.loops import KEPT_LOOPS, Graph, Recursion, all_steps, opened
@@ -31,8 +30,6 @@ from pm_mle.autodiff.tangents import (
     Operands,
     Rule,
     has_series,
-    has_true_gradient,
-    symbolic_gradients,
 )
 from pm_mle.core.arrays import Array, broadcast
 
@@ -40,21 +37,10 @@ from pm_mle.core.arrays import Array, broadcast
 _TANGENT_CELLS = 1_000_000
 
 
-def gradients(
-    total: Variable, inputs: Sequence[Variable], program: Program
-) -> list[Variable] | None:
-    """`symbolic_gradients`, through adjoints for the loops that a program of the total opened."""
-    if program.opened and has_true_gradient([total], inputs):
-        copies: dict[Variable, Variable] = {}
-        for node in toposort([total]):
-            given = [copies.get(variable, variable) for variable in node.inputs]
-            if node.op in program.opened and (graph := opened(node, _Differentiable)):
-                copies.update(zip(node.outputs, _bound(graph, given), strict=True))
-            elif given != node.inputs:
-                made = node.clone_with_new_inputs(given, strict=False)
-                copies.update(zip(node.outputs, made.outputs, strict=True))
-        total = copies.get(total, total)
-    return symbolic_gradients(total, inputs)
+def with_adjoints(node: Apply, inputs: Sequence[Variable]) -> list[Variable] | None:
+    """The outputs of a loop that suits opening, in a form that has a symbolic gradient."""
+    graph = opened(node, _Differentiable)
+    return None if graph is None else _bound(graph, inputs)
 
 
 def _bound(graph: Graph, inputs: Sequence[Variable]) -> list[Variable]:

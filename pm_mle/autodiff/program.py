@@ -63,6 +63,8 @@ type Data = Mapping[LeafKey, Any]
 _LONG = 5_000
 # From this order on, a matrix is worth several threads.
 _THREADED_ORDER = 1_000
+# PyTensor would also note the Python stack in every variable that it makes, which is slow.
+_FLAGS = {"cxx": "", "mode": "FAST_COMPILE", "traceback__limit": 0}
 _NOTHING = "no effect"
 TRANSPARENT = (TypeCastingOp, SpecifyShape, ScalarFromTensor, TensorFromScalar)
 # Their outputs' shapes follow from those of their inputs, whatever the values.
@@ -100,7 +102,7 @@ _INDEXED = (
 @contextmanager
 def without_compiler() -> Iterator[None]:
     """A context in which PyTensor folds constants and runs inner graphs in Python."""
-    with FLAGS_LOCK, pytensor.config.change_flags(cxx="", mode="FAST_COMPILE"):
+    with FLAGS_LOCK, pytensor.config.change_flags(**_FLAGS):
         yield
 
 

@@ -79,7 +79,7 @@ def has_true_gradient(outputs: list[Variable], inputs: Iterable[Variable]) -> bo
     for node in toposort(outputs):
         if varying.isdisjoint(node.inputs):
             continue
-        op = node.op
+        op = getattr(node.op, "core_op", node.op)
         if isinstance(op, _ALTERING) or any(kind(v) == "c" for v in (*node.inputs, *node.outputs)):
             return False
         if isinstance(op, OpFromGraph | Scan) and not has_true_gradient(

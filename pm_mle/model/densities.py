@@ -59,8 +59,8 @@ def log_densities(
 
 
 def _stands_alone(rv: TensorVariable) -> bool:
-    """Whether it has one of the basic distributions, and nothing in its parameters is random."""
-    if not isinstance(op := rv.owner.op, RandomVariable):
+    """Whether it has a basic distribution of single numbers, with no random parameter."""
+    if not isinstance(op := rv.owner.op, RandomVariable) or any(op.ndims_params):
         return False
     sources = ancestors([op.size_param(rv.owner), *op.dist_params(rv.owner)])
     return not any(isinstance(source.type, RandomType) for source in sources)

@@ -13,6 +13,7 @@ import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import ViewOp
+from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FrozenFunctionGraph, FunctionGraph
 from pytensor.graph.op import Op
@@ -140,7 +141,9 @@ def _opened(op: Scan, types: tuple[Type, ...], recursion: Callable[..., Recursio
         )
         or any(update.type.dtype != "float64" for update in updates)
         or any(kind(variable) == "c" for variable in body.variables)
-        or any(isinstance(node.op, Scan) or is_black_box(node) for node in body.apply_nodes)
+        or any(
+            isinstance(node.op, Scan | IfElse) or is_black_box(node) for node in body.apply_nodes
+        )
     ):
         return None
     inputs = [each() for each in types]
@@ -189,6 +192,11 @@ def _as_tensor(condition: Variable) -> Variable:
     )
 
 
+def _is_literal(variable: Variable) -> bool:
+    """Whether it may stay in a body, whose programs outlive the data that they were made for."""
+    return isinstance(variable, Constant) and (np.size(variable.data) == 1 or kind(variable) != "f")
+
+
 def _core(
     updates: list[Variable], taps: list[Variable], given: dict[Variable, Variable]
 ) -> tuple[FrozenFunctionGraph, list[Variable], list[Variable]]:
@@ -202,7 +210,7 @@ def _core(
     for node in reversed(list(toposort(updates))):
         if not inside.isdisjoint(set(node.outputs).intersection(read)):
             read += node.inputs
-    before = [v for v in dict.fromkeys(read) if v not in inside and not isinstance(v, Constant)]
+    before = [v for v in dict.fromkeys(read) if v not in inside and not _is_literal(v)]
     outer = dict(zip(before, vectorize_graph(before, given) if before else [], strict=True))
     stepped = [v for v in before if outer[v].ndim > v.ndim]
     constants = [v for v in before if outer[v].ndim == v.ndim]

@@ -456,7 +456,8 @@ class Program:
             raise ModelError(
                 "The model computes with a random variable that has no name, such as "
                 "pm.Normal.dist(), so each evaluation would give another value. Name it, as in "
-                'pm.Normal("a"), to make it a parameter.'
+                'pm.Normal("a"), to make it a parameter. If the body of a scan uses a parameter, '
+                "pass that in non_sequences."
             )
         if any(map(np.iscomplexobj, self.example_outputs)):
             raise ModelError(

@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pymc.dims as pmd
+import pytensor
 import pytensor.tensor as pt
 import pytest
 import xarray as xr
 from scipy import integrate, special, stats
 
 import pm_mle as mle
+from pm_mle.bayes import nuts
 from pm_mle.bayes.density import Density
 from pm_mle.bayes.mode import posterior_mode
 from pm_mle.model.reading import read_problem
@@ -131,6 +133,45 @@ def test_metropolis_draws_follow_the_exact_posterior(case):
     posterior = mle.sample(fit, draws=4000, random_seed=0)["posterior"]
     assert posterior.attrs["sampling_method"] == METROPOLIS, posterior.attrs["sampling_reason"]
     assert_follows(posterior["v"].to_numpy().reshape(4, 4000, -1)[..., -1], cdf)
+
+
+@pytest.mark.parametrize(
+    ("columns", "shift", "adaptation"), [(3, 0, "low_rank"), (70, 0, None), (70, 50, "low_rank")]
+)
+def test_a_wide_model_learns_correlations_only_if_it_has_strong_ones(
+    rng, columns, shift, adaptation
+):
+    design = rng.normal(size=(300, columns)) + shift
+    model = built(
+        lambda: pm.Normal("y", design @ pm.Normal("b", shape=columns), observed=np.ones(300))
+    )
+    mode = posterior_mode(read_problem(model))
+    assert nuts._adaptation(mode, nuts._size(model)).get("adaptation") == adaptation
+
+
+def test_thinning_hides_no_divergence():
+    diverging = np.arange(8)[None] == 1
+    groups = {"posterior": {"a": np.arange(8.0)[None]}, "sample_stats": {"diverging": diverging}}
+    thinned = nuts._thinned(az.from_dict(groups), 4)
+    assert thinned["posterior"]["a"].to_numpy().tolist() == [[3, 7]]
+    assert thinned["sample_stats"]["diverging"].to_numpy().tolist() == [[True, False]]
+
+
+def test_a_posterior_with_a_loop_needs_no_nuts():
+    """The level after t steps is m (1 - 2⁻ᵗ), so the posterior of m is normal."""
+    with pm.Model() as model:
+        target, first = pm.Normal("m"), pt.zeros(())
+        level = pytensor.scan(
+            lambda last, m: (last + m) / 2, None, first, target, len(Y), return_updates=False
+        )
+        pm.Normal("y", level, observed=Y)
+    posterior = mle.sample(model, random_seed=0, progressbar=False)["posterior"]
+    assert posterior.attrs["sampling_method"] == METROPOLIS
+    shares = 1 - 0.5 ** np.arange(1, len(Y) + 1)
+    precision = 1 + shares @ shares
+    assert_follows(
+        posterior["m"].to_numpy(), stats.norm(shares @ Y / precision, precision**-0.5).cdf
+    )
 
 
 def test_a_curved_posterior_goes_to_nuts():

@@ -103,6 +103,25 @@ PLAIN = {
     ),
     "solve": lambda v: pt.linalg.solve(square(v), v) + pt.linalg.inv(square(v))[0],
     "determinants": lambda v: v * pt.linalg.det(square(v)) + pt.linalg.slogdet(square(v))[1],
+    "a lazy branch in a loop": lambda v: running(
+        lambda x, h: pytensor.ifelse(x > 0.5, x * h, x + h), v, v[0]
+    ),
+    "rows that share a factor": lambda v: pt.linalg.solve_triangular(
+        square(v), pt.outer(v[:3], v**2), lower=False, b_ndim=1
+    ).ravel(),
+    "a few factors": lambda v: pt.linalg.solve_triangular(
+        pt.linalg.cholesky(pt.stack([definite(v), definite(v**2)]), lower=False),
+        square(v),
+        lower=False,
+        unit_diagonal=True,
+        b_ndim=2,
+    ).ravel(),
+    "many small factors": lambda v: pt.linalg.solve_triangular(
+        pt.linalg.cholesky(np.arange(1.0, 6)[:, None, None] * definite(v)[:2, :2] + np.eye(2)),
+        v[2:],
+        lower=True,
+        b_ndim=1,
+    ).ravel(),
     "cholesky": lambda v: pt.linalg.solve_triangular(
         pt.linalg.cholesky(definite(v)), v, lower=True
     ),

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pymc as pm
+from threadpoolctl import threadpool_limits
 
 import pm_mle as mle
 from benchmarks.gallery.checks import faults_of_fit, faults_of_intervals
@@ -123,15 +124,20 @@ class Steps:
             times.append(clock() - started)
             if step in OURS and times[0] > LONG:
                 break
-        faults = []
+        # The answers' matrices are too small for threads to pay.
+        with threadpool_limits(1):
+            faults = list(self.take(step, result))
+        return Outcome(min(times), "wrong" if faults else "ok", "; ".join(faults[:4]))
+
+    def take(self, step, result):
+        """Keeps a result that later steps need, and yields what is wrong with it."""
         if step == "fit":
             self.fitted = result
-            faults = list(faults_of_fit(self.entry, result, self.answer))
+            yield from faults_of_fit(self.entry, result, self.answer)
         elif step == "confint":
-            faults = list(faults_of_intervals(self.fitted, result, self.answer))
+            yield from faults_of_intervals(self.fitted, result, self.answer)
         elif step == "sample":
             self.idata = result
-        return Outcome(min(times), "wrong" if faults else "ok", "; ".join(faults[:4]))
 
 
 def processor_time():

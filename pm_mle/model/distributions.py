@@ -23,6 +23,7 @@ from pm_mle.model.densities import log_densities
 from pm_mle.model.observations import drawn
 from pm_mle.model.parameters.coordinates import Coordinates
 from pm_mle.model.roles import Roles
+from pm_mle.model.truncation import with_quick_rejection
 
 type Responses = Mapping[str, Array]
 
@@ -45,6 +46,7 @@ class Sampler:
     """Draws some random variables that are written in the solver's coordinates."""
 
     def __init__(self, inputs: Inputs, variables: list[Any], data: Data) -> None:
+        variables = with_quick_rejection(variables)
         shared = (source for source in ancestors(variables) if isinstance(source, SharedVariable))
         self._states = [s for s in shared if isinstance(s.container.value, np.random.Generator)]
         extras = {state: np.random.default_rng(0) for state in self._states}

@@ -6,7 +6,6 @@ import pytest
 from scipy import stats
 
 import pm_mle as mle
-from pm_mle.inference.prediction import new_observations
 from tests.support import assert_matches
 
 X = np.linspace(-1, 1, 60)
@@ -42,12 +41,15 @@ def test_a_hurdle_before_a_negative_binomial(rng):
 
     assert fit._estimate.target.regression is not None
     assert_matches(fit, lambda *point: np.log(chances(y, X, *point)).sum(), [1, 0.7, 2])
+    draws = fit.simulate(100, random_seed=0).to_numpy()
+    for count in range(3):
+        expected = chances(np.array(count), X, *fit.params).mean()
+        assert abs((draws == count).mean() - expected) < 4 * np.sqrt(expected / draws.size)
     masses = chances(np.arange(500), 0.5, *fit.params)
     np.testing.assert_allclose(fit.predict({"x": [0.5]})["estimate"], masses @ np.arange(500))
 
 
-def test_new_rows_of_a_truncated_count_have_prediction_intervals(rng, monkeypatch):
-    monkeypatch.setattr(new_observations, "_SIMULATIONS", 800)
+def test_new_rows_of_a_truncated_count_have_prediction_intervals(rng):
     with pm.Model():
         counts = pm.Poisson.dist(pm.math.exp(pm.Flat("a") + pm.Data("x", X)))
         pm.Truncated("y", counts, lower=1, observed=rng.poisson(np.exp(3 + X)))

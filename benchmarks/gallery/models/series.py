@@ -66,13 +66,13 @@ def _garch():
         variances = signal.lfilter([1], [1, -beta], np.r_[1, omega + alpha * y[:-1] ** 2])
         return stats.norm.logpdf(y, 0, np.sqrt(variances))
 
-    return y, Answer(loglik, omega=positive(0.2), beta=unit(0.5), alpha=unit(0.3))
+    return y, loglik
 
 
 @entry()
 def garch():
     """PyMC's GARCH(1, 1) of 200 returns."""
-    y, answer = _garch()
+    y, loglik = _garch()
     with pm.Model() as model:
         omega, alpha, beta = (
             pm.HalfNormal("omega"),
@@ -80,13 +80,13 @@ def garch():
             pm.Uniform("beta", 0, 1),
         )
         pm.GARCH11("returns", omega=omega, alpha_1=alpha, beta_1=beta, initial_vol=1.0, observed=y)
-    return model, answer
+    return model, Answer(loglik, omega=positive(0.2), beta=unit(0.5), alpha=unit(0.3))
 
 
 @entry()
 def garch_scan():
     """The same by a scan, with β bounded by 1 − α as in posteriordb."""
-    y, answer = _garch()
+    y, loglik = _garch()
     with pm.Model() as model:
         omega, alpha = pm.HalfNormal("omega"), pm.Uniform("alpha", 0, 1)
         beta = pm.Uniform("beta", 0, 1 - alpha)
@@ -98,7 +98,11 @@ def garch_scan():
             return_updates=False,
         )
         pm.Normal("returns", 0, pt.sqrt(pt.concatenate([[1.0], variances])), observed=y)
-    return model, answer
+
+    def bounded(omega, share, alpha):
+        return loglik(omega, share * (1 - alpha), alpha)
+
+    return model, Answer(bounded, omega=positive(0.2), share=unit(0.7), alpha=unit(0.3))
 
 
 @entry()

@@ -17,7 +17,7 @@ from pm_mle.inference.posterior.draws import parameter_draws
 from pm_mle.inference.posterior.trust import without_remedy
 from pm_mle.inference.profile.profiler import Profiler
 from pm_mle.plots import canvas
-from pm_mle.plots.curves import Curve, extended, trace
+from pm_mle.plots.curves import Curve, Tracer
 from pm_mle.plots.intervals import draw_intervals, interval_names
 from pm_mle.result import Fit, Names, estimate_of
 
@@ -60,16 +60,16 @@ def draw_comparison(fit: Fit, idata: xr.DataTree, table: pd.DataFrame, ci_prob: 
         return _rows(fit, table, names)
     estimate = estimate_of(fit)
     draws = parameter_draws(estimate.problem, idata)
-    profiler = None if estimate.robust else Profiler(estimate)
+    tracer = None if estimate.robust else Tracer(Profiler(estimate), len(table))
     figure, axes = canvas.panels(len(table), 2.5 if len(table) <= 3 else 2.0)
     chosen, profiled = estimate.problem.parameters.select(table.index), False
     for ax, index, row in zip(axes, chosen, table.itertuples(), strict=True):
         values = draws[..., index].ravel()
-        curve = trace(profiler, index, ci_prob) if profiler else Curve(np.zeros(0), np.zeros(0))
+        curve = tracer.trace(index, ci_prob) if tracer else Curve(np.zeros(0), np.zeros(0))
         limits = _limits(row, values, curve)
         _density(ax, values, limits)
-        if profiler and curve.drawable:
-            grid, deviances = extended(profiler, index, curve, limits).smooth()
+        if tracer and curve.drawable:
+            grid, deviances = tracer.extended(index, curve, limits).smooth()
             heights = np.exp((min(deviances.min(), 0) - deviances) / 2)
             ax.plot(grid, heights, color=canvas.MLE, lw=1.8, label="profile likelihood")
             profiled = True
@@ -79,7 +79,9 @@ def draw_comparison(fit: Fit, idata: xr.DataTree, table: pd.DataFrame, ci_prob: 
         ax.set(xlim=limits, ylim=(-0.32, 1.05), yticks=[])
         ax.spines["left"].set_visible(False)
         canvas.heading(ax, row.Index, row.verdict + _lacking(row.mle))
-    notes = ["Both curves are scaled to a height of one."] * profiled
+    notes = ["Both curves are scaled to a height of one."] * profiled + (
+        tracer.notes if tracer else []
+    )
     notes += ["A fit with a sandwich covariance has no profile likelihood."] * estimate.robust
     return canvas.finish(figure, fit, notes)
 

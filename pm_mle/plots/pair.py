@@ -11,6 +11,7 @@ from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.approximation import covariance_root
 from pm_mle.inference.wald import require_probability
 from pm_mle.plots import canvas
+from pm_mle.plots.curves import is_costly
 from pm_mle.plots.posterior import Draws, checked_draws
 from pm_mle.plots.surface import Surface, joint_cutoff, profile_surface
 from pm_mle.result import Fit, Names, estimate_of
@@ -83,6 +84,7 @@ def plot_pair(
     )
     if np.isnan(estimate.problem.coordinates.fixed).sum() > 2:
         notes.insert(0, "The other parameters are maximised at each point.")
+    notes += ["To save time, the contours come from a coarse grid."] * is_costly(estimate)
     return canvas.finish(figure, fit, notes)
 
 

@@ -9,13 +9,13 @@ from matplotlib.figure import Figure
 from scipy.optimize import brentq
 
 from pm_mle.core.errors import ArgumentError, ModelError, listing
-from pm_mle.core.progress import staged
+from pm_mle.core.progress import Stage, staged
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.profile.curves import Profile
 from pm_mle.inference.profile.profiler import Profiler, threshold
 from pm_mle.inference.wald import require_probability, wald_table
 from pm_mle.plots import canvas
-from pm_mle.plots.curves import Curve, refined, trace
+from pm_mle.plots.curves import Curve, Tracer
 from pm_mle.plots.numerals import span
 from pm_mle.result import Fit, Names, estimate_of
 
@@ -70,13 +70,15 @@ def plot_profile(
         ci_prob, intervals = _level(estimate, profile.cutoff), profile.intervals.loc[labels]
         rows = (profile.curves[profile.curves["parameter"] == name] for name in labels)
         curves = [Curve.through(*r[["value", "deviance"]].to_numpy(float).T) for r in rows]
-        profiler = Profiler(estimate)
-        curves = [refined(profiler, *each) for each in zip(chosen, curves, strict=True)]
+        tracer = Tracer(Profiler(estimate), len(chosen))
+        curves = [tracer.refined(*each) for each in zip(chosen, curves, strict=True)]
     else:
         ci_prob, profiler = 0.95 if ci_prob is None else ci_prob, Profiler(estimate)
         require_probability(ci_prob)
         intervals, _ = profiler.intervals(chosen, ci_prob)
-        curves = [trace(profiler, index, ci_prob) for index in chosen]
+        tracer = Tracer(profiler, len(chosen))
+        with Stage("profile curves") as stage:
+            curves = [tracer.trace(index, ci_prob) for index in stage.each(chosen)]
     lacking = [name for name, curve in zip(labels, curves, strict=True) if not curve.drawable]
     if len(lacking) == len(labels):
         raise ModelError(
@@ -93,7 +95,7 @@ def plot_profile(
         _panel(ax, row, curve, estimate, ci_prob)
     penalised = "penalised " * (estimate.target.penalty is not None)
     figure.supylabel(f"2 × drop in {penalised}log-likelihood", size=9)
-    notes = [f"There is no profile of {listing(lacking)}."] * bool(lacking)
+    notes = [f"There is no profile of {listing(lacking)}."] * bool(lacking) + tracer.notes
     return canvas.finish(figure, profile if isinstance(profile, Fit) else None, notes)
 
 

@@ -11,7 +11,7 @@ from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.profile.profiler import Profiler
 from pm_mle.inference.profile.ridge import ProfilePoint, Ridge
 from pm_mle.likelihoods.penalties import Penalised, Spring
-from pm_mle.plots.curves import HIGHER, Curve, extended, is_costly, trace
+from pm_mle.plots.curves import HIGHER, Curve, Tracer, is_costly
 
 # Where a cut across the ridge is recorded, as shares of the way to each of its ends.
 _SHARES = np.linspace(0, 1, 31)
@@ -40,7 +40,8 @@ def profile_surface(
     """The surface out to a joint region's edge. An open region is followed across ``views``."""
     profiler, labels = Profiler(estimate), estimate.problem.parameters.labels
     # One parameter's interval at this level reaches beyond the joint region.
-    curves = [trace(profiler, index, 1 - (1 - ci_prob) / 10) for index in pair]
+    tracer = Tracer(profiler, len(pair))
+    curves = [tracer.trace(index, 1 - (1 - ci_prob) / 10) for index in pair]
     if lacking := [labels[i] for i, curve in zip(pair, curves, strict=True) if not curve.drawable]:
         raise ModelError(
             f"There is no profile likelihood of {listing(lacking)} to draw. See the fit's findings."
@@ -48,7 +49,7 @@ def profile_surface(
     half = joint_cutoff(estimate, 0.25)
     curves = [c.without_tail(estimate.values[i], half) for i, c in zip(pair, curves, strict=True)]
     if views:
-        curves = [extended(profiler, *each) for each in zip(pair, curves, views, strict=True)]
+        curves = [tracer.extended(*each) for each in zip(pair, curves, views, strict=True)]
     ridges = [profiler.ridge(index) for index in pair]
     # The outer parameter's objective serves both, so it must not be one that leaves the other out.
     needs = [
@@ -103,8 +104,8 @@ class _Survey:
 
     def _stops(self, curve: Curve) -> Array:
         """Values on both sides of the estimate, out to where the region has ended."""
-        if len(curve.values) == 3 or curve.deviances[[0, -1]].min() < self.height**2:
-            # Too costly for more stops, or open at one end, where the curve's own are well placed.
+        if curve.deviances[[0, -1]].min() < self.height**2:
+            # It is open at one end, where the curve's own points are well placed.
             return curve.values
         grid, deviances = curve.smooth()
         near = np.flatnonzero(deviances <= self.height**2)

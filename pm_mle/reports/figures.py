@@ -26,6 +26,9 @@ _SVG: Any = {
     "svg.image_inline": True,
 }
 _MAX_PROFILES = 12
+# About the iterations that a coarse joint region takes, and the most work that a report gives it,
+# in the units of Target.iteration_cost.
+_SURFACE_ITERATIONS, _SURFACE_BUDGET = 150, 1.5
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 _CAPTIONS = {
     "MLE against posterior": "Orange is the likelihood alone, and blue the posterior, which "
@@ -79,7 +82,12 @@ def figures(found: Evidence) -> dict[str, Picture]:
             plots["Profile likelihoods"] = partial(plot_profile, fit, var_names=chosen)
         # That of a regression's coefficients is all but an ellipse, and tells a reader nothing.
         if len(estimate.point) > 1 and found.is_curve:
-            plots["Joint region"] = partial(plot_pair, fit, found.idata)
+            if _SURFACE_ITERATIONS * estimate.target.iteration_cost <= _SURFACE_BUDGET:
+                plots["Joint region"] = partial(plot_pair, fit, found.idata)
+            else:
+                found.omissions["The plot “Joint region”"] = (
+                    "It is slow for this model; mle.plot_pair draws it."
+                )
     elif estimate.robust and not found.has_sampling_weights:
         found.omissions["Profile likelihoods"] = (
             "They trust the likelihood, and a sandwich covariance does not."

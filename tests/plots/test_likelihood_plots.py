@@ -172,3 +172,15 @@ def test_a_runaways_profile_is_that_of_scipys_refits(rng):
     squares = [scipy.optimize.nnls((x / (k + x))[:, None], y)[1] ** 2 for k in values]
     limit = scipy.optimize.nnls(x[:, None], y)[1] ** 2
     np.testing.assert_allclose(deviances, 60 * np.log(np.array(squares) / limit), 0.02, 0.02)
+
+
+def test_a_curve_that_the_budget_makes_coarse_is_named_and_still_right(monkeypatch):
+    with pm.Model() as model:
+        pm.Poisson("y", pm.HalfFlat("rate"), observed=[0, 0, 0])
+    fit = quiet_fit(model)
+    assert "few points" not in texts(mle.plot_profile(fit))
+    monkeypatch.setattr("pm_mle.plots.curves._BUDGET", 0.0)
+    figure = mle.plot_profile(fit)
+    assert "few points were computed for 'rate'" in texts(figure)
+    rate, deviance = line(figure.axes[0], "profile")
+    np.testing.assert_allclose(deviance, 6 * rate, atol=0.3)

@@ -18,6 +18,8 @@ _MAX_STEPS, _MAX_SETBACKS = 25, 4
 # The squared distance from the ridge at which to stop, in standard errors. The drop is then
 # corrected by one Newton step, which leaves only the share of this by which the curvature is out.
 _TOLERANCE = 2e-8
+# For a rough node: the miss in the root of the deviance, and that squared distance.
+_ROUGH = 0.1, 3e-4
 # A step is halved if it ends so far from the ridge, since it may be nearer to another branch.
 _ASTRAY = 6.0
 # A step goes at most this share of the way to a bound.
@@ -25,15 +27,16 @@ _SHORT = 0.7
 
 
 def direct_node(
-    ridge: Ridge, whitening: Array, direction: int, threshold: float
+    ridge: Ridge, whitening: Array, direction: int, threshold: float, *, rough: bool = False
 ) -> ProfilePoint | None:
     """The node at the threshold, or None at any difficulty.
 
     The point moves only along the columns of ``whitening``, in which the fit's curvature is one.
+    A ``rough`` node is only somewhere near the threshold, and its drop is good enough to draw.
     """
     objective, box, base = ridge.target.objective, ridge.target.box, ridge.base
     axes, goal = whitening * np.sqrt(ridge.unit), np.sqrt(2 * threshold)
-    moves = axes.any(axis=1)
+    moves, (close, tolerance) = axes.any(axis=1), _ROUGH if rough else (CLOSE / 2, _TOLERANCE)
 
     def outwards(point: Array) -> Array:
         """The quantity's slopes along the axes, with the sign that leads to this end."""
@@ -78,7 +81,7 @@ def direct_node(
         reached, miss = direction * (node.value - base.value), goal - node.root
         forward = 0.0
         if reached > 0 and rise > 0 and node.root > 0:
-            if abs(miss) < CLOSE / 2 + ridge.noise and distance < _TOLERANCE:
+            if abs(miss) < close + ridge.noise and distance < tolerance:
                 return node
             newton = reached + miss * node.root / abs(node.slope)
             forward = min(max(newton, reached / GROWTH), reached * GROWTH) - reached

@@ -21,7 +21,7 @@ from pm_mle.estimation.estimate import Estimate, complete
 from pm_mle.estimation.starts.points import Restarts
 from pm_mle.estimation.target import WIDE, Target
 from pm_mle.inference.profile.direct import direct_node
-from pm_mle.inference.profile.ridge import LEVEL, MAX_SEARCHED_COST, ProfilePoint, Ridge
+from pm_mle.inference.profile.ridge import LEVEL, MAX_SEARCHED_COST, Effort, ProfilePoint, Ridge
 from pm_mle.inference.profile.together import ends_together
 from pm_mle.inference.profile.walk import End, Search, Side, Walk, unless_overflow
 from pm_mle.inference.quantities import Quantity
@@ -34,7 +34,7 @@ MAX_PROFILED = 30
 # A curve spans the interval at this level at least, so that it extends past the usual 95% or 99%.
 _CURVE_PROB = 0.995
 # The points of a curve on each side of the estimate.
-_CURVE_POINTS = 15
+CURVE_POINTS = 15
 # Checking one interval against the others takes a walk for every parameter, so it is done only up
 # to this many.
 _MAX_CROSS_CHECKED, _MAX_SCALES = 12, 4
@@ -89,6 +89,7 @@ class Profiler:
         )
         self._walks: dict[tuple[int, float], tuple[End, End]] = {}
         self._together: dict[float, dict[tuple[Any, int], End]] = {}
+        self.effort = Effort()
         self._far: dict[float, Array | None] = {}
 
     @cached_property
@@ -205,6 +206,7 @@ class Profiler:
             (lambda: self._without_scales)
             if self.own and self._is_correlation(quantity)
             else tuple,
+            self.effort,
         )
 
     def _is_correlation(self, quantity: int | Differentiable) -> bool:
@@ -346,32 +348,52 @@ class Profiler:
 
     def _end(self, ridge: Ridge, direction: int, ci_prob: float) -> End:
         """One end, by the direct way if the fit's curvature can lead there, or else by a walk."""
-        estimate, target, drop = self.estimate, ridge.target, threshold(self.estimate, ci_prob)
+        drop = threshold(self.estimate, ci_prob)
         walk = Walk(ridge, direction, drop)
-        information, local = estimate.information, estimate.optimum.solution.local
-        assert information is not None
-        if self.own and estimate.optimum.trouble is None and not ridge.base.tangent.any():
+        if self.own and self.estimate.optimum.trouble is None and not ridge.base.tangent.any():
             ends = (end for pair in self._walks.values() for end in pair)
             level = [e.node for e in ends if e.side in _OPEN and e.node and e.node.drop < LEVEL]
             return walk.shown_by(level) or walk.run()
+        if ridge.curve is not None or (axes := self._axes(ridge, ci_prob)) is None:
+            return walk.run()
+        node = direct_node(ridge, axes, direction, drop)
+        return walk.from_proposal(node, sure=self._is_ordinary and self._is_inside)
+
+    def _axes(self, ridge: Ridge, ci_prob: float) -> Array | None:
+        """The fit's whitening within a ridge's box, if that can lead the direct way along it."""
+        estimate, target = self.estimate, ridge.target
+        information, local = estimate.information, estimate.optimum.solution.local
         if (
-            not (self.own and ridge.base.tangent.any())
+            information is None
+            or not (self.own and ridge.base.tangent.any())
             or (target.one_scale is None) != (estimate.target.one_scale is None)
-            or ridge.curve is not None
             or local.slope_error
             or local.cornered
             or target.width > WIDE
             or estimate.optimum.edge_rows
+            or (self._is_correlation(ridge.quantity) and self._may_lose_a_scale(ci_prob))
         ):
-            return walk.run()
+            return None
         information = replace(information, whitening=np.asarray(information.whitening))
         held = ~target.box.movable & information.whitening.any(axis=1)
         information = information.holding(np.eye(len(held))[held]) if held.any() else information
-        whitening = information.whitening * ~held[:, None]
-        node = direct_node(ridge, whitening, direction, drop) if whitening.size else None
-        if node and self._is_correlation(ridge.quantity) and self._may_lose_a_scale(ci_prob):
-            node = None
-        return walk.from_proposal(node, sure=self._is_ordinary and self._is_inside)
+        return information.whitening * ~held[:, None] if information.whitening.size else None
+
+    def sketch(self, index: int, direction: int, roots: Sequence[float]) -> list[ProfilePoint]:
+        """Rough nodes on one side, near some roots of the deviance, as far as they are easy."""
+        if not (self.usable and self._is_ordinary and self._is_inside and self.estimate.df > 0):
+            return []
+        if not self.estimate.has_error[index] or self._only_sigma(index) or self._may_rise_again:
+            return []
+        ridge, nodes = self.ridge(index), list[ProfilePoint]()
+        with np.errstate(all="ignore"):
+            axes = self._axes(ridge, _CURVE_PROB)
+            for root in roots if axes is not None else ():
+                assert axes is not None
+                if (node := direct_node(ridge, axes, direction, root**2 / 2, rough=True)) is None:
+                    break
+                nodes.append(node)
+        return nodes
 
     def _parameter_ends(self, ci_prob: float) -> list[End]:
         """The ends of every parameter's interval, if they are cheap to find.
@@ -520,8 +542,10 @@ class Profiler:
         target, start = self.estimate.target, min(nodes, key=lambda s: s.drop).point
         return complete(target, attempt(target, start, np.random.default_rng(0)))
 
-    def curve(self, index: int, ci_prob: float) -> list[tuple[float, float]]:
-        """Values and drops in log-likelihood, to a little beyond the ends of the interval."""
+    def curve(
+        self, index: int, ci_prob: float, count: int = CURVE_POINTS, tolerance: float = 1e-8
+    ) -> list[tuple[float, float]]:
+        """Values and drops in log-likelihood, ``count`` on each side, to beyond the interval."""
         low, high = self._walked(index, max(_CURVE_PROB, ci_prob))
         if low.side is Side.NONE:
             return []
@@ -531,7 +555,13 @@ class Profiler:
             (abs(end.value - centre) for end in (low, high) if np.isfinite(end.value)),
             default=ridge.scale,
         )
+        if np.isinf([low.value, high.value]).any():
+            # The interval at the level asked for may still end, and the curve has to pass that.
+            ends = (end.value for end in self._walked(index, ci_prob) if np.isfinite(end.value))
+            reach = max([reach, *(0.4 * abs(end - centre) for end in ends)])
         points = [(centre, 0.0)] if self.determined[index] else []
+        # Few points crowd towards the estimate, where a curve that levels off bends most.
+        shares = np.linspace(0, 1, count + 1)[1:] ** (1 if count == CURVE_POINTS else 1.7)
         for direction, end in ((-1, low), (1, high)):
             # An infinite side is drawn to three times the reach of the finite one, or to half of it
             # if the value has no estimate.
@@ -544,8 +574,8 @@ class Profiler:
                 )
             )
             near = ridge.base
-            for value in np.linspace(centre, last, _CURVE_POINTS + 1)[1:] if last != centre else ():
-                node, converged = ridge.at(value, near, 1e-8) or (near, False)
+            for value in (1 - shares) * centre + shares * last if last != centre else ():
+                node, converged = ridge.at(value, near, tolerance) or (near, False)
                 if converged:
                     near = node
                     points.append((node.value, node.drop))

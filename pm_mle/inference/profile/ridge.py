@@ -10,7 +10,7 @@ called a spring. Where the inner maximum is not unique, each local one traces a 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -68,6 +68,13 @@ class ProfilePoint:
 type Starts = Callable[[Target, ProfilePoint], list[Array]]
 
 
+@dataclass
+class Effort:
+    """The work of the solves so far, in the units of `Target.iteration_cost`."""
+
+    spent: float = 0.0
+
+
 @dataclass(frozen=True)
 class Ridge:
     """The profile of a coordinate (by its index) or of a function with one value."""
@@ -93,6 +100,7 @@ class Ridge:
     is_mirrored: Callable[[Array], bool] = lambda _: False
     # Points whose likelihood is the same at any value, as a correlation's is with a scale at zero.
     plateaus: Callable[[], tuple[Array, ...]] = tuple
+    effort: Effort = field(default_factory=Effort)
 
     def _drop(self, value: float) -> float:
         """The drop in log-likelihood at a value of the objective.
@@ -134,14 +142,22 @@ class Ridge:
                     np.array(starts), target.box, min(limit, 30), tolerance
                 )
                 starts = [found.points[found.values.argmin()], near.point * ~held + value * held]
-            solution = _solve(target, starts, tolerance, limit)
+            solution = self._solved(target, starts, tolerance, limit)
             for level in (np.where(held, value, point) for point in self.plateaus()):
                 if solution is not None and target.objective.value(level) < solution.value:
-                    solution = _solve(target, [level], tolerance, limit)
+                    solution = self._solved(target, [level], tolerance, limit)
             return (
                 None if solution is None else (self._pinned(target, solution), solution.converged)
             )
         return self._by_spring(self.quantity, value, near, starts, tolerance, limit)
+
+    def _solved(
+        self, target: Target, starts: list[Array], tolerance: float, limit: int
+    ) -> Solution | None:
+        solution = _solve(target, starts, tolerance, limit)
+        iterations = 0 if solution is None else solution.iterations
+        self.effort.spent += (iterations + 1) * self.target.iteration_cost
+        return solution
 
     def _along_level(self, value: float, near: ProfilePoint) -> ProfilePoint | None:
         """The best forecast along a level ridge, of some that are straight in logs or without.
@@ -197,7 +213,7 @@ class Ridge:
             spring = Spring(quantity, goal, give / np.sqrt(self.unit))
             target = replace(self.target, objective=Penalised(self.target.objective, spring))
             starts = sorted(map(target.box.clip, starts), key=target.objective.value)
-            if (solution := _solve(target, starts, tolerance, limit)) is None:
+            if (solution := self._solved(target, starts, tolerance, limit)) is None:
                 return None
             node = self._sprung(target, spring, solution)
             # A miss of under a fifth of the step will do, since the node records its own value.

@@ -108,7 +108,7 @@ def without_compiler() -> Iterator[None]:
 
 def nothing(shape: tuple[int, ...]) -> TensorConstant:
     """Zeros that wipe out whatever they multiply, so that a program leaves that out."""
-    return pt.constant(np.zeros(shape), name=_NOTHING)
+    return TensorConstant(pt.TensorType("float64", shape), np.broadcast_to(0.0, shape), _NOTHING)
 
 
 def leaf_key(leaf: Variable) -> LeafKey:

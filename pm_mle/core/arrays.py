@@ -57,6 +57,12 @@ def row_blocks(rows: int, width: int) -> list[slice]:
     return [slice(first, min(first + size, rows)) for first in range(0, rows, size)]
 
 
+def slices(rows: int, length: int) -> list[slice]:
+    """Consecutive blocks of about equal size, as many as can have ``length`` rows each."""
+    size = max(-(-rows // max(rows // length, 1)), 1)
+    return [slice(first, first + size) for first in range(0, rows, size)]
+
+
 def map_blocks[T](
     work: Callable[[slice], T], rows: int, width: int, *, light: bool = False
 ) -> list[T]:

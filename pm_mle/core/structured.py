@@ -6,6 +6,7 @@ sides and not with its area. NumPy's other functions see the dense matrix.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,11 @@ class Structured(NDArrayOperatorsMixin):
         if min(found.shape) <= _FEW:
             return np.asarray(found).reshape(rows.shape + columns.shape)
         return found._pruned() if found.size < self.size else found
+
+    @cached_property
+    def is_identity(self) -> bool:
+        square = len(self.left) == len(self.right) == self.entries.nnz and not self.left.size
+        return square and bool((self.entries.diagonal() == 1).all())
 
     @property
     def dense_columns(self) -> Array:
@@ -147,6 +153,8 @@ def _product(first: Any, second: Any) -> Matrix:
     if not isinstance(first, Structured):
         first = np.asarray(first)
         return first @ second.entries + (first @ second.left) @ second.right.T
+    if first.is_identity:
+        return second
     entries = sparse.csr_array(first.entries @ second.entries)
     if not first.left.size:
         return Structured(entries, first.entries @ second.left, second.right)
@@ -196,8 +204,7 @@ def beside(matrices: Sequence[Matrix]) -> Matrix:
 def placed(matrix: Matrix, rows: Array, size: int) -> Matrix:
     """A matrix of ``size`` rows, which has these in some places and zeros in the others."""
     if isinstance(matrix, Structured):
-        entries = axes(rows, size).entries @ matrix.entries
-        return Structured(entries, placed(matrix.left, rows, size), matrix.right)
+        return axes(rows, size) @ matrix
     whole = np.zeros((size, matrix.shape[1]))
     whole[rows] = matrix
     return whole

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pm_mle.core.arrays import Array, sum_by
+from pm_mle.core.arrays import Array, slices, sum_by
 from pm_mle.core.limits import require_dense
 from pm_mle.core.structured import Matrix, Structured, structured
 
-_LEAST_BLOCK = 10_000
+_LEAST_BLOCK, _CACHED_CELLS = 10_000, 30_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,8 @@ class Lookup:
     def indicators(self, weights: Array | None = None) -> Any:
         """A sparse matrix by row and level, which holds the values times some weights."""
         rows, values = len(self.levels), self.times(weights)
-        entries = np.ones(rows) if values is None else values, self.levels, np.arange(rows + 1)
+        starts = np.arange(rows + 1, dtype=self.levels.dtype)
+        entries = np.ones(rows) if values is None else values, self.levels, starts
         return sparse.csr_array(entries, (rows, self.count))
 
     def with_dense(self, weights: Array | None, dense: Array) -> Array:
@@ -59,7 +60,8 @@ class Lookup:
         weights, shape = self.times(other.times(weights)), (self.count, other.count)
         weights = np.ones(len(self.levels)) if weights is None else weights
         if self.levels is not other.levels and self.count * other.count <= 4 * len(self.levels):
-            pairs = self.levels * other.count + other.levels
+            pairs = np.multiply(self.levels, other.count, dtype=np.intp)
+            pairs += other.levels
             return sum_by(pairs, weights, self.count * other.count).reshape(shape)
         if (outer := self.within(other.levels)) is None:
             return sparse.csr_array((weights, (self.levels, other.levels)), shape)
@@ -70,7 +72,7 @@ class Lookup:
         """Each level's group; None if the rows of some level are in several."""
         outer = np.zeros(self.count, dtype=groups.dtype)
         outer[self.levels] = groups
-        return outer if np.array_equal(outer[self.levels], groups) else None
+        return outer if np.array_equal(outer.take(self.levels), groups) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,8 +201,7 @@ class Factored:
         """Σ_i w_i L_iᵀ R_i, for the rows L_i of this design and R_i of another."""
         require_dense(self.width, other.width)
         total, same = np.zeros((self.width, other.width)), self is other
-        weighted = self.dense.T if weights is None else self.dense.T * weights
-        total[np.ix_(self.places, other.places)] = weighted @ other.dense
+        total[np.ix_(self.places, other.places)] = _dense_cross(self.dense, weights, other.dense)
         for place, each in enumerate(self.lookups):
             block = each.table.T @ each.with_dense(weights, other.dense)
             total[:, other.places] += block
@@ -213,6 +214,14 @@ class Factored:
         for second in () if same or not len(self.places) else other.lookups:
             total[self.places] += second.with_dense(weights, self.dense).T @ second.table
         return total
+
+
+def _dense_cross(left: Array, weights: Array | None, right: Array) -> Array:
+    if weights is None or not (left.size and right.size):
+        return np.asarray(left.T @ right)
+    # The weighted copy of a block stays in the cache.
+    blocks = slices(len(left), max(_CACHED_CELLS // left.shape[1], 1))
+    return np.asarray(sum((left[rows].T * weights[rows]) @ right[rows] for rows in blocks))
 
 
 def by_rows(jacobian: Array | Factored, rows: int) -> Factored:

@@ -37,7 +37,8 @@ def reweighted(
     """
     predictors = [_linearised(each, point) for each in regression.predictors[: count or None]]
     pairs = combinations_with_replacement(range(len(predictors)), 2)
-    curvatures = np.array([np.broadcast_to(weights(*pair), regression.rows) for pair in pairs])
+    found = [np.broadcast_to(weights(*pair), regression.rows) for pair in pairs]
+    curvatures = found[0][None] if len(found) == 1 else np.array(found)
     return Regression(_Given(regression.family.response, curvatures), predictors, regression.size)
 
 

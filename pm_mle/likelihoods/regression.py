@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from pm_mle.core.arrays import Array, broadcast, in_threads, row_blocks
+from pm_mle.core.arrays import Array, broadcast, in_threads, row_blocks, slices
 from pm_mle.core.limits import require_dense
 from pm_mle.core.linalg import triangle
 from pm_mle.core.structured import Matrix, Structured, axes, row_dots
@@ -49,8 +49,8 @@ _TOGETHER_CELLS = 100_000
 _MAX_QR_WIDTH = 400
 # With more coordinates than this, a gradient is cheaper without the Jacobian.
 _MAX_FORWARD_WIDTH = 60
-# Each part of a sparse design makes a curvature of its own, so it has at least as many rows as that
-# has numbers, and no fewer than this.
+# Each part of a sparse design makes a curvature of its own, so it has a row for every two numbers
+# of that, and no fewer than this.
 _SPARSE_ROWS = 125_000
 _VIEWS = ("_parts", "_many", "elimination")
 
@@ -232,9 +232,7 @@ class Regression:
         """Blocks of rows with their own predictors, which fit the cache and share the cores."""
         if self._sparse:
             cells = self.elimination.cells if self.elimination else self.size**2
-            count = max(self.rows // max(_SPARSE_ROWS, cells // 2), 1)
-            size = -(-self.rows // count)
-            blocks = [slice(first, first + size) for first in range(0, self.rows, size or 1)]
+            blocks = slices(self.rows, max(_SPARSE_ROWS, cells // 2))
         else:
             blocks = row_blocks(self.rows, self._width)
         if len(blocks) < (2 if self.affine else 3) or (first := self.on_rows(blocks[0])) is None:
@@ -495,8 +493,7 @@ class Regression:
 
     def in_blocks[T](self, work: Callable[["Regression", slice], T], length: int) -> list[T]:
         """Apply ``work`` to blocks of about so many rows, each with its place among them all."""
-        length = -(-self.rows // max(self.rows // length, 1))
-        blocks = [slice(first, first + length) for first in range(0, self.rows, length)]
+        blocks = slices(self.rows, length)
         return in_threads(lambda rows: work(self.on_rows(rows) or self.take(rows), rows), blocks)
 
     def by_row(self, work: Callable[["Regression"], Array]) -> Array:

@@ -44,23 +44,32 @@ def sparse_predictor(function: Function) -> Linear | None:
         return None
     rest = substitute([output], {lookup: nothing(shape) for lookup in lookups})
     linear = _narrow_predictor(Function(inputs, rest, data, [shape]))
-    origin, offset = np.zeros_like(inputs.example), linear.offset
-    at_origin = dict(zip(inputs.variables, inputs.split(origin), strict=True))
-    found = []
+    found, offset = list[Lookup](), linear.offset
     for lookup in lookups:
-        source, *indices = lookup.owner.inputs
-        table = Function(inputs, [source], data)
-        numbered = pt.arange(source.size).reshape(source.shape)
-        with without_compiler():
-            slope = pushforward(output, lookup, pt.ones_like(lookup))
-        picks, weights = evaluate([lookup.owner.op(numbered, *indices), slope], data, at_origin)
-        # This is NaN in any row whose weight is not finite, as it is for a dense design.
-        if (constants := table(origin)).any() or not np.isfinite(weights.sum()):
-            shift = constants[picks] * weights
-            offset = shift if offset is None else offset + shift
-        found.append(_lookup(picks, weights, sparse_jacobian(table)[:, columns]))
+        own, shift = _read(function, lookup)
+        found.append(own)
+        offset = offset if shift is None else shift if offset is None else offset + shift
     places = np.searchsorted(columns, linear.columns)
     return Linear(Factored(linear.design, places, tuple(found), len(columns)), columns, offset)
+
+
+def _read(function: Function, lookup: Any) -> tuple[Lookup, Array | None]:
+    """One lookup's part of the design, and of the offset if it has one."""
+    (output,), inputs, data = function.outputs, function.inputs, function.data
+    (source, *indices), origin = lookup.owner.inputs, np.zeros_like(inputs.example)
+    at_origin = dict(zip(inputs.variables, inputs.split(origin), strict=True))
+    table = Function(inputs, [source], data)
+    numbered = pt.arange(source.size, dtype="int32").reshape(source.shape)
+    with without_compiler():
+        slope = pushforward(output, lookup, pt.ones_like(lookup))
+    # One at a time, since each holds a few numbers for every row.
+    (picks,) = evaluate([lookup.owner.op(numbered, *indices)], data, at_origin)
+    (weights,) = evaluate([slope], data, at_origin)
+    constants, shift = table(origin), None
+    # This is NaN in any row whose weight is not finite, as it is for a dense design.
+    if constants.any() or not np.isfinite(weights.sum()):
+        shift = constants[picks] * weights
+    return _lookup(picks, weights, sparse_jacobian(table)[:, function.columns]), shift
 
 
 def _narrow_predictor(function: Function) -> Linear:
@@ -107,16 +116,12 @@ def design_of(function: Function, point: Array) -> Factored:
 def _lookup(picks: Array, weights: Array, table: Any) -> Lookup:
     """A lookup with no more of a table than its rows use, and no values if they are 0 or 1."""
     low, high = int(picks.min()), int(picks.max())
-    levels, table = (
-        (picks - low if low else picks).astype(np.intp, copy=False),
-        table[low : high + 1],
-    )
+    levels, table = np.subtract(picks, low, dtype=np.int32), table[low : high + 1]
     others = np.flatnonzero(weights != 1)
     if weights[others].any():
         return Lookup(levels, weights, table)
     if len(others):
         # The rows of a reference level get a level of their own, whose row of the table is zero.
-        levels = levels if low else levels.copy()
         levels[others] = table.shape[0]
         table = sparse.vstack([table, sparse.csr_array((1, table.shape[1]))], format="csr")
     return Lookup(levels, None, table)

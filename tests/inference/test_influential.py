@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import pm_mle as mle
-from pm_mle.inference.influence.outliers import count_far, extremes, far_residuals
+from pm_mle.inference.influence.outliers import Hats, count_far, extremes, far_residuals
 from tests.support import finding, kinds, quiet_fit
 
 
@@ -160,7 +160,11 @@ def test_far_residuals_are_those_that_were_planted(rows, planted, seed):
     basis = np.linalg.qr(np.c_[np.ones(rows), rng.uniform(size=rows)])[0]
     y = rng.uniform(-1, 1, rows) + 200 * np.isin(np.arange(rows), list(planted))
     assert (
-        set(np.flatnonzero(far_residuals((y - basis @ (y @ basis))[None], basis[None], 0.0)))
+        set(
+            np.flatnonzero(
+                far_residuals((y - basis @ (y @ basis))[None], Hats.of(basis[None]), 0.0)
+            )
+        )
         == planted
     )
 

@@ -256,8 +256,15 @@ def _loose(regression: Regression, chosen: Array, directions: Array) -> tuple[Ar
     moved = np.zeros_like(chosen)
     if directions.size:
         mixtures = directions @ np.random.default_rng(0).normal(size=(directions.shape[1], 2))
-        probe = constraints(regression, columns, mixtures)
-        moved[probe.relevant] = np.abs(probe.vectors).max(axis=1) > least
+
+        def moves(part: Regression) -> Array:
+            probe = constraints(part, columns, mixtures)
+            return (
+                probe._replace(sides=np.ones(1)).by_row(np.abs(probe.vectors).max(axis=1) > least)
+                > 0
+            )
+
+        moved = regression.fold(moves, np.hstack)
     rows = np.flatnonzero((moved & chosen).any(axis=0))
     found = constraints(regression.take(rows), columns, directions)
     kept = (np.abs(found.vectors).max(axis=1, initial=0) > least) & chosen[:, rows][found.relevant]

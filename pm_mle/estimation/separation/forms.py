@@ -51,9 +51,8 @@ def constraints(
             if weight and len(predictor.columns) and len(rows):
                 design = predictor.jacobian(point)
                 along = weight * directions[np.searchsorted(columns, predictor.columns)]
-                vectors[first : first + len(rows)] += (
-                    design if len(design) == 1 else design[rows]
-                ) @ along
+                whole = len(design) == 1 or len(rows) == len(design)
+                vectors[first : first + len(rows)] += (design if whole else design[rows]) @ along
         first += len(rows)
     return Constraints(vectors, sides[relevant], relevant)
 

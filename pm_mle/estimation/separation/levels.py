@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pm_mle.core.arrays import Array, sum_by
+from pm_mle.core.arrays import Array, slices
 from pm_mle.core.structured import Matrix, as_sparse
 from pm_mle.estimation.separation.forms import constraints
 from pm_mle.likelihoods.factored import Lookup
@@ -18,18 +18,33 @@ from pm_mle.solver import Box
 
 # How many kinds of row each level keeps, to tell the limit of a function that has a part in it.
 _PATTERNS = 8
+# See `_ways`.
+_OPPOSITE = np.array([0, 2, 1, 3], dtype=np.int8)
+_BLOCK = 50_000
 
 
-def _pulls(regression: Regression, owner: int, lookup: Lookup, sides: Array) -> Array:
-    """By level, how many constraints allow it only to rise, and how many only to fall."""
-    pulls = np.zeros((2, lookup.count))
-    for weight, own in zip(regression.family.forms[:, owner], sides, strict=True):
-        if weight:
-            signed = own * weight if lookup.values is None else own * weight * lookup.values
-            involved = True if lookup.values is None else lookup.values != 0
-            for total, allowed in zip(pulls, (signed >= 0, signed <= 0), strict=True):
-                total += sum_by(lookup.levels, 1.0 * (allowed & involved), lookup.count)
-    return pulls
+def _ways(regression: Regression) -> Array:
+    """By form and row, 1 if it must not fall, plus 2 if it must not rise."""
+
+    def of(part: Regression) -> Array:
+        sides = part.family.sides()
+        return np.asarray((sides >= 0).view(np.int8) + 2 * (sides <= 0).view(np.int8))
+
+    return np.asarray(regression.fold(of, np.hstack))
+
+
+def _pulls(regression: Regression, owner: int, lookup: Lookup, ways: Array) -> Array:
+    """By level, whether some constraint forbids it to fall, and whether one forbids it to rise."""
+    seen = np.zeros((4, lookup.count), dtype=bool)
+    for weight, own in zip(regression.family.forms[:, owner], ways, strict=True):
+        signs = np.sign(weight if lookup.values is None else weight * lookup.values)
+        if signs.any():
+            own = (
+                own if (signs > 0).all() else np.where(signs > 0, own, _OPPOSITE[own] * (signs < 0))
+            )
+            for rows in slices(len(own), _BLOCK):
+                seen[own[rows], lookup.levels[rows]] = True
+    return np.asarray(seen[1:3] | seen[3])
 
 
 def _in_levels(regression: Regression, owner: int, lookup: Lookup, chosen: Array) -> Array:
@@ -40,8 +55,7 @@ def _in_levels(regression: Regression, owner: int, lookup: Lookup, chosen: Array
 
 def suspects(regression: Regression) -> Array:
     """By form and row, those in a level of any factor that runs one way once others are gone."""
-    sides, found = regression.family.sides(), False
-    gone = np.zeros(sides.shape, dtype=bool)
+    ways = left = _ways(regression)
     lookups = [
         (owner, lookup)
         for owner, each in enumerate(regression.predictors[: regression.family.locations])
@@ -49,14 +63,12 @@ def suspects(regression: Regression) -> Array:
         for lookup in each.design.lookups
     ]
     while True:
+        before = left
         for owner, lookup in lookups:
-            up, down = _pulls(regression, owner, lookup, sides) > 0
-            if (up != down).any():
-                gone |= _in_levels(regression, owner, lookup, up != down) & ~np.isnan(sides)
-                sides, found = np.where(gone, np.nan, sides), True
-        if not found:
-            return gone
-        found = False
+            if (pure := np.not_equal(*_pulls(regression, owner, lookup, left))).any():
+                left = left * ~_in_levels(regression, owner, lookup, pure)
+        if left is before:
+            return np.asarray(left != ways)
 
 
 @dataclass(frozen=True)
@@ -74,21 +86,17 @@ class PureLevels:
 
     @classmethod
     def of(cls, regression: Regression, box: Box) -> "PureLevels":
-        sides, elimination, none = (
-            regression.family.sides(),
-            regression.elimination,
-            np.zeros(0, int),
-        )
+        ways, elimination, none = _ways(regression), regression.elimination, np.zeros(0, int)
         if elimination is None or elimination.owner >= regression.family.locations:
-            return cls(none, none, np.zeros(sides.shape, dtype=bool), none, none)
+            return cls(none, none, np.zeros(ways.shape, dtype=bool), none, none)
         owner, (lookup,), inner = elimination.owner, elimination.levels.lookups, elimination.inner
-        up, down = _pulls(regression, owner, lookup, sides)
+        up, down = 1.0 * _pulls(regression, owner, lookup, ways)
         same, opposite = lookup.table > 0, lookup.table < 0
         rises, falls = up @ same + down @ opposite > 0, down @ same + up @ opposite > 0
         blocked = (rises & np.isfinite(box.upper[inner])) | (falls & np.isfinite(box.lower[inner]))
         pure = ~(rises & falls) & ~blocked & box.movable[inner]
         table = lookup.table[:, pure]
-        gone = _in_levels(regression, owner, lookup, np.diff(table.indptr) > 0) & ~np.isnan(sides)
+        gone = _in_levels(regression, owner, lookup, np.diff(table.indptr) > 0) & (ways > 0)
         forms, rows = np.nonzero(gone)
         picked = lookup[rows].indicators(regression.family.forms[forms, owner]) @ table
         places = np.searchsorted(regression.location_columns, np.flatnonzero(inner)[pure])

@@ -79,20 +79,26 @@ def _extremes(values: Array) -> Array:
     return values if values.ndim == 1 else np.array([values.min(axis=0), values.max(axis=0)])
 
 
-def _slopes(regression: Regression, solution: Solution, box: Box) -> Array:
-    """By form and row, the slope over `least_slope`; infinite where it cannot run away."""
-    local, family = solution.local, regression.family
+def _slopes(regression: Regression, solution: Solution, box: Box, test: np.ufunc) -> Array:
+    """By form and row, how the slope compares with `least_slope`, where it can run away."""
+    local = solution.local
     spectrum = local.curvature.spectrum(~box.blocks(solution.point, -local.gradient))
-    distance = np.square(local.gradient @ spectrum.whitening).sum()
-    with np.errstate(all="ignore"):
-        slopes = family.form_slopes(regression.terms(solution.point, Order.SLOPES))
-    sides = family.sides()
-    return np.where(sides == 0, np.inf, np.abs(slopes * sides) / least_slope(distance))
+    least = least_slope(np.square(local.gradient @ spectrum.whitening).sum())
+
+    @np.errstate(all="ignore")
+    def compared(part: Regression) -> Array:
+        slopes, sides = (
+            part.family.form_slopes(part.terms(solution.point, Order.SLOPES)),
+            part.family.sides(),
+        )
+        return np.asarray(test(np.where(sides == 0, np.inf, np.abs(slopes * sides)), least))
+
+    return np.asarray(regression.fold(compared, np.hstack))
 
 
 def overlapping(regression: Regression, solution: Solution, box: Box) -> Array:
     """By form and row, what a converged fit shows not to be separated."""
-    return _slopes(regression, solution, box) > 1
+    return _slopes(regression, solution, box, np.greater)
 
 
 def certifies(target: Target, solution: Solution, *, whole: bool) -> bool:
@@ -106,7 +112,7 @@ def certifies(target: Target, solution: Solution, *, whole: bool) -> bool:
     if not solution.converged:
         return False
     free = ~target.box.blocks(solution.point, -local.gradient)
-    doubtful = (_slopes(regression, solution, target.box) <= 1).any(axis=0)
+    doubtful = _slopes(regression, solution, target.box, np.less_equal).any(axis=0)
     if not doubtful.any():
         return whole or bool(local.curvature.spectrum(free).positive.all())
     others = regression.weighted(1.0 * ~doubtful).quadratic(solution.point, refine=False).curvature

@@ -47,9 +47,7 @@ def _read(problem: Problem, name: str, clusters: Any) -> Array:
         clusters = _named_column(problem, clusters)
     if np.ndim(clusters) != 1:
         raise ArgumentError("clusters must be the name of one column, or one label for each row.")
-    # Only a list is read as objects, so that 1 and "1" stay apart.
-    typed = isinstance(clusters, pd.Series | pd.Index | pd.Categorical | np.ndarray)
-    codes = pd.factorize(clusters if typed else np.asarray(clusters, dtype=object))[0]
+    codes = _codes(clusters)
     if (kept := kept_rows(problem)) is not None and len(codes) == len(kept):
         codes = codes[kept]
     require_labelled(name, int((codes < 0).sum()))
@@ -64,7 +62,20 @@ def _read(problem: Problem, name: str, clusters: Any) -> Array:
         codes = (np.cumsum(used) - 1)[codes]
     weights = term_weights(problem)
     require_several(name, int((used if weights is None else np.bincount(codes, weights) > 0).sum()))
-    return np.asarray(codes)
+    return np.asarray(codes, dtype=np.int32)
+
+
+def _codes(labels: Any) -> Array:
+    """A number for each label, in the order in which they appear; -1 for one that is missing."""
+    labels = labels.array if isinstance(labels, pd.Series | pd.Index) else labels
+    if isinstance(labels, pd.Categorical):
+        numbers = np.full(len(labels.categories) + 1, -1, dtype=np.int32)
+        order = pd.unique(labels.codes)
+        numbers[order[order >= 0]] = np.arange((order >= 0).sum())
+        return np.asarray(numbers[labels.codes])
+    # A list is read as objects, so that 1 and "1" stay apart.
+    typed = isinstance(labels, pd.api.extensions.ExtensionArray | np.ndarray)
+    return np.asarray(pd.factorize(labels if typed else np.asarray(labels, dtype=object))[0])
 
 
 def _named_column(problem: Problem, name: str) -> Any:

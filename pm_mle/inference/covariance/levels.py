@@ -16,7 +16,7 @@ from pm_mle.likelihoods.regression import Regression
 from pm_mle.likelihoods.rows import added
 
 # Each block of rows makes its own sums for all the clusters, so it is long.
-_LEAST_ROWS, _ROWS_PER_CLUSTER = 250_000, 10
+_LEAST_ROWS, _ROWS_PER_CLUSTER = 125_000, 10
 
 
 def eliminated_rows(estimate: Estimate) -> Regression | None:

@@ -9,11 +9,12 @@ the border, with the levels moved to spare the other clusters, leaves those with
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from pm_mle.core.arrays import Array
+from pm_mle.core.arrays import Array, in_threads, slices
 from pm_mle.core.structured import Matrix, axes, beside
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.families.terms import Order
@@ -23,10 +24,11 @@ from pm_mle.likelihoods.factored import Lookup
 from pm_mle.likelihoods.gram import curvature_of, reweighted
 from pm_mle.likelihoods.predictors import Shared
 from pm_mle.likelihoods.regression import Regression
+from pm_mle.likelihoods.rows import added
 from pm_mle.solver import Bordered
 
 # Numbers for some rows and directions that stay in the cache.
-_BLOCK_CELLS = 250_000
+_BLOCK_CELLS = 100_000
 
 
 def unreplicated_levels(
@@ -47,8 +49,8 @@ def unreplicated_levels(
             directions = directions @ split(triangle(own))[1]
     found = [(np.zeros(0), directions[:, :0])]
     if directions.size:
-        candidates = np.flatnonzero(informing.bounds(units, directions, tops) > least)
-        chosen = np.flatnonzero(np.isin(units, candidates, kind="table"))
+        candidates = informing.bounds(units, directions, tops) > least
+        chosen = np.flatnonzero(candidates[units])
         chosen = chosen[np.argsort(units[chosen], kind="stable")]
         groups = np.split(chosen, np.flatnonzero(np.diff(units[chosen])) + 1)
         found += [informing.owned(own, directions, least) for own in groups if len(own)]
@@ -130,11 +132,14 @@ class _Informing:
     def top_shares(self, units: Array) -> Array:
         """For each coordinate that is a level, the largest share that one unit has of it."""
         owner, lookup = self._levels
-        factors = np.square(self.forms[:, owner])
-        alike = len(factors) == 1 and factors[0] == 1
-        weights = lookup.times(self.weights[0] if alike else factors @ self.weights)
-        grouping = Lookup(units, None, sparse.csr_array((units.max() + 1, 0)))
-        sums = sparse.csr_array(lookup.with_lookup(weights, grouping))
+        factors, count = np.square(self.forms[:, owner]), int(units.max()) + 1
+
+        def work(rows: slice) -> Any:
+            own, grouping = lookup[rows], Lookup(units[rows], None, sparse.csr_array((count, 0)))
+            weights = own.times(factors @ self.weights[:, rows])
+            return sparse.csr_array(own.with_lookup(weights, grouping))
+
+        sums = added(in_threads(work, slices(len(units), max(_BLOCK_CELLS, lookup.count))))
         return np.asarray((lookup.table.power(2).T @ sums).max(axis=1).toarray())
 
     def _layers(self, part: Regression, which: Array | slice, directions: Array) -> list[Array]:
@@ -156,7 +161,10 @@ class _Informing:
             return np.asarray(squares * gains[lookup.levels[block]])
 
         length = max(_BLOCK_CELLS // directions.shape[1], len(directions))
-        return np.bincount(units, np.concatenate(self.rows.in_blocks(work, length)))
+        blocks, totals = slices(len(units), length), np.zeros(units.max() + 1)
+        for block, squares in zip(blocks, self.rows.in_blocks(work, length), strict=True):
+            np.add.at(totals, units[block], squares)
+        return totals
 
     def owned(self, own: Array, directions: Array, least: float) -> tuple[Array, Array]:
         """The shares above ``least`` that some rows have, and those directions."""

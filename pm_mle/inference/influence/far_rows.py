@@ -9,12 +9,14 @@ import numpy as np
 
 from pm_mle.autodiff.analysis.rowwise import row_leaves
 from pm_mle.core.arrays import Array
+from pm_mle.core.structured import Structured
 from pm_mle.core.text import digits_for
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.estimation.many import Estimates, Sets
 from pm_mle.families.terms import Order
 from pm_mle.inference.influence.outliers import (
     GAP,
+    Hats,
     extremes,
     far_residuals,
     fence,
@@ -172,11 +174,25 @@ def _by_least_squares(fitted: Estimate) -> Array | None:
             return None
     roots = np.sqrt(squares.terms(point).curvature(0, 0))
     residuals = (family.response - predictor(point)) * roots
-    if not may_have_far_residuals(residuals) or squares.rows * squares.size > _MAX_CELLS:
+    if not may_have_far_residuals(residuals):
         return None
-    basis = predictor.jacobian(point) @ information.whitening[predictor.columns]
-    basis, rounding = (basis.T * roots).T, 1e3 * local.resolution(point)
-    return np.flatnonzero(far_residuals(residuals[None], basis[None], rounding))
+    whitening = information.whitening
+    if isinstance(whitening, Structured):
+
+        def column(row: Array) -> Array:
+            gradient = squares.take(row).designs(point)[0].along(whitening)
+            step = (whitening @ np.asarray(gradient)[0])[predictor.columns]
+            own = np.broadcast_to(roots, squares.rows)[row]
+            return np.asarray(predictor.jacobian(point) @ step * roots * own)[None]
+
+        hats = Hats(squares.information_shares(point, whitening)[None], column, whitening.shape[1])
+    elif squares.rows * squares.size <= _MAX_CELLS:
+        hats = Hats.of(
+            ((predictor.jacobian(point) @ whitening[predictor.columns]).T * roots).T[None]
+        )
+    else:
+        return None
+    return np.flatnonzero(far_residuals(residuals[None], hats, 1e3 * local.resolution(point)))
 
 
 def sets_with_far_rows(sets: Sets, found: Estimates, counts: Array) -> Array:
@@ -200,7 +216,7 @@ def sets_with_far_rows(sets: Sets, found: Estimates, counts: Array) -> Array:
         if residuals is not None and basis is not None:
             members = members[may_have_far_residuals(residuals[members, :count])]
             some = residuals[members, :count], basis[members, :count]
-            far[members] |= far_residuals(*some, 0.0).any(axis=1)
+            far[members] |= far_residuals(some[0], Hats.of(some[1]), 0.0).any(axis=1)
     return far
 
 

@@ -4,9 +4,10 @@
 furthest of the others. Long tails have no such gap, so they pass, however long they are.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -112,26 +113,45 @@ def may_have_far_residuals(residuals: Array) -> Array:
     )
 
 
-def far_residuals(residuals: Array, basis: Array, rounding: Array | float) -> Array:
+class Hats(NamedTuple):
+    """The hat matrices of some least-squares fits, as far as `far_residuals` needs them."""
+
+    # By fit and row.
+    diagonals: Array
+    # From a row of each fit, to that column of its matrix.
+    columns: Callable[[Array], Array]
+    rank: int
+
+    @classmethod
+    def of(cls, basis: Array) -> "Hats":
+        """From orthonormal columns that span each fit's Jacobian."""
+
+        def columns(rows: Array) -> Array:
+            return np.asarray(np.matvec(basis, basis[np.arange(len(basis)), rows]))
+
+        return cls(np.vecdot(basis, basis), columns, basis.shape[2])
+
+
+def far_residuals(residuals: Array, hats: Hats, rounding: Array | float) -> Array:
     """For each of some least-squares fits (rows), which rows lie far from the fit to the others.
 
-    Each ``basis`` has orthonormal columns that span the Jacobian, so the hat matrix H is its
-    product with its transpose. Leaving out row i lowers the sum of squares by r_i² / (1 - H_ii),
-    and adds H_ji r_i / (1 - H_ii) to each other residual r_j. Rows go one by one, so that several
-    far ones cannot hide each other.
+    With H for the hat matrix, leaving out row i lowers the sum of squares by r_i² / (1 - H_ii), and
+    adds H_ji r_i / (1 - H_ii) to each other residual r_j. Rows go one by one, so that several far
+    ones cannot hide each other.
     """
-    fits, rows, rank = basis.shape
-    residuals, free, each = residuals.copy(), 1 - np.vecdot(basis, basis), np.arange(fits)
-    inverse, least = np.tile(np.eye(rank), (fits, 1, 1)), np.full(fits, np.inf)
+    (fits, rows), rank = residuals.shape, hats.rank
+    residuals, free, each = residuals.copy(), 1 - hats.diagonals, np.arange(fits)
+    earlier, least = list[tuple[Array, Array]](), np.full(fits, np.inf)
     gone, found = np.zeros((2, fits, rows), dtype=bool)
     for count in range(1, min(_FEW, int(rows * _LARGEST_SHARE), rows - rank - 1) + 1):
         gains = residuals**2 / np.where(free > 1e-8, free, np.inf)
         row = each, gains.argmax(axis=1)
-        least, reach = np.minimum(least, gains[row]), np.vecdot(inverse, basis[row][:, None])
-        hat, own = np.vecdot(basis, reach[:, None]), free[row][:, None]
+        least, hat, own = np.minimum(least, gains[row]), hats.columns(row[1]), free[row][:, None]
+        for column, size in earlier:
+            hat += column * (column[row][:, None] / size)
+        earlier.append((hat, own))
         residuals += hat * (residuals[row][:, None] / own)
         free -= hat**2 / own
-        inverse += reach[:, :, None] * (reach / own)[:, None]
         gone[row] = True
         residuals[gone] = free[gone] = 0
         df, squares = rows - rank - count, np.square(residuals)

@@ -6,7 +6,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from pm_mle.autodiff.functions import Function
-from pm_mle.core.arrays import Array
+from pm_mle.core.arrays import Array, slices
 from pm_mle.core.structured import Matrix, Structured
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.families.base import Family, Predictors
@@ -75,7 +75,7 @@ def gradients_of(
             pairs = [
                 (d, np.broadcast_to(slope, count)) for d, slope in zip(designs, own, strict=True)
             ]
-            for rows in (slice(first, first + length) for first in range(0, count, length)):
+            for rows in slices(count, length):
                 yield place, rows, combined_rows([(d[rows], slope[rows]) for d, slope in pairs])
     elif slopes is None:
         yield 0, everything, functions[0].full_jacobian(point)

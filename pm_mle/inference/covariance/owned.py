@@ -112,7 +112,8 @@ class _Informing:
             forms = np.vstack(
                 [np.pad(family.forms, [(0, 0), (0, count - family.locations)]), forms]
             )
-            weights = np.vstack([~np.isnan(family.sides()), weights])
+            finite = True if (limit := estimate.optimum.separation) is None else limit.sides == 0
+            weights = np.vstack([~np.isnan(family.sides()) & finite, weights])
         gram = curvature_of(
             reweighted(rows, point, lambda j, m: forms[:, j] * forms[:, m] @ weights)
         )

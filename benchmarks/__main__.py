@@ -4,9 +4,9 @@ import sys
 from importlib import import_module
 
 ALL = (
-    "large logistic families small curves hierarchies partitions nist checks networks inference "
-    "coverage group_coverage sampling calibration no_starts many_curves profiles black_box series "
-    "gallery"
+    "large logistic factors families small curves hierarchies partitions nist checks networks "
+    "inference coverage group_coverage sampling calibration no_starts many_curves profiles "
+    "black_box series gallery"
 )
 
 for name in sys.argv[1:] or ALL.split():

@@ -660,7 +660,8 @@ class Fit(PlugIn):
         """Return the fit in ArviZ's container.
 
         Its groups are ``estimate``, ``std_error``, ``covariance``, ``observed_data`` and
-        ``findings``, and its attributes hold the fit statistics.
+        ``findings``, and its attributes hold the fit statistics. With over 10,000 parameters, the
+        covariance leaves out the levels of the largest factor.
         """
         names = ("loglik", "aic", "aicc", "bic", "nobs", "n_params", "loss")
         statistics = {name: getattr(self, name) for name in names} | {

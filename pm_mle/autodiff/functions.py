@@ -270,7 +270,8 @@ class Function:
         """For a small function, every coordinate in one group: calls then cost more than sums."""
         if self.is_affine or self.work * len(self.columns) > _SMALL_WORK:
             return None
-        return list(self._seeds(np.eye(len(self.inputs.example))[:, self.columns], self._turn))
+        units = 1.0 * (np.arange(len(self.inputs.example))[:, None] == self.columns)
+        return list(self._seeds(units, self._turn))
 
     def _seeds(self, directions: Array | None, turn: int) -> Iterator[Seeds]:
         """Seeds for some directions, or for every coordinate, turn by turn."""

@@ -9,7 +9,9 @@ import xarray as xr
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.findings import Finding
+from pm_mle.core.limits import MAX_COEFFICIENTS
 from pm_mle.core.parameters import Parameters
+from pm_mle.core.structured import Structured
 from pm_mle.estimation.estimate import Estimate
 from pm_mle.inference.approximation import Approximation
 from pm_mle.inference.wald import standard_errors
@@ -67,6 +69,10 @@ def as_datatree(
 ) -> xr.DataTree:
     parameters, root = estimate.parameters, estimate.root
     labels = parameters.labels
+    if isinstance(root, Structured) and len(labels) > MAX_COEFFICIENTS:
+        # The largest factor's levels would take a number for each pair of them.
+        kept = root.T.dense_columns
+        root, labels = root[kept], [labels[place] for place in kept]
     found = {
         "kind": [str(finding.kind) for finding in findings],
         "parameters": [", ".join(finding.parameters) for finding in findings],
@@ -83,7 +89,7 @@ def as_datatree(
             "estimate": _by_variable(parameters, estimate.values),
             "std_error": _by_variable(parameters, standard_errors(estimate)),
             "covariance": xr.Dataset(
-                {"covariance": (("row", "column"), root @ root.T)},
+                {"covariance": (("row", "column"), np.asarray(root @ root.T))},
                 {"row": labels, "column": labels},
             ),
             "observed_data": xr.Dataset(

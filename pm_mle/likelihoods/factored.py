@@ -108,6 +108,14 @@ class Factored:
         dense = self.dense[rows] if isinstance(rows, slice) else self.dense.T[:, rows].T
         return replace(self, dense=dense, lookups=tuple(each[rows] for each in self.lookups))
 
+    def __abs__(self) -> "Factored":
+        """The design whose product with a vector adds up the sizes of this one's terms."""
+        lookups = (
+            Lookup(e.levels, None if e.values is None else np.abs(e.values), abs(e.table))
+            for e in self.lookups
+        )
+        return replace(self, dense=np.abs(self.dense), lookups=tuple(lookups))
+
     def over(self, chosen: Array) -> "Factored":
         """The design of the columns that a mask marks."""
         own, lookups = chosen[self.places], list[Lookup]()
@@ -166,7 +174,10 @@ class Factored:
         require_dense(len(self), right[0].size)
         total = self.dense @ right[self.places]
         for each in self.lookups:
-            own = (each.table @ right).take(each.levels, axis=0)
+            if len(self) < each.count:
+                own = each.table[each.levels] @ right
+            else:
+                own = (each.table @ right).take(each.levels, axis=0)
             total += own if each.values is None else (own.T * each.values).T
         return np.asarray(total)
 

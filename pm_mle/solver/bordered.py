@@ -92,11 +92,22 @@ class Bordered(Curvature):
     def along(self, step: Array) -> float:
         return float(self.between(step, step))
 
-    def between(self, directions: Array, step: Array) -> Array:
-        directions, step = np.asarray(directions), np.asarray(step)
+    def between(self, directions: Matrix, step: Array) -> Array:
+        step = np.asarray(step)
+        if isinstance(directions, Structured):
+            return np.asarray(directions.T @ self._times(step))
         first, second = (v[self.inner] + self.ratios @ v[~self.inner] for v in (directions, step))
         own = self.complement.between(directions[~self.inner], step[~self.inner])
         return np.asarray((first.T * self.diagonal) @ second + own)
+
+    def _times(self, step: Array) -> Array:
+        """H times a step, or times some columns."""
+        whole, border = np.empty_like(step), step[~self.inner]
+        whole[self.inner] = own = ((step[self.inner] + self.ratios @ border).T * self.diagonal).T
+        whole[~self.inner] = self.ratios.T @ own + self.complement.between(
+            np.eye(len(border)), border
+        )
+        return whole
 
     def lifted(self, steps: Array) -> Array:
         """Some steps (columns) in the border, with the inner steps that cost the least."""

@@ -69,8 +69,9 @@ def full_curvature(
     positive = spectrum.positive
     unwhitening = spectrum.vectors[:, positive] * np.sqrt(spectrum.values[positive])
     rows = (unwhitening @ vectors).T * spectrum.scale
+    norms = local.curvature.norms
     held = np.where(
-        (~inside).nonzero()[0][:, None] == np.arange(len(point)), local.curvature.norms, 0
+        (~inside & (norms > 0)).nonzero()[0][:, None] == np.arange(len(point)), norms, 0
     )
     if values[0] > 0:
         return Curvature(root=np.concatenate([np.sqrt(values)[:, None] * rows, held]))

@@ -122,12 +122,17 @@ class _Informing:
         return cls(rows, point, forms, weights, gram.spectrum(free).whitening, False)
 
     @cached_property
+    def _axes(self) -> Array:
+        """For each coordinate that is a level, the step of unit information; else zero."""
+        return np.asarray(self.whitening.entries.sum(axis=1))
+
+    @cached_property
     def _levels(self) -> tuple[int, Lookup]:
         """The predictor that has the levels, and y: its lookup of the levels' own columns."""
         elimination = self.rows.elimination
         assert elimination is not None
         (lookup,) = elimination.levels.lookups
-        own = sparse.diags_array(self.whitening.entries.sum(axis=1)).tocsr()[elimination.inner]
+        own = sparse.diags_array(self._axes).tocsr()[elimination.inner]
         return elimination.owner, Lookup(lookup.levels, lookup.values, lookup.table @ own)
 
     def top_shares(self, units: Array) -> Array:
@@ -177,11 +182,14 @@ class _Informing:
         places = np.flatnonzero((shares > 0) & (shares <= WHOLE))
         mixed = sum(factor[:, None] * z for factor, z in zip(factors, layers, strict=True))
         sums = levels[:, places].T @ mixed
-        moves = sums / (1 - shares[places, None])
-        values, vectors = np.linalg.eigh(sum(z.T @ z for z in layers) + sums.T @ moves)
-        values, vectors = values[values > least], vectors[:, values > least]
-        found, moved = directions @ vectors, moves @ vectors
-        found[places] += self.whitening.entries.sum(axis=1)[places, None] * moved
+        spare = 1 - shares[places, None]
+        # A cluster may have far fewer rows than the border has columns.
+        singular, right = np.linalg.svd(
+            triangle(np.vstack([*layers, sums / np.sqrt(spare)])), full_matrices=False
+        )[1:]
+        values, vectors = singular[singular**2 > least] ** 2, right[singular**2 > least].T
+        found, moved = directions @ vectors, sums @ vectors / spare
+        found[places] += self._axes[places, None] * moved
         return 1 - (1 - values) / (1 + np.square(moved).sum(axis=0)), found
 
 

@@ -16,6 +16,7 @@ from pm_mle.inference.prediction.linked import DIFFERENCE_ERROR
 from pm_mle.inference.prediction.population import at_zero
 from pm_mle.inference.prediction.questions import By, Question, as_names
 from pm_mle.inference.wald import delta_errors
+from pm_mle.model.lookups import design_of
 from pm_mle.model.prediction import Expressions
 
 # The least step of a difference, as a fraction of a column's standard deviation.
@@ -137,7 +138,7 @@ def _rounding(estimate: Estimate, columns: Columns) -> tuple[float, float]:
     """
     functions, point = columns.parts.on_rows(columns.parts.of_means).functions, estimate.point
     (fitted,) = at_zero(estimate, [max(functions, key=lambda f: len(f.columns))])
-    terms, heights = np.abs(fitted.jacobian(point)) @ np.abs(point[fitted.columns]), fitted(point)
+    terms, heights = abs(design_of(fitted, point)) @ np.abs(point), fitted(point)
     # A mean may be infinite in some rows, or not exist.
     finite = np.isfinite(heights) & np.isfinite(terms)
     noise = EPS * terms[finite].max(initial=0)

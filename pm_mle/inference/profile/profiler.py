@@ -13,6 +13,7 @@ from pm_mle.core.arrays import Array
 from pm_mle.core.errors import ArgumentError, listing
 from pm_mle.core.findings import Finding, Kind, warn
 from pm_mle.core.progress import Stage
+from pm_mle.core.structured import Structured, axes
 from pm_mle.estimation.attempt import attempt
 from pm_mle.estimation.curves.curve import Curve
 from pm_mle.estimation.curves.doubts import is_weak
@@ -247,7 +248,8 @@ class Profiler:
 
     @cached_property
     def _undetermined(self) -> Array:
-        return ~self.estimate.determines(np.eye(len(self.estimate.point)))
+        size = len(self.estimate.point)
+        return ~self.estimate.determines(axes(np.arange(size), size))
 
     def _beside_limit(self, ridge: Ridge) -> Ridge:
         """The ridge with a runaway held far out, where no solver could settle.
@@ -257,7 +259,11 @@ class Profiler:
         information, target = self.estimate.information, ridge.target
         if information is None or not np.any(ridge.runaways):
             return ridge
-        flat = np.asarray(information.flat)
+        flat = information.flat
+        if isinstance(flat, Structured):
+            # Levels that run away on their own are held already.
+            flat = flat[:, flat[target.box.movable].any(axis=0)]
+        flat = np.asarray(flat)
         if (pinned := flat[~target.box.movable]).any():
             # What is left of a separation already holds its own directions.
             flat = flat @ scipy.linalg.null_space(pinned, 1e-6)

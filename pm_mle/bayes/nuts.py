@@ -96,19 +96,26 @@ def whitened_nuts(
 
 
 def compiled_nuts(
-    model: Any, mode: Estimate | None, draws: int, chains: int, seed: int, progressbar: bool
+    model: Any,
+    mode: Estimate | None,
+    draws: int,
+    chains: int,
+    seed: int,
+    progressbar: bool,
+    *,
+    thinning: int | None = None,
 ) -> xr.DataTree:
     """Compile the model and sample it, again with shorter steps if a few draws diverge."""
     options: dict[str, Any] = {}
     tuning: dict[str, Any] = {}
-    targets, thinning = (_PYMC_TARGET_ACCEPT, *_TARGET_ACCEPTS[1:]), 1
+    targets, usual = (_PYMC_TARGET_ACCEPT, *_TARGET_ACCEPTS[1:]), 1
     if mode is not None and _may_be_level(mode):
         # nutpie crashes if a chain is on a level stretch when it re-tunes its step size.
         options["nuts_sampler"] = "pymc"
     elif not model.discrete_value_vars:
         size = _size(model)
         options["nuts_sampler"], tuning = "nutpie", _adaptation(mode, size)
-        thinning = _THINNING if mode is not None and _is_tiny(mode, size) else 1
+        usual = _THINNING if mode is not None and _is_tiny(mode, size) else 1
         targets = _TARGET_ACCEPTS
         # PyMC's default is half the cores.
         options["cores"] = min(chains, cores())
@@ -116,6 +123,7 @@ def compiled_nuts(
             # PyMC's jitter of ±1 ignores the parameters' units, and can land far from the mode.
             jittered = {rv for rv in model.free_RVs if rv.name not in starts}
             options |= {"initvals": starts, "compile_kwargs": {"jitter_rvs": jittered}}
+    thinning = thinning or usual
     for target_accept in targets:
         # PyMC draws bars of its own, but none while it compiles.
         with paused() as watched:

@@ -7,6 +7,7 @@ from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 from numpy.typing import ArrayLike
@@ -43,6 +44,9 @@ _SEVERAL_MODES = (
 )
 # With more parameters, much of a curved posterior lies off the profiles that a mixture follows.
 _FEW_PARAMETERS = 5
+# From the first ESS, a run of NUTS that is up to so many times as long should reach about the
+# second. That costs less than the integrals of chains that carry the effects, if memory holds it.
+_HOPEFUL_ESS, _AMPLE_ESS, _MAX_LONGER, _MAX_BYTES = 30, 600, 6, 1e9
 
 
 class _Request(NamedTuple):
@@ -223,12 +227,31 @@ def _by_nuts_first(model: pm.Model, regions: Regions, request: _Request) -> xr.D
     all its effects. Chains that have the effects follow the parameters are free of that.
     """
     idata = _by_nuts(model, regions, request, LATENT)
-    draws = labelled_draws(regions.target.problem, idata)
-    if any(distrust(statistics(draws[..., np.ptp(draws, axis=(0, 1)) > 0], 0.95), idata)):
+    summary = _summary(regions, idata)
+    if any(distrust(summary, idata)) and (thinning := _ample_thinning(summary, idata)):
+        idata = _by_nuts(model, regions, request, LATENT, thinning=thinning)
+        summary = _summary(regions, idata)
+    if any(distrust(summary, idata)):
         with suppress(Unsuitable):
             shape = "was hard for NUTS, so the effects were made to follow the parameters"
             return _by_metropolis(model, regions, request, from_mixture, shape)
     return idata
+
+
+def _summary(regions: Regions, idata: xr.DataTree) -> pd.DataFrame:
+    draws = labelled_draws(regions.target.problem, idata)
+    return statistics(draws[..., np.ptp(draws, axis=(0, 1)) > 0], 0.95)
+
+
+def _ample_thinning(summary: pd.DataFrame, idata: xr.DataTree) -> int | None:
+    """The thinning at which NUTS should pass its checks, if it only mixed a little too slowly."""
+    posterior, least = idata["posterior"], summary[["ess_bulk", "ess_tail"]].to_numpy().min()
+    if divergences(idata) or posterior.attrs[MISSED] or not least >= _HOPEFUL_ESS:
+        return None
+    longer = int(np.clip(np.ceil(_AMPLE_ESS / least), 2, _MAX_LONGER))
+    thinning: int = longer * posterior.attrs.get("thinning", 1)
+    enough = posterior.sizes["chain"] * posterior.sizes["draw"] >= 2 * _AMPLE_ESS
+    return thinning if enough and thinning * posterior.nbytes <= _MAX_BYTES else None
 
 
 def _by_metropolis(
@@ -260,6 +283,7 @@ def _by_nuts(
     reason: str,
     *,
     remedied: bool = False,
+    thinning: int | None = None,
 ) -> xr.DataTree:
     """``remedied`` says that the default method is still there to be tried."""
     settings, weights = request[:4], request.weights
@@ -271,7 +295,8 @@ def _by_nuts(
     else:
         refuse_unnormalised(model)
         compiled = model if weights is None else with_weights(model, weights)
-        idata = compiled_nuts(compiled, regions.target.mode if regions else None, *settings)
+        mode = regions.target.mode if regions else None
+        idata = compiled_nuts(compiled, mode, *settings, thinning=thinning)
         if weights is not None:
             # The copy observes nothing.
             for name, group in data_groups(model).items():

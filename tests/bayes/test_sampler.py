@@ -14,7 +14,7 @@ import xarray as xr
 from scipy import integrate, special, stats
 
 import pm_mle as mle
-from pm_mle.bayes import nuts
+from pm_mle.bayes import nuts, sampling
 from pm_mle.bayes.density import Density
 from pm_mle.bayes.mode import posterior_mode
 from pm_mle.model.reading import read_problem
@@ -147,6 +147,18 @@ def test_a_wide_model_learns_correlations_only_if_it_has_strong_ones(
     )
     mode = posterior_mode(read_problem(model))
     assert nuts._adaptation(mode, nuts._size(model)).get("adaptation") == adaptation
+
+
+@pytest.mark.parametrize(
+    ("ess", "diverged", "thinning"),
+    [(20, False, None), (50, False, 6), (250, False, 3), (250, True, None)],
+)
+def test_nuts_runs_longer_only_if_it_merely_mixed_slowly(ess, diverged, thinning):
+    stats_of_run = {"diverging": np.full((4, 1000), diverged)}
+    idata = az.from_dict({"posterior": {"a": np.zeros((4, 1000))}, "sample_stats": stats_of_run})
+    idata["posterior"].attrs["missed_mass"] = ""
+    summary = pd.DataFrame({"ess_bulk": [900, 800], "ess_tail": [ess, 700]})
+    assert sampling._ample_thinning(summary, idata) == thinning
 
 
 def test_thinning_hides_no_divergence():

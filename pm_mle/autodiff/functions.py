@@ -146,8 +146,7 @@ class Function:
         rows = self.shapes[0][0]
         data = with_some_rows(self.data, self._row_leaves, rows, some)
         count = len(range(rows)[some]) if isinstance(some, slice) else len(some)
-        part = self.on(data) or Function(self.inputs, self.outputs, data)
-        part.shapes = [(count,)]
+        part = Function(self.inputs, self.outputs, data, [(count,)])
         # Its Jacobian keeps the columns that only other rows use.
         part._used = self._used
         return part

@@ -24,6 +24,7 @@ def test_values_and_gradients(family):
         "y ~ a * x / (k + x)",
         data,
         family=family,
+        link="log" if counts else None,
         params={"a": 2, "k": 0.5},
         censored=None if counts else "c",
     )

@@ -38,7 +38,9 @@ def by_hand(binary, data, factors):
             # Each factor after the first has a reference level.
             first = int(name != "firm")
             own = pm.Normal(name, shape=len(data[name].cat.categories) - first)
-            eta += pm.math.concatenate([np.zeros(first), own])[data[name].cat.codes.to_numpy()]
+            # PyTensor would look through a bare NumPy index in Python, at a second a million.
+            levels = pm.Data(f"{name}_of_row", data[name].cat.codes.to_numpy())
+            eta += pm.math.concatenate([np.zeros(first), own])[levels]
         if binary:
             pm.Bernoulli("y", logit_p=eta, observed=data.y)
         else:

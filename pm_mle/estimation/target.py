@@ -12,6 +12,7 @@ from pm_mle.core.errors import ArgumentError, ModelError, listing, suggestion
 from pm_mle.core.limits import require_few_levels
 from pm_mle.likelihoods.general import General
 from pm_mle.likelihoods.marginal import Marginal
+from pm_mle.likelihoods.marginal.factors import dense_order
 from pm_mle.likelihoods.penalties import Jeffreys, Penalised
 from pm_mle.likelihoods.protocol import Likelihood
 from pm_mle.likelihoods.regression import Regression, matching
@@ -150,7 +151,8 @@ class Target:
             nodes = 4 * marginal.points if marginal.propagates else nodes
             # The nodes of a small table are taken together.
             passes += min(nodes, 1 + nodes * observations.count // 5_000)
-            return passes * (1.5e-4 + 2e-9 * (work + observations.count))
+            filled = 1e-11 * dense_order(marginal.conditional.slots.plan) ** 3
+            return passes * (1.5e-4 + 2e-9 * (work + observations.count)) + filled
         return 1e-4 + 3e-9 * (
             work * (observations.count / (few.count or 1) or 1) + observations.count
         )

@@ -69,7 +69,7 @@ def with_group_scales(target: Target, point: Array) -> Array:
     count, within = len(marginal.conditional.slots.index), scales.within(point)
     doubted = bool(starts or within) or (cheap and scales.are_uneven(point))
     if count == 1 and not doubted:
-        return small
+        return scales.recentred(small)
     starts += scales.decorrelated(small)
     plain = not (starts or doubted) and scales.are_unrestricted
     if plain and is_well_inside(box, first := roughly(small)):
@@ -212,6 +212,33 @@ class _Scales:
         squares, counts, total = self._scatter(point)
         variances = np.maximum(squares - counts, _LEAST_EXCESS * counts) / total
         return self.with_sigma(self._multiplied(point, variances))
+
+    def recentred(self, point: Array) -> Array:
+        """For one effect, the coefficients and the scale that the rows' parabolas at a point give.
+
+        Under a curved link, the pooled fit and its scores are out by more than Newton's method can
+        take: a log link's intercept by τ²/2. Here the coefficients move first, and the effects ẑ
+        with them. Then τ² is multiplied by Σẑ² / Σ(1 - var ẑ) (MacKay, 1992).
+        """
+        slots, linear, marginal = self.model.slots, self.model.linear, self.marginal
+        if self.model.exact or linear is None or linear.is_sparse or not slots.prior.is_standard:
+            return point
+        if not linear.columns.size or (found := marginal.integral(point)) is None:
+            return point
+        local, absorbed = found.local, marginal.absorbed(point, linear.design)
+        assert isinstance(local, AffineRows)
+        if local.weights.min() < 0 or not (curvature := Curvature(absorbed.information)).finite:
+            return point
+        whitening = curvature.spectrum(self.target.box.movable[linear.columns]).whitening
+        step = -whitening @ (local.residual_slopes @ linear.design @ whitening)
+        effects, moved = found.effects - absorbed.effects @ step, point.copy()
+        moved[linear.columns] += step
+        informations = slots.scatter(local.weights * local.loadings**2)
+        ratio = effects @ effects / (informations / (1 + informations)).sum()
+        if not _LEAST_EXCESS < ratio < np.inf:
+            return point
+        moved = self._multiplied(self.target.box.clip(moved), np.array([ratio]))
+        return moved if marginal.value(moved) < found.value else point
 
     def from_above(self, point: Array, without: int = -1) -> Array:
         """Scales so large that nothing is shrunk, brought down to the size of the effects."""

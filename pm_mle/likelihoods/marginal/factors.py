@@ -59,6 +59,13 @@ def plan(pattern: Pattern, colours: Array) -> Plan:
     return Dense(size) if size <= SMALL or len(pattern) > _FILLED * size**2 else _Sparse(pattern)
 
 
+def dense_order(chosen: Plan) -> int:
+    """The order of the dense matrix that a plan has to factorise, if any."""
+    if isinstance(chosen, _Elimination):
+        return 0 if chosen._rest is None else dense_order(chosen._rest)
+    return chosen.pattern.shape[0] if isinstance(chosen, Dense) else 0
+
+
 def _blocks(pattern: Pattern, colours: Array, chosen: list[int]) -> Array | None:
     """Each row's block, or -1, if those of the chosen colours form blocks with one of each."""
     inside = np.isin(colours, chosen)

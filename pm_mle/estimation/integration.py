@@ -49,7 +49,12 @@ def with_enough_points(
             ):
                 _note_the_rest(target, finer, solution)
                 return target, optimum
-        target, solution = finer, _roughly(finer, solution.point)
+        # A rough rule may run off after a maximum that is its own error, as Laplace's does with
+        # an item's discrimination. A finer one need not follow it there.
+        lost = not solution.converged and finer.objective.value(start) < finer.objective.value(
+            solution.point
+        )
+        target, solution = finer, _roughly(finer, start if lost else solution.point)
     if _marginal(target).points > marginal.points:
         # A rough rule may have led to a huge scale, where even the finest has a maximum of its own.
         again = minimize(target.objective, start, target.box, target.iterations, tolerance=_ROUGH)

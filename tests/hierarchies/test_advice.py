@@ -7,9 +7,10 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from scipy import special
+from scipy import optimize, special
 
 import pm_mle as mle
+from models import item_responses
 from tests.support import assert_matches, quiet_fit
 
 GROUP = np.arange(40) // 5
@@ -60,6 +61,26 @@ def test_rasch_abilities(long, rng):
         return np.log(weights @ chances / weights.sum()).sum()
 
     assert_matches(fit, loglik, [-0.5, 0.5])
+
+
+def test_abilities_beside_discriminations():
+    """Laplace's method sends a discrimination to infinity here, where the likelihood does not."""
+    with item_responses.build() as model:
+        assert offered(refusal()) == [[], ["ability"], ["ability", "difficulty"]]
+        fit = mle.fit(latent=["ability"])
+    answers = model.rvs_to_values[model["right"]].eval()
+    patterns, counts = np.unique(answers, axis=0, return_counts=True)
+    nodes, weights = special.roots_hermitenorm(40)
+
+    def loglik(*point):
+        odds = np.multiply(point[5:], nodes[:, None, None] - point[:5])
+        chances = special.expit((2 * patterns - 1) * odds).prod(axis=2)
+        return counts @ np.log(weights @ chances / weights.sum())
+
+    expected = optimize.minimize(lambda point: -loglik(*point), np.repeat([-2.0, 1.0], 5))
+    np.testing.assert_allclose(fit.params, expected.x, atol=2e-3)
+    assert fit.loglik == pytest.approx(-expected.fun, abs=0.01)
+    assert int(re.search(r"with (\d+) points", str(fit))[1]) < 20
 
 
 def test_the_list_has_what_comes_into_doubt_later_and_nothing_that_is_refused(rng):

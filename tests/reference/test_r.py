@@ -8,7 +8,7 @@ import pymc as pm
 import pytest
 
 import pm_mle as mle
-from models import challenger, endometrial, puromycin
+from models import challenger, endometrial, lake_huron, puromycin
 from tests.references import R_ANSWERS, table
 from tests.support import finding, kinds, quiet_fit
 
@@ -137,3 +137,9 @@ def test_endometrial_firth():
     fit = mle.fit(mle.bernoulli("HG ~ NV + PI + EH", table("endometrial")), penalty="firth")
     assert_equals_r(fit, "endometrial_firth")
     assert np.isnan([fit.aic, fit.aicc, fit.bic]).all()
+
+
+def test_arma_by_a_scan():
+    """Expected values: R's arima(LakeHuron, c(1, 0, 1), method = "CSS"), with reltol = 1e-14."""
+    expected = {"mean": 579.008089153, "ar": 0.767134018, "ma": 0.274404641, "sigma": 0.694052836}
+    assert mle.fit(lake_huron.build()).params.to_dict() == pytest.approx(expected, abs=1e-5)

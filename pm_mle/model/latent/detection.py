@@ -90,6 +90,11 @@ def _undecided(graph: "_Likelihood") -> ModelError:
         # The first names that the message offers are those of the fuller list.
         integrating = f"latent={chosen!r} integrates {added} out"
         choices.insert(0 if certain else 1, integrating)
+    # Of persons and items under one multiplier, it is usually the persons alone that are draws.
+    shared = [rv for rv, own in candidates.items() if list(candidates.values()).count(own) > 1]
+    for rv in sorted(shared, key=lambda rv: graph.starts[rv].size)[-1:]:
+        if (alone := [*certain, rv.name]) != chosen and not graph.refusal([rv]):
+            choices.insert(1, f"latent={alone!r} integrates {rv.name!r} alone out")
     doubt = (
         f"The model does not say whether {listing(rv.name for rv in graph.doubtful)} should be "
         f"estimated or integrated out: {', and '.join(reasons)}. {'; '.join(choices)}."

@@ -14,6 +14,8 @@ def _compared(fit, answer):
 
 
 def faults_of_fit(entry, fit, answer):
+    if not all(fit.params.index[0] in shown for shown in (str(fit), fit._repr_html_())):
+        yield "its display lacks the estimates"
     kinds = {finding.kind for finding in fit.findings} - {"rows_dropped"}
     if kinds != {entry.finding} - {None}:
         yield f"the findings are {sorted(kinds)}, where {entry.finding or 'none'} is right"

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy.stats
 
 from pm_mle.core.arrays import EPS, Array
 from pm_mle.families.base import Family, Predictors
+from pm_mle.families.laws import Frozen, Law
 from pm_mle.families.special import LOG_ROOT_2PI
 from pm_mle.families.terms import Order, Terms
 
@@ -39,6 +41,10 @@ class Squares(Family):
         return (
             LOG_ROOT_2PI if precision is None else np.asarray(LOG_ROOT_2PI - np.log(precision) / 2)
         )
+
+    def law(self, predictors: Predictors) -> Law:
+        assert not self.up_to_factor
+        return Frozen(scipy.stats.norm, predictors[0], self.sizes**-0.5)
 
     @cached_property
     def rounding(self) -> float:

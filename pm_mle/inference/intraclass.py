@@ -43,6 +43,9 @@ def _residual(
 ) -> tuple[float, str] | None:
     """The variance of a response given its effects, on the scale of f; and that scale's name."""
     (eta, *others), link = predictors, family.link
+    if not family.locations:
+        # It came from PyMC's log density, which does not say what f is the mean of.
+        return None
     if link is None:
         return float((shares * family.law(predictors).var()).sum()), ""
     if family.predicts_probabilities:

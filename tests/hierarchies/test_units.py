@@ -227,3 +227,19 @@ def test_the_intraclass_correlation():
     assert_allclose(icc(fit), variances.mean() / (variances.mean() + residual))
     shares = table().assign(y=lambda t: special.expit(t.y))
     assert "ICC" not in repr(mle.fit(mle.regression("y ~ x + (1 | g)", shares, family="beta")))
+
+
+def test_the_intraclass_correlation_of_rows_that_have_no_family_of_the_usual_kind(rng):
+    """With known errors it is τ² / (τ² + their mean square). A Gumbel's f is not its mean."""
+    group, errors = np.arange(40) // 5, rng.uniform(0.5, 1.5, 40)
+    y = rng.normal(0, 2, 8)[group] + rng.normal(0, errors)
+
+    def by(rows):
+        with pm.Model():
+            effects = pm.Normal("u", pm.Flat("a"), pm.HalfFlat("tau"), shape=8)
+            rows("y", effects[group], errors, observed=y)
+            return mle.fit()
+
+    fit = by(pm.Normal)
+    assert f"ICC {1 / (1 + np.mean(errors**2) / fit.params['tau'] ** 2):.3g}" in repr(fit)
+    assert "ICC" not in repr(by(pm.Gumbel))

@@ -22,6 +22,7 @@ from pm_mle.estimation.starts.subsample import confirmed_by_subsample, subsample
 from pm_mle.estimation.starts.wide import propose, untie
 from pm_mle.estimation.target import WIDE, Target
 from pm_mle.likelihoods.marginal import Affine, Marginal
+from pm_mle.model.kernels import find_kernels
 from pm_mle.solver import (
     Curvature,
     Objective,
@@ -102,10 +103,12 @@ def _may_zigzag(target: Target) -> bool:
 
 
 def _with_roughness(target: Target, solution: Solution) -> Solution:
-    """Measure the value's rounding error, which a difference of huge log-gammas makes large."""
+    """Measure the value's rounding error, which huge log-gammas or a kernel may make large."""
     point, local = solution.point, solution.local
     problem = target.problem
-    rows = problem.row_model.regression if problem.hierarchy else target.regression
+    rows = target.regression
+    if problem.hierarchy and not find_kernels(problem):
+        rows = problem.row_model.regression
     if local.slope_error or (rows is not None and rows.scoring):
         return solution
     nudges = 1e-12 * np.random.default_rng(0).normal(size=(8, len(point)))

@@ -26,12 +26,14 @@ from pm_mle.estimation.diagnosis.irregular import diagnose
 from pm_mle.estimation.diagnosis.redundancy import with_redundancy
 from pm_mle.estimation.optimum import Optimum
 from pm_mle.estimation.separation.directions import find_separation
+from pm_mle.estimation.starts.kernels import best_lengths
 from pm_mle.estimation.starts.mixtures import best_allocation
 from pm_mle.estimation.starts.points import Restarts, first_start, from_pooled, without_groups
 from pm_mle.estimation.target import WIDE, Target
 from pm_mle.likelihoods.penalties import Penalised
 from pm_mle.likelihoods.protocol import Likelihood
 from pm_mle.likelihoods.regression import Regression
+from pm_mle.model.kernels import find_kernels
 from pm_mle.model.mixtures import is_mixture
 from pm_mle.solver import Status, minimize
 
@@ -185,6 +187,8 @@ def first_point(target: Target, rng: np.random.Generator) -> Array:
                 return from_pooled(target, plain, pooled.solution)
         if target.is_wide:
             return target.start
+        if target.max_iter is None and (kernels := find_kernels(target.problem)):
+            return best_lengths(target, kernels, first_start(target))
         if plain is None and target.max_iter is None and is_mixture(target.problem.roles):
             return best_allocation(target, first_start(target), rng)
         return first_start(target)

@@ -17,6 +17,7 @@ from pm_mle.estimation.starts.variance_components import Scoring
 from pm_mle.estimation.target import Target, with_likelihood
 from pm_mle.likelihoods.marginal import Marginal
 from pm_mle.likelihoods.marginal.restricted import Restricted, is_linear_mixed
+from pm_mle.model.kernels import find_kernels
 from pm_mle.model.problem import Problem
 from pm_mle.solver import is_above
 
@@ -55,8 +56,10 @@ def with_satterthwaite(fitted: Estimate) -> Estimate:
         return fitted
     if isinstance(marginal, Restricted) and fitted.optimum.trouble is Kind.NOT_CONVERGED:
         _refuse_absorbed(fitted, marginal)
-    # A series has no groups to count, and its mean may have under one degree of freedom.
-    if (spread := fitted.model_spread) is None or not marginal.conditional.slots.prior.is_standard:
+    # A series or a Gaussian process has no groups to count. Its mean may have under one degree of
+    # freedom, and then REML sends its length to infinity.
+    grouped = marginal.conditional.slots.prior.is_standard and not find_kernels(fitted.problem)
+    if (spread := fitted.model_spread) is None or not grouped:
         return fitted
     assert fitted.information is not None
     columns = fitted.problem.row_model.predictors[0].columns

@@ -32,6 +32,9 @@ from pm_mle.solver import (
 
 # Steps for differencing the gradient, in standard errors: forward, and central.
 _FORWARD, _CENTRAL = 3e-6, 1e-4
+# A Hessian is symmetric, so more asymmetry than this is noise in the gradient. The Cholesky factor
+# of a nearly singular kernel has such noise, and needs a central step that is this wide.
+_ASYMMETRY, _WIDE = 1e-3, 1e-2
 # A forward difference cannot tell a smaller eigenvalue than this from zero.
 _DOUBTFUL = 1e-3
 _MAX_DIFFERENCED = 30
@@ -347,7 +350,7 @@ class Marginal:
             """Fill in some columns by differences, and return the least scaled eigenvalue."""
             if not (chosen := chosen[self.box.movable[chosen]]).size:
                 return 1.0
-            columns = np.array([self._column(point, gradient, i, central) for i in chosen.tolist()])
+            columns = self._columns(point, gradient, chosen, central)
             matrix[chosen], matrix[:, chosen] = columns, columns.T
             matrix[np.ix_(chosen, chosen)] = (columns[:, chosen] + columns[:, chosen].T) / 2
             found = Curvature(matrix)
@@ -382,11 +385,29 @@ class Marginal:
         priced = effects.T @ slots.prior.at(found.point, slots.size).times(effects)
         return Absorbed(effects, left.T, squares + priced)
 
-    def _column(self, point: Array, here: Array, index: int, central: bool) -> Array:
+    def _columns(self, point: Array, here: Array, chosen: Array, central: bool) -> Array:
+        """Some columns (rows) of the Hessian, by wider steps if noise spoils the usual ones."""
+
+        def differenced(fraction: float) -> tuple[float, Array]:
+            columns = np.array([self._column(point, here, i, fraction) for i in chosen.tolist()])
+            block = columns[:, chosen]
+            with np.errstate(all="ignore"):
+                sizes = np.sqrt(np.abs(np.outer(block.diagonal(), block.diagonal())))
+                gaps = np.abs(block - block.T) / np.maximum(sizes, np.abs(block))
+            return gaps.max(initial=0, where=np.isfinite(gaps)), columns
+
+        asymmetry, usual = differenced(_CENTRAL if central else _FORWARD)
+        if asymmetry < _ASYMMETRY or not self.box.inside(point)[chosen].all():
+            return usual
+        less, wider = differenced(_WIDE)
+        return wider if less < asymmetry / 10 else usual
+
+    def _column(self, point: Array, here: Array, index: int, fraction: float) -> Array:
         """One column of the Hessian, with its step found from the curvature that it shows."""
-        box, fraction, basis = self.box, _CENTRAL if central else _FORWARD, np.eye(len(point))
+        box, central, basis = self.box, fraction > _FORWARD, np.eye(len(point))
         if self._basis is not None:
-            basis, fraction, central = self._basis.directions, self._basis.step, True
+            basis, central = self._basis.directions, True
+            fraction = _WIDE if fraction == _WIDE else self._basis.step
         error = self._errors.get(index, (abs(point[index]) or 1.0) / np.sqrt(self._fewest_groups))
         column, found = hessian_column(
             self.gradient,

@@ -10,7 +10,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import sparse
+from scipy import optimize, sparse
 
 import pm_mle as mle
 from pm_mle.core.structured import Structured, beside, masked, row_dots
@@ -137,6 +137,22 @@ def test_a_separation_that_no_level_shows(panel):
     fit = eliminated(mle.bernoulli(f"z ~ rare + {TERMS}", panel.assign(z=panel.z.mask(gone, 1))))
     assert dict(fit.params[~np.isfinite(fit.params)]) == {"rare": np.inf, "firm[T.f03]": np.inf}
     assert_same(fit, smf.logit(f"z ~ {TERMS}", panel[~gone]).fit(disp=0, tol=1e-12))
+
+
+@pytest.mark.parametrize("seed", [0, 7, 9])
+def test_a_nested_column_beside_a_separation(seed, panel):
+    """The rank is NumPy's, and HiGHS tells each coefficient's ways within the separating cone."""
+    table = panel.assign(late=1.0 * (panel.firm >= "f60"), n=0)[: 5 * FIRMS].copy()
+    table.loc[np.random.default_rng(seed).choice(len(table), 8, replace=False), "n"] = 1
+    formula = f"n ~ late + {TERMS}"
+    fit, peer = quiet_fit(mle.regression(formula, table, family="poisson")), smf.ols(formula, table)
+    assert fit.n_params == np.linalg.matrix_rank(peer.exog)
+    zeros, events = peer.exog[table.n == 0], peer.exog[table.n > 0]
+    cone = (zeros, np.zeros(len(zeros)), events, np.zeros(len(events)), (-1, 1))
+    for label, axis in list(zip(peer.exog_names, np.eye(zeros.shape[1]), strict=True))[::4]:
+        falls, rises = (optimize.linprog(way * axis, *cone).fun < -1e-6 for way in (1, -1))
+        estimate = fit.params[label]
+        assert (falls, rises) == (not estimate > -np.inf, not estimate < np.inf), label
 
 
 def test_a_far_residual_among_many_levels(panel):

@@ -229,7 +229,7 @@ def _among_the_rest(regression: Regression, box: Box, held: Array) -> Separation
         idle, cone = inner.span.T @ inner.flat, inner.cone
         cone = replace(cone, tolerance=max(cone.tolerance, 1e-7))
     offsets = pure.offsets(regression, span / norms[:, None])
-    least = 1e-7 / np.sqrt(regression.rows)
+    least = _rounding(regression)
     patterns = pure.patterns(offsets, least)
     # An idle direction is flat if each pure level can cancel it in all its rows at once.
     idle = idle @ _null((offsets - patterns[0, pure.owners]) @ idle, least)
@@ -249,10 +249,14 @@ def _among_the_rest(regression: Regression, box: Box, held: Array) -> Separation
     return _located(whole, columns, sides)
 
 
+def _rounding(regression: Regression) -> float:
+    """A row that a unit direction moves by no more than this has only that direction's error."""
+    return float(1e-7 / np.sqrt(regression.rows))
+
+
 def _loose(regression: Regression, chosen: Array, directions: Array) -> tuple[Array, Constraints]:
     """The rows in which some directions move a chosen constraint, and those rows' constraints."""
-    # What is this small beside a typical row is the rounding error of those directions.
-    columns, least = regression.location_columns, 1e-7 / np.sqrt(regression.rows)
+    columns, least = regression.location_columns, _rounding(regression)
     moved = np.zeros_like(chosen)
     if directions.size:
         mixtures = directions @ np.random.default_rng(0).normal(size=(directions.shape[1], 2))
@@ -280,17 +284,21 @@ def _in_span(
         return None
     rounded = np.round(found.vectors * np.sqrt(regression.rows) / 1e-10)
     _, firsts, copies = np.unique(np.column_stack([rounded, found.sides]), True, True, axis=0)
-    if (inner := separate(found.vectors[firsts], found.sides[firsts], walls)) is None:
+    # `separate` scales each column up, so one that holds only rounding error must be exactly zero.
+    turn = np.linalg.svd(np.linalg.qr(found.vectors[firsts], mode="r"))[2].T
+    vectors = found.vectors[firsts] @ turn
+    vectors[:, np.abs(vectors).max(axis=0) <= _rounding(regression)] = 0
+    if (inner := separate(vectors, found.sides[firsts], walls @ turn)) is None:
         return None
     sides = np.zeros(chosen.shape)
     sides[:, rows] = found.by_row(inner.sides[copies] != 0)
-    return inner, sides
+    return replace(inner, basis=turn @ inner.basis), sides
 
 
 def _unmoved(regression: Regression, chosen: Array, directions: Array) -> Array:
     """The amounts of some directions that move none of the chosen constraints."""
     vectors = _loose(regression, chosen, directions)[1].vectors
-    return _null(vectors, 1e-7 / np.sqrt(regression.rows))
+    return _null(vectors, _rounding(regression))
 
 
 def _null(rows: Array, least: float) -> Array:

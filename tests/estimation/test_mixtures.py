@@ -5,6 +5,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from scipy import special, stats
+from sklearn.mixture import GaussianMixture
 
 import pm_mle as mle
 from pm_mle.estimation import search
@@ -46,6 +47,25 @@ def test_components_that_start_alike_are_parted_without_restarts(rng, monkeypatc
     )
     np.testing.assert_allclose(np.sort(fit.params), means, rtol=1e-6)
     np.testing.assert_allclose(fit.loglik, maximum, rtol=1e-10)
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_components_far_from_their_priors_start_at_the_clusters(width, rng, monkeypatch):
+    """Each component has variables of its own. The maximum is that of scikit-learn's EM."""
+    y = rng.normal(np.array([[2000, 50], [4500, 80]])[rng.choice(2, 100)], [400, 6])[:, :width]
+    monkeypatch.delattr(search, "_recover")
+    with pm.Model():
+        components = [
+            pm.MvNormal.dist(
+                pm.Normal(f"mu{k}", shape=width),
+                chol=pt.diag(pm.HalfNormal(f"sigma{k}", shape=width)),
+            )
+            for k in range(2)
+        ]
+        pm.Mixture("y", pm.Dirichlet("w", np.ones(2)), components, observed=y)
+        fit = mle.fit()
+    peer = GaussianMixture(2, covariance_type="diag", tol=1e-10, random_state=0).fit(y)
+    assert fit.loglik == pytest.approx(peer.score(y) * len(y), rel=1e-8)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.cluster.vq import kmeans, vq
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.progress import staged
@@ -18,6 +19,7 @@ _SCREENED, _CLIMBS, _STEPS, _ROUGH = 40, 4, 30, 1e-2
 _BUDGET = 1.0
 # The start keeps its own labelling of the components unless another maximum is higher by this.
 _MARGIN = 0.1
+_CLUSTERED_ROWS = 2_000
 
 
 @staged("trying other ways to share out the rows")
@@ -30,6 +32,15 @@ def best_allocation(target: Target, start: Array, rng: np.random.Generator) -> A
         others = [point for _, point in sorted(Restarts(few, rng).points(_SCREENED), key=_first)]
         count = int(np.clip(_BUDGET / (_STEPS * target.iteration_cost), 2, _CLIMBS))
         points = [*spread[: count // 2], *others][:count]
+        if clustered := list(_at_clusters(few, start, rng)):
+            # Scales that are too small gain more from such values than centres do, but have bounds.
+            bounded = np.isfinite(box.lower) | np.isfinite(box.upper)
+            point, centres = min(
+                clustered, key=lambda pair: (bounded[pair[1]].any(), objective.value(pair[0]))
+            )
+            # The scales come to the data's units first, or one component would take all the rows.
+            held = box.pin(centres, point)
+            points.append(minimize(objective, point, held, _STEPS, tolerance=_ROUGH).point)
         own, *ends = (
             minimize(objective, p, box, _STEPS, tolerance=_ROUGH) for p in [start, *points]
         )
@@ -57,3 +68,53 @@ def _spread_out(target: Target, start: Array, rng: np.random.Generator) -> Itera
             point[own] = centres
             if (target.box.inside(point) | ~own).all():
                 yield point
+
+
+def _at_clusters(
+    target: Target, start: Array, rng: np.random.Generator
+) -> Iterator[tuple[Array, Array]]:
+    """The start with some coordinates at the centres of clusters of the responses, and which."""
+    for responses in target.problem.observations.responses.values():
+        for width in {1, *responses.shape[1:][-1:]}:
+            rows = responses.reshape(-1, width)
+            rows = rows[np.isfinite(rows).all(axis=1)].astype(float)
+            for own in _possible_centres(target, width):
+                if not 2 <= (count := int(own.sum()) // width) <= len(rows):
+                    continue
+                point = start.copy()
+                point[own] = _k_means(rows, count, rng).ravel()
+                if (target.box.inside(point) | ~own).all():
+                    yield point, own
+
+
+def _possible_centres(target: Target, width: int) -> Iterator[Array]:
+    """The coordinates of a variable, or of several alike, that could hold rows of some width."""
+    coordinates, box = target.problem.coordinates, target.box
+    alike: dict[object, Array] = {}
+    for owner, variable in enumerate(coordinates.parameters.variables):
+        own = (coordinates.owners == owner) & (coordinates.positions >= 0)
+        if own.sum() != len(variable.labels) or (width > 1 and variable.shape[-1:] != (width,)):
+            continue
+        if own.sum() == width:
+            key = box.lower[own].tobytes(), box.upper[own].tobytes()
+            alike[key] = alike.get(key, False) | own
+        else:
+            yield own
+    yield from alike.values()
+
+
+def _k_means(rows: Array, count: int, rng: np.random.Generator) -> Array:
+    """Centres in rising order, from the best of a few runs on standardised columns."""
+    if len(rows) > _CLUSTERED_ROWS:
+        rows = rng.choice(rows, _CLUSTERED_ROWS)
+    scales = np.where(rows.std(axis=0) > 0, rows.std(axis=0), 1)
+    scaled, best = rows / scales, (np.inf, rows[np.zeros(count, int)])
+    for _ in range(_CLIMBS):
+        centres = rng.choice(scaled, 1)
+        # Each seed is drawn far from the earlier ones (Arthur and Vassilvitskii, 2007).
+        while len(centres) < count and (gaps := vq(scaled, centres)[1] ** 2).any():
+            centres = np.vstack([centres, rng.choice(scaled, p=gaps / gaps.sum())])
+        centres, distance = kmeans(scaled, centres, thresh=1e-3)
+        if len(centres) == count and distance < best[0]:
+            best = distance, centres * scales
+    return np.asarray(best[1][np.argsort(best[1][:, 0])])

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.random.basic import CategoricalRV
 from pytensor.tensor.type import TensorType
 
 from pm_mle.core.errors import ModelError
@@ -39,11 +40,23 @@ def is_continuous(variable: Variable) -> bool:
     return kind(variable) in "fc"
 
 
+class _Categorical(CategoricalRV):  # type: ignore[misc]
+    """PyTensor's own draws, without its Python loop over rows. Every mixture and hurdle has one."""
+
+    @classmethod
+    def rng_fn(cls, rng: np.random.Generator, p: Any, size: tuple[int, ...] | None) -> Any:
+        size = p.shape[:-1] if size is None else size
+        totals = np.broadcast_to(p.cumsum(axis=-1), (*size, p.shape[-1]))
+        return (totals < rng.uniform(size=(*size, 1))).sum(axis=-1)
+
+
 class _Performer:
     """A node's thunk, on the declared types where they hold the values and else on wider ones."""
 
     def __init__(self, node: Apply) -> None:
         self._node = node.clone_with_new_inputs([variable.type() for variable in node.inputs])
+        if type(node.op) is CategoricalRV:
+            self._node.op = _Categorical(inplace=node.op.inplace)
         self._declared: Dtypes = tuple(getattr(v.type, "dtype", None) for v in node.inputs)
         # A sparse matrix, which has a format, keeps the type that it was declared with.
         self._exact = [

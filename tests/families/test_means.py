@@ -58,3 +58,20 @@ def test_new_rows_of_a_truncated_count_have_prediction_intervals(rng):
     law = stats.poisson(np.exp(fit.params["a"] - 3))
     np.testing.assert_allclose(found["estimate"], law.mean() / law.sf(0))
     assert list(found[2:]) == list(law.isf(law.sf(0) * np.array([0.975, 0.025])))
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_mixture_draws_its_components_without_a_loop_over_rows(shared, rng, monkeypatch):
+    """The shares are the model's own, to within four binomial standard errors."""
+    monkeypatch.delattr("pytensor.tensor.random.basic.vsearchsorted")
+    shares = np.array([[0.2, 0.3, 0.5], [0.2, 0.3, 0.5] if shared else [0.7, 0.0, 0.3]])
+    with pm.Model():
+        weights = shares[0] if shared else np.tile(shares, (30, 1))
+        centres = pm.Flat("a") + np.arange(3)
+        y = rng.normal(2 * (np.arange(60) % 3 > 0), 0.01)
+        pm.NormalMixture("y", weights, centres, 0.01, observed=y)
+        fit = mle.fit()
+    draws = np.round(fit.simulate(100, random_seed=0).to_numpy() - fit.params["a"])
+    for kind, expected in enumerate(shares):
+        found = (draws[kind::2, :, None] == np.arange(3)).mean(axis=(0, 1))
+        assert (abs(found - expected) <= 4 * np.sqrt(expected * (1 - expected) / 3000)).all()

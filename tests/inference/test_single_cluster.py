@@ -85,3 +85,13 @@ def test_a_group_with_no_scatter_has_no_error_of_its_own(rng):
 def test_one_cluster_with_nearly_all_the_treated_rows(panel, strays, expected):
     panel.loc[20 + 10 * np.arange(strays), "only"] = 1.0
     assert kinds(quiet_fit(mle.gaussian("y ~ x + only", panel), clusters="state")) == expected
+
+
+def test_frequency_weights_count_as_repeated_rows(panel):
+    """The first state has 20 of 21 treated rows, but only half of the treated observations."""
+    panel["w"] = 1
+    panel.loc[20, ["only", "w"]] = 1, 20
+    fit = mle.fit(mle.gaussian("y ~ x + only", panel), freq_weights="w", clusters="state")
+    rows = panel.loc[panel.index.repeat(panel.w)]
+    peer = smf.ols("y ~ x + only", rows).fit(cov_type="cluster", cov_kwds={"groups": rows.state})
+    np.testing.assert_allclose(fit.std_errors.drop("sigma"), peer.bse)

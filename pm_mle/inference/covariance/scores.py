@@ -105,7 +105,10 @@ class Scorer:
         return np.ones(1) if weights is None else np.maximum(weights, 1)
 
     def informed(self, part: Part) -> Array:
-        """The direction that each term informs, as a unit row, whatever its residual."""
+        """The direction that each term informs, whatever its residual.
+
+        Its squared length is the number of observations that the term stands for.
+        """
         if isinstance(part, Regression) and len(part.predictors) == 1:
             changes = sum(part.changes(self.point, self.whitening).values(), np.zeros(1))
             found = np.broadcast_to(changes, (part.rows, self.whitening.shape[1]))
@@ -115,7 +118,8 @@ class Scorer:
             found = self.scores(part)
         lengths = np.linalg.norm(found, axis=1, keepdims=True)
         # A row whose score is only the solver's tolerance has no direction.
-        return np.asarray(found / np.where(lengths > 1e-7, lengths, np.inf))
+        units = found / np.where(lengths > 1e-7, lengths, np.inf)
+        return np.asarray(units * np.sqrt(self.repeats(part))[:, None])
 
     def information_shares(self, part: Part) -> Array:
         """The share of the information that each term's observation has."""

@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 
 import pm_mle as mle
+from tests.support import quiet_fit
 
 RNG = np.random.default_rng(4)
 DESIGN = np.column_stack([np.ones(60), np.tile(RNG.normal(size=30), 2)])
@@ -54,3 +55,14 @@ def test_a_response_with_no_mean_has_its_share_of_the_expected_information():
         leverage = mle.fit().influence().leverage.to_numpy()
     np.testing.assert_allclose(leverage[:30], leverage[30:], rtol=1e-8)
     assert leverage.sum() == pytest.approx(3)
+
+
+def test_levels_with_no_weight_leave_the_influence_of_the_other_rows():
+    y, level = RNG.poisson(100 * np.exp(ETA)), np.arange(60) // 6
+    table, kept = {"y": y, "x": DESIGN[:, 1], "level": level}, level % 3 != 1
+    model = mle.regression("y ~ x + C(level)", table, family="poisson")
+    found = quiet_fit(model, freq_weights=1 * kept).influence()
+    design = np.column_stack([DESIGN[:, 1], level[:, None] == np.unique(level[kept])])[kept]
+    peer = sm.GLM(y[kept], design, sm.families.Poisson()).fit(tol=1e-13).get_influence()
+    np.testing.assert_allclose(found[kept].T, [peer.hat_matrix_diag, peer.cooks_distance[0]], 1e-5)
+    np.testing.assert_allclose(found[~kept], 0, atol=1e-20)

@@ -139,7 +139,10 @@ def _mean(estimate: Estimate, terms: int) -> tuple[Array, Array, Array] | None:
     assert spread is not None
     # PyMC writes a negative binomial's mean in terms of its dispersion, which then cancels.
     effects = np.linalg.norm(jacobian, axis=0) * np.linalg.norm(spread, axis=1)
-    directions = spread @ holding(spread, effects < 1e-7 * np.linalg.norm(jacobian @ spread))
+    idle = effects < 1e-7 * np.linalg.norm(jacobian @ spread)
+    # The spread of what no row informs, such as a level with no weight, is rounding error.
+    informed = estimate.optimum.solution.local.curvature.norms > 0
+    directions = spread @ holding(spread, idle & informed)
     return means, directions, jacobian @ directions
 
 

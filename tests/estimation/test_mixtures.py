@@ -12,7 +12,7 @@ from pm_mle.estimation import search
 from pm_mle.model.mixtures import is_mixture
 from pm_mle.model.roles import read_roles
 from tests.references import table
-from tests.support import assert_matches, scipy_mle
+from tests.support import assert_matches, quiet_fit, scipy_mle
 
 SUMS = {
     "logsumexp": pm.math.logsumexp,
@@ -66,6 +66,25 @@ def test_components_far_from_their_priors_start_at_the_clusters(width, rng, monk
         fit = mle.fit()
     peer = GaussianMixture(2, covariance_type="diag", tol=1e-10, random_state=0).fit(y)
     assert fit.loglik == pytest.approx(peer.score(y) * len(y), rel=1e-8)
+
+
+def test_a_potential_has_clusters_among_its_constants(rng, monkeypatch):
+    """The maximum is that of scikit-learn's EM."""
+    y = rng.normal(rng.choice([8000, 12000, 16000], (100, 1)), 500)
+    monkeypatch.delattr(search, "_recover")
+    with pm.Model():
+        components = pm.Normal.dist(pm.Normal("mu", shape=3), pm.HalfNormal("sigma"))
+        terms = pt.log(pm.Dirichlet("w", np.ones(3))) + pm.logp(components, y)
+        pm.Potential("y", pt.logsumexp(terms, axis=1))
+        fit = mle.fit(potentials="likelihood")
+    peer = GaussianMixture(3, covariance_type="tied", tol=1e-10, random_state=0).fit(y)
+    assert fit.loglik == pytest.approx(peer.score(y) * len(y), rel=1e-8)
+
+
+def test_equal_responses_have_no_clusters():
+    with pm.Model() as model:
+        pm.NormalMixture("y", [0.5, 0.5], pm.Normal("mu", shape=2), 1, observed=np.full(9, 3.0))
+    assert quiet_fit(model).loglik == pytest.approx(9 * stats.norm.logpdf(0))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from scipy.cluster.vq import kmeans, vq
 
 from pm_mle.core.arrays import Array
 from pm_mle.core.progress import staged
-from pm_mle.estimation.starts.points import Restarts
+from pm_mle.estimation.starts.points import Restarts, constant_arrays
 from pm_mle.estimation.starts.subsample import subsample_target
 from pm_mle.estimation.target import Target
 from pm_mle.solver import minimize
@@ -74,15 +74,19 @@ def _at_clusters(
     target: Target, start: Array, rng: np.random.Generator
 ) -> Iterator[tuple[Array, Array]]:
     """The start with some coordinates at the centres of clusters of the responses, and which."""
-    for responses in target.problem.observations.responses.values():
+    # A Potential, such as a hidden Markov model's, has its responses among its constants.
+    arrays = list(target.problem.observations.responses.values())
+    for responses in arrays or sorted(constant_arrays(target), key=np.size)[-_CLIMBS:]:
         for width in {1, *responses.shape[1:][-1:]}:
             rows = responses.reshape(-1, width)
             rows = rows[np.isfinite(rows).all(axis=1)].astype(float)
             for own in _possible_centres(target, width):
                 if not 2 <= (count := int(own.sum()) // width) <= len(rows):
                     continue
+                if (centres := _k_means(rows, count, rng)) is None:
+                    continue
                 point = start.copy()
-                point[own] = _k_means(rows, count, rng).ravel()
+                point[own] = centres.ravel()
                 if (target.box.inside(point) | ~own).all():
                     yield point, own
 
@@ -103,18 +107,20 @@ def _possible_centres(target: Target, width: int) -> Iterator[Array]:
     yield from alike.values()
 
 
-def _k_means(rows: Array, count: int, rng: np.random.Generator) -> Array:
-    """Centres in rising order, from the best of a few runs on standardised columns."""
+def _k_means(rows: Array, count: int, rng: np.random.Generator) -> Array | None:
+    """Rising centres, from a few runs on standardised columns; None if too few rows differ."""
     if len(rows) > _CLUSTERED_ROWS:
         rows = rng.choice(rows, _CLUSTERED_ROWS)
     scales = np.where(rows.std(axis=0) > 0, rows.std(axis=0), 1)
-    scaled, best = rows / scales, (np.inf, rows[np.zeros(count, int)])
+    scaled, runs = rows / scales, []
     for _ in range(_CLIMBS):
         centres = rng.choice(scaled, 1)
         # Each seed is drawn far from the earlier ones (Arthur and Vassilvitskii, 2007).
         while len(centres) < count and (gaps := vq(scaled, centres)[1] ** 2).any():
             centres = np.vstack([centres, rng.choice(scaled, p=gaps / gaps.sum())])
+        if len(centres) < count:
+            return None
         centres, distance = kmeans(scaled, centres, thresh=1e-3)
-        if len(centres) == count and distance < best[0]:
-            best = distance, centres * scales
-    return np.asarray(best[1][np.argsort(best[1][:, 0])])
+        if len(centres) == count:
+            runs.append((distance, centres[np.argsort(centres[:, 0])] * scales))
+    return min(runs, key=_first)[1] if runs else None

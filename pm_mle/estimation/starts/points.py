@@ -115,6 +115,17 @@ def from_pooled(target: Target, plain: Target, found: Solution) -> Array:
     return min(start, point, key=target.objective.value)
 
 
+def constant_arrays(target: Target) -> list[Array]:
+    """The arrays of real numbers that the likelihood reads, which are mostly its data."""
+    observations = target.problem.observations
+    return [
+        constant
+        for function in observations.functions[: 1 if observations.scoring else None]
+        for constant in function.program.constants
+        if isinstance(constant, np.ndarray) and constant.dtype.kind == "f" and constant.size > 2
+    ]
+
+
 class Restarts:
     """Draws other starting points: around the model's own, from its priors, and from its data."""
 
@@ -135,12 +146,7 @@ class Restarts:
         observations = target.problem.observations
         self._boxed = observations.has_black_box and not far
         self._linear = np.zeros(len(self._start), dtype=bool)
-        arrays = [
-            constant
-            for function in observations.functions[: 1 if observations.scoring else None]
-            for constant in function.program.constants
-            if isinstance(constant, np.ndarray) and constant.dtype.kind == "f" and constant.size > 2
-        ]
+        arrays = constant_arrays(target)
         if observations.regression is not None and not observations.scoring:
             family = observations.regression.family
             arrays += [

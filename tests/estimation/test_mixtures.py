@@ -5,13 +5,14 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from scipy import special, stats
+from sklearn.mixture import GaussianMixture
 
 import pm_mle as mle
 from pm_mle.estimation import search
 from pm_mle.model.mixtures import is_mixture
 from pm_mle.model.roles import read_roles
 from tests.references import table
-from tests.support import assert_matches, scipy_mle
+from tests.support import assert_matches, quiet_fit, scipy_mle
 
 SUMS = {
     "logsumexp": pm.math.logsumexp,
@@ -46,6 +47,44 @@ def test_components_that_start_alike_are_parted_without_restarts(rng, monkeypatc
     )
     np.testing.assert_allclose(np.sort(fit.params), means, rtol=1e-6)
     np.testing.assert_allclose(fit.loglik, maximum, rtol=1e-10)
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_components_far_from_their_priors_start_at_the_clusters(width, rng, monkeypatch):
+    """Each component has variables of its own. The maximum is that of scikit-learn's EM."""
+    y = rng.normal(np.array([[2000, 50], [4500, 80]])[rng.choice(2, 100)], [400, 6])[:, :width]
+    monkeypatch.delattr(search, "_recover")
+    with pm.Model():
+        components = [
+            pm.MvNormal.dist(
+                pm.Normal(f"mu{k}", shape=width),
+                chol=pt.diag(pm.HalfNormal(f"sigma{k}", shape=width)),
+            )
+            for k in range(2)
+        ]
+        pm.Mixture("y", pm.Dirichlet("w", np.ones(2)), components, observed=y)
+        fit = mle.fit()
+    peer = GaussianMixture(2, covariance_type="diag", tol=1e-10, random_state=0).fit(y)
+    assert fit.loglik == pytest.approx(peer.score(y) * len(y), rel=1e-8)
+
+
+def test_a_potential_has_clusters_among_its_constants(rng, monkeypatch):
+    """The maximum is that of scikit-learn's EM."""
+    y = rng.normal(rng.choice([8000, 12000, 16000], (100, 1)), 500)
+    monkeypatch.delattr(search, "_recover")
+    with pm.Model():
+        components = pm.Normal.dist(pm.Normal("mu", shape=3), pm.HalfNormal("sigma"))
+        terms = pt.log(pm.Dirichlet("w", np.ones(3))) + pm.logp(components, y)
+        pm.Potential("y", pt.logsumexp(terms, axis=1))
+        fit = mle.fit(potentials="likelihood")
+    peer = GaussianMixture(3, covariance_type="tied", tol=1e-10, random_state=0).fit(y)
+    assert fit.loglik == pytest.approx(peer.score(y) * len(y), rel=1e-8)
+
+
+def test_equal_responses_have_no_clusters():
+    with pm.Model() as model:
+        pm.NormalMixture("y", [0.5, 0.5], pm.Normal("mu", shape=2), 1, observed=np.full(9, 3.0))
+    assert quiet_fit(model).loglik == pytest.approx(9 * stats.norm.logpdf(0))
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from pm_mle.inference.latent import marginal_of
 from pm_mle.inference.quantities import read_quantity
 from pm_mle.inference.satterthwaite import is_restricted
 from pm_mle.inference.wald import wald_table
+from pm_mle.likelihoods.marginal.quadrature import MAX_HERMITE
 
 MAX_ROWS = 60
 _LOCATIONS = {"estimate", "conf_low", "conf_high", "mle", "map", "mean", "cred_low", "cred_high"}
@@ -233,7 +234,8 @@ def _integration(estimate: Estimate) -> list[str]:
     elif marginal.propagates:
         method = "by expectation propagation"
     elif marginal.points > 1:
-        method = f"by adaptive Gauss-Hermite quadrature with {marginal.points} points"
+        rule = "trapezoid" if marginal.points > MAX_HERMITE else "Gauss-Hermite"
+        method = f"by adaptive {rule} quadrature with {marginal.points} points"
         if marginal.nesting.outer:
             method += " for the finest groups, and the Laplace approximation for the others"
     names = ", ".join(rv.name for rv in roles.latent)

@@ -16,9 +16,10 @@ from pm_mle.core.errors import ArgumentError, DataError, ModelError, require_cou
 from pm_mle.core.memo import Memo
 from pm_mle.core.options import plain
 from pm_mle.core.recipe import Rows
+from pm_mle.likelihoods.marginal.quadrature import MAX_HERMITE
 from pm_mle.model.binding import kept_rows_of, likelihood_graphs, reader, with_rows
 from pm_mle.model.latent.detection import find_latent
-from pm_mle.model.latent.marginal import MAX_QUADRATURE_POINTS, read_marginal
+from pm_mle.model.latent.marginal import read_marginal
 from pm_mle.model.latent.standardised import standardise
 from pm_mle.model.matching import read_observations
 from pm_mle.model.ownership import with_own_arrays
@@ -87,9 +88,9 @@ def read_template(
     """A problem, and its template if other rows would change nothing but its data."""
     if quadrature_points is not None:
         require_count("quadrature_points", quadrature_points)
-    if (quadrature_points or 1) > MAX_QUADRATURE_POINTS:
+    if (quadrature_points or 1) > MAX_HERMITE:
         raise ArgumentError(
-            f"quadrature_points is {quadrature_points:,}, and the limit is {MAX_QUADRATURE_POINTS}."
+            f"quadrature_points is {quadrature_points:,}, and the limit is {MAX_HERMITE}."
         )
     model = current_model(model).root
     latent = list(latent) if isinstance(latent, Iterator) else latent

@@ -55,6 +55,23 @@ def test_binary_pairs_get_the_points_that_they_need(tmp_path):
     assert_allclose(mle.load(tmp_path / "pairs.nc").term_tests(), fit.term_tests())
 
 
+def test_a_huge_scale(rng, tmp_path):
+    """A group that is all zeros makes a step, which 100 Gauss-Hermite points are too few for."""
+    x, grid = rng.normal(size=(60, 4)), np.linspace(-8, 8, 2001)
+    y = -8 + x + rng.normal(0, 15, (60, 1)) + rng.logistic(size=x.shape) > 0
+    data = {"x": x.ravel(), "y": y.ravel(), "g": np.arange(x.size) // 4}
+    fit = mle.fit(mle.bernoulli("y ~ x + (1 | g)", data))
+
+    def loglik(a, b, scale):
+        rows = special.log_expit((2 * y - 1)[..., None] * ((a + b * x)[..., None] + scale * grid))
+        return special.logsumexp(rows.sum(axis=1) + stats.norm.logpdf(grid), 1, 0.008).sum()
+
+    assert distance(fit, lambda point: loglik(*point)) < 0.005
+    assert_allclose(fit.loglik, loglik(*fit.params), atol=1e-3)
+    mle.save(fit, tmp_path / "huge.nc")
+    assert "trapezoid" in str(mle.load(tmp_path / "huge.nc"))
+
+
 def test_pairs_within_sites():
     x, y, data = pairs(30, 6, 1)
     both, one = (mle.fit(mle.bernoulli(f"y ~ x + (1 | g){s}", data)) for s in (" + (1 | s)", ""))

@@ -5,7 +5,13 @@ from pm_mle.likelihoods.marginal.conditional import Conditional
 from pm_mle.likelihoods.marginal.nesting import Nesting
 
 # By the number of effects in a group. Each rung leaves about the square of the error of the last.
-_RUNGS = {1: (5, 9, 15, 25, 45, 100), 2: (3, 5, 9, 15, 25), 3: (3, 5, 7, 11), 4: (3, 5), 5: (3,)}
+_RUNGS = {
+    1: (5, 9, 15, 25, 45, 100, 200, 400),
+    2: (3, 5, 9, 15, 25),
+    3: (3, 5, 7, 11),
+    4: (3, 5),
+    5: (3,),
+}
 # For each row, in expectation propagation.
 _BY_ROW = (15, 45, 100)
 # The most nodes of a group; and the most nodes times rows, or times pairs of outer effects.

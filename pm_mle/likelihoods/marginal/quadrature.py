@@ -30,6 +30,8 @@ from pm_mle.likelihoods.marginal.nesting import Nesting, Outer, summed
 _CHUNK_ROWS, _KEPT_ROWS = 60_000, 3_000_000
 # A node of a product rule whose weight is below this share of the largest is left out.
 _NEGLIGIBLE = 1e-14
+# A rule with more points than this is the trapezoid rule, out to sinh 5 = 74 standard deviations.
+MAX_HERMITE, _REACH = 100, 5.0
 # Squared distances to v̂, for each effect, as in Laplace's method.
 _MAX_STEPS, _AT_MODE, _NEAR_MODE = 50, 1e-24, 1e-9
 
@@ -37,6 +39,12 @@ _MAX_STEPS, _AT_MODE, _NEAR_MODE = 50, 1e-24, 1e-9
 @cache
 def rule(points: int, size: int) -> tuple[Array, Array]:
     """The nodes x_k (rows) in so many dimensions, and log ω_k, which undoes the normal density."""
+    if points > MAX_HERMITE:
+        # Under a huge scale, a group of all zeros leaves a normal density, cut off by a step.
+        # The trapezoid rule in t, with x = sinh t, has close nodes for the step and far ones for
+        # the tail, which is wide beside the curvature at the mode.
+        t, step = np.linspace(-_REACH, _REACH, points, retstep=True)
+        return np.sinh(t)[:, None], np.log(step * np.cosh(t) / np.sqrt(2 * np.pi))
     nodes, weights = special.roots_hermitenorm(points)
     nodes = np.array([*product(nodes, repeat=size)])
     weights = np.prod([*product(weights / weights.sum(), repeat=size)], axis=1)

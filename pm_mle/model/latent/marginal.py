@@ -37,8 +37,6 @@ from pm_mle.model.predictors import Nonlinear
 from pm_mle.model.roles import Roles
 from pm_mle.model.weights import Weights
 
-MAX_QUADRATURE_POINTS = 100
-
 
 @dataclass(frozen=True)
 class Hierarchy:

@@ -1,5 +1,6 @@
 """Runs the benchmarks that are named, or all, and prints their tables as Markdown."""
 
+import logging
 import sys
 from importlib import import_module
 
@@ -9,5 +10,7 @@ ALL = (
     "black_box series gallery"
 )
 
+# pyfixest turns on every library's messages, which would land among the tables.
+logging.disable(logging.INFO)
 for name in sys.argv[1:] or ALL.split():
     import_module(f"benchmarks.{name}").main()

@@ -85,6 +85,17 @@ def test_what_one_cluster_determines_has_no_error(unit, panel):
     assert_same(fit, smf.ols(formula, panel).fit(**clustered(panel[unit])), others)
 
 
+@pytest.mark.parametrize("options", [{"cov_type": "hc1"}, {"clusters": "site"}])
+def test_a_level_whose_responses_are_all_equal_has_no_error(options, panel):
+    panel.loc[panel.firm == "f05", "y"] = 1.0
+    fit = eliminated(mle.gaussian("y ~ 0 + firm", panel), **options)
+    assert finding(fit, "single_cluster").parameters == ("firm[f05]",)
+    errors = fit.predict(interval="confidence").iloc[:, 1]
+    np.testing.assert_array_equal(errors.isna(), panel.firm == "f05")
+    own = clustered(panel.site) if "clusters" in options else {"cov_type": "HC1"}
+    assert_same(fit, smf.ols("y ~ 0 + firm", panel).fit(**own), ["firm[f04]", "firm[f06]"])
+
+
 def test_singletons_and_frequency_weights(panel):
     table = pd.concat([panel, panel[:2].assign(firm=["s1", "s2"], w=1)], ignore_index=True)
     fit = eliminated(mle.gaussian(f"y ~ {TERMS}", table), freq_weights="w", cov_type="hc1")

@@ -56,7 +56,9 @@ def unreplicated_levels(
         found += [informing.owned(own, directions, least) for own in groups if len(own)]
     shares, others = map(np.hstack, zip(*found, strict=True))
     if not (len(shares) or (tops > least).any()):
-        return None
+        # The sandwich may still see no variance, as in a level whose responses are all equal.
+        # `replicated` looks for that unless it is given None.
+        return directions[:, :0]
     return _unseen(estimate, np.where(tops > least, tops, 0), shares, others)
 
 

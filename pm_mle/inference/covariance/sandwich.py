@@ -149,7 +149,7 @@ def single_cluster(estimate: Estimate) -> Iterator[Finding]:
         unit, example = (
             ("cluster", "one treated cluster, or a factor of the clusters themselves")
             if estimate.covariance.kind == "cluster"
-            else ("row", "a level that has one row")
+            else ("row", "a level that has one row, or whose responses are all equal")
         )
         remedy = "the default covariance or a random effect"
         if estimate.problem.hierarchy is not None:

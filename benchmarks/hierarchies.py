@@ -1,6 +1,5 @@
 """Random effects against mixedlm-rs, GPBoost and lme4, which is timed inside R."""
 
-import io
 import shutil
 import subprocess
 import tempfile
@@ -18,7 +17,8 @@ from benchmarks.timing import heading, milliseconds, race, row
 COLUMNS = ["x0", "x1", "x2", "x3"]
 FIXED = f"y ~ {' + '.join(COLUMNS)}"
 SLEEP = "Reaction ~ Days + (Days | Subject)"
-# Each round starts as those of `race` do, after a collection and a pause.
+# R fits once for each line that it reads, so that it can take turns with us. As in `race`,
+# the collection of garbage is not timed.
 SCRIPT = """
 suppressMessages(library(lme4))
 given <- commandArgs(TRUE)
@@ -26,29 +26,25 @@ data <- read.csv(given[1])
 run <- function() {
   fit <- lmer(as.formula(given[2]), data, REML = FALSE)
   vcov(fit)
-  if (given[4] != "0") suppressWarnings(bootMer(fit, fixef, as.integer(given[4])))
+  if (given[3] != "0") suppressWarnings(bootMer(fit, fixef, as.integer(given[3])))
   fit
 }
-seconds <- numeric(as.integer(given[3]))
-for (round in seq_along(seconds)) {
-  gc()
-  Sys.sleep(0.2)
+requests <- file("stdin", "r")
+while (length(readLines(requests, 1))) {
   started <- Sys.time()
   fit <- run()
-  seconds[round] <- as.numeric(Sys.time() - started, units = "secs")
+  seconds <- as.numeric(Sys.time() - started, units = "secs")
+  gc()
+  writeLines(sprintf("%.12g %.12g", seconds, logLik(fit)))
+  flush(stdout())
 }
-cat(sprintf("%.12g", c(median(seconds), logLik(fit))))
 """
 
 
 def r(script, *arguments):
-    command = [
-        "Rscript",
-        "-e",
-        script.strip().replace("{\n", "{").replace("\n", ";"),
-        *map(str, arguments),
-    ]
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    line = script.strip().replace("{\n", "{").replace("\n", ";")
+    command = ["Rscript", "-e", line, *map(str, arguments)]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
 def simulate(family, rows):
@@ -96,10 +92,18 @@ def against(peer, run, rounds, works):
 
 
 def against_lme4(work, formula, data, rounds, refits=0):
-    times, results = race({work: partial(ours, formula, data, refits=refits)}, rounds)
+    answers = []
+
+    def ask(process):
+        print(file=process.stdin, flush=True)
+        answers.append([float(word) for word in process.stdout.readline().split()])
+
     with tempfile.TemporaryDirectory() as folder:
         data.to_csv(path := Path(folder, "data.csv"), index=False)
-        seconds, loglik = map(float, r(SCRIPT, path, formula, rounds, refits).split())
+        with r(SCRIPT, path, formula, refits) as process:
+            own = partial(ours, formula, data, refits=refits)
+            times, results = race({"lme4": partial(ask, process), work: own}, rounds)
+    seconds, loglik = np.median(answers[1:], axis=0)
     show(work, times[work], "lme4", seconds, results[work][1] - loglik)
 
 
@@ -122,6 +126,7 @@ def main():
     trials = pd.read_csv(Path(__file__).parents[1] / "models/data/sleepstudy.csv")
     against_lme4("sleepstudy", SLEEP, trials, 25)
     against_lme4("the same, with 200 bootstrap refits", SLEEP, trials, 1, refits=200)
-    ratings = pd.read_csv(io.StringIO(r("write.csv(lme4::InstEval)")), index_col=0)
+    with r("write.csv(lme4::InstEval)") as process:
+        ratings = pd.read_csv(process.stdout, index_col=0)
     crossed = "y ~ service + (1 | s) + (1 | d) + (1 | dept)"
     against_lme4("InstEval: crossed, 73,421 rows", crossed, ratings, 1)

@@ -24,6 +24,9 @@ _ROUGH = 0.1, 3e-4
 _ASTRAY = 6.0
 # A step goes at most this share of the way to a bound.
 _SHORT = 0.7
+# On a profile that levels off, the inverse curvature grows with each step. Beyond this, rounding
+# soon swamps its other directions, and with them the distance from the ridge.
+_FLATTEST = 1e10
 
 
 def direct_node(
@@ -62,7 +65,12 @@ def direct_node(
             step, setbacks = step / 2, setbacks + 1
             continue
         # The curvature that counts is the Lagrangian's, whose multiplier is the profile's slope.
-        inverse = _updated(inverse, step, found - slopes - rise * (turned - normal))
+        try:
+            inverse = _updated(inverse, step, found - slopes - rise * (turned - normal))
+        except np.linalg.LinAlgError:
+            return None
+        if not inverse.trace() < _FLATTEST:
+            return None
         # As in `Ridge`: the tangent, the slope along it, and the way back to the ridge.
         tangent = inverse @ turned / (turned @ inverse @ turned)
         across = found - (found @ tangent) * turned

@@ -7,6 +7,8 @@ contrasts and marginal effects are all made of such averages and their gradients
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,6 +81,11 @@ class Scenarios:
     settings: dict[Covariate, Column]
     step: Step | None = None
 
+    @property
+    def fixed(self) -> set[str]:
+        """The columns that are set whole, so that a row's own value in them counts for nothing."""
+        return {covariate.name for covariate in self.settings if not covariate.place}
+
     def applied(
         self, table: dict[str, Any], which: Array, rowwise: bool
     ) -> tuple[dict[str, Any], Array | float]:
@@ -137,8 +144,11 @@ def averages(estimate: Estimate, averaging: Averaging) -> list[Averages]:
 def _totals(averaging: Averaging, estimate: Estimate, _: Place) -> tuple[Any, ...]:
     """Each stratum's weight, and then the sums for each set of scenarios."""
     with np.errstate(all="ignore"):
-        rows = _Rows(Columns(estimate), averaging)
-        return rows.weights, *map(rows.sums, averaging.scenarios)
+        rows, sums = _Rows(Columns(estimate), averaging), []
+        for fixed, alike in groupby(averaging.scenarios, attrgetter("fixed")):
+            distinct = rows.distinct(fixed)
+            sums += [rows.sums(scenarios, *distinct) for scenarios in alike]
+        return rows.weights, *sums
 
 
 class _Rows:
@@ -175,13 +185,12 @@ class _Rows:
         )
         self._length = int(np.clip(_CELLS // width, 1, _ROWS)) if self._rowwise else count
 
-    def _distinct(self, scenarios: Scenarios) -> tuple[Array, Array]:
-        """One of each set of rows that the scenarios make alike, and their total shares."""
+    def distinct(self, fixed: set[str]) -> tuple[Array, Array]:
+        """One of each set of rows that differ only in fixed columns, and their total shares."""
         if not self._rowwise:
             return np.arange(len(self._shares)), self._shares
         # A part of a Dask frame may have no row that counts.
         rows = np.flatnonzero(self._shares[:, 0] > 0) if self._shares.any() else np.zeros(1, int)
-        fixed = {covariate.name for covariate in scenarios.settings if not covariate.place}
         codes = pd.factorize(self._strata[rows])[0]
         for name in (name for name in self._columns.read if name not in fixed):
             column = self._columns.table[name][rows]
@@ -192,9 +201,9 @@ class _Rows:
         firsts = np.unique(codes, return_index=True)[1]
         return rows[firsts], np.bincount(codes, self._shares[rows, 0])[:, None]
 
-    def sums(self, scenarios: Scenarios) -> tuple[Array, ...]:
+    def sums(self, scenarios: Scenarios, rows: Array, shares: Array) -> tuple[Array, ...]:
         """The fields of `Averages`, before they are divided by the weights."""
-        (rows, shares), parts = self._distinct(scenarios), self._columns.parts
+        parts = self._columns.parts
         total, strata = scenarios.count * len(rows), len(self.weights)
         marks = np.random.default_rng(0).uniform(1, 2, shares.shape) * (shares > 0)
         points, found = self._averaging.points, list[Array]()
@@ -206,10 +215,8 @@ class _Rows:
             cells, places = np.unique(
                 which * strata + self._strata[rows[some]], return_inverse=True
             )
-            weights, marked = (
-                _by_cell(places, each[some] / np.reshape(steps, (-1, 1)))
-                for each in (shares, marks)
-            )
+            steps = np.reshape(steps, (-1, 1))
+            weights = _by_cell(places, shares[some] / steps)
             population = Population(
                 self._estimate, parts.family, functions, self._averaging.on_link
             )
@@ -218,8 +225,11 @@ class _Rows:
                 draws = values[..., None] + gradients @ (points - self._estimate.point).T
             else:
                 draws = _at_points(population, weights, points, values.shape[1])
-            fraction = scenarios.step.fraction if scenarios.step else 1
-            drifts = _drifts(population, marked, self._astray) * [1, fraction]
+            drifts = np.zeros((len(cells), 2))
+            if self._astray.size:
+                marked = _by_cell(places, marks[some] / steps)
+                fraction = scenarios.step.fraction if scenarios.step else 1
+                drifts = _drifts(population, marked, self._astray) * [1, fraction]
             own = values, gradients, draws, np.repeat(drifts[:, None], values.shape[1], axis=1)
             found = found or [np.zeros((scenarios.count * strata, *e.shape[1:])) for e in own]
             for whole, part in zip(found, own, strict=True):
@@ -296,8 +306,6 @@ def _astray(estimate: Estimate) -> Array:
 def _drifts(population: Population, marks: sparse.csr_array, astray: Array) -> Array:
     """By cell, a sum of the slopes of f along a separation, and its rounding error."""
     estimate, family = population.estimate, population.family
-    if not astray.size:
-        return np.zeros((marks.shape[0], 2))
     assert estimate.information is not None
     locations = at_zero(estimate, population.functions[: family.locations])
     jacobians = [as_sparse(design_of(each, estimate.point).as_structured()) for each in locations]

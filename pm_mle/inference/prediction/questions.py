@@ -156,9 +156,9 @@ class Question:
             signs, table = table.pop("sign"), exponentiated(table)
             return table.assign(estimate=signs * table["estimate"])
         limits = np.where(~slopes & self.family.predicts_probabilities, 1, np.inf)
-        return table.assign(
-            **{e: table[e].clip(-limits, limits) for e in ("conf_low", "conf_high")}
-        )
+        for end in ("conf_low", "conf_high"):
+            table[end] = table[end].to_numpy().clip(-limits, limits)
+        return table
 
     def _compared(
         self, first: Averages, second: Averages, kind: str, slopes: Array
